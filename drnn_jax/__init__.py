@@ -1,0 +1,1 @@
+"""Neural networks that write trees and permutations, as pure JAX functions."""

@@ -1,0 +1,1 @@
+"""The `drnn` command: arguments in, library calls out."""

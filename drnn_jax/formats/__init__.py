@@ -1,0 +1,1 @@
+"""One reader and one writer for each file format. Nothing here imports JAX."""

@@ -1,0 +1,1 @@
+"""The reordering models of Miceli Barone & Attardi (2015), and their searches."""

@@ -1,0 +1,1 @@
+"""One training loop, model folder and device mesh for every model."""

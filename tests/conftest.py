@@ -1,0 +1,19 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Set through the environment, so that tests of the file formats need not import JAX.
+os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real data sets."""
+    if not os.environ.get("DRNN_DATA"):
+        pytest.skip("DRNN_DATA does not name a folder of data sets")
+    return Path(os.environ["DRNN_DATA"])
