@@ -1,0 +1,26 @@
+"""Arrays that are packed in NumPy on the host and then read by JAX."""
+
+from typing import TypeAlias
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+Ints: TypeAlias = jax.Array | np.ndarray
+"""An array of a batch: NumPy's when just packed, JAX's under `jit`."""
+
+FORBIDDEN = -1e9
+"""The logit of what cannot happen. It is finite, because a row of -inf makes a padded step's gradient NaN."""
+
+
+def padded(values: ArrayLike, size: int, fill: int = 0, dtype: DTypeLike = np.int32) -> np.ndarray:
+    """`values`, filled up to `size` rows."""
+    values = np.asarray(values)
+    result = np.full((size, *values.shape[1:]), fill, dtype)
+    result[: len(values)] = values
+    return result
+
+
+def round_up(size: int, least: int = 8) -> int:
+    """The least power of two that holds `size`, so that few shapes are compiled."""
+    return max(least, 1 << (int(size) - 1).bit_length())

@@ -1,0 +1,79 @@
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from chex import assert_trees_all_close
+from hypothesis import given
+from hypothesis import strategies as st
+
+from drnn_jax.recurrence.dropout import Dropout
+from drnn_jax.recurrence.recurrent import Recurrent
+from drnn_jax.recurrence.schedule import ZEROS, initial, schedule
+
+
+def random_dependencies(rng, rows):
+    return np.array([rng.integers(max(initial(1), row - rng.integers(1, 40)), row) for row in range(rows)], int)
+
+
+@given(st.integers(0, 10**6), st.integers(0, 200), st.sampled_from([1, 3, 32, None]))
+def test_every_item_is_scheduled_once_and_after_what_it_needs(seed, rows, width):
+    depends_on = random_dependencies(np.random.default_rng(seed), rows)
+    plan = schedule(depends_on, np.ones(rows, bool), width=width, items=rows + 3, initials=2)
+    assert sorted(plan.row[:rows]) == list(range(rows))
+    assert plan.bounds[-1] == rows
+    done = set()
+    for start, end in zip(plan.bounds[:-1], plan.bounds[1:], strict=True):
+        tile = plan.row[start:end]
+        assert len(tile) <= plan.width
+        assert all(depends_on[row] < 0 or depends_on[row] in done for row in tile)
+        done.update(tile)
+
+
+def test_without_a_width_each_tile_is_one_level():
+    plan = schedule(np.array([ZEROS, 0, 0, 1, ZEROS, 4]), np.ones(6, bool), width=None)
+    tiles = [sorted(tile) for tile in np.split(plan.row, plan.bounds) if len(tile)]
+    assert tiles == [[0, 4], [1, 2, 5], [3]]
+
+
+def test_short_chains_top_up_the_tiles_of_a_long_one():
+    depends_on = np.concatenate([np.arange(-1, 19), np.full(140, ZEROS)])
+    plan = schedule(depends_on, np.ones(160, bool), width=8)
+    assert len(set(plan.bounds)) - 1 <= 22
+
+
+@pytest.mark.parametrize(("cell", "layers"), [("lstm", 1), ("gru", 2), ("elman", 1), (nn.LSTMCell, 2)])
+def test_the_scan_and_its_gradients_equal_stepping_row_by_row(cell, layers):
+    rng = np.random.default_rng(0)
+    depends_on = random_dependencies(rng, 9)
+    inputs, start = jnp.asarray(rng.normal(size=(9, 3))), jnp.asarray(rng.normal(size=(2, 4)))
+    plan = schedule(depends_on, np.ones(9, bool), width=3, items=12, initials=2)
+    module = Recurrent(cell, 4, layers)
+    params = module.init(jax.random.key(0), plan, inputs, np.arange(9), start)
+
+    def row_by_row(params, inputs, start):
+        bound = module.bind(params)
+        states = {initial(k): bound.start(start[k : k + 1]) for k in range(2)}
+        states[ZEROS] = jnp.zeros_like(states[initial(0)])
+        for row in range(9):
+            states[row] = bound.step(states[depends_on[row]], inputs[row : row + 1])
+        return jnp.sin(jnp.concatenate([bound.output(states[row]) for row in range(9)])).sum()
+
+    def gradients(function):
+        return jax.jit(jax.value_and_grad(function, (0, 1, 2)))(params, inputs, start)
+
+    expected = gradients(row_by_row)
+    for scanned in (module, module.clone(autodiff=True)):
+        found = gradients(lambda p, x, s, scanned=scanned: jnp.sin(scanned.apply(p, plan, x, np.arange(9), s)).sum())
+        assert_trees_all_close(found, expected, atol=1e-5)
+
+
+def test_dropout_keeps_its_share_and_follows_the_serial_numbers():
+    def drop(serial):
+        return Dropout(0.3).apply({}, jnp.ones((len(serial), 200)), serial, rngs={"dropout": jax.random.key(1)})
+
+    dropped = np.asarray(drop(np.arange(200)))
+    assert (dropped > 0).mean() == pytest.approx(0.7, abs=0.01)
+    assert dropped.mean() == pytest.approx(1, abs=0.02)
+    assert np.abs(np.corrcoef(dropped) - np.eye(200)).max() < 0.35
+    np.testing.assert_array_equal(drop(np.array([7, 3])), dropped[[7, 3]])
