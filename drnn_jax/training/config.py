@@ -1,0 +1,52 @@
+"""The options of a training run. This module imports no JAX."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from drnn_jax.errors import InputError
+from drnn_jax.options import check, option
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What is learned. Only the number of epochs may change when a run resumes."""
+
+    seed: int = option(0, "Decides the initial weights, the batches and dropout.", least=0, below=2**31)
+    epochs: int = option(10, "Passes over the training data. More of them extend a finished run.", least=1)
+    batch: int = option(20, "Examples of average size in one step, over all devices.", least=1)
+    learning_rate: float = option(0.005, "Adam's highest rate.", least=0)
+    warmup: int = option(50, "Steps over which the rate rises from zero.", least=0)
+    decay: float = option(0.5, "The last share of the run, over which the rate falls to zero.", least=0, below=1.001)
+    weight_decay: float = option(0.0, "AdamW's decoupled weight decay.", least=0)
+    l2: float = option(0.0, "The weight of a penalty of half the parameters' squared norm.", least=0)
+    clip_norm: float = option(5.0, "The gradient's largest norm; 0 for no limit.", least=0)
+    clip_element: float = option(0.0, "The largest size of one element of the gradient; 0 for no limit.", least=0)
+    average: bool = option(True, "Keep a running average of the weights, and use that as the model.")
+    patience: int = option(0, "Stop after this many epochs without a better dev score; 0 never stops.", least=0)
+
+    def __post_init__(self) -> None:
+        check(self)
+
+
+@dataclass(frozen=True)
+class Job:
+    """How a run uses the machine. Any of it may change when the run resumes."""
+
+    precision: Literal["float32", "bfloat16"] = option("float32", "Of the computation; weights and loss stay float32.")
+    accumulate: int = option(1, "Split each device's batch into this many parts, to save memory.", least=1)
+    tile: int | None = option(None, "Lanes in a tile of the recurrence. By default it suits the back end.", least=1)
+    checkpoint_seconds: float = option(60.0, "Time between checkpoints.", least=0)
+    overwrite: bool = option(False, "Replace a different run in the model folder.")
+    tensorboard: bool = option(False, "Also write curves for TensorBoard in the model folder.")
+    profile: Path | None = option(None, "Write a profiler trace of ten steps to this folder.")
+    coordinator: str | None = option(None, "HOST:PORT of process 0. Under Slurm and on TPUs it is found by itself.")
+    processes: int | None = option(None, "How many processes share the job.", least=1)
+    process: int | None = option(None, "This process's number, from 0.", least=0)
+
+    def __post_init__(self) -> None:
+        check(self)
+        if len({self.coordinator is None, self.processes is None, self.process is None}) > 1:
+            raise InputError("--coordinator, --processes and --process go together. Give all three or none.")
+        if self.process is not None and self.processes is not None and self.process >= self.processes:
+            raise InputError(f"--process is {self.process}. It counts from 0, so it must be below {self.processes}.")

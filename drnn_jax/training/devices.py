@@ -1,0 +1,137 @@
+"""Data parallelism: one packed batch to a device, on one host or many."""
+
+import os
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from flax import struct
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from drnn_jax.training.config import Job
+
+T = TypeVar("T")
+AXIS = "data"
+SPLIT, WHOLE = PartitionSpec(AXIS), PartitionSpec()
+
+
+def connect(job: Job) -> None:
+    """Join the job's other processes, if it has any. This must come before any computation."""
+    if jax.distributed.is_initialized():
+        return
+    if job.coordinator:
+        host, _, port = job.coordinator.rpartition(":")
+        jax.distributed.initialize(
+            job.coordinator,
+            job.processes,
+            job.process,
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=f"127.0.0.1:{port}" if host in ("localhost", "127.0.0.1") else None,
+        )
+    elif int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1 or _is_tpu_pod():
+        jax.distributed.initialize()
+
+
+def _is_tpu_pod() -> bool:
+    # The same test of the PCI bus that JAX makes before it loads the TPU runtime; it starts no back end.
+    from jax._src.hardware_utils import num_available_tpu_chips_and_device_id
+
+    return num_available_tpu_chips_and_device_id()[0] > 0 and os.environ.get("JAX_PLATFORMS") != "cpu"
+
+
+def describe() -> str:
+    """The job's devices, in words."""
+    kinds = ", ".join(f"{count} x {kind}" for kind, count in Counter(d.device_kind for d in jax.devices()).items())
+    return kinds + (f" in {jax.process_count()} processes" if jax.process_count() > 1 else "")
+
+
+def on_accelerator() -> bool:
+    """Whether a step costs about the same however wide it is, so that wide tiles and large batches pay."""
+    return jax.default_backend() != "cpu"
+
+
+def make_mesh(devices: Sequence[Any]) -> Mesh:
+    # Not `jax.make_mesh`, whose explicit axes break gathers.
+    return Mesh(np.array(sorted(devices, key=lambda device: device.process_index)), (AXIS,))
+
+
+def place(mesh: Mesh, spec: PartitionSpec, arrays: T) -> T:
+    """Put this process's `arrays` on its devices: a copy on each (`WHOLE`), or its rows among them (`SPLIT`)."""
+    sharding = NamedSharding(mesh, spec)
+    return jax.tree.map(lambda array: jax.make_array_from_process_local_data(sharding, np.asarray(array)), arrays)
+
+
+def fetch(arrays: T) -> T:
+    """A NumPy copy of arrays that are whole on every device."""
+    return jax.tree.map(lambda array: np.array(array.addressable_data(0)), arrays)
+
+
+def agree(value: T) -> T:
+    """Process 0's `value`, in every process."""
+    return multihost_utils.broadcast_one_to_all(value) if jax.process_count() > 1 else value
+
+
+class Bundle(struct.PyTreeNode):
+    """Batches of one shape as one row each of one array for each dtype, because every transfer has a fixed cost."""
+
+    rows: dict[str, Any]
+    structure: Any = struct.field(pytree_node=False)
+    layout: tuple[tuple[str, tuple[int, ...]], ...] = struct.field(pytree_node=False)
+
+    @classmethod
+    def of(cls, batches: Sequence[Any]) -> "Bundle":
+        flat = [[np.asarray(leaf) for leaf in jax.tree.leaves(batch)] for batch in batches]
+        layout = tuple((leaf.dtype.str, leaf.shape) for leaf in flat[0])
+        rows = {
+            dtype: np.stack([np.concatenate([x.ravel() for x in leaves if x.dtype.str == dtype]) for leaves in flat])
+            for dtype in dict(layout)
+        }
+        return cls(rows, jax.tree.structure(batches[0]), layout)
+
+    def batch(self, index: Any) -> Any:
+        """One of the batches, under `jit`."""
+        leaves, used = [], dict.fromkeys(self.rows, 0)
+        for dtype, shape in self.layout:
+            start, used[dtype] = used[dtype], used[dtype] + int(np.prod(shape))
+            leaves.append(self.rows[dtype][index][start : used[dtype]].reshape(shape))
+        return self.structure.unflatten(leaves)
+
+
+def ahead(items: Iterator[T], depth: int = 4) -> Iterator[T]:
+    """`items`, made by a background thread a few ahead of their use."""
+    with ThreadPoolExecutor(1) as thread:
+        waiting = deque(thread.submit(next, items, None) for _ in range(depth))
+        while (item := waiting.popleft().result()) is not None:
+            waiting.append(thread.submit(next, items, None))
+            yield item
+
+
+class Spread:
+    """`function(params, batch)` compiled to run on one batch for each device of this process."""
+
+    def __init__(self, function: Callable[[Any, Any], Any]) -> None:
+        def on_one_device(params: Any, bundle: Bundle) -> Any:
+            return jax.tree.map(lambda result: result[None], function(params, bundle.batch(0)))
+
+        self.mesh = make_mesh(jax.local_devices())
+        self.compiled = jax.jit(
+            jax.shard_map(on_one_device, mesh=self.mesh, in_specs=(WHOLE, SPLIT), out_specs=SPLIT, check_vma=False)
+        )
+
+    def __call__(self, params: Any, batches: Iterable[Any]) -> Iterator[Any]:
+        """The result for each of `batches`, which all have one shape, in NumPy."""
+        params, batches = place(self.mesh, WHOLE, params), iter(batches)
+
+        def results() -> Iterator[tuple[int, Any]]:
+            while group := list(islice(batches, self.mesh.size)):
+                bundle = Bundle.of(group + group[-1:] * (self.mesh.size - len(group)))
+                yield len(group), self.compiled(params, place(self.mesh, SPLIT, bundle))
+
+        for count, stacked in ahead(results(), depth=2):
+            leaves, structure = jax.tree.flatten(jax.device_get(stacked))
+            yield from (structure.unflatten([leaf[index] for leaf in leaves]) for index in range(count))

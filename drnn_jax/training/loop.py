@@ -1,0 +1,154 @@
+"""The training loop. It knows a task only as batches, a loss and an evaluation."""
+
+import logging
+import math
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from os import PathLike
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from jaxtyping import PyTree
+
+from drnn_jax.errors import InputError
+from drnn_jax.training import devices
+from drnn_jax.training.batches import Batches
+from drnn_jax.training.checkpoints import Checkpoint, Progress
+from drnn_jax.training.config import Job
+from drnn_jax.training.devices import SPLIT, WHOLE, Bundle, agree, fetch, place
+from drnn_jax.training.folder import Run, open_run
+from drnn_jax.training.report import Reporter
+from drnn_jax.training.step import Loss, State, make_step
+
+log = logging.getLogger(__name__)
+
+_LAG = 3  # a step's loss is read this many steps later, when reading it no longer stalls the device
+
+
+def fit(
+    params: PyTree,
+    loss: Loss,
+    batches: Batches,
+    optimizer: optax.GradientTransformation,
+    *,
+    evaluate: Callable[[PyTree], Mapping[str, float]] | None = None,
+    patience: int = 0,
+    average: bool = False,
+    folder: str | PathLike[str] | None = None,
+    description: Mapping[str, Any] | None = None,
+    job: Job | None = None,
+) -> PyTree:
+    """Train on every device, and return the best parameters.
+
+    Args:
+        params: The initial parameters.
+        loss: `loss(params, batch, key)` gives the sum of a batch's losses and the count to divide it by.
+        batches: The data, the number of epochs and the seed.
+        optimizer: Any Optax optimiser. `batches.steps` is the length of its schedule.
+        evaluate: Gives dev scores after each epoch. The highest `"score"` decides which parameters are best.
+            Without it, the last are.
+        patience: Stop after this many epochs without a better score. 0 never stops early.
+        average: Evaluate and return a running average of the parameters.
+        folder: Where checkpoints and curves go. A run that finds its own checkpoints there resumes.
+        description: JSON that is saved in the folder, and tells this run from a different one.
+        job: How to use the machine.
+    """
+    job = job or Job()
+    mesh, leader = devices.make_mesh(jax.devices()), jax.process_index() == 0
+    start = State(np.int32(0), params, jax.jit(optimizer.init)(params), params if average else None)
+    saved = Checkpoint(jax.device_get(params), jax.device_get(start), Progress(batches.epochs))
+
+    with ExitStack() as stack:
+        run = None
+        if folder is not None and leader:
+            run = stack.enter_context(open_run(folder, description or {}, batches.epochs, job.overwrite))
+            saved = run.resume(saved)
+        best, state, progress = agree(saved)
+        progress = progress.towards(batches.epochs)
+        if progress.finished:
+            log.info("This run has already finished. More --epochs would extend it.")
+            return best
+
+        first, state = int(state.step), place(mesh, WHOLE, state)
+        reporter = stack.enter_context(Reporter(batches, first, run and run.path, job, silent=not leader))
+        received = stack.enter_context(_signals())
+        step, seed = make_step(loss, optimizer, mesh, job.precision), place(mesh, WHOLE, np.int32(batches.seed))
+        signals = {n: place(mesh, SPLIT, np.full(jax.local_device_count(), n, np.float32)) for n in (0, *_SIGNALS)}
+        in_flight: deque[tuple[int, int, jax.Array]] = deque()
+        stop, last_saved = 0, time.monotonic()
+
+        for done, (examples, bundle) in enumerate(devices.ahead(_transfers(batches, first, mesh, job)), first + 1):
+            state, report = step(state, bundle, seed, signals[received[-1]])
+            in_flight.append((done, examples, report))
+            epoch_ends = done in batches.epoch_ends
+            while len(in_flight) > (0 if epoch_ends else _LAG):
+                number, examples, report = in_flight.popleft()
+                mean_loss, sent = fetch(report).tolist()
+                if not math.isfinite(mean_loss):
+                    raise _diverged(number, run)
+                stop = stop or int(sent)
+                reporter.step(number, examples, mean_loss)
+
+            if epoch_ends:
+                model = fetch(state.model)
+                scores = evaluate(model) if evaluate else {}
+                progress = progress.after_epoch(float(agree(scores.get("score", math.nan))))
+                best = best if progress.stale else model
+                progress = progress._replace(finished=done == batches.steps or 0 < patience <= progress.stale)
+                reporter.epoch(done, scores, best=not progress.stale)
+
+            if run and (stop or progress.finished or time.monotonic() - last_saved > job.checkpoint_seconds):
+                host = fetch(state)
+                if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(host.params)):
+                    raise _diverged(done, run)
+                run.save(done, Checkpoint(best if math.isfinite(progress.score) else host.model, host, progress))
+                last_saved = time.monotonic()
+            if stop or progress.finished:
+                break
+
+    if not progress.finished:
+        if run:
+            log.info("Stopped at step %d and saved. The same command goes on from there.", done)
+        raise KeyboardInterrupt if stop == signal.SIGINT else SystemExit(128 + stop)
+    return best
+
+
+def _transfers(batches: Batches, first: int, mesh: jax.sharding.Mesh, job: Job) -> Iterator[tuple[int, Bundle]]:
+    """Each step's count of examples, and this process's share of them on its devices."""
+    share = jax.local_device_count() * job.accumulate
+    own = slice(jax.process_index() * share, (jax.process_index() + 1) * share)
+    for examples, parts in batches.packed(first, mesh.size * job.accumulate, own):
+        yield examples, place(mesh, SPLIT, Bundle.of(parts))
+
+
+def _diverged(step: int, run: Run | None) -> InputError:
+    kept = " The last good checkpoint is kept." if run and run.has_checkpoint else ""
+    return InputError(f"the loss stopped being a number at step {step}.{kept} Try a lower --learning-rate.")
+
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+@contextmanager
+def _signals() -> Iterator[list[int]]:
+    """A list that ends with the signal received, or with 0. A second Ctrl-C interrupts at once."""
+    received = [0]
+
+    def note(number: int, frame: object) -> None:
+        if number == received[-1] == signal.SIGINT:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    may_handle = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, note) for number in _SIGNALS if may_handle}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler or signal.SIG_DFL)

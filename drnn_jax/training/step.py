@@ -1,0 +1,68 @@
+"""One step of training on every device."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.sharding import Mesh
+from jaxtyping import Array, PyTree
+
+from drnn_jax.training.devices import AXIS, SPLIT, WHOLE, Bundle
+
+Loss = Callable[[PyTree, Any, Array], tuple[Array, Array]]
+"""`loss(params, batch, key)` gives the sum of a batch's losses, and how many things that sum is over."""
+
+
+class State(NamedTuple):
+    """What a step changes."""
+
+    step: Array
+    params: PyTree
+    optimizer: optax.OptState
+    average: PyTree  # None if the weights are not averaged
+
+    @property
+    def model(self) -> PyTree:
+        return self.params if self.average is None else self.average
+
+
+def make_step(
+    loss: Loss, optimizer: optax.GradientTransformation, mesh: Mesh, precision: str = "float32"
+) -> Callable[[State, Bundle, Array, Array], tuple[State, Array]]:
+    """Compile `step(state, batches, seed, signal)`, which gives the next state and `[mean loss, highest signal]`.
+
+    `batches` holds one or more for each device, and `signal` one number for each: that is how all hosts come
+    to stop at the same step. The loss is divided by the count over all the batches, so neither the number of
+    devices nor accumulation changes the gradient.
+    """
+
+    def step(state: State, batches: Bundle, seed: Array, signal: Array) -> tuple[State, Array]:
+        key = jax.random.fold_in(jax.random.key(seed), state.step)
+
+        def gradient(index: Any) -> Any:
+            batch = batches.batch(index)
+            return jax.value_and_grad(lambda params: loss(cast(params), batch, key), has_aux=True)(state.params)
+
+        parts = len(jax.tree.leaves(batches)[0])
+        if parts == 1:
+            sums = gradient(0)
+        else:
+            zeros = optax.tree.zeros_like(jax.eval_shape(gradient, 0))
+            sums = jax.lax.fori_loop(0, parts, lambda index, sums: optax.tree.add(sums, gradient(index)), zeros)
+        (total, count), gradients = jax.lax.psum(sums, AXIS) if mesh.size > 1 else sums
+        scale = 1 / jnp.maximum(count, 1)
+        updates, optimizer_state = optimizer.update(optax.tree.scale(scale, gradients), state.optimizer, state.params)
+        params, average = optax.apply_updates(state.params, updates), state.average
+        if average is not None:
+            # The average spans about the last tenth of the steps so far, however long the run turns out to be.
+            average = optax.incremental_update(params, average, 10 / (state.step + 10))
+        report = jnp.stack([total * scale, jax.lax.pmax(signal[0], AXIS)])
+        return State(state.step + 1, params, optimizer_state, average), report
+
+    def cast(params: PyTree) -> PyTree:
+        return optax.tree.cast(params, jnp.dtype(precision))
+
+    sharded = jax.shard_map(step, mesh=mesh, in_specs=(WHOLE, SPLIT, WHOLE, SPLIT), out_specs=WHOLE, check_vma=False)
+    return jax.jit(sharded, donate_argnums=0)
