@@ -1,0 +1,122 @@
+"""A sentence with its dependency parse, and all else that a treebank says about it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+
+from drnn_jax.errors import InputError
+from drnn_jax.trees.tree import NO_PARENT
+
+_WORD_COLUMNS = ("forms", "tags", "relations", "heads", "lemmas", "upos", "xpos", "features", "enhanced", "misc")
+_TEXT_COMMENT = re.compile(r"#\s*text\s*=")
+_NODE_ID = re.compile(r"([0-9]{1,9})(?:\.([0-9]{1,9}))?")
+
+
+@dataclass(frozen=True, slots=True)
+class Parse:
+    """A parsed sentence. It may have several roots, and its arcs may cross.
+
+    Models read the first four fields, and equality compares only those. The others keep what a CoNLL-U file held,
+    so that it can be written back; each is empty in a parse that came from no file. All are stored as tuples.
+
+    >>> Parse(["dogs", "bark"], ["NNS", "VBP"], ["nsubj", "root"], [1, NO_PARENT]).reordered([1, 0]).heads
+    (-1, 0)
+    """
+
+    forms: Sequence[str]
+    tags: Sequence[str]  # XPOS where a file gives it, else UPOS
+    relations: Sequence[str]
+    heads: Sequence[int]  # counted from 0; NO_PARENT at a root
+    _: KW_ONLY
+    lemmas: Sequence[str] = field(default=(), compare=False, repr=False)
+    upos: Sequence[str] = field(default=(), compare=False, repr=False)
+    xpos: Sequence[str] = field(default=(), compare=False, repr=False)
+    features: Sequence[str] = field(default=(), compare=False, repr=False)
+    enhanced: Sequence[str] = field(default=(), compare=False, repr=False)  # DEPS, or CoNLL-X's PHEAD
+    misc: Sequence[str] = field(default=(), compare=False, repr=False)
+    comments: Sequence[str] = field(default=(), compare=False, repr=False)  # whole lines, with their `#`
+    # Multiword tokens and empty nodes are not words. Each is kept as its row's ten columns.
+    multiwords: Sequence[tuple[str, ...]] = field(default=(), compare=False, repr=False)
+    empty_nodes: Sequence[tuple[str, ...]] = field(default=(), compare=False, repr=False)
+    line: int | None = field(default=None, compare=False, repr=False)  # where the sentence starts in its file
+
+    def __post_init__(self) -> None:
+        for name in (*_WORD_COLUMNS, "comments", "multiwords", "empty_nodes"):
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+        for index, name in enumerate(_WORD_COLUMNS):
+            size = len(getattr(self, name))
+            if size != len(self) and (size or index < 4):
+                raise InputError(f"the parse has {len(self)} forms but {size} {name}. Give one for each word.")
+        if fault := find_bad_head(self.forms, self.heads):
+            raise InputError(fault[1])
+
+    def __len__(self) -> int:
+        return len(self.forms)
+
+    def reordered(self, order: Sequence[int]) -> "Parse":
+        """The same parse with its words moved. `order` lists the present positions, from 0, in their new order.
+
+        Heads and enhanced dependencies are renumbered, and an empty node moves with the word before it. A multiword
+        token stays if its words stay together and in order; otherwise only its words do. The old spacing no longer
+        holds, so `SpaceAfter=No` goes, and a `# text` comment becomes the new tokens with spaces between them.
+        """
+        order = [int(position) for position in order]
+        if sorted(order) != list(range(len(self))):
+            raise InputError(f"an order of {len(self)} words must hold the numbers 0 to {len(self) - 1}, once each.")
+        new_id = {old + 1: new + 1 for new, old in enumerate(order)}
+        columns = {name: [old[i] for i in order] for name in _WORD_COLUMNS if (old := getattr(self, name))}
+        columns["heads"] = [new_id.get(self.heads[i] + 1, 0) - 1 for i in order]
+        columns["enhanced"] = [_renumber_arcs(arcs, new_id) for arcs in columns.get("enhanced", ())]
+        columns["misc"] = [_without_spacing(misc) for misc in columns.get("misc", ())]
+
+        tokens, multiwords = dict(enumerate(columns.get("forms", ()), 1)), []
+        for span, form, *middle, misc in self.multiwords:
+            first, last = map(int, span.split("-"))
+            ids = [new_id[word] for word in range(first, last + 1)]
+            if ids == list(range(ids[0], ids[0] + len(ids))):
+                multiwords.append((f"{ids[0]}-{ids[-1]}", form, *middle, _without_spacing(misc)))
+                tokens |= dict.fromkeys(ids, "") | {ids[0]: form}
+        text = f"# text = {' '.join(filter(None, tokens.values()))}".rstrip()
+        return replace(
+            self,
+            **columns,  # type: ignore[arg-type]
+            comments=[text if _TEXT_COMMENT.match(comment) else comment for comment in self.comments],
+            multiwords=multiwords,
+            empty_nodes=[
+                (_renumber_arcs(node, new_id), *middle, _renumber_arcs(arcs, new_id), misc)
+                for node, *middle, arcs, misc in self.empty_nodes
+            ],
+        )
+
+
+def find_bad_head(forms: Sequence[str], heads: Sequence[int]) -> tuple[int, str] | None:
+    """The first word whose head is out of range or on a cycle, with a message that says so."""
+    size = len(heads)
+    for word, head in enumerate(heads):
+        if not NO_PARENT <= head < size:
+            return word, f"the head of {forms[word]!r} is none of the sentence's {size} words. Check the heads."
+    # Climbing from each word stops at the first word seen before, so the whole check takes linear time.
+    seen_from = [size] * size
+    for start in range(size):
+        word = start
+        while word != NO_PARENT and seen_from[word] == size:
+            seen_from[word] = start
+            word = heads[word]
+        if word != NO_PARENT and seen_from[word] == start:
+            return word, f"the heads form a cycle, so {forms[word]!r} never reaches a root. Break the cycle."
+    return None
+
+
+def _renumber_arcs(arcs: str, new_id: dict[int, int]) -> str:
+    """Renumber `7`, `7.1` or `7:nsubj|8.1:obj`. CoNLL-U wants the arcs sorted by head."""
+    renumbered = []
+    for arc in arcs.split("|"):
+        if not (head := _NODE_ID.match(arc)):
+            return arcs
+        word = new_id.get(int(head[1]), int(head[1]))
+        renumbered.append((word, int(head[2] or 0), f"{word}{arc[head.end(1) :]}"))
+    return "|".join(arc for *_, arc in sorted(renumbered))
+
+
+def _without_spacing(misc: str) -> str:
+    return "|".join(note for note in misc.split("|") if note != "SpaceAfter=No") or "_"
