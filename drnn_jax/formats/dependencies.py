@@ -1,0 +1,59 @@
+"""The tree format `conllu`: each sentence of a CoNLL-U file as a dependency tree over its word forms."""
+
+from collections.abc import Iterator, Sequence
+
+from drnn_jax.formats.conllu import format_parse, split_parses
+from drnn_jax.formats.quoting import escape, unescape
+from drnn_jax.formats.record import Record, join_words
+from drnn_jax.formats.text import Lines
+from drnn_jax.trees.parse import Parse
+from drnn_jax.trees.tree import NO_PARENT, Tree
+
+VIRTUAL_ROOT = "<roots>"  # stands first, above the roots of a sentence that has several
+
+_SOURCE = "# source_text ="  # not `source`, under which treebanks name the document that a sentence came from
+_NO_WORD_ORDER = "# word_order = none"
+
+
+def read(lines: Lines, file: str) -> Iterator[Record]:
+    """The records of a file. A record's sentence is its `# source_text` comment, or else the tree's own words."""
+    for parse in split_parses(lines, file):
+        tree = _tree(parse) if parse.forms else None
+        source = next((line.removeprefix(_SOURCE) for line in parse.comments if line.startswith(_SOURCE)), None)
+        if source is None and tree and tree.positions:
+            source = " ".join(words(tree))
+        yield Record(None if source is None else tuple(source.split()), tree, parse.line or 0)
+
+
+def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
+    """One record's rows. A tree without positions goes depth-first, under a comment which says so."""
+    comments = [] if sentence is None else [f"{_SOURCE} {join_words(sentence)}".rstrip()]
+    if tree is None:
+        return format_parse(Parse((), (), (), (), comments=comments))
+    if tree.positions is None:
+        order = [node for node, entering in tree.walk() if entering]
+    else:
+        order = sorted(range(len(tree)), key=tree.positions.__getitem__)[_has_virtual_root(tree) :]
+    place = {node: index for index, node in enumerate(order)}
+    forms = [escape(tree.labels[node], r"\A\s|\s\Z") for node in order]
+    heads = [place.get(tree.parents[node], NO_PARENT) for node in order]
+    relations = ["root" if head == NO_PARENT else "dep" for head in heads]
+    comments.append(_NO_WORD_ORDER if tree.positions is None else f"# text = {' '.join(forms)}")
+    return format_parse(Parse(forms, ["_"] * len(forms), relations, heads, comments=comments))
+
+
+def words(tree: Tree) -> list[str]:
+    """`Tree.words`, without a virtual root."""
+    return tree.words()[_has_virtual_root(tree) :]
+
+
+def _tree(parse: Parse) -> Tree:
+    labels, parents = [unescape(form) for form in parse.forms], parse.heads
+    if parents.count(NO_PARENT) > 1:
+        labels, parents = [VIRTUAL_ROOT, *labels], [NO_PARENT, *(head + 1 for head in parents)]
+    return Tree(labels, parents, None if _NO_WORD_ORDER in parse.comments else range(len(labels)))
+
+
+def _has_virtual_root(tree: Tree) -> bool:
+    stands_first = tree.positions is not None and tree.positions[0] == 0
+    return tree.labels[0] == VIRTUAL_ROOT and stands_first and tree.parents.count(0) > 1

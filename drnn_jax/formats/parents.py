@@ -1,0 +1,62 @@
+"""A folder of three line-aligned files: sentences in `s.toks`, labels in `t.toks` and parents in `t.parents`."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from drnn_jax.errors import InputError
+from drnn_jax.formats.quoting import escape, unescape
+from drnn_jax.formats.record import Record, join_words, located
+from drnn_jax.formats.text import File, create, name, paired, read_lines
+from drnn_jax.trees.tree import Tree
+
+logger = logging.getLogger(__name__)
+
+
+def read(folder: File) -> Iterator[Record]:
+    """The trees of a folder, without their sentences. Parents count from 1, and 0 marks the root."""
+    labels_file, parents_file = _find(folder, "t.toks"), _find(folder, "t.parents")
+    if not labels_file or not parents_file:
+        cause = "this is not a folder with the files t.toks and t.parents"
+        raise InputError(f"{cause}. Name such a folder, or a file of trees.", name(folder))
+    lines = paired(read_lines(labels_file), read_lines(parents_file), labels_file, parents_file)
+    for (number, labels), (_, parents) in lines:
+        with located(name(parents_file), number):
+            tree = _tree(labels.split(), parents.split())
+        yield Record(None, tree, number)
+
+
+def sentences_file(folder: File) -> Path | None:
+    """The folder's file of sentences, if it has one."""
+    return _find(folder, "s.toks")
+
+
+def write(records: Iterable[Record], folder: File) -> None:
+    """Write the folder, with `s.toks` if there are sentences."""
+    records = list(records)  # first, so that bad input leaves no folder behind
+    trees = [record.tree for record in records]
+    files = {
+        "t.toks": [" ".join(map(escape, tree.labels)) if tree else "" for tree in trees],
+        "t.parents": [" ".join(str(parent + 1) for parent in tree.parents) if tree else "" for tree in trees],
+    }
+    if any(record.sentence is not None for record in records):
+        files["s.toks"] = [join_words(record.sentence or ()) for record in records]
+    elif earlier := sentences_file(folder):
+        logger.warning("These trees have no sentences, so %s stays as it was.", earlier)
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for file, lines in files.items():
+        with create(Path(folder, file)) as out:
+            out.writelines(f"{line}\n" for line in lines)
+
+
+def _find(folder: File, file: str) -> Path | None:
+    return next((path for path in (Path(folder, file), Path(folder, f"{file}.gz")) if path.exists()), None)
+
+
+def _tree(labels: list[str], parents: list[str]) -> Tree | None:
+    for parent in parents:
+        if not parent.isdecimal() or len(parent) > 9:
+            raise InputError(f"{parent[:40]!r} is not a node's number. Count nodes from 1, and write 0 for the root.")
+    if not labels and not parents:
+        return None
+    return Tree([unescape(label) for label in labels], [int(parent) - 1 for parent in parents])

@@ -1,0 +1,142 @@
+r"""Prolog queries: `sentence TAB job(ANS), \+ language(ANS, c)`.
+
+A conjunction is a node `and`, a disjunction a node `or`, and `\+` the parent of its goal. They bind as in Prolog:
+`\+` most tightly, then the comma, then the semicolon.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from drnn_jax.errors import InputError
+from drnn_jax.formats.quoting import QUOTED, to_json, unquote
+from drnn_jax.formats.record import Record, format_row, read_rows
+from drnn_jax.formats.text import Lines
+from drnn_jax.trees.drawing import UNPRINTABLE
+from drnn_jax.trees.tree import NO_PARENT, Tree
+
+_NOT = "\\+"
+_SEPARATORS = {"and": ", ", "or": " ; "}
+_ATOM = rf"""'(?:[^'\\]|\\.|'')*+'|{QUOTED}|\[\]|[^\s(),;\[\]'"][^\s(),;\[\]]*"""
+_TOKEN = re.compile(rf"(?!\\\+)({_ATOM})(\s*\()?|(\\\+|\S)")
+_NEEDS_QUOTES = re.compile(rf"""\A\Z|\A\\\+|\.\Z|[\s(),;\[\]'"{UNPRINTABLE}]""")
+
+
+@dataclass
+class _Level:
+    """The nodes read so far within one pair of parentheses, or outside them all."""
+
+    functor: str | None = None  # None where the parentheses only group
+    arguments: list[int] = field(default_factory=list)
+    alternatives: list[int] = field(default_factory=list)
+    goals: list[int] = field(default_factory=list)
+    negations: int = 0  # that wait for the next goal
+
+
+def read(lines: Lines, file: str) -> Iterator[Record]:
+    """The records of a file."""
+    return read_rows(lines, file, _parse)
+
+
+def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
+    """One record's line. An operator with too few or too many children is written as an ordinary functor."""
+    if tree is None:
+        return format_row(sentence, "")
+    children = tree.children()
+    operators = [
+        label if (label in _SEPARATORS and len(family) > 1) or (label == _NOT and len(family) == 1) else ""
+        for label, family in zip(tree.labels, children, strict=True)
+    ]
+    parts: list[str] = []
+    closings: list[str] = []
+    for node, entering in tree.walk():
+        if not entering:
+            parts.append(closings.pop())
+            continue
+        parent = tree.parents[node]
+        if node and node != children[parent][0]:
+            parts.append(_SEPARATORS.get(operators[parent], ", "))
+        if operators[node] == _NOT:
+            opening = f"{_NOT} "
+        elif operators[node]:
+            opening = "(" if node and (operators[parent], operators[node]) != ("or", "and") else ""
+        else:
+            opening = _atom(tree.labels[node]) + "(" * bool(children[node])
+        parts.append(opening)
+        closings.append(")" * opening.endswith("("))
+    return format_row(sentence, "".join(parts))
+
+
+def _parse(text: str) -> Tree:
+    labels: list[str] = []
+    parents: list[int] = []
+
+    def add(label: str, children: Sequence[int] = ()) -> int:
+        for child in children:
+            parents[child] = len(labels)
+        labels.append(label)
+        parents.append(NO_PARENT)
+        return len(labels) - 1
+
+    def join(operator: str, operands: list[int]) -> int:
+        node = operands[0] if len(operands) == 1 else add(operator, operands)
+        operands.clear()
+        return node
+
+    def end_term(level: _Level) -> int:
+        level.alternatives.append(join("and", level.goals))
+        return join("or", level.alternatives)
+
+    def end_goal(level: _Level, node: int) -> None:
+        for _ in range(level.negations):
+            node = add(_NOT, [node])
+        level.negations = 0
+        level.goals.append(node)
+
+    levels, wants_goal = [_Level()], True
+    for atom, call, mark in _TOKEN.findall(text.removesuffix(".")):
+        level = levels[-1]
+        if wants_goal and (call or mark == "("):
+            levels.append(_Level(_label(atom) if call else None))
+        elif wants_goal and mark == _NOT:
+            level.negations += 1
+        elif wants_goal and atom:
+            end_goal(level, add(_label(atom)))
+            wants_goal = False
+        elif not wants_goal and mark in (",", ";"):
+            if mark == ";":
+                level.alternatives.append(join("and", level.goals))
+            elif level.functor is not None:
+                level.arguments.append(end_term(level))
+            wants_goal = True
+        elif not wants_goal and mark == ")" and len(levels) > 1:
+            last = end_term(levels.pop())
+            end_goal(levels[-1], last if level.functor is None else add(level.functor, [*level.arguments, last]))
+        else:
+            raise InputError(_unexpected(atom or mark, wants_goal))
+    if len(levels) > 1:
+        raise InputError("a parenthesis is never closed. Add the missing ')'.")
+    if wants_goal:
+        raise InputError("the query ends where a goal is due. Add the goal, or delete the operator before it.")
+    end_term(levels[0])
+    return Tree(labels, parents)
+
+
+def _unexpected(token: str, wants_goal: bool) -> str:
+    if token in ("'", '"'):
+        return f"a quotation mark is never closed. Add the missing {token}."
+    if token == ")" and not wants_goal:
+        return "a closing parenthesis has no opening one. Delete it."
+    cause = f"{token[:40]!r} stands where {'a term' if wants_goal else 'a comma'} is due"
+    return f"{cause}. Write terms as name(argument, ...), with no lists or infix operators."
+
+
+def _label(atom: str) -> str:
+    if atom[0] == "'":
+        as_json = {"''": "'", "\\'": "'", '"': '\\"'}
+        return unquote('"' + re.sub(r"""''|\\.|["]""", lambda part: as_json.get(part[0], part[0]), atom[1:-1]) + '"')
+    return unquote(atom) if atom[0] == '"' else atom
+
+
+def _atom(label: str) -> str:
+    return "'" + to_json(label)[1:-1].replace("'", "''") + "'" if _NEEDS_QUOTES.search(label) else label

@@ -1,0 +1,158 @@
+"""Read and write trees in any format."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Literal, TextIO, TypeVar
+
+from drnn_jax.errors import InputError
+from drnn_jax.formats import brackets, dependencies, ifttt, jsonl, parents, prolog, top
+from drnn_jax.formats.record import Record
+from drnn_jax.formats.text import File, Lines, create, name, paired, read_lines, read_sentences, split_sentences
+from drnn_jax.trees.tree import Tree
+
+Format = Literal["brackets", "top", "prolog", "jsonl", "conllu", "parents", "ifttt"]
+Item = TypeVar("Item", Record, tuple[Record, Record])
+
+# Each has `read(lines, file)` and `write(tree, sentence)`. `parents` is not here, because it is a folder.
+_NOTATIONS = {
+    "brackets": brackets,
+    "top": top,
+    "prolog": prolog,
+    "jsonl": jsonl,
+    "conllu": dependencies,
+    "ifttt": ifttt,
+}
+
+
+def format_of(path: File, format: Format | None = None) -> Format:
+    """The format given, or else the one that the path shows: `.jsonl`, `.conllu`, a folder, or else `brackets`."""
+    return format or _shown_by(path) or "brackets"
+
+
+def stream_format(format: Format) -> Format:
+    """The format in which to print trees of this one: itself, but `brackets` for the folder format `parents`."""
+    return "brackets" if format == "parents" else format
+
+
+def read_trees(path: File, format: Format | None = None, source: File | None = None) -> Iterator[Record]:
+    """The records of a file or folder, but for blank ones at its end.
+
+    `source` names a line-aligned file of sentences, which take the place of any that the records carry.
+    """
+    format = format_of(path, format)
+    _check_one_stdin(path, source)
+    records = _read(path, format)
+    if source is None and format == "parents":
+        source = parents.sentences_file(path)
+    if source is not None:
+        pairs = paired(records, read_sentences(source), path, source)
+        records = (replace(record, sentence=tuple(sentence)) for record, sentence in pairs)
+    return _up_to_last(records, path)
+
+
+def read_predictions(gold: File, predicted: File, format: Format | None = None) -> Iterator[tuple[Record, Record]]:
+    """Each gold record with its prediction. `format` is that of the files whose paths show none.
+
+    Predictions are often saved under any name at all, so their first line tells JSON and CoNLL-U from the rest, which
+    are taken to be in the gold file's notation.
+    """
+    _check_one_stdin(gold, predicted)
+    gold_format = _shown_by(gold) or format or "brackets"
+    if shown := _shown_by(predicted):
+        predictions = _read(predicted, shown)
+    else:
+        first, lines = _peek(read_lines(predicted))
+        notation = format or gold_format
+        if re.match(r'\{\s*"', first):
+            notation = "jsonl"
+        elif re.match(r"#\s*\w[\w. ]*(=|$)|1(-\d+)?(\t[^\t]+){9}$", first) and "conllu" in (notation, gold_format):
+            notation = "conllu"
+        elif notation in ("jsonl", "conllu", "parents"):
+            notation = "brackets"
+        predictions = _NOTATIONS[notation].read(lines, name(predicted))
+    return _up_to_last(paired(_read(gold, gold_format), predictions, gold, predicted), gold)
+
+
+def read_inputs(path: File) -> Iterator[list[str]]:
+    """The sentences to predict from: one on each line, or those of a tree file that keeps them in another way."""
+    if format := _shown_by(path):
+        if format == "parents" and (source := parents.sentences_file(path)):
+            yield from read_sentences(source)
+            return
+        records = _read(path, format)
+    else:
+        first = next(lines := read_lines(path), None)
+        if first is None:
+            return
+        if not ifttt.is_header(first[1]):
+            yield from split_sentences(chain([first], lines))
+            return
+        records = ifttt.read(chain([first], lines), name(path))
+    for record in records:
+        if record.sentence is None and record.tree is not None:
+            raise InputError("this tree has no sentence. Give a file of sentences instead.", name(path), record.line)
+        yield list(record.sentence or ())
+
+
+def format_record(tree: Tree | None, format: Format, sentence: Sequence[str] | None = None) -> str:
+    """The text of one record, with its final newline. Without a tree it is the format's empty record."""
+    if format == "parents":
+        raise InputError("the parents format is a folder, so it cannot be printed. Choose another, or convert --out.")
+    return _NOTATIONS[format].write(tree, sentence)
+
+
+def write_trees(records: Iterable[Record], format: Format, out: TextIO | File) -> None:
+    """Write records to a stream or a path, which for `parents` is a folder. A name that ends in `.gz` is gzipped."""
+    if not isinstance(out, str | os.PathLike):
+        for index, record in enumerate(records):
+            if format == "ifttt" and index == 0 and record.sentence is not None:
+                out.write("\t".join(ifttt.COLUMNS) + "\n")
+            out.write(format_record(record.tree, format, record.sentence))
+    elif format == "parents":
+        parents.write(records, out)
+    else:
+        records = list(records)  # first, so that bad input leaves no file behind, and a file may replace itself
+        with create(out) as stream:
+            write_trees(records, format, stream)
+
+
+def _shown_by(path: File) -> Format | None:
+    if os.fspath(path) != "-" and os.path.isdir(path):
+        return "parents"
+    suffixes: dict[str, Format] = {".jsonl": "jsonl", ".conllu": "conllu"}
+    return suffixes.get(os.path.splitext(os.fspath(path).lower().removesuffix(".gz"))[1])
+
+
+def _read(path: File, format: Format) -> Iterator[Record]:
+    return parents.read(path) if format == "parents" else _NOTATIONS[format].read(read_lines(path), name(path))
+
+
+def _peek(lines: Iterator[tuple[int, str]]) -> tuple[str, Lines]:
+    """The first line that is not blank, and all the lines still unread. Standard input cannot be opened twice."""
+    seen = []
+    for number, line in lines:
+        seen.append((number, line))
+        if line.strip():
+            return line.strip(), chain(seen, lines)
+    return "", seen
+
+
+def _up_to_last(items: Iterable[Item], path: File) -> Iterator[Item]:
+    """Leave out the blank records at the end, and refuse a file that has no others."""
+    held: list[Item] = []
+    empty = True
+    for item in items:
+        held.append(item)
+        if any(item) if isinstance(item, tuple) else item:
+            yield from held
+            held, empty = [], False
+    if empty:
+        raise InputError("the file is empty. Give one that holds at least one tree.", name(path))
+
+
+def _check_one_stdin(first: File, second: File | None) -> None:
+    if second is not None and os.fspath(first) == os.fspath(second) == "-":
+        raise InputError("two files cannot both be standard input. Give a path for one of them.")

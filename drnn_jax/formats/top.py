@@ -1,0 +1,54 @@
+"""The notation of task-oriented parsing: `sentence TAB [IN:GREET hello [SL:NAME Ada ] ]`."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from drnn_jax.errors import InputError
+from drnn_jax.formats.quoting import escape, unescape
+from drnn_jax.formats.record import Record, format_row, read_rows
+from drnn_jax.formats.text import Lines
+from drnn_jax.trees.tree import NO_PARENT, Tree
+
+_TOKEN = re.compile(r"(\[\s*)?([^\s\[\]]+)|([\[\]])")
+
+
+def read(lines: Lines, file: str) -> Iterator[Record]:
+    """The records of a file."""
+    return read_rows(lines, file, _parse)
+
+
+def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
+    """One record's line."""
+    if tree is None:
+        return format_row(sentence, "")
+    # An intent or a slot keeps its brackets when it holds no words.
+    bracketed = {0, *tree.parents, *(node for node, label in enumerate(tree.labels) if label[:3] in ("IN:", "SL:"))}
+    parts = []
+    for node, entering in tree.walk():
+        if entering:
+            parts.append("[" * (node in bracketed) + escape(tree.labels[node], r"[\s\[\]]"))
+        elif node in bracketed:
+            parts.append("]")
+    return format_row(sentence, " ".join(parts))
+
+
+def _parse(text: str) -> Tree:
+    labels: list[str] = []
+    parents: list[int] = []
+    path = [NO_PARENT]
+    for opening, word, bracket in _TOKEN.findall(text):
+        if bracket == "[":
+            raise InputError("an opening bracket has no label. Write one after it, as in [IN:GREET.")
+        if len(path) == 1 and (labels or not opening):
+            cause = f"{(opening + word or bracket)[:40]!r} stands outside the tree's square brackets"
+            raise InputError(f"{cause}. Write the sentence, a tab, and one tree such as [IN:GREET hello ].")
+        if bracket:
+            path.pop()
+            continue
+        labels.append(unescape(word))
+        parents.append(path[-1])
+        if opening:
+            path.append(len(labels) - 1)
+    if len(path) > 1:
+        raise InputError(f"the bracket of {labels[path[-1]]!r} is never closed. Add the missing ']'.")
+    return Tree(labels, parents)
