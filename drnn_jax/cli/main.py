@@ -1,0 +1,112 @@
+"""Find the command, import it alone, and turn its failures into a message and an exit status."""
+
+import io
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from drnn_jax.errors import InputError
+from drnn_jax.trees.drawing import printable
+
+# A command's module in `drnn_jax.cli`, its function and its line of help. Naming them here, and importing only the one
+# that runs, spares `--help` and the file commands the seconds that JAX takes to import.
+COMMANDS = {
+    "demo": ("demo", "demo", "Train small models on generated data and draw their predictions"),
+    "tree train": ("tree_models", "train", "Train a model that maps sentences to trees"),
+    "tree predict": ("tree_models", "predict", "Write a tree for each sentence"),
+    "tree export": ("tree_models", "export", "Save a model's decoder as a serialised JAX function"),
+    "tree score": ("tree_files", "score", "Compare predicted trees with gold ones"),
+    "tree convert": ("tree_files", "convert", "Write trees in another format"),
+    "tree show": ("tree_files", "show", "Draw trees in the terminal or as an SVG"),
+    "reorder train": ("reorder_models", "train", "Train a model that puts words in another language's order"),
+    "reorder apply": ("reorder_models", "apply", "Reorder parsed sentences with a model"),
+    "reorder oracle": ("reorder_files", "oracle", "Reorder parsed sentences by their word alignments"),
+    "reorder score": ("reorder_files", "score", "Compare orders with those that the alignments give"),
+    "reorder show": ("reorder_files", "show", "Draw reorderings"),
+}
+
+_BAD_INPUT, _INTERRUPTED = 2, 130
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Run the `drnn` command. It returns on success, and raises SystemExit otherwise."""
+    _set_up_output()
+    try:
+        _run(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()  # here, so that a closed pipe or a full disk is met inside this `try`
+    except BrokenPipeError:
+        _discard_output()
+    except InputError as error:
+        _fail(str(error))
+    except OSError as error:
+        cause = f"{error.strerror or error}. Check the path, its permissions and the space on the disk."
+        _fail(f"{error.filename}: {cause}" if error.filename else cause)
+    except MemoryError:
+        _fail("Out of memory. Split the input, or give the command more memory.")
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)
+
+
+def _run(arguments: list[str]) -> None:
+    command = next((name for name in COMMANDS if name.split() == arguments[: len(name.split())]), None)
+    if command is None:
+        return _offer_commands(arguments)
+    import tyro
+
+    module, function, _ = COMMANDS[command]
+    tyro.cli(
+        getattr(import_module(f"drnn_jax.cli.{module}"), function),
+        prog=f"drnn {command}",
+        args=arguments[len(command.split()) :],
+        config=(tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff),
+    )
+
+
+def _offer_commands(arguments: list[str]) -> None:
+    """Answer `--help` and `--version`, or list the commands that might have been meant."""
+    if arguments == ["--version"]:
+        from importlib.metadata import version
+
+        return print(f"drnn {version('drnn-jax')}")
+    group = [name for name in COMMANDS if name.split()[:1] == arguments[:1]]
+    rest = arguments[1:] if group else arguments
+    listing = "\n".join(f"  {name:<16}{COMMANDS[name][2]}" for name in group or COMMANDS)
+    usage = f"usage: drnn COMMAND ...\n\n{listing}\n\n`drnn COMMAND --help` lists a command's options."
+    if rest[:1] in (["-h"], ["--help"]):
+        return print(f"Neural networks that write trees and permutations.\n\n{usage}")
+    print(f"{rest[0]!r} is not a command.\n\n{usage}" if rest else usage, file=sys.stderr)
+    sys.exit(_BAD_INPUT)
+
+
+class _StandardError(logging.Handler):
+    """Looks up `sys.stderr` for each message, because a progress bar replaces it in order to print above itself."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno == logging.WARNING else ""
+        print("\n".join(map(printable, (prefix + self.format(record)).split("\n"))), file=sys.stderr)
+
+
+def _set_up_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    logger = logging.getLogger("drnn_jax")
+    logger.handlers, logger.propagate = [_StandardError()], False
+    logger.setLevel(logging.INFO)
+
+
+def _discard_output() -> None:
+    """Python flushes standard output once more as it exits, and would report the same failure again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _fail(message: str) -> NoReturn:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        _discard_output()
+    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    sys.exit(_BAD_INPUT)
