@@ -14,14 +14,14 @@ from drnn_jax.trees.tree import NO_PARENT, Tree
 _BETWEEN_QUOTE_WORDS = r'\s*\)[^"]*\([^\s()"]+\s+"'
 _TOKEN = re.compile(rf'[()]|(?!"{_BETWEEN_QUOTE_WORDS}){QUOTED}(?![^\s()])|[^\s()]+')
 _NEEDS_QUOTES = re.compile(rf'\A\Z|\A"|[\s(){UNPRINTABLE}]')
-_NEXT_RECORD = re.compile(r"[^\s()][^\t]*\t")
+_NEXT_RECORD = re.compile(r"[^\s()][^\t]*\t\s*\S")
 _UNCLOSED = "a bracket that opens in this tree is never closed. Add the missing ')'."
-_OTHER_FORMATS = {
+
+# How the other formats begin. Nearly any text would pass as brackets, so they are refused by sight.
+OTHER_FORMATS = {
     "top": re.compile(r"\[ ?[^\s\[\]]+\s.*\]\Z|\[(IN|SL):"),
     "jsonl": re.compile(r'\{\s*"'),
-    "conllu": re.compile(
-        r"#\s*(sent_id|text|source_text|newdoc|newpar|word_order|global\.columns)\b|1(-\d+)?(\t[^\t]+){9}"
-    ),
+    "conllu": re.compile(r"#(?!.*\t).*[ =]|1(-\d+)?(\t[^\t]+){9}"),
     "ifttt": re.compile(r"Filename\tUrl\t"),
     "prolog": re.compile(r"[^\s()\"]+\(.*,"),
 }
@@ -44,8 +44,8 @@ def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
     """One record's line."""
     if tree is None:
         return format_row(sentence, "")
-    if len(tree) == 1 and re.search(r",|\A[\[{#]", tree.labels[0]):
-        return format_row(sentence, f"({_atom(tree.labels[0])})")  # bare, it could pass for another format
+    if len(tree) == 1 and re.search(r",|\A[(\[{#]", tree.labels[0]):
+        return format_row(sentence, f"({_atom(tree.labels[0])})")  # bare, the reader would refuse it
     inner, parts = set(tree.parents), []
     for node, entering in tree.walk():
         if entering:
@@ -81,9 +81,10 @@ def _records(lines: Lines, file: str) -> Iterator[tuple[Record, int]]:
     lines = iter(lines)
     for first, line in lines:
         with located(file, first):
-            _refuse(line, ["jsonl", "ifttt", "conllu"] if first == 1 else [])
+            _refuse(line.strip(), ["ifttt", "conllu"] if first == 1 else [])
             sentence, text = split_row(line, first)
             _refuse(text, ["top", "prolog", "jsonl"])
+            _refuse_spreadsheet_slips(sentence, text)
             tokens, last = _TOKEN.findall(text), first
             depth = tokens.count("(") - tokens.count(")")
             while depth > 0:
@@ -98,8 +99,16 @@ def _records(lines: Lines, file: str) -> Iterator[tuple[Record, int]]:
 
 def _refuse(text: str, formats: Iterable[str]) -> None:
     for format in formats:
-        if _OTHER_FORMATS[format].match(text):
+        if OTHER_FORMATS[format].match(text):
             raise InputError(f"this looks like the {format} format, not brackets. Read it with --format {format}.")
+
+
+def _refuse_spreadsheet_slips(sentence: Sequence[str] | None, text: str) -> None:
+    """Both would read as a valid tree, but not as the one that was meant."""
+    if text.startswith('"(') and text.endswith(')"'):
+        raise InputError("the whole tree is in quotes, as spreadsheets save it. Save the file without quoting.")
+    if sentence and sentence[0][0] == "(" and sentence[-1][-1] == ")" and " " in text and not re.search("[()]", text):
+        raise InputError("the tree seems to come before the sentence. Swap the two columns.")
 
 
 def _build(tokens: list[str]) -> Tree:

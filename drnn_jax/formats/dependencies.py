@@ -1,5 +1,6 @@
 """The tree format `conllu`: each sentence of a CoNLL-U file as a dependency tree over its word forms."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from drnn_jax.formats.conllu import format_parse, split_parses
@@ -11,7 +12,8 @@ from drnn_jax.trees.tree import NO_PARENT, Tree
 
 VIRTUAL_ROOT = "<roots>"  # stands first, above the roots of a sentence that has several
 
-_SOURCE = "# source_text ="  # not `source`, under which treebanks name the document that a sentence came from
+# Not `source`, under which treebanks name the document that a sentence came from.
+_SOURCE = re.compile(r"#\s*source_text\s*=(.*)")
 _NO_WORD_ORDER = "# word_order = none"
 
 
@@ -19,7 +21,7 @@ def read(lines: Lines, file: str) -> Iterator[Record]:
     """The records of a file. A record's sentence is its `# source_text` comment, or else the tree's own words."""
     for parse in split_parses(lines, file):
         tree = _tree(parse) if parse.forms else None
-        source = next((line.removeprefix(_SOURCE) for line in parse.comments if line.startswith(_SOURCE)), None)
+        source = next((comment[1] for comment in map(_SOURCE.match, parse.comments) if comment), None)
         if source is None and tree and tree.positions:
             source = " ".join(words(tree))
         yield Record(None if source is None else tuple(source.split()), tree, parse.line or 0)
@@ -27,7 +29,7 @@ def read(lines: Lines, file: str) -> Iterator[Record]:
 
 def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
     """One record's rows. A tree without positions goes depth-first, under a comment which says so."""
-    comments = [] if sentence is None else [f"{_SOURCE} {join_words(sentence)}".rstrip()]
+    comments = [] if sentence is None else [f"# source_text = {join_words(sentence)}".rstrip()]
     if tree is None:
         return format_parse(Parse((), (), (), (), comments=comments))
     if tree.positions is None:

@@ -1,7 +1,7 @@
 """Read and write trees in any format."""
 
+import logging
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -15,6 +15,8 @@ from drnn_jax.trees.tree import Tree
 
 Format = Literal["brackets", "top", "prolog", "jsonl", "conllu", "parents", "ifttt"]
 Item = TypeVar("Item", Record, tuple[Record, Record])
+
+logger = logging.getLogger(__name__)
 
 # Each has `read(lines, file)` and `write(tree, sentence)`. `parents` is not here, because it is a folder.
 _NOTATIONS = {
@@ -57,7 +59,7 @@ def read_predictions(gold: File, predicted: File, format: Format | None = None) 
     """Each gold record with its prediction. `format` is that of the files whose paths show none.
 
     Predictions are often saved under any name at all, so their first line tells JSON and CoNLL-U from the rest, which
-    are taken to be in the gold file's notation.
+    are taken to be in the gold file's notation, or in brackets if that is no `sentence TAB tree` notation.
     """
     _check_one_stdin(gold, predicted)
     gold_format = _shown_by(gold) or format or "brackets"
@@ -65,13 +67,9 @@ def read_predictions(gold: File, predicted: File, format: Format | None = None) 
         predictions = _read(predicted, shown)
     else:
         first, lines = _peek(read_lines(predicted))
-        notation = format or gold_format
-        if re.match(r'\{\s*"', first):
-            notation = "jsonl"
-        elif re.match(r"#\s*\w[\w. ]*(=|$)|1(-\d+)?(\t[^\t]+){9}$", first) and "conllu" in (notation, gold_format):
-            notation = "conllu"
-        elif notation in ("jsonl", "conllu", "parents"):
-            notation = "brackets"
+        expected = format or gold_format
+        by_sight = (other for other in ("jsonl", "conllu") if brackets.OTHER_FORMATS[other].match(first))
+        notation = next(by_sight, expected if expected in ("top", "prolog", "ifttt") else "brackets")
         predictions = _NOTATIONS[notation].read(lines, name(predicted))
     return _up_to_last(paired(_read(gold, gold_format), predictions, gold, predicted), gold)
 
@@ -127,7 +125,16 @@ def _shown_by(path: File) -> Format | None:
 
 
 def _read(path: File, format: Format) -> Iterator[Record]:
-    return parents.read(path) if format == "parents" else _NOTATIONS[format].read(read_lines(path), name(path))
+    records = parents.read(path) if format == "parents" else _NOTATIONS[format].read(read_lines(path), name(path))
+    first_lines: dict[bool, int] = {}  # of a record with a sentence, and of one without
+    for record in records:
+        has_sentence = record.sentence is not None
+        if record and has_sentence not in first_lines:
+            first_lines[has_sentence] = record.line
+            if len(first_lines) == 2:
+                message = "%s:%d: this record has no sentence, though others have. Is it a title, or is a tab missing?"
+                logger.warning(message, name(path), first_lines[False])
+        yield record
 
 
 def _peek(lines: Iterator[tuple[int, str]]) -> tuple[str, Lines]:
