@@ -57,11 +57,12 @@ def _run(arguments: list[str]) -> None:
     import tyro
 
     module, function, _ = COMMANDS[command]
+    conf = tyro.conf
     tyro.cli(
         getattr(import_module(f"drnn_jax.cli.{module}"), function),
         prog=f"drnn {command}",
         args=arguments[len(command.split()) :],
-        config=(tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff),
+        config=(conf.OmitArgPrefixes, conf.FlagCreatePairsOff, conf.DisallowNone, conf.PositionalMetavarFromFieldName),
     )
 
 
