@@ -1,0 +1,110 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from drnn_jax.cli import tree_files
+from drnn_jax.cli.main import COMMANDS, main
+
+GOLD = "a b\t(and a b)\n\nc\t(f 語)\n"
+
+
+@pytest.fixture
+def drnn(tmp_path, monkeypatch, capsys):
+    """Run a command in a folder that holds `gold.txt`, and return its status, output and messages."""
+    monkeypatch.chdir(tmp_path)
+    Path("gold.txt").write_text(GOLD, "utf-8")
+
+    def drnn(command):
+        status = 0
+        try:
+            main(command.split())
+        except SystemExit as exit:
+            status = exit.code
+        return status, *capsys.readouterr()
+
+    return drnn
+
+
+def test_score_takes_its_flags_in_any_order(drnn):
+    Path("predicted.txt").write_text("(and b a)\n\n\n")
+    _, out, err = drnn("tree score gold.txt --unordered and or --json predicted.txt")
+    assert {"exact": 50, "node_f1": 50, "edge_f1": 50, "trees": 2}.items() <= json.loads(out).items()
+    assert "not scored: 1" in err
+    assert "exact      0.00" in drnn("tree score gold.txt predicted.txt")[1]
+
+
+def test_dependency_trees_are_scored_by_bleu_too_and_convert_to_their_words(drnn):
+    tree = {"labels": list("bacd"), "parents": [-1, 0, 0, 0], "positions": [1, 0, 2, 3]}
+    Path("gold.jsonl").write_text(json.dumps(tree))
+    Path("predicted.txt").write_text(drnn("tree convert gold.jsonl --to conllu")[1])
+    scores = json.loads(drnn("tree score gold.jsonl predicted.txt --json")[1])
+    assert (scores["exact"], round(scores["bleu"])) == (100, 100)
+    assert drnn("tree convert gold.jsonl --to text") == (0, "a b c d\n", "")
+    assert drnn("tree convert gold.jsonl --to brackets")[2].startswith("warning: brackets cannot say where")
+
+
+def test_convert_goes_through_a_folder_and_back(drnn):
+    assert drnn("tree convert gold.txt --to parents --out folder") == (0, "", "")
+    assert drnn("tree convert --to brackets folder") == (0, GOLD, "")
+
+
+def test_a_line_that_lost_its_tab_gets_a_warning(drnn):
+    Path("gold.txt").write_text("a\t(f a)\nb (f b)\nc (f c)\n")
+    status, _, err = drnn("tree show gold.txt")
+    assert (status, err.count("\n")) == (0, 1)
+    assert err.startswith("warning: gold.txt:2: this record has no sentence")
+
+
+def test_show_draws_each_record(drnn):
+    assert drnn("tree show gold.txt")[1] == "a b\nand\n├── a\n└── b\n\n(no tree)\n\nc\nf\n└── 語\n"
+    assert drnn("tree show gold.txt --svg trees.svg") == (0, "", "")
+    assert ">語</text>" in Path("trees.svg").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("tree show missing\x1b.txt", "missing\\x1b.txt: cannot read"),
+        ("tree show gold.txt --svg missing/trees.svg", "missing/trees.svg: No such file"),
+        ("tree convert gold.txt --to parents", "--out"),
+        ("tree score - -", "both be standard input"),
+        (f"tree score gold.txt {os.devnull}", "ends after 0 records, but gold.txt has 3"),
+    ],
+)
+def test_bad_input_gets_one_message_and_status_2(drnn, command, message):
+    status, out, err = drnn(command)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert message in err
+
+
+def test_help_lists_the_commands_and_a_wrong_one_gets_the_list(drnn):
+    status, out, _ = drnn("--help")
+    assert status == 0 and all(command in out for command in COMMANDS)
+    status, _, err = drnn("tree grow")
+    assert status == 2 and "'grow' is not a command" in err and "tree show" in err and "reorder" not in err
+
+
+def test_an_interrupt_exits_130(drnn, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(tree_files, "read_trees", interrupt)
+    assert drnn("tree show gold.txt") == (130, "", "")
+
+
+def test_a_pipe_gets_utf8_without_jax_and_may_close_early(tmp_path):
+    (tmp_path / "many.txt").write_text("(語 a)\n" * 50_000, "utf-8")
+    script = "import sys; from drnn_jax.cli.main import main; main(); assert 'jax' not in sys.modules"
+    with subprocess.Popen(
+        [sys.executable, "-c", script, "tree", "show", tmp_path / "many.txt"],
+        env=os.environ | {"PYTHONIOENCODING": "ascii"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+    ) as process:
+        assert process.stdout.readline().decode() == "語\n"
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)

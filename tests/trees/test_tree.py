@@ -1,0 +1,77 @@
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from drnn_jax.errors import InputError
+from drnn_jax.trees.tree import NO_PARENT, Tree
+from tests.trees.strategies import deep, trees
+
+node = Tree.node
+
+
+def nested(tree, at=0, unordered=()):
+    children = [nested(tree, child, unordered) for child in tree.children()[at]]
+    return tree.labels[at], sorted(children) if tree.labels[at] in unordered else children
+
+
+def test_nodes_are_stored_breadth_first():
+    tree = Tree(["f", "g", "a", "b"], [NO_PARENT, 0, 1, 0])
+    assert (tree.labels, tree.parents, tree.depths()) == (("f", "g", "b", "a"), (NO_PARENT, 0, 0, 1), [0, 1, 1, 2])
+    assert {tree} == {node("f", node("g", "a"), "b")}
+    assert tree.words() == ["a", "b"]
+
+
+def test_positions_order_siblings_and_words():
+    tree = Tree(["bark", "loudly", "dogs"], [NO_PARENT, 0, 0], [1, 2, 0])
+    assert tree.labels == ("bark", "dogs", "loudly")
+    assert tree.words() == ["dogs", "bark", "loudly"]
+
+
+def test_sides_run_outward_from_the_head():
+    tree = Tree.from_sides(list("hbacd"), [NO_PARENT, 0, 0, 0, 0], [False, True, True, False, False])
+    assert tree.words() == list("abhcd")
+
+
+@given(trees())
+def test_a_walk_enters_each_node_within_its_parent(tree):
+    path, entered = [NO_PARENT], []
+    for at, entering in tree.walk():
+        if entering:
+            assert tree.parents[at] == path[-1]
+            path.append(at)
+            entered.append(at)
+        else:
+            assert path.pop() == at
+    assert sorted(entered) == list(range(len(tree)))
+
+
+@given(trees(), st.integers())
+def test_sorting_agrees_with_recursion_and_ignores_the_given_order(tree, seed):
+    assert nested(tree.sorted({"and", "f"})) == nested(tree, unordered={"and", "f"})
+    order = random.Random(seed).sample(range(len(tree)), len(tree))
+    parents = [order.index(tree.parents[at]) if at else NO_PARENT for at in order]
+    shuffled = Tree([tree.labels[at] for at in order], parents)
+    assert shuffled.sorted(tree.labels) == tree.sorted(tree.labels)
+
+
+def test_depth_is_no_limit():
+    assert deep(10_000).sorted({"n"}).depths()[-1] == 9_999
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (([], []), "0 roots"),
+        ((["a", "b"], [-1]), "2 labels but 1 parents"),
+        ((["a", "b"], [-1, -1]), "2 roots"),
+        ((["a", "b"], [-1, 2]), "parent of 'b'"),
+        ((["a", "b", "c"], [-1, 2, 1]), "cycle"),
+        ((["a", "b"], [1, 0]), "cycle"),
+        ((["a", "b"], [-1, 0], [0, 0]), "positions"),
+    ],
+)
+def test_what_is_no_tree_is_refused(arguments, cause):
+    with pytest.raises(InputError, match=cause):
+        Tree(*arguments)
