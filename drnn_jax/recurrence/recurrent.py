@@ -43,8 +43,8 @@ class Recurrent(nn.Module):
     ) -> Float[Array, "*read features"]:
         """Step the schedule's rows, and give the outputs of the rows in `read`.
 
-        `read` may hold `ZEROS` and `initial(k)`. A row passes back `gradient_share` of its gradient to the state
-        that it depends on.
+        `read` may hold `ZEROS` and `initial(k)`. With `gradient_share`, each row must read the state that it depends
+        on, and passes only that share of its gradient back to it.
         """
         inputs = inputs[schedule.row]
         start = self._layer_state(jnp.zeros((0, self.features), inputs.dtype) if initial is None else initial)
@@ -59,7 +59,10 @@ class Recurrent(nn.Module):
                 table = scan(layer.step, schedule, projected, start)
             outputs = self.output(table)
             inputs = outputs[1 + schedule.initials :][: len(inputs)]
-        return outputs[schedule.locate(read)]
+        outputs = outputs[schedule.locate(read)]
+        if gradient_share is None:
+            return outputs
+        return optax.scale_gradient(outputs, gradient_share[:, None].astype(outputs.dtype))
 
     def step(self, state: Float[Array, "lanes state"], inputs: Float[Array, "lanes input"]) -> Array:
         """The state after one more input."""

@@ -61,7 +61,7 @@ def schedule(
     count = len(rows)
     needs = depends_on[rows]
     before = np.where(needs < 0, np.arange(count), (np.cumsum(stepped) - 1)[np.maximum(needs, 0)])
-    depth, root = _depths(before)
+    depth, root = depths(before)
     levels = np.ones(count, np.int64)
     np.maximum.at(levels, root, depth + 1)
     # Spreading every chain evenly over the same span of time keeps an item far from what it depends on, so that
@@ -101,9 +101,9 @@ def column_schedule(depends_on: Int[Array, "lanes steps"], *, reverse: bool = Fa
     return columns.replace(source=columns.locate(depends_on.ravel()[row]))
 
 
-def _depths(before: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def depths(before: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each item's distance from its root, and that root, by pointer doubling. A root is `before` itself."""
-    depth = (before != np.arange(len(before))).astype(np.int64)
+    depth = (before != np.arange(len(before))).astype(np.int32)
     while (further := depth[before]).any():
         depth, before = depth + further, before[before]
     return depth, before

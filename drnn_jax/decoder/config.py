@@ -1,0 +1,93 @@
+"""The options of a sentence-to-tree model. This module imports no JAX."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from drnn_jax.errors import InputError
+from drnn_jax.options import check, flag, option
+
+TopologyName = Literal["bits", "width-token", "tokens", "left-right", "sequence"]
+
+
+@dataclass(frozen=True)
+class TreeConfig:
+    """The model and its loss.
+
+    `TreeConfig()` is our default model, and `TreeConfig.paper()` the published one. In Python, `cell` and
+    `encoder_cell` may also be the class of any Flax cell, such as `flax.linen.GRUCell`.
+    """
+
+    cell: Literal["lstm", "gru"] = option("lstm", "The ancestral and fraternal cells.")
+    encoder_cell: Literal["lstm", "gru"] = option("lstm", "The encoder's cell.")
+    bidirectional: bool = option(True, "Read the sentence both ways, each with half of the state.")
+    layers: int = option(1, "Cells stacked in each recurrence.", least=1)
+    state_size: int = option(128, "The width of the recurrent states.", least=2)
+    word_size: int = option(128, "The width of word vectors.", least=1)
+    label_size: int = option(64, "The width of label vectors.", least=1)
+    topology: TopologyName = option(
+        "bits",
+        "How a tree's shape is predicted: by two bits, a bit for depth and a stop token for width, stop tokens for "
+        "both, three bits for left and right children (the default for dependency trees), or as a flat sequence.",
+    )
+    attention: bool = option(True, "Let each node attend to the sentence.")
+    copy: bool = option(True, "Let a node copy its label from the sentence, and feed the copied word's state back.")
+    follow: bool = option(True, "Point attention to the word after the one just copied.")
+    lexicon: bool = option(True, "Let the attended words vote for labels directly.")
+    label_first: bool = option(True, "Choose the label and then the bits. The paper chooses the bits first.")
+    parent_context: bool = option(True, "Let the ancestral cell read the parent's fraternal state.")
+    average_children: bool = option(False, "Average the gradients of a node's children, as appendix B.1 does.")
+    autodiff: bool = option(False, "Differentiate the recurrence by JAX's own rules: slower, but jvp works.")
+    dropout: float = option(0.3, "The share of features dropped in training.", least=0, below=1)
+    word_dropout: float = option(0.5, "How often a word seen once becomes unknown in training.", least=0, below=1)
+    smoothing: float = option(0.1, "Label smoothing.", least=0, below=1)
+    label_weight: float = option(1.0, "The weight of the label loss.", least=0)
+    topology_weight: float = option(1.0, "The weight of the topology loss.", least=0)
+    ensemble: int = option(1, "Train this many models, and use them as one.", least=1)
+    unordered: tuple[str, ...] = option((), "Labels whose children come in no particular order, such as: and or.")
+
+    def __post_init__(self) -> None:
+        check(self)
+        object.__setattr__(self, "unordered", tuple(sorted(set(self.unordered))))
+        for name in ("copy", "lexicon"):
+            if getattr(self, name) and not self.attention:
+                raise InputError(f"{flag(name)} needs attention. Add --no-{name}, or use --attention.")
+
+    @classmethod
+    def paper(cls) -> "TreeConfig":
+        """Equations 1 to 8 of Alvarez-Melis & Jaakkola (2017), with no attention and no additions."""
+        return cls(
+            bidirectional=False,
+            state_size=150,
+            word_size=150,
+            label_size=150,
+            attention=False,
+            copy=False,
+            lexicon=False,
+            label_first=False,
+            parent_context=False,
+            dropout=0.0,
+            word_dropout=0.0,
+            smoothing=0.0,
+        )
+
+
+@dataclass(frozen=True)
+class Search:
+    """How trees are found. With no options the search is greedy."""
+
+    beam: int = option(1, "The beam's width; 1 is greedy.", least=1)
+    n_best: int = option(1, "Give this many of the beam's trees, best first.", least=1)
+    samples: int = option(0, "Draw this many trees, and keep the likeliest.", least=0)
+    temperature: float = option(1.0, "Divides the log-probabilities when sampling.", least=0)
+    seed: int = option(0, "Decides the samples.", least=0, below=2**31)
+    max_depth: int | None = option(None, "Generate only this many levels of each tree.", least=1)
+    max_nodes: int | None = option(None, "Cut trees short at this size; by default twice training's largest.", least=1)
+
+    def __post_init__(self) -> None:
+        check(self)
+        if self.samples and self.beam > 1:
+            raise InputError("--samples and --beam are two different searches. Give one of them.")
+        if self.temperature != 1 and not self.samples:
+            raise InputError("--temperature applies only to sampling. Add --samples 1.")
+        if self.n_best > self.beam:
+            raise InputError(f"--n-best {self.n_best} needs a beam as wide. Add --beam {self.n_best}.")

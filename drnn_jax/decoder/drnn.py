@@ -1,0 +1,167 @@
+"""The doubly recurrent decoder: equations 1 to 3, over a whole forest or for one step."""
+
+import math
+from functools import partial
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Float, Int, PyTree
+
+from drnn_jax.arrays import FORBIDDEN
+from drnn_jax.decoder.config import TreeConfig
+from drnn_jax.decoder.encoder import Encoding
+from drnn_jax.decoder.readout import Evidence, Readout
+from drnn_jax.decoder.source import Source
+from drnn_jax.decoder.stepper import ANCESTRAL, NodeState, Stepper
+from drnn_jax.decoder.topology import TOPOLOGIES
+from drnn_jax.recurrence.dropout import Dropout
+from drnn_jax.recurrence.recurrent import Recurrent
+from drnn_jax.recurrence.schedule import ZEROS, initial
+from drnn_jax.trees.forest import NO_TREE, Blocks, Forest, Site
+from drnn_jax.trees.tree import NO_PARENT
+from drnn_jax.trees.vocabulary import UNKNOWN
+
+
+class Likelihood(struct.PyTreeNode):
+    """Log-probabilities of a forest under teacher forcing, which are 0 for padding, and the nodes' states."""
+
+    tree: Float[Array, "trees"]
+    label: Float[Array, "nodes"]
+    topology: Float[Array, "nodes"]
+    uniform: Float[Array, "nodes"]  # the mean over all labels and positions, for label smoothing
+    ancestral: Float[Array, "nodes state"]
+    fraternal: Float[Array, "nodes state"]
+    predictive: Float[Array, "nodes state"]
+
+
+class DRNN(nn.Module):
+    """The decoder of Alvarez-Melis & Jaakkola (2017), on any encoder's output.
+
+    `apply(params, encoding, forest)` gives a `Likelihood`, and `stepper(params, encoding)` is what searches take.
+    It computes in the dtype of its parameters, and drops out if it is given `rngs={"dropout": key}`.
+    """
+
+    labels: int  # the size of the label vocabulary
+    words: int = 1  # the size of the word vocabulary, for the lexicon
+    config: TreeConfig = TreeConfig()
+
+    def setup(self) -> None:
+        config, size = self.config, self.config.state_size
+        self.label_vectors = self.param("label_vectors", nn.initializers.normal(0.3), (self.labels, config.label_size))
+        recurrent = partial(Recurrent, config.cell, size, config.layers, config.autodiff)
+        self.ancestral = recurrent()
+        self.fraternal = [recurrent() for _ in range(TOPOLOGIES[config.topology].sides)]
+        self.from_summary = nn.Dense(size)
+        self.to_predictive = nn.Dense(size, use_bias=False)
+        self.attention = Attention(config)
+        self.readout = Readout(self.labels, self.words, config)
+        self.dropout = Dropout(config.dropout)
+
+    def __call__(self, encoding: Encoding, forest: Forest) -> Likelihood:
+        """Under teacher forcing the fraternal recurrence needs nothing from the ancestral one, so it runs first."""
+        forest, site = jax.tree.map(jnp.asarray, forest), forest.sites()
+        source = self._source(encoding, forest.blocks, site)
+        labels = jnp.hstack([forest.label[:, None], site.history[:, :-1]])
+        inputs = self._inputs(source, labels, forest.serial)
+
+        fraternal = jnp.zeros((len(inputs), self.config.state_size), inputs.dtype)
+        for side, (cell, schedule) in enumerate(zip(self.fraternal, forest.fraternal, strict=True)):
+            fraternal += cell(schedule, inputs, jnp.where(forest.left == side, forest.previous_sibling, ZEROS))  # eq. 2
+
+        is_root, share = forest.parent == NO_PARENT, None
+        if self.config.average_children:
+            children = jnp.zeros(len(inputs)).at[forest.parent].add(~is_root)
+            share = jnp.where(is_root, 1, 1 / jnp.maximum(children[forest.parent], 1))
+        parent = jnp.where(is_root, initial(site.tree), forest.parent)
+        to_children = self._to_children(inputs, fraternal)
+        ancestral = self.ancestral(forest.ancestral, to_children, parent, self._root(encoding), share)  # eq. 1
+
+        predictive, evidence = self._predict(source, site, ancestral, fraternal, forest.serial)
+        terms = self.readout(evidence, site, forest.label, forest.goes_on)
+        label, topology, uniform = (jnp.where(forest.tree == NO_TREE, 0, term) for term in terms)
+        return Likelihood(forest.sum_by_tree(label + topology), label, topology, uniform, ancestral, fraternal, predictive)
+
+    @nn.nowrap
+    def stepper(self, params: PyTree, encoding: Encoding) -> Stepper:
+        """The cell of figure 1 for these encodings, as pure functions."""
+        params = jax.tree.map(jnp.asarray, params)
+        return Stepper(
+            TOPOLOGIES[self.config.topology],
+            root=self.apply(params, encoding, method=DRNN._begin),
+            advance=partial(self.apply, params, encoding, method=DRNN._advance),
+            outcomes=partial(self.apply, params, encoding, method=DRNN._outcomes),
+        )
+
+    def _begin(self, encoding: Encoding) -> NodeState:
+        ancestral = self.ancestral.start(self._root(encoding))
+        return NodeState(ancestral, jnp.zeros_like(ancestral))
+
+    def _advance(self, encoding: Encoding, cell: int, state: NodeState, site: Site, block: int = 1) -> NodeState:
+        inputs = self._inputs(self._source(encoding, Blocks(site.tree[::block]), site), site.history, site.tree)
+        if cell == ANCESTRAL:
+            inputs = self._to_children(inputs, self.ancestral.output(state.fraternal))
+            return NodeState(self.ancestral.step(state.ancestral, inputs), jnp.zeros_like(state.fraternal))
+        return NodeState(state.ancestral, self.fraternal[cell - 1].step(state.fraternal, inputs))
+
+    def _outcomes(self, encoding: Encoding, state: NodeState, site: Site, block: int = 1) -> Array:
+        source = self._source(encoding, Blocks(site.tree[::block]), site)
+        _, evidence = self._predict(source, site, *map(self.ancestral.output, state), site.tree)
+        return self.readout.outcomes(evidence, site)
+
+    def _source(self, encoding: Encoding, blocks: Blocks, site: Site) -> Source | None:
+        return Source(encoding, blocks, site.tree) if self.config.attention else None
+
+    def _root(self, encoding: Encoding) -> Float[Array, "trees state"]:
+        summary = jnp.asarray(encoding.summary, self.label_vectors.dtype)
+        return summary if summary.shape[-1] == self.config.state_size else jnp.tanh(self.from_summary(summary))
+
+    def _inputs(self, source: Source | None, labels: Int[Array, "nodes history"], serial: Array) -> Array:
+        """What nodes pass on: the label's vector and, with copying, the state of the word that spells it.
+
+        `labels` holds each node's own label, and then those that led to it.
+        """
+        label = jnp.where(labels[:, 0] < self.labels, labels[:, 0], UNKNOWN)
+        vectors = self.dropout(jnp.asarray(self.label_vectors)[label], serial)
+        if not (source and self.config.copy):
+            return vectors
+        # Of several words that spell the label, those that continue the longest run of copies are meant.
+        run = source.ends_run(labels if self.config.follow else labels[:, :1]).sum(-1)
+        meant = (run > 0) & (run == run.max(-1, keepdims=True))
+        return jnp.hstack([vectors, source.average(meant / jnp.maximum(meant.sum(-1, keepdims=True), 1), source.memory)])
+
+    def _to_children(self, inputs: Array, fraternal: Array) -> Array:
+        # Without the parent's fraternal state, the children of two like-labelled siblings cannot differ.
+        return jnp.hstack([inputs, fraternal]) if self.config.parent_context and self.fraternal else inputs
+
+    def _predict(
+        self, source: Source | None, site: Site, ancestral: Array, fraternal: Array, serial: Array
+    ) -> tuple[Float[Array, "nodes state"], Evidence]:
+        states = self.dropout(jnp.hstack([ancestral, fraternal]) if self.fraternal else ancestral, serial)
+        if len(self.fraternal) > 1:  # the first left child and the first right child have the same two states
+            states = jnp.hstack([states, jnp.where(site.left, 1, -1)[:, None].astype(states.dtype)])
+        predictive = jnp.tanh(self.to_predictive(states))  # eq. 3
+        output, scores, weights = self.attention(predictive, source, site) if source else (predictive, None, None)
+        return predictive, self.readout.gather(self.dropout(output, serial), source, scores, weights)
+
+
+class Attention(nn.Module):
+    """Scaled dot-product attention of each node to its own sentence."""
+
+    config: TreeConfig
+
+    @nn.compact
+    def __call__(self, predictive: Array, source: Source, site: Site) -> tuple[Array, Array, Array]:
+        """The node's output, and its score and its weight for each position."""
+        query = nn.Dense(source.memory.shape[-1], use_bias=False, name="to_query")(predictive)
+        scores = source.compare(query).astype(jnp.float32) / math.sqrt(predictive.shape[-1])
+        if self.config.copy and self.config.follow:
+            follows = source.ends_run(site.history, gap=1)
+            pull = nn.Dense(follows.shape[-1], kernel_init=nn.initializers.zeros, name="to_follow")(predictive)
+            scores += jnp.where(follows, pull[:, None], 0).sum(-1)
+        scores = jnp.where(source.mask, scores, FORBIDDEN)
+        weights = jnp.where(source.mask, jax.nn.softmax(scores), 0)
+        context = source.average(weights, source.memory).astype(predictive.dtype)
+        output = jnp.tanh(nn.Dense(predictive.shape[-1], name="to_output")(jnp.hstack([predictive, context])))
+        return output, scores, weights

@@ -1,0 +1,94 @@
+"""Many sentence-tree pairs as flat arrays of numbers, from which any of them are packed without a Python loop."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from drnn_jax.decoder.encoder import Sentences, pack_sentences
+from drnn_jax.errors import InputError
+from drnn_jax.recurrence.schedule import depths
+from drnn_jax.trees.forest import BLOCK, Forest, pack_forest
+from drnn_jax.trees.tree import NO_PARENT
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The words of all sentences, one after another, and likewise the nodes of all trees."""
+
+    word: np.ndarray
+    spelling: np.ndarray
+    lengths: np.ndarray  # of each sentence
+    label: np.ndarray
+    parent: np.ndarray  # counted from the tree's own root
+    left: np.ndarray
+    sizes: np.ndarray  # of each tree
+    first_rare: int
+    sides: int
+
+    def pack(self, indices: np.ndarray, *, tile: int | None, **capacity: int) -> tuple[Sentences, Forest]:
+        sentences = self.pack_sentences(indices, tile=tile, **capacity)
+        rows = _rows(self._first_node[indices], self.sizes[indices])
+        nodes = self.label[rows], self.parent[rows], self.left[rows] > 0, self._depth[rows]
+        return sentences, pack_forest(*nodes, self.sizes[indices], indices, sides=self.sides, tile=tile, capacity=capacity)
+
+    def pack_sentences(self, indices: np.ndarray, *, tile: int | None, **capacity: int) -> Sentences:
+        for name, needed in self.capacity(indices).items():
+            if needed > capacity.get(name, needed):
+                raise InputError(f"the batch needs a capacity of {needed} for {name}, not {capacity[name]}. Raise it.")
+        rows = _rows(self._first_word[indices], self.lengths[indices])
+        tokens = self.word[rows], self.word[rows] >= self.first_rare, self.spelling[rows]
+        return pack_sentences(*tokens, self.lengths[indices], indices, tile=tile, capacity=capacity)
+
+    def capacity(self, indices: np.ndarray | slice = slice(None)) -> dict[str, int]:
+        """What one batch of these examples needs."""
+        totals = {name: sizes[indices].sum() for name, sizes in self.totals.items()}
+        longest = {name: sizes[indices].max(initial=0) for name, sizes in self.longest.items()}
+        return {name: max(int(size), 1) for name, size in {"examples": len(self.sizes[indices]), **totals, **longest}.items()}
+
+    @cached_property
+    def totals(self) -> dict[str, np.ndarray]:
+        """Each example's sizes that add up over a batch."""
+        is_child, count = self.parent != NO_PARENT, self._count_by_tree
+        same_parent = is_child & (self.parent == np.roll(self.parent, 1))
+        has_elder = same_parent & (self.left == np.roll(self.left, 1))
+        elder = {"elder": count(has_elder & (self.left == 0)), "left_elder": count(has_elder & (self.left > 0))}
+        blocks, inner = -(-self.sizes // BLOCK), count(is_child & ~same_parent)
+        return {"nodes": self.sizes, "words": self.lengths, "blocks": blocks, "inner": inner, **elder}
+
+    @cached_property
+    def longest(self) -> dict[str, np.ndarray]:
+        """Each example's sizes that are padded to a batch's largest."""
+        depth, width = np.zeros((2, len(self.sizes)), np.int32)
+        np.maximum.at(depth, self._tree, self._depth)
+        np.maximum.at(width, self._tree, np.bincount(self._parent_row, minlength=len(self.label)).astype(np.int32))
+        return {"length": self.lengths, "depth": depth, "width": width}
+
+    def _count_by_tree(self, nodes: np.ndarray) -> np.ndarray:
+        return np.bincount(self._tree[nodes], minlength=len(self.sizes))
+
+    @cached_property
+    def _tree(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.sizes), dtype=np.int32), self.sizes)
+
+    @cached_property
+    def _first_node(self) -> np.ndarray:
+        return np.cumsum(self.sizes) - self.sizes
+
+    @cached_property
+    def _first_word(self) -> np.ndarray:
+        return np.cumsum(self.lengths) - self.lengths
+
+    @property
+    def _parent_row(self) -> np.ndarray:
+        """A root's is its own."""
+        return (self._first_node[self._tree] + np.maximum(self.parent, 0)).astype(np.int32)
+
+    @cached_property
+    def _depth(self) -> np.ndarray:
+        return depths(self._parent_row)[0]
+
+
+def _rows(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The ranges of `sizes` from `starts`, joined."""
+    return np.repeat(starts - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum())

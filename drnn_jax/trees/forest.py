@@ -1,0 +1,185 @@
+"""A batch of trees as arrays. Nothing under `jit` sees a Python tree."""
+
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Array, Bool, Int, Shaped
+
+from drnn_jax.arrays import Ints, padded
+from drnn_jax.recurrence.schedule import Schedule, column_schedule, initial, schedule
+from drnn_jax.trees.tree import NO_PARENT
+
+NO_SIBLING = NO_TREE = NO_LABEL = -1
+CHILD, SIBLING, LEFT_CHILD = range(3)
+"""The columns of `Forest.goes_on`. Where left children are told apart, CHILD is a right one."""
+
+BLOCK = 16
+"""Nodes of one tree that attend to their sentence in one product."""
+
+HISTORY = 3
+
+
+class Blocks(struct.PyTreeNode):
+    """The nodes in blocks that each belong to one tree, so that attention costs time linear in the batch."""
+
+    tree: Int[Ints, "blocks"]
+    node: Int[Ints, "blocks block"] | None = None  # None if the nodes already lie block by block
+    slot: Int[Ints, "nodes"] | None = None  # each node's place in the blocks, flattened
+
+    def spread(self, rows: Shaped[Array, "nodes *rest"]) -> Shaped[Array, "blocks block *rest"]:
+        return rows.reshape(len(self.tree), -1, *rows.shape[1:]) if self.node is None else rows[self.node]
+
+    def collect(self, blocks: Shaped[Array, "blocks block *rest"]) -> Shaped[Array, "nodes *rest"]:
+        rows = blocks.reshape(-1, *blocks.shape[2:])
+        return rows if self.slot is None else rows[self.slot]
+
+
+class Site(struct.PyTreeNode):
+    """Where a node stands: what is known of it before it is labelled."""
+
+    tree: Int[Array, "..."]  # its tree's row in the batch
+    parent: Int[Array, "..."]  # its parent's label; NO_LABEL at a root
+    history: Int[Array, "... history"]  # the labels that led to it, latest first: elder siblings, then the parent...
+    depth: Int[Array, "..."]  # 0 at a root
+    rank: Int[Array, "..."]  # how many elder siblings it has on its side
+    left: Bool[Array, "..."]  # whether it is a left child
+
+    @property
+    def previous(self) -> Int[Array, "..."]:
+        """The previous sibling's label; NO_LABEL at a first child."""
+        return jnp.where(self.rank > 0, self.history[..., 0], NO_LABEL)
+
+
+class Forest(struct.PyTreeNode):
+    """A batch of trees, one after another. Padding nodes belong to no tree.
+
+    Packing lays each tree out breadth-first, with all padding last. A search gives each tree a row of equal
+    length, in the order of generation. Either way a node comes after its parent and its previous sibling.
+    """
+
+    label: Int[Ints, "nodes"]  # from the vocabulary's size upward, a position in the sentence to copy from
+    parent: Int[Ints, "nodes"]  # NO_PARENT at a root
+    previous_sibling: Int[Ints, "nodes"]  # NO_SIBLING at a first child
+    tree: Int[Ints, "nodes"]  # NO_TREE for padding
+    depth: Int[Ints, "nodes"]
+    rank: Int[Ints, "nodes"]
+    left: Bool[Ints, "nodes"]  # left children run outward from their head, in a sibling chain of their own
+    goes_on: Bool[Ints, "nodes 3"]  # has a CHILD, a next SIBLING, a LEFT_CHILD
+    serial: Int[Ints, "nodes"]  # keys the node's dropout
+    ancestral: Schedule  # steps the nodes that have children
+    fraternal: tuple[Schedule, ...]  # steps the nodes that have a next sibling: one schedule for each side
+    blocks: Blocks
+
+    @property
+    def trees(self) -> int:
+        """How many trees the forest has room for."""
+        return self.ancestral.initials
+
+    def sites(self) -> Site:
+        def label_of(node: Array) -> Array:
+            return jnp.where(node < 0, NO_LABEL, jnp.asarray(self.label)[node])
+
+        spawner = jnp.where(self.previous_sibling == NO_SIBLING, self.parent, self.previous_sibling)
+        history = [spawner]
+        while len(history) < HISTORY:
+            history.append(jnp.where(history[-1] < 0, NO_PARENT, spawner[history[-1]]))
+        tree, parent, depth, rank, left = map(jnp.asarray, (self.tree, self.parent, self.depth, self.rank, self.left))
+        return Site(jnp.maximum(tree, 0), label_of(parent), label_of(jnp.stack(history, -1)), depth, rank, left)
+
+    def sum_by_tree(self, values: Shaped[Array, "nodes"]) -> Shaped[Array, "trees"]:
+        return jnp.zeros(self.trees, values.dtype).at[self.tree].add(jnp.where(self.tree == NO_TREE, 0, values))
+
+
+def pack_forest(
+    label: np.ndarray,
+    parent: np.ndarray,
+    left: np.ndarray,
+    depth: np.ndarray,
+    sizes: np.ndarray,
+    example: np.ndarray,
+    *,
+    sides: int,
+    tile: int | None,
+    capacity: dict[str, int],
+) -> Forest:
+    """Pack trees of `sizes` nodes, each breadth-first with `parent` counting from its own root.
+
+    The children on one side of a node must lie together. `example` numbers the trees, for dropout.
+    """
+    count, nodes = len(label), capacity["nodes"]
+    tree, starts = np.repeat(np.arange(len(sizes)), sizes), np.cumsum(sizes) - sizes
+    index = np.arange(count)
+    position, is_root = index - starts[tree], parent == NO_PARENT
+    parent = np.where(is_root, NO_PARENT, parent + starts[tree])
+    has_elder = ~is_root & (parent == np.roll(parent, 1)) & (left == np.roll(left, 1))
+    previous = padded(np.where(has_elder, index - 1, NO_SIBLING), nodes, NO_SIBLING)
+    rank = index - np.maximum.accumulate(np.where(has_elder, 0, index))
+
+    goes_on = np.zeros((nodes, 3), bool)
+    goes_on[parent[~is_root], np.where(left[~is_root], LEFT_CHILD, CHILD)] = True
+    goes_on[index[has_elder] - 1, SIBLING] = True
+    left = padded(left, nodes, dtype=bool)
+    ancestral = schedule(
+        padded(np.where(is_root, initial(tree), parent), nodes),
+        goes_on[:, CHILD] | goes_on[:, LEFT_CHILD],
+        width=tile,
+        items=capacity["inner"],
+        longest=capacity["depth"],
+        initials=capacity["examples"],
+    )
+    fraternal = tuple(
+        schedule(
+            previous, goes_on[:, SIBLING] & (left == side), width=tile, items=capacity[name], longest=capacity["width"]
+        )
+        for side, name in enumerate(("elder", "left_elder")[:sides])
+    )
+
+    blocks = -(-sizes // BLOCK)
+    slot = (np.cumsum(blocks) - blocks)[tree] * BLOCK + position
+    node = np.zeros((capacity["blocks"], BLOCK), np.int32)
+    node.flat[slot] = index
+    return Forest(
+        label=padded(label, nodes),
+        parent=padded(parent, nodes, NO_PARENT),
+        previous_sibling=previous,
+        tree=padded(tree, nodes, NO_TREE),
+        depth=padded(depth, nodes),
+        rank=padded(rank, nodes),
+        left=left,
+        goes_on=goes_on,
+        serial=padded(example[tree] * 10_007 + position, nodes),
+        ancestral=ancestral,
+        fraternal=fraternal,
+        blocks=Blocks(padded(np.repeat(np.arange(len(sizes)), blocks), len(node)), node, padded(slot, nodes)),
+    )
+
+
+def row_forest(
+    label: Int[Array, "trees nodes"],
+    parent: Int[Array, "trees nodes"],
+    previous_sibling: Int[Array, "trees nodes"],
+    site: Site,
+    goes_on: Bool[Array, "trees nodes 3"],
+    sizes: Int[Array, "trees"],
+    *,
+    sides: int,
+) -> Forest:
+    """The forest of trees that lie one to a row. Its schedules are static, so it can be made under `jit`."""
+    trees, nodes = label.shape
+    tree = jnp.arange(trees)[:, None]
+    real = jnp.arange(nodes) < sizes[:, None]
+    parent, previous = (jnp.where(real & (x >= 0), x + tree * nodes, NO_PARENT) for x in (parent, previous_sibling))
+    return Forest(
+        label=jnp.where(real, label, 0).ravel(),
+        parent=parent.ravel(),
+        previous_sibling=previous.ravel(),
+        tree=jnp.where(real, tree, NO_TREE).ravel(),
+        depth=site.depth.ravel(),
+        rank=site.rank.ravel(),
+        left=site.left.ravel(),
+        goes_on=(goes_on & real[..., None]).reshape(-1, 3),
+        serial=jnp.arange(trees * nodes),
+        ancestral=column_schedule(jnp.where(parent == NO_PARENT, initial(tree), parent), initials=trees),
+        fraternal=(column_schedule(previous),) * sides,
+        blocks=Blocks(jnp.arange(trees)),
+    )
