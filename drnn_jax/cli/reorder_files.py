@@ -1,0 +1,113 @@
+"""`drnn reorder oracle`, `score` and `show`: the commands that need no model, and so no JAX."""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, tee
+from json import dumps
+from typing import Literal
+
+from drnn_jax.errors import InputError
+from drnn_jax.formats.alignments import format_links, read_aligned, read_orders
+from drnn_jax.formats.conllu import format_parse, read_parses
+from drnn_jax.formats.text import create, name
+from drnn_jax.reordering.automaton import execution_of, format_execution
+from drnn_jax.reordering.drawing import draw_reordering, draw_reorderings_svg
+from drnn_jax.reordering.metrics import score_orders
+from drnn_jax.reordering.reference import Link, carry_links, reference_order
+from drnn_jax.trees.drawing import printable
+from drnn_jax.trees.parse import Parse
+
+Output = Literal["text", "permutation", "conllu", "alignment"]
+
+
+def oracle(parses: str, alignments: str, /, to: Output = "text") -> None:
+    """Put each sentence in its reference order: by the leftmost target word that each word is linked to.
+
+    Args:
+        parses: Source sentences in CoNLL-U or CoNLL-X. `-` is standard input.
+        alignments: A line of source-target links for each sentence, counted from 0.
+        to: What to write: the words, their old positions, the parse, or the links, each in the new order.
+    """
+    aligned = read_aligned(parses, alignments)
+    write_reordered(((parse, links, reference_order(len(parse), links)) for parse, links in aligned), to)
+
+
+def score(parses: str, alignments: str, permutations: str | None = None, /, json: bool = False) -> None:
+    """Compare orders with the reference orders by BLEU, Kendall's tau and FRS, beside the source order.
+
+    Args:
+        parses: Source sentences in CoNLL-U or CoNLL-X.
+        alignments: A line of source-target links for each sentence, counted from 0.
+        permutations: As `apply --to permutation` writes them; `-` is standard input. Without them, the source order.
+        json: Print one JSON object.
+    """
+    pairs = read_references(parses, alignments)
+    sentences, references = [parse.forms for parse, _ in pairs], [order for _, order in pairs]
+    rows = {"source order": score_orders(sentences, [range(len(words)) for words in sentences], references)}
+    if permutations is not None:
+        orders = list(read_orders((parse for parse, _ in pairs), parses, permutations))
+        rows["reordered"] = score_orders(sentences, orders, references)
+    if json:
+        source = {f"source_{measure}": value for measure, value in rows["source order"].items()}
+        return print(dumps(rows.get("reordered", rows["source order"]) | source | {"sentences": len(pairs)}))
+    print(f"{f'{len(pairs)} sentences':<18}{'BLEU':>7}{'tau':>9}{'FRS':>9}")
+    for label, row in rows.items():
+        print(f"{label:<18}{row['bleu']:7.2f}{row['tau']:9.4f}{row['frs']:9.4f}")
+    if permutations is not None:
+        bleu, tau, frs = (value - rows["source order"][measure] for measure, value in rows["reordered"].items())
+        print(f"{'gain':<18}{bleu:+7.2f}{tau:+9.4f}{frs:+9.4f}")
+
+
+def show(
+    parses: str, permutations: str = "-", /, svg: str | None = None, actions: bool = False, first: int | None = None
+) -> None:
+    """Draw each parse, with lines from the old order to the new.
+
+    Args:
+        parses: Source sentences in CoNLL-U or CoNLL-X.
+        permutations: As `apply` and `oracle` write them with `--to permutation`. `-` is standard input.
+        svg: Draw into this SVG file instead of the terminal.
+        actions: Also print the reordering automaton's actions.
+        first: Draw only so many sentences.
+    """
+    if first is not None and first < 1:
+        raise InputError(f"--first is {first}. It must be at least 1.")
+    drawn, checked = tee(read_parses(parses))
+    pairs = []
+    for parse, order in islice(zip(drawn, read_orders(checked, parses, permutations), strict=True), first):
+        if svg is None:
+            print(draw_reordering(parse, order), end="\n\n")
+        else:
+            pairs.append((parse, order))
+        if actions:
+            print(*map(printable, format_execution(parse, execution_of(parse, order)).split("\n")), "", sep="\n")
+    if svg is not None:
+        with create(svg) as stream:
+            stream.write(draw_reorderings_svg(pairs))
+
+
+def read_references(parses: str, alignments: str) -> list[tuple[Parse, list[int]]]:
+    """Each sentence with its reference order. There must be some words."""
+    pairs = [(parse, reference_order(len(parse), links)) for parse, links in read_aligned(parses, alignments)]
+    if not any(order for _, order in pairs):
+        raise InputError("the file holds no words. Give parsed sentences in CoNLL-U.", name(parses))
+    return pairs
+
+
+def write_reordered(sentences: Iterable[tuple[Parse, Sequence[Link], Sequence[int]]], to: Output) -> None:
+    """Write each parse in its order, one record for each."""
+    sys.stdout.writelines(_records(sentences, to))
+
+
+def _records(sentences: Iterable[tuple[Parse, Sequence[Link], Sequence[int]]], to: Output) -> Iterator[str]:
+    for parse, links, order in sentences:
+        match to:
+            case "text":
+                # A form that held a space would count as two words in the line.
+                yield " ".join("_".join(parse.forms[word].split()) or "_" for word in order) + "\n"
+            case "permutation":
+                yield " ".join(map(str, order)) + "\n"
+            case "conllu":
+                yield format_parse(parse.reordered(order))
+            case "alignment":
+                yield format_links(carry_links(links, order)) + "\n"

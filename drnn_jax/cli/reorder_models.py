@@ -1,0 +1,71 @@
+"""`drnn reorder train` and `apply`. Each imports JAX only once its arguments have been read."""
+
+from collections.abc import Iterator, Sequence
+from itertools import tee
+from typing import Any
+
+from drnn_jax.cli.flags import given, overrides
+from drnn_jax.cli.reorder_files import Output, read_references, write_reordered
+from drnn_jax.cli.runtime import prepare
+from drnn_jax.errors import InputError
+from drnn_jax.formats.alignments import read_aligned
+from drnn_jax.formats.conllu import read_parses
+from drnn_jax.reordering.config import ReorderConfig
+from drnn_jax.reordering.reference import Link
+from drnn_jax.training.config import Job, Recipe
+from drnn_jax.trees.parse import Parse
+
+ModelFlags: Any = overrides(ReorderConfig)
+RecipeFlags: Any = overrides(Recipe)
+_NO_MODEL_FLAGS, _NO_RECIPE_FLAGS, _DEFAULT_JOB = ModelFlags(), RecipeFlags(), Job()
+
+
+def train(
+    parses: str,
+    alignments: str,
+    /,
+    out: str,
+    dev: tuple[str, str] | None = None,
+    config: ModelFlags = _NO_MODEL_FLAGS,
+    recipe: RecipeFlags = _NO_RECIPE_FLAGS,
+    job: Job = _DEFAULT_JOB,
+) -> None:
+    """Train a model that puts parsed sentences in the order of their translations.
+
+    The same command again resumes an unfinished run. Options that are not given suit the model and the data.
+
+    Args:
+        parses: Source sentences in CoNLL-U or CoNLL-X. `-` is standard input.
+        alignments: A line of source-target links for each sentence, counted from 0.
+        out: The model's folder.
+        dev: Parses and alignments by whose BLEU the best epoch is chosen.
+    """
+    pairs, held_out = read_references(parses, alignments), read_references(*dev) if dev else []
+    prepare()
+    from drnn_jax.tasks.reorder_training import train_reorderer
+
+    train_reorderer(pairs, dev=held_out, folder=out, job=job, **given(config, recipe))
+
+
+def apply(model: str, parses: str = "-", /, to: Output = "text", beam: int = 4, alignments: str | None = None) -> None:
+    """Reorder parsed sentences, and write one record for each.
+
+    Args:
+        model: A folder that `drnn reorder train` wrote.
+        parses: Sentences in CoNLL-U or CoNLL-X, parsed as the training data was. `-` is standard input.
+        to: What to write: the words, their old positions, the parse, or the links, each in the new order.
+        beam: How many hypotheses the search keeps. 1 is greedy.
+        alignments: The links that `--to alignment` carries to the new order. The model never sees them.
+    """
+    if (to == "alignment") != (alignments is not None):
+        raise InputError("--to alignment and --alignments FILE go together. Give both or neither.")
+    prepare()
+    from drnn_jax.tasks.load import load
+
+    reorderer: Any = load(model, "reordering")
+    records: Iterator[tuple[Parse, Sequence[Link]]] = (
+        ((parse, ()) for parse in read_parses(parses)) if alignments is None else read_aligned(parses, alignments)
+    )
+    written, searched = tee(records)
+    orders = reorderer.reorder((parse for parse, _ in searched), beam)
+    write_reordered(((parse, links, order) for order, (parse, links) in zip(orders, written, strict=True)), to)

@@ -1,0 +1,50 @@
+"""Pharaoh word alignments and permutations. Line N of either belongs to sentence N of a file of parses."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from drnn_jax.errors import InputError
+from drnn_jax.formats.conllu import read_parses
+from drnn_jax.formats.text import File, name, paired, read_lines
+from drnn_jax.trees.parse import Parse
+
+_LINK = re.compile(r"([0-9]{1,9})-([0-9]{1,9})")
+_POSITION = re.compile(r"[0-9]{1,9}")
+
+
+def read_aligned(parses: File, alignments: File) -> Iterator[tuple[Parse, list[tuple[int, int]]]]:
+    """Each sentence with its links, which are (source position, target position) and count from 0."""
+    if name(parses) == name(alignments):
+        raise InputError("this is given as both the parses and the alignments. Give two files.", name(parses))
+    for parse, (number, line) in paired(read_parses(parses), read_lines(alignments), parses, alignments):
+        links = [_link(text, name(alignments), number) for text in line.split()]
+        source, target = max(links, default=(-1, -1))
+        if source >= len(parse):
+            cause = f"link {source}-{target} needs {source + 1} source words, but sentence {number} of {name(parses)}"
+            remedy = "Were the two files tokenised alike, and does the source position come first?"
+            raise InputError(f"{cause} has {len(parse)}. {remedy}", name(alignments), number)
+        yield parse, links
+
+
+def read_orders(parses: Iterable[Parse], parses_path: File, permutations: File) -> Iterator[list[int]]:
+    """The order that `permutations` gives each of `parses`, which were read from `parses_path`."""
+    for parse, (number, line) in paired(parses, read_lines(permutations), parses_path, permutations):
+        if text := next((text for text in line.split() if not _POSITION.fullmatch(text)), None):
+            remedy = "A permutation is a line of numbers from 0, as `--to permutation` writes it."
+            raise InputError(f"{text[:40]!r} is not a position. {remedy}", name(permutations), number)
+        order = [int(text) for text in line.split()]
+        if sorted(order) != list(range(len(parse))):
+            cause = f"this is no permutation of the {len(parse)} words of sentence {number} of {name(parses_path)}"
+            raise InputError(f"{cause}. Give each position once, counting from 0.", name(permutations), number)
+        yield order
+
+
+def format_links(links: Iterable[tuple[int, int]]) -> str:
+    """A line of a Pharaoh file, without its ending."""
+    return " ".join(f"{source}-{target}" for source, target in links)
+
+
+def _link(text: str, file: str, line: int) -> tuple[int, int]:
+    if not (link := _LINK.fullmatch(text)):
+        raise InputError(f"{text[:40]!r} is not a link. Write source-target with both from 0, such as 3-5.", file, line)
+    return int(link[1]), int(link[2])

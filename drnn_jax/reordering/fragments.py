@@ -1,0 +1,40 @@
+"""Equation 2 for every fragment of a sentence at once, in O(L²) steps where the slides take O(L³)."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from drnn_jax.recurrence.recurrent import Recurrent
+from drnn_jax.reordering.layers import WordEmbeddings, lookup
+from drnn_jax.reordering.model import Move
+from drnn_jax.reordering.sentences import Sentences
+
+
+class FragmentTable(nn.Module):
+    """The inner recurrence's last state on the path from any word to any other, its `EMIT` included.
+
+    A path extends a shorter one by one action, so each costs one step. That holds because every fragment starts
+    from zeros, and because an action's features are its word's, whatever has been emitted.
+    """
+
+    features: int
+    width: int
+    dropout: float
+
+    @nn.compact
+    def __call__(self, sentences: Sentences) -> Float[Array, "paths width"]:
+        assert sentences.fragments is not None, "these sentences were packed for another model"
+        _, target, action, schedule = sentences.fragments
+        words = WordEmbeddings(self.features, 3 * self.width, self.dropout, name="actions")(sentences)
+        up_or_down, emit = words[:, self.width :].reshape(-1, self.width), words[:, : self.width]
+        recurrent = Recurrent("elman", self.width, name="recurrent")
+        arrived = recurrent(schedule, lookup(up_or_down, action), jnp.arange(len(action)))
+        return recurrent.step(arrived, lookup(emit, target))
+
+
+def find_fragment(sentences: Sentences, table: Array | None, move: Move) -> Float[Array, "... width"]:
+    """The table's entry for each move."""
+    assert sentences.fragments is not None and table is not None
+    rows = sentences.length[move.sentence] + 1
+    path = sentences.fragments.start[move.sentence] + (move.source + 1) * rows + move.target + 1
+    return lookup(table, jnp.minimum(path, len(table) - 1))

@@ -1,0 +1,50 @@
+"""How close some orders are to the reference orders."""
+
+from bisect import bisect, insort
+from collections.abc import Sequence
+from itertools import pairwise
+from statistics import fmean
+
+from drnn_jax.trees.bleu import corpus_bleu
+
+
+def kendall_tau(order: Sequence[int], reference: Sequence[int]) -> float:
+    """The share of word pairs that the two orders put the same way round.
+
+    >>> kendall_tau([0, 1, 2, 3], [3, 0, 1, 2])
+    0.5
+    """
+    inversions, seen = 0, list[int]()
+    for rank in _ranks(order, reference):
+        inversions += len(seen) - bisect(seen, rank)
+        insort(seen, rank)
+    return 1 - inversions / max(len(order) * (len(order) - 1) // 2, 1)
+
+
+def fuzzy_reordering_score(order: Sequence[int], reference: Sequence[int]) -> float:
+    """The share of the reference's bigrams that `order` keeps, counting those with the sentence's two ends.
+
+    >>> fuzzy_reordering_score([0, 1, 2, 3], [3, 0, 1, 2])
+    0.4
+    """
+    return fmean(after == before + 1 for before, after in pairwise([-1, *_ranks(order, reference), len(order)]))
+
+
+def score_orders(
+    sentences: Sequence[Sequence[str]], orders: Sequence[Sequence[int]], references: Sequence[Sequence[int]]
+) -> dict[str, float]:
+    """Monolingual `bleu` in percent, and the means of `tau` and `frs`, from 0 to 1, for one sentence or more."""
+    hypotheses, targets = (
+        [[words[word] for word in order] for words, order in zip(sentences, side, strict=True)]
+        for side in (orders, references)
+    )
+    return {
+        "bleu": corpus_bleu(hypotheses, targets),
+        "tau": fmean(map(kendall_tau, orders, references)),
+        "frs": fmean(map(fuzzy_reordering_score, orders, references)),
+    }
+
+
+def _ranks(order: Sequence[int], reference: Sequence[int]) -> list[int]:
+    rank = {word: place for place, word in enumerate(reference)}
+    return [rank[word] for word in order]

@@ -1,0 +1,63 @@
+"""The tree path between every two rows of a sentence, worked out on the host."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+from drnn_jax.arrays import Ints, padded
+from drnn_jax.recurrence.schedule import ZEROS, Schedule, schedule
+
+UP, DOWN = 0, 1
+
+
+class Fragments(NamedTuple):
+    """The automaton's path from row `a` to row `b` of each sentence, as an earlier path and one more action.
+
+    A sentence of `n` rows has `n * n` of them, and this one is number `start + a * n + b`.
+    """
+
+    start: Int[Ints, "sentences"]
+    target: Int[Ints, "paths"]  # b, as a row of the batch
+    action: Int[Ints, "paths"]  # twice the row of the edge's lower word, plus UP or DOWN
+    schedule: Schedule
+
+
+def count_ups(parent: Int[np.ndarray, "sentences rows"]) -> Int[np.ndarray, "sentences rows rows"]:
+    """How many `UP`s lie on the path from `a` to `b`. The `DOWN`s are the `UP`s from `b` to `a`.
+
+    Row 0 is the virtual root. It is its own parent, and that of the padding.
+    """
+    sentence, row = np.indices(parent.shape)
+    lineage, ancestor = np.zeros((*parent.shape, parent.shape[1]), np.float32), row
+    while ancestor.any():
+        lineage[sentence, row, ancestor] = ancestor > 0
+        ancestor = parent[sentence, ancestor]
+    shared = lineage @ lineage.transpose(0, 2, 1)
+    return (shared.diagonal(axis1=1, axis2=2)[:, :, None] - shared).astype(np.int32)
+
+
+def plan_fragments(
+    parent: Int[np.ndarray, "sentences rows"], rows: Int[np.ndarray, "sentences"], *, paths: int, width: int | None
+) -> Fragments:
+    """Schedule all fragments of sentences that have so many `rows`, padded to `paths`."""
+    size, longest = rows * rows, parent.shape[1]
+    start, first_row = np.cumsum(size) - size, np.cumsum(rows) - rows
+    sentence = np.repeat(np.arange(len(rows)), size)
+    path = np.arange(len(sentence))
+    a, b = np.divmod(path - start[sentence], rows[sentence])
+    above = parent[sentence, b]
+    rises = count_ups(parent)[sentence, b, a] == 0  # b is a, or an ancestor of a
+
+    # A path comes down from b's parent, unless it comes up from the child of b that a lies under.
+    previous, child = above.copy(), rises & (b > 0)
+    previous[(path - b + above)[child]] = b[child]
+    action = 2 * (first_row[sentence] + np.where(rises, previous, b)) + np.where(rises, UP, DOWN)
+
+    one_root = np.sum((parent == 0) & (np.arange(longest) < rows[:, None]), axis=1) == 2
+    stepped = (a != b) & ~((a == 0) & (above == 0) & one_root[sentence])  # the automaton starts at a sole root
+    depends_on = np.where(stepped[path - b + previous], path - b + previous, ZEROS)
+    plan = schedule(
+        padded(depends_on, paths), padded(stepped, paths, dtype=bool), width=width, items=paths, longest=longest
+    )
+    return Fragments(start.astype(np.int32), padded(first_row[sentence] + b, paths), padded(action, paths), plan)

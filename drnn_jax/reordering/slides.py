@@ -1,0 +1,93 @@
+"""The models of Miceli Barone and Attardi's slides (2015): Base RNN-RM, GRU-RM and Fragment RNN-RM."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from drnn_jax.recurrence.recurrent import Recurrent
+from drnn_jax.reordering.fragments import FragmentTable, find_fragment
+from drnn_jax.reordering.layers import Category, Embeddings, WordEmbeddings, binned, lookup
+from drnn_jax.reordering.model import Choice, Move, ReorderModel
+from drnn_jax.reordering.sentences import Sentences
+from drnn_jax.reordering.softmax import Prefix
+
+_FRAGMENT_STATE = 32
+
+
+class _Memory(NamedTuple):
+    emitted: Float[Array, "rows state"]  # each word as the recurrence's input
+    candidate: Float[Array, "rows state"]  # and as the scorer's
+    fragments: Float[Array, "paths fragment"] | None = None
+
+
+class BaseModel(ReorderModel):
+    """Base RNN-RM (equation 1), or GRU-RM, whose recurrence is equation 3."""
+
+    def setup(self) -> None:
+        width = self.config.state
+        self.words = WordEmbeddings(self.features, 2 * width, self.config.dropout)
+        self.emitted_pair, self.last_pair, self.second_last_pair = (Embeddings(width) for _ in range(3))
+        self.recurrent = Recurrent("gru" if self.config.model == "gru" else "elman", width)
+        self.theta = self.param("theta", nn.initializers.ones, (width,))
+
+    def encode(self, sentences: Sentences) -> _Memory:
+        return _Memory(*jnp.split(self.words(sentences), 2, axis=-1))
+
+    def read(self, sentences: Sentences, memory: _Memory, move: Move) -> Array:
+        word = lookup(memory.emitted, sentences.row(move.sentence, move.target))
+        return word + self.emitted_pair(self.pair_features(sentences, move))
+
+    def score(self, sentences: Sentences, memory: _Memory, prefix: Prefix, state: Array, choice: Choice) -> Array:
+        sentence, lane, word = choice
+        last, second_last = (Move(sentence, lookup(emitted, sentence, lane), word) for emitted in prefix[:2])
+        candidate = self.candidate(sentences, memory, last, second_last)
+        # Equation 1. Its bias and its log(L - t) are the same for every candidate, so the softmax cancels them.
+        return (jnp.tanh(candidate) * lookup(state, sentence, lane)) @ self.theta
+
+    def candidate(self, sentences: Sentences, memory: _Memory, last: Move, second_last: Move) -> Array:
+        """Θ(o) · x_o(j), where the moves lead to word j from the last two words emitted."""
+        return (
+            lookup(memory.candidate, sentences.row(last.sentence, last.target))
+            + self.last_pair(self.pair_features(sentences, last))
+            + self.second_last_pair(self.pair_features(sentences, second_last)[:2])
+        )
+
+    def pair_features(self, sentences: Sentences, move: Move) -> list[Category]:
+        """The kinship and the distance of two words, together and each with a feature of either word."""
+        source, target = sentences.row(move.sentence, move.source), sentences.row(move.sentence, move.target)
+        source_head, target_head = lookup(sentences.head, source), lookup(sentences.head, target)
+        to_child, to_parent, to_sibling = (
+            target_head == move.source,
+            source_head == move.target,
+            source_head == target_head,
+        )
+        kinship = Category(jnp.where(to_child, 1, jnp.where(to_parent, 2, jnp.where(to_sibling, 3, 0))), 4)
+        distance = binned(move.target - move.source)
+        return [
+            kinship & distance,
+            distance & Category(lookup(sentences.tag, target), self.tags),
+            distance & Category(lookup(sentences.tag, source), self.tags),
+            kinship & Category(lookup(sentences.relation, target), self.relations),
+        ]
+
+
+class FragmentModel(BaseModel):
+    """Fragment RNN-RM: Base RNN-RM, with the automaton's path between two words as one more feature of the pair."""
+
+    def setup(self) -> None:
+        super().setup()
+        self.table = FragmentTable(self.features, _FRAGMENT_STATE, self.config.dropout)
+        self.emitted_fragment, self.last_fragment = (nn.Dense(self.config.state, use_bias=False) for _ in range(2))
+
+    def encode(self, sentences: Sentences) -> _Memory:
+        return super().encode(sentences)._replace(fragments=self.table(sentences))
+
+    def read(self, sentences: Sentences, memory: _Memory, move: Move) -> Array:
+        fragment = find_fragment(sentences, memory.fragments, move)
+        return super().read(sentences, memory, move) + self.emitted_fragment(fragment)
+
+    def candidate(self, sentences: Sentences, memory: _Memory, last: Move, second_last: Move) -> Array:
+        fragment = find_fragment(sentences, memory.fragments, last)
+        return super().candidate(sentences, memory, last, second_last) + self.last_fragment(fragment)

@@ -1,0 +1,122 @@
+"""Train a reordering model on parses and their reference orders."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from functools import partial
+from os import PathLike
+from typing import Any
+
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from drnn_jax.errors import InputError
+from drnn_jax.options import override
+from drnn_jax.reordering.config import ReorderConfig, defaults
+from drnn_jax.reordering.features import Features
+from drnn_jax.reordering.metrics import score_orders
+from drnn_jax.reordering.model import ReorderModel
+from drnn_jax.reordering.models import make_model
+from drnn_jax.reordering.sentences import Sentences, pack_orders, pack_sentences, sizes
+from drnn_jax.tasks.recipe import follow
+from drnn_jax.tasks.reorderer import Reorderer, default_tile
+from drnn_jax.training import devices
+from drnn_jax.training.batches import Batches
+from drnn_jax.training.config import Job, Recipe
+from drnn_jax.training.folder import digest
+from drnn_jax.trees.parse import Parse
+
+Pairs = Sequence[tuple[Parse, Sequence[int]]]
+
+
+def train_reorderer(
+    pairs: Pairs,
+    *,
+    dev: Pairs = (),
+    folder: str | PathLike[str] | None = None,
+    model: str = "context",
+    job: Job | None = None,
+    **options: Any,
+) -> Reorderer:
+    """Train a model to put each parse in its order, on all devices.
+
+    Args:
+        pairs: Parses, each with its positions in the order wanted, such as `reference_order` gives.
+        dev: More of them, by whose BLEU the best epoch is chosen.
+        folder: Where to save the model. A run that finds itself there resumes.
+        model: `"context"`, or the slides' `"base"`, `"fragment"` or `"gru"`.
+        job: How to use the machine.
+        options: Fields of `ReorderConfig` and `Recipe`. The defaults suit the model and the number of pairs.
+    """
+    job = job or Job()
+    devices.connect(job)
+    config, recipe = override(defaults(model, len(pairs)) | options, ReorderConfig(), Recipe())
+    _check(pairs, "training")
+    _check(dev, "dev")
+    features = Features.of([parse for parse, _ in pairs], config)
+    module = make_model(config, features)
+    data = {"training": digest(map(_record, pairs)), "dev": digest(map(_record, dev))}
+    params = follow(
+        recipe,
+        lambda key, batch: module.init(key, *batch),
+        partial(reorder_loss, module),
+        reorder_batches(pairs, config, features, recipe, job.tile or default_tile()),
+        evaluate=_evaluation(dev, config, features) if dev else None,
+        folder=folder,
+        description={"family": "reordering", "config": asdict(config), "data": data, "features": features.to_json()},
+        job=job,
+    )
+    return Reorderer(config, features, params)
+
+
+def reorder_loss(
+    module: ReorderModel, params: PyTree, batch: tuple[Sentences, Array], key: Array
+) -> tuple[Array, Array]:
+    """The negative log-likelihood of a batch's orders under dropout, and its number of words."""
+    sentences, orders = batch
+    steps: Any = module.apply(params, sentences, orders, rngs={"dropout": key})
+    return -steps.sum(), sentences.length.sum()
+
+
+def reorder_batches(
+    pairs: Pairs, config: ReorderConfig, features: Features, recipe: Recipe, tile: int | None
+) -> Batches:
+    """Batches of sentences with their orders."""
+    words = features.words([parse for parse, _ in pairs])
+
+    def pack(indices: np.ndarray, **capacity: int) -> tuple[Sentences, np.ndarray]:
+        sentences = pack_sentences(words, indices, model=config.model, tile=tile, **capacity)
+        return sentences, pack_orders([pairs[index][1] for index in indices], sentences)
+
+    return Batches(
+        pack,
+        totals=sizes(words.length),
+        longest={"longest": words.length},
+        # Little is padded to the longest sentence, so only outliers are worth a shape of their own.
+        bucket=np.ceil(np.log2(np.maximum(words.length, 64))),
+        size=recipe.batch,
+        epochs=recipe.epochs,
+        seed=recipe.seed,
+        unit="sentences",
+    )
+
+
+def _evaluation(dev: Pairs, config: ReorderConfig, features: Features) -> Callable[[PyTree], dict[str, float]]:
+    parses, references = [parse for parse, _ in dev], [order for _, order in dev]
+
+    def evaluate(params: PyTree) -> dict[str, float]:
+        orders = list(Reorderer(config, features, params).reorder(parses))
+        return {"score": score_orders([parse.forms for parse in parses], orders, references)["bleu"]}
+
+    return evaluate
+
+
+def _check(pairs: Pairs, role: str) -> None:
+    for index, (parse, order) in enumerate(pairs):
+        if sorted(order) != list(range(len(parse))):
+            cause = f"the order of {role} pair {index} is no permutation of its {len(parse)} words"
+            raise InputError(f"{cause}. Give each position once, counting from 0.")
+
+
+def _record(pair: tuple[Parse, Sequence[int]]) -> str:
+    parse, order = pair
+    return "\t".join([*parse.forms, *parse.tags, *parse.relations, *map(str, (*parse.heads, *order))])
