@@ -5,7 +5,7 @@ import os
 import platform
 from pathlib import Path
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def prepare() -> None:
@@ -21,3 +21,4 @@ def prepare() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_TRIM_THRESHOLD, 1 << 29)
         mallopt(_M_MMAP_THRESHOLD, 1 << 28)
+        mallopt(_M_ARENA_MAX, 1)  # a thread's own arena maps anything over 64 MB afresh, whatever the thresholds
