@@ -3,6 +3,7 @@
 from typing import TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -24,3 +25,8 @@ def padded(values: ArrayLike, size: int, fill: int = 0, dtype: DTypeLike = np.in
 def round_up(size: int, least: int = 8) -> int:
     """The least power of two that holds `size`, so that few shapes are compiled."""
     return max(least, 1 << (int(size) - 1).bit_length())
+
+
+def gather(rows: Ints, index: Ints) -> jax.Array:
+    """`rows[index]`, clipped to the rows that exist. It traces and compiles to less than indexing does."""
+    return jnp.asarray(rows).at[index].get(mode="clip", wrap_negative_indices=False)

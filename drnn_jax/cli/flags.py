@@ -21,7 +21,8 @@ def overrides(options: type, *without: str) -> Any:
         for field in dataclasses.fields(options)
         if field.name not in without
     ]
-    return dataclasses.make_dataclass(options.__name__, fields, frozen=True, namespace={"__doc__": options.__doc__})
+    summary = str(options.__doc__).splitlines()[0]
+    return dataclasses.make_dataclass(options.__name__, fields, frozen=True, namespace={"__doc__": summary})
 
 
 def given(*flags: Any) -> dict[str, Any]:

@@ -17,6 +17,7 @@ COMMANDS = {
     "demo": ("demo", "demo", "Train small models on generated data and draw their predictions"),
     "tree train": ("tree_models", "train", "Train a model that maps sentences to trees"),
     "tree predict": ("tree_models", "predict", "Write a tree for each sentence"),
+    "tree likelihood": ("tree_models", "likelihood", "Write the log-probability of given trees"),
     "tree export": ("tree_models", "export", "Save a model's decoder as a serialised JAX function"),
     "tree score": ("tree_files", "score", "Compare predicted trees with gold ones"),
     "tree convert": ("tree_files", "convert", "Write trees in another format"),
@@ -62,7 +63,7 @@ def _run(arguments: list[str]) -> None:
         getattr(import_module(f"drnn_jax.cli.{module}"), function),
         prog=f"drnn {command}",
         args=arguments[len(command.split()) :],
-        config=(conf.OmitArgPrefixes, conf.FlagCreatePairsOff, conf.DisallowNone, conf.PositionalMetavarFromFieldName),
+        config=(conf.OmitArgPrefixes, conf.DisallowNone, conf.PositionalMetavarFromFieldName),
     )
 
 
@@ -74,7 +75,7 @@ def _offer_commands(arguments: list[str]) -> None:
         return print(f"drnn {version('drnn-jax')}")
     group = [name for name in COMMANDS if name.split()[:1] == arguments[:1]]
     rest = arguments[1:] if group else arguments
-    listing = "\n".join(f"  {name:<16}{COMMANDS[name][2]}" for name in group or COMMANDS)
+    listing = "\n".join(f"  {name:<18}{COMMANDS[name][2]}" for name in group or COMMANDS)
     usage = f"usage: drnn COMMAND ...\n\n{listing}\n\n`drnn COMMAND --help` lists a command's options."
     if rest[:1] in (["-h"], ["--help"]):
         return print(f"Neural networks that write trees and permutations.\n\n{usage}")

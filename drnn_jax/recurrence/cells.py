@@ -3,39 +3,78 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 
 class GatedCell(NamedTuple):
-    """A cell's gates, and the sizes of what they take in multiples of its width. A state begins with the output."""
+    """A cell's gates and their derivative. Sizes are multiples of its width, and a state begins with the output."""
 
-    gates: Callable[[Array, Array, Array], Array]  # (state, projected input, projected output) -> state
+    # (state, projected input, projected output) -> (new state, activations)
+    forward: Callable[[Array, Array, Array], tuple[Array, Array]]
+    # (state, new state, activations, the new state's cotangent) -> the cotangents of `forward`'s arguments
+    backward: Callable[[Array, Array, Array, Array], tuple[Array, Array, Array]]
     projections: int
     states: int
+    adds_projections: bool = True  # it uses the two projections only through their sum
 
 
-def _elman(state: Array, from_input: Array, from_output: Array) -> Array:
-    return jnp.tanh(from_input + from_output)
+def _elman(state: Array, from_input: Array, from_output: Array) -> tuple[Array, Array]:
+    return jnp.tanh(from_input + from_output), state[:, :0]
 
 
-def _gru(state: Array, from_input: Array, from_output: Array) -> Array:
-    reset, keep, candidate = jnp.split(from_input, 3, axis=-1)
-    old_reset, old_keep, old_candidate = jnp.split(from_output, 3, axis=-1)
-    candidate = jnp.tanh(candidate + _sigmoid(reset + old_reset) * old_candidate)
-    return candidate + _sigmoid(keep + old_keep) * (state - candidate)
+def _elman_backward(state: Array, new: Array, activations: Array, d_new: Array) -> tuple[Array, Array, Array]:
+    d_sum = d_new * (1 - new**2)
+    return jnp.zeros_like(state), d_sum, d_sum
 
 
-def _lstm(state: Array, from_input: Array, from_output: Array) -> Array:
-    _, memory = jnp.split(state, 2, axis=-1)
-    write, keep, candidate, show = jnp.split(from_input + from_output, 4, axis=-1)
-    memory = _sigmoid(keep) * memory + _sigmoid(write) * jnp.tanh(candidate)
-    return jnp.concatenate([_sigmoid(show) * jnp.tanh(memory), memory], axis=-1)
+def _gru(state: Array, from_input: Array, from_output: Array) -> tuple[Array, Array]:
+    gated = 2 * state.shape[1]
+    gates, recalled = _sigmoid(from_input[:, :gated] + from_output[:, :gated]), from_output[:, gated:]
+    reset, keep = jnp.hsplit(gates, 2)
+    candidate = jnp.tanh(from_input[:, gated:] + reset * recalled)
+    return candidate + keep * (state - candidate), jnp.hstack([gates, candidate, recalled])
+
+
+def _gru_backward(state: Array, new: Array, activations: Array, d_new: Array) -> tuple[Array, Array, Array]:
+    reset, keep, candidate, recalled = jnp.hsplit(activations, 4)
+    d_candidate = d_new * (1 - keep) * (1 - candidate**2)
+    d_gates = d_candidate * recalled * reset * (1 - reset), d_new * (state - candidate) * keep * (1 - keep)
+    return d_new * keep, jnp.hstack([*d_gates, d_candidate]), jnp.hstack([*d_gates, d_candidate * reset])
+
+
+def _lstm(state: Array, from_input: Array, from_output: Array) -> tuple[Array, Array]:
+    _, memory = jnp.hsplit(state, 2)
+    # Three sigmoids and a tanh as one operation, since sigmoid(x) = (tanh(x / 2) + 1) / 2.
+    scale = np.repeat([[0.5, 0.5, 1, 0.5]], memory.shape[1], axis=1).astype(state.dtype)
+    activations = jnp.tanh((from_input + from_output) * scale) * scale + (1 - scale)
+    write, keep, candidate, show = jnp.hsplit(activations, 4)
+    memory = keep * memory + write * candidate
+    return jnp.hstack([show * jnp.tanh(memory), memory]), activations
+
+
+def _lstm_backward(state: Array, new: Array, activations: Array, d_new: Array) -> tuple[Array, Array, Array]:
+    (_, old_memory), (output, memory), (d_output, d_memory) = (jnp.hsplit(rows, 2) for rows in (state, new, d_new))
+    write, keep, candidate, show = jnp.hsplit(activations, 4)
+    d_memory += d_output * (show - output * jnp.tanh(memory))
+    d_sum = jnp.hstack(
+        [
+            d_memory * candidate * write * (1 - write),
+            d_memory * old_memory * keep * (1 - keep),
+            d_memory * write * (1 - candidate**2),
+            d_output * output * (1 - show),
+        ]
+    )
+    return jnp.hstack([jnp.zeros_like(output), d_memory * keep]), d_sum, d_sum
 
 
 def _sigmoid(logit: Array) -> Array:
-    return jax.nn.sigmoid(logit)
+    return jnp.tanh(logit / 2) / 2 + 0.5  # about twice as fast on a CPU as the form with `exp`
 
 
-CELLS = {"elman": GatedCell(_elman, 1, 1), "gru": GatedCell(_gru, 3, 1), "lstm": GatedCell(_lstm, 4, 2)}
+CELLS = {
+    "elman": GatedCell(_elman, _elman_backward, projections=1, states=1),
+    "gru": GatedCell(_gru, _gru_backward, projections=3, states=1, adds_projections=False),
+    "lstm": GatedCell(_lstm, _lstm_backward, projections=4, states=2),
+}

@@ -101,8 +101,8 @@ class Recurrent(nn.Module):
         weights = self.param(f"recurrent_{index}", uniform, (features, size))
         return _Layer(
             project=lambda inputs: inputs @ kernel + bias,
-            step=lambda state, projected: cell.gates(state, projected, state[:, :features] @ weights),
-            fast_scan=lambda *arguments: gated_scan(cell.gates, weights, *arguments),
+            step=lambda state, projected: cell.forward(state, projected, state[:, :features] @ weights)[0],
+            fast_scan=lambda *arguments: gated_scan(cell, weights, *arguments),
         )
 
     def _flax_layer(self, index: int, width: int) -> _Layer:

@@ -42,7 +42,7 @@ def follow(
         params,
         loss,
         batches,
-        make_optimizer(recipe, batches.steps),
+        make_optimizer(recipe),
         evaluate=evaluate,
         patience=recipe.patience,
         average=recipe.average,

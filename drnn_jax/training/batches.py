@@ -76,7 +76,8 @@ class Batches:
         mean = self._sizes[members].mean(axis=0)
         count = size * min(1, self._sizes[:, 1].mean() / max(mean[1], 1))
         # The first total decides when a batch is full; the others get slack, so that they seldom do.
-        slack = np.array([1.3, 1] + [1.1] * (len(mean) - 2))
+        slack = np.where(self._sizes[members].std(axis=0) > 0, 1.06, 1)
+        slack[:2] = 1.2 if slack[1] > 1 else 1, 1
         return np.maximum(np.ceil(count * mean * slack), self._sizes[members].max(axis=0)).astype(int)
 
     def _deal(self, batches: list[np.ndarray], parts: int) -> np.ndarray:
@@ -88,14 +89,15 @@ class Batches:
 
     def _capacities(self, parts: int) -> list[dict[str, int]]:
         """For each bucket, the capacity that holds any part of any of its batches."""
-        most = np.ones((len(self._members), len(self._names)), int)
-        for plan in map(self.plan, range(self.epochs)):
+        # One part needs just the room that batches are filled to, so other seeds find their code compiled.
+        most = np.stack(self._room) if parts == 1 else np.ones_like(self._room)
+        for plan in map(self.plan, range(self.epochs if parts > 1 else 0)):
             examples = np.concatenate(plan)
             part = np.repeat(np.arange(len(plan)), [len(batch) for batch in plan]) * parts + self._deal(plan, parts)
             used = np.stack([np.bincount(part, column) for column in self._sizes[examples].T], axis=1).astype(int)
             np.maximum.at(most, self._bucket[examples], used[part])
         return [
-            dict(zip(self._names, totals.tolist(), strict=True))
+            dict(zip(self._names, np.maximum(totals, 1).tolist(), strict=True))
             | {name: max(int(sizes[members].max()), 1) for name, sizes in self._longest.items()}
             for totals, members in zip(most, self._members, strict=True)
         ]

@@ -78,13 +78,14 @@ def fit(
         first, state = int(state.step), place(mesh, WHOLE, state)
         reporter = stack.enter_context(Reporter(batches, first, run and run.path, job, silent=not leader))
         received = stack.enter_context(_signals())
-        step, seed = make_step(loss, optimizer, mesh, job.precision), place(mesh, WHOLE, np.int32(batches.seed))
+        step = make_step(loss, optimizer, mesh, job.precision)
+        seed_and_steps = place(mesh, WHOLE, np.array([batches.seed, batches.steps], np.int32))
         signals = {n: place(mesh, SPLIT, np.full(jax.local_device_count(), n, np.float32)) for n in (0, *_SIGNALS)}
         in_flight: deque[tuple[int, int, jax.Array]] = deque()
         stop, last_saved = 0, time.monotonic()
 
         for done, (examples, bundle) in enumerate(devices.ahead(_transfers(batches, first, mesh, job)), first + 1):
-            state, report = step(state, bundle, seed, signals[received[-1]])
+            state, report = step(state, bundle, seed_and_steps, signals[received[-1]])
             in_flight.append((done, examples, report))
             epoch_ends = done in batches.epoch_ends
             while len(in_flight) > (0 if epoch_ends else _LAG):

@@ -31,14 +31,15 @@ class State(NamedTuple):
 def make_step(
     loss: Loss, optimizer: optax.GradientTransformation, mesh: Mesh, precision: str = "float32"
 ) -> Callable[[State, Bundle, Array, Array], tuple[State, Array]]:
-    """Compile `step(state, batches, seed, signal)`, which gives the next state and `[mean loss, highest signal]`.
+    """Compile `step(state, batches, [seed, steps], signal)`, which gives the next state and `[mean loss, highest signal]`.
 
     `batches` holds one or more for each device, and `signal` one number for each: that is how all hosts come
     to stop at the same step. The loss is divided by the count over all the batches, so neither the number of
     devices nor accumulation changes the gradient.
     """
 
-    def step(state: State, batches: Bundle, seed: Array, signal: Array) -> tuple[State, Array]:
+    def step(state: State, batches: Bundle, run: Array, signal: Array) -> tuple[State, Array]:
+        seed, steps = run
         key = jax.random.fold_in(jax.random.key(seed), state.step)
 
         def gradient(index: Any) -> Any:
@@ -53,7 +54,9 @@ def make_step(
             sums = jax.lax.fori_loop(0, parts, lambda index, sums: optax.tree.add(sums, gradient(index)), zeros)
         (total, count), gradients = jax.lax.psum(sums, AXIS) if mesh.size > 1 else sums
         scale = 1 / jnp.maximum(count, 1)
-        updates, optimizer_state = optimizer.update(optax.tree.scale(scale, gradients), state.optimizer, state.params)
+        updates, optimizer_state = optax.with_extra_args_support(optimizer).update(
+            optax.tree.scale(scale, gradients), state.optimizer, state.params, step=state.step, steps=steps
+        )
         params, average = optax.apply_updates(state.params, updates), state.average
         if average is not None:
             # The average spans about the last tenth of the steps so far, however long the run turns out to be.

@@ -1,0 +1,1 @@
+"""Throughput, beside the same models in PyTorch."""
