@@ -1,1 +1,8 @@
-"""Neural networks that write trees and permutations, as pure JAX functions."""
+"""Neural networks that write trees and permutations, as pure JAX functions.
+
+`__init__.pyi` lists the public names. They load lazily, so that the file commands never wait for JAX.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -8,8 +8,11 @@ from hypothesis import settings
 # Set through the environment, so that tests of the file formats need not import JAX.
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
 # The tests' models are tiny, so nearly all their time is XLA's. These flags make it compile five times faster.
-QUICK = "--xla_backend_optimization_level=0" + " --xla_cpu_use_fusion_emitters=false" * version("jax").startswith("0.10")
+QUICK = "--xla_backend_optimization_level=0" + " --xla_cpu_use_fusion_emitters=false" * version("jax").startswith(
+    "0.10"
+)
 os.environ.setdefault("XLA_FLAGS", QUICK)
+os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # which the command line would keep in the home folder
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -6,14 +6,23 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from tyro.conf import Positional, arg
+from tyro.conf import FlagCreatePairsOff, Positional, arg
 
 from drnn_jax.cli.flags import given, overrides
 from drnn_jax.cli.runtime import prepare
 from drnn_jax.decoder.config import Search, TreeConfig
 from drnn_jax.errors import InputError
-from drnn_jax.formats.record import Record
-from drnn_jax.formats.records import Format, format_of, format_record, read_inputs, read_trees, stream_format
+from drnn_jax.formats.dependencies import words
+from drnn_jax.formats.record import located
+from drnn_jax.formats.records import (
+    Format,
+    format_of,
+    format_record,
+    read_inputs,
+    read_pairs,
+    read_with_sentences,
+    stream_format,
+)
 from drnn_jax.formats.text import name
 from drnn_jax.training.config import Job, Recipe
 from drnn_jax.trees.tree import Tree
@@ -54,8 +63,8 @@ def train(
     """
     if dev_source and not dev:
         raise InputError("--dev-source holds the sentences of --dev. Give --dev too.")
-    pairs = _pairs(trees, format, source, "--source")
-    dev_pairs = _pairs(dev, format, dev_source, "--dev-source") if dev else []
+    pairs = read_pairs(trees, format, source)
+    dev_pairs = read_pairs(dev, format, dev_source) if dev else []
     prepare()
     from drnn_jax.tasks.train_parser import train_parser
 
@@ -76,7 +85,7 @@ def predict(
     sentences: Positional[str] = "-",
     *,
     to: Literal["brackets", "top", "prolog", "jsonl", "conllu", "ifttt", "text"] | None = None,
-    scores: bool = False,
+    scores: FlagCreatePairsOff[bool] = False,
     search: SearchFlags,  # type: ignore[valid-type]
 ) -> None:
     """Write a tree for each sentence, and an empty record for an empty one.
@@ -93,7 +102,7 @@ def predict(
     notation: Any = to or parser.format
 
     def written(tree: Tree | None) -> str:
-        return format_record(tree, notation) if notation != "text" else " ".join(tree.words() if tree else ()) + "\n"
+        return format_record(tree, notation) if notation != "text" else " ".join(words(tree) if tree else ()) + "\n"
 
     cut = []
     for number, found in enumerate(parser.search(read_inputs(sentences), **options), 1):
@@ -114,7 +123,7 @@ def likelihood(
     *,
     source: str | None = None,
     format: Format | None = None,
-    nodes: bool = False,
+    nodes: FlagCreatePairsOff[bool] = False,
 ) -> None:
     """Write each tree's log-probability, given its sentence.
 
@@ -125,13 +134,11 @@ def likelihood(
         format: The trees' format. By default the suffix decides, or else it is brackets.
         nodes: Write a line of JSON for each tree, with the label and topology terms of each node.
     """
-    records, parser = _records(trees, format, source, "--source"), _load(model)
+    records, parser = list(read_with_sentences(trees, format, source)), _load(model)
     for record in records:
-        try:
+        with located(name(trees), record.line):
             if record.tree:
                 parser.codec.unfold(record.tree)
-        except InputError as error:
-            raise InputError(error.message, name(trees), record.line) from None
     found = iter(parser.likelihood([(record.sentence or (), record.tree) for record in records if record.tree]))
     for record in records:
         terms = next(found) if record.tree else []
@@ -166,19 +173,3 @@ def _load(model: Path) -> "Parser":
     from drnn_jax.tasks.load import load
 
     return load(model, "trees")
-
-
-def _records(path: str, format: Format | None, source: str | None, source_flag: str) -> list[Record]:
-    records = list(read_trees(path, format, source))
-    for record in records:
-        if record.tree and record.sentence is None:
-            remedy = f"Put it before the tree, with a tab between, or name a file of sentences with {source_flag}."
-            raise InputError(f"this tree has no sentence. {remedy}", name(path), record.line)
-    return records
-
-
-def _pairs(path: str, format: Format | None, source: str | None, source_flag: str) -> list[tuple[tuple[str, ...], Tree]]:
-    records = _records(path, format, source, source_flag)
-    if lone := next((record for record in records if record.sentence and not record.tree), None):
-        raise InputError("this sentence has no tree. Give it one, or remove it.", name(path), lone.line)
-    return [(record.sentence or (), record.tree) for record in records if record.tree]

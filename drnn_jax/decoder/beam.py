@@ -1,6 +1,5 @@
 """Beam search over labels and bits. Step t labels node t of every hypothesis, in the wavefront's order."""
 
-from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +8,19 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from drnn_jax.arrays import FORBIDDEN
-from drnn_jax.decoder.growth import Decoded, Grown, Rescore, rescored, roots, select, spawn, take, within_limits
+from drnn_jax.decoder.growth import (
+    Decoded,
+    Grown,
+    Rescore,
+    rescored,
+    roots,
+    spawn,
+    state_table,
+    states_of,
+    take,
+    within_limits,
+    write,
+)
 from drnn_jax.decoder.stepper import Stepper
 from drnn_jax.errors import InputError
 
@@ -23,7 +34,7 @@ class _Beam(NamedTuple):
     states: Any  # of every node labelled so far, step by step; they stay put when hypotheses change places
 
 
-def beam(
+def beam_trees(
     stepper: Stepper,
     width: int,
     *,
@@ -32,7 +43,7 @@ def beam(
     max_depth: int | None = None,
     rescore: Rescore | None = None,
 ) -> list[Decoded]:
-    """The `n_best` likeliest trees that a beam of `width` finds, best first. Other arguments are as for `greedy`.
+    """The `n_best` likeliest trees that a beam of `width` finds, best first. Other arguments are as for `greedy_trees`.
 
     Where fewer trees exist, the rest have a score of `-inf`.
     """
@@ -41,17 +52,13 @@ def beam(
     trees, topology = stepper.trees, stepper.topology
     lanes = trees * width
     lane = jnp.arange(lanes)
-    root = take(lax.stop_gradient(stepper.root), lane // width)
 
     def expand(search: _Beam) -> _Beam:
         step, old = search.step, search.hypotheses
         node, growing = take(old.node, (slice(None), step)), step < old.size
-        before = take(search.states, node.spawner)
-        stepped = [stepper.advance(cell, before, node.site, block=width) for cell in range(stepper.cells)]
-        states = reduce(lambda rest, cell: select(node.cell == cell, stepped[cell], rest), range(stepper.cells), root)
-        states = lax.stop_gradient(select(node.site.depth == 0, root, states))
+        states = states_of(stepper, node, growing, search.states, max(lanes // 4, 1))
 
-        outcomes = lax.stop_gradient(stepper.outcomes(states, node.site, block=width))
+        outcomes = lax.stop_gradient(stepper.outcomes(states, node.site))
         scores, blocked = rescored(outcomes, node.site, rescore)
         # A finished hypothesis competes with one candidate: itself, unchanged.
         unchanged = jnp.where(jnp.arange(scores.shape[1]) == 0, 0, FORBIDDEN)
@@ -77,8 +84,7 @@ def beam(
             cut=old.cut | (wanted & ~made).any(1),
             blocked=old.blocked | (blocked & growing),
         )
-        states = jax.tree.map(lambda a, b: lax.dynamic_update_slice_in_dim(a, b, step * lanes, 0), search.states, states)
-        return _Beam(step + 1, hypotheses, rank.ravel(), states)
+        return _Beam(step + 1, hypotheses, rank.ravel(), write(search.states, states, step * lanes))
 
     def unsettled(search: _Beam) -> Array:
         growing = (search.step < search.hypotheses.size) & (search.rank > FORBIDDEN / 2)
@@ -97,7 +103,7 @@ def beam(
             blocked=no,
         ),
         rank=jnp.where(lane % width == 0, 0, FORBIDDEN).astype(jnp.float32),
-        states=jax.tree.map(lambda rows: jnp.zeros((max_nodes * lanes, *rows.shape[1:]), rows.dtype), root),
+        states=state_table(stepper, max_nodes * lanes),
     )
     search = lax.while_loop(unsettled, expand, start)
     exists = search.rank > FORBIDDEN / 2

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int, PyTree
 
-from drnn_jax.arrays import FORBIDDEN
+from drnn_jax.arrays import FORBIDDEN, gather
 from drnn_jax.decoder.config import TreeConfig
 from drnn_jax.decoder.encoder import Encoding
 from drnn_jax.decoder.readout import Evidence, Readout
@@ -81,7 +81,9 @@ class DRNN(nn.Module):
         predictive, evidence = self._predict(source, site, ancestral, fraternal, forest.serial)
         terms = self.readout(evidence, site, forest.label, forest.goes_on)
         label, topology, uniform = (jnp.where(forest.tree == NO_TREE, 0, term) for term in terms)
-        return Likelihood(forest.sum_by_tree(label + topology), label, topology, uniform, ancestral, fraternal, predictive)
+        return Likelihood(
+            forest.sum_by_tree(label + topology), label, topology, uniform, ancestral, fraternal, predictive
+        )
 
     @nn.nowrap
     def stepper(self, params: PyTree, encoding: Encoding) -> Stepper:
@@ -98,15 +100,15 @@ class DRNN(nn.Module):
         ancestral = self.ancestral.start(self._root(encoding))
         return NodeState(ancestral, jnp.zeros_like(ancestral))
 
-    def _advance(self, encoding: Encoding, cell: int, state: NodeState, site: Site, block: int = 1) -> NodeState:
-        inputs = self._inputs(self._source(encoding, Blocks(site.tree[::block]), site), site.history, site.tree)
+    def _advance(self, encoding: Encoding, cell: int, state: NodeState, site: Site) -> NodeState:
+        inputs = self._inputs(self._source(encoding, Blocks(site.tree), site), site.history, site.tree)
         if cell == ANCESTRAL:
             inputs = self._to_children(inputs, self.ancestral.output(state.fraternal))
             return NodeState(self.ancestral.step(state.ancestral, inputs), jnp.zeros_like(state.fraternal))
         return NodeState(state.ancestral, self.fraternal[cell - 1].step(state.fraternal, inputs))
 
-    def _outcomes(self, encoding: Encoding, state: NodeState, site: Site, block: int = 1) -> Array:
-        source = self._source(encoding, Blocks(site.tree[::block]), site)
+    def _outcomes(self, encoding: Encoding, state: NodeState, site: Site) -> Array:
+        source = self._source(encoding, Blocks(site.tree), site)
         _, evidence = self._predict(source, site, *map(self.ancestral.output, state), site.tree)
         return self.readout.outcomes(evidence, site)
 
@@ -123,13 +125,13 @@ class DRNN(nn.Module):
         `labels` holds each node's own label, and then those that led to it.
         """
         label = jnp.where(labels[:, 0] < self.labels, labels[:, 0], UNKNOWN)
-        vectors = self.dropout(jnp.asarray(self.label_vectors)[label], serial)
+        vectors = self.dropout(gather(self.label_vectors, label), serial)
         if not (source and self.config.copy):
             return vectors
         # Of several words that spell the label, those that continue the longest run of copies are meant.
         run = source.ends_run(labels if self.config.follow else labels[:, :1]).sum(-1)
         meant = (run > 0) & (run == run.max(-1, keepdims=True))
-        return jnp.hstack([vectors, source.average(meant / jnp.maximum(meant.sum(-1, keepdims=True), 1), source.memory)])
+        return jnp.hstack([vectors, source.average(meant / jnp.maximum(meant.sum(-1, keepdims=True), 1))])
 
     def _to_children(self, inputs: Array, fraternal: Array) -> Array:
         # Without the parent's fraternal state, the children of two like-labelled siblings cannot differ.
@@ -143,7 +145,7 @@ class DRNN(nn.Module):
             states = jnp.hstack([states, jnp.where(site.left, 1, -1)[:, None].astype(states.dtype)])
         predictive = jnp.tanh(self.to_predictive(states))  # eq. 3
         output, scores, weights = self.attention(predictive, source, site) if source else (predictive, None, None)
-        return predictive, self.readout.gather(self.dropout(output, serial), source, scores, weights)
+        return predictive, self.readout.weigh(self.dropout(output, serial), source, scores, weights)
 
 
 class Attention(nn.Module):
@@ -154,7 +156,7 @@ class Attention(nn.Module):
     @nn.compact
     def __call__(self, predictive: Array, source: Source, site: Site) -> tuple[Array, Array, Array]:
         """The node's output, and its score and its weight for each position."""
-        query = nn.Dense(source.memory.shape[-1], use_bias=False, name="to_query")(predictive)
+        query = nn.Dense(source.width, use_bias=False, name="to_query")(predictive)
         scores = source.compare(query).astype(jnp.float32) / math.sqrt(predictive.shape[-1])
         if self.config.copy and self.config.follow:
             follows = source.ends_run(site.history, gap=1)
@@ -162,6 +164,6 @@ class Attention(nn.Module):
             scores += jnp.where(follows, pull[:, None], 0).sum(-1)
         scores = jnp.where(source.mask, scores, FORBIDDEN)
         weights = jnp.where(source.mask, jax.nn.softmax(scores), 0)
-        context = source.average(weights, source.memory).astype(predictive.dtype)
+        context = source.average(weights).astype(predictive.dtype)
         output = jnp.tanh(nn.Dense(predictive.shape[-1], name="to_output")(jnp.hstack([predictive, context])))
         return output, scores, weights

@@ -6,7 +6,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
-from drnn_jax.arrays import Ints, padded
+from drnn_jax.arrays import Ints, gather, padded, round_up
 from drnn_jax.decoder.config import TreeConfig
 from drnn_jax.recurrence.dropout import Dropout
 from drnn_jax.recurrence.recurrent import Recurrent
@@ -62,8 +62,8 @@ def pack_sentences(
     position = index - (np.cumsum(lengths) - lengths)[sentence]
     token, spelled = np.full(shape, ZEROS, np.int32), np.full(shape, NO_LABEL, np.int32)
     token[sentence, position], spelled[sentence, position] = index, spelling
-    # A sentence has only one token ready at a time.
-    width, real = tile and min(tile, shape[0]), np.arange(tokens) < len(word)
+    # A sentence has only one token ready at a time, and the longest is about twice as long as the average.
+    width, real = tile and min(tile, round_up(shape[0] // 2)), np.arange(tokens) < len(word)
     forward, backward = (
         schedule(padded(np.where(begins, ZEROS, before), tokens), real, width=width, items=tokens, longest=shape[1])
         for begins, before in ((position == 0, index - 1), (position == lengths[sentence] - 1, index + 1))
@@ -93,7 +93,7 @@ class Encoder(nn.Module):
         known = Dropout(config.word_dropout).keep(sentences.serial, 1)[:, 0] | ~sentences.rare
         word = jnp.where(known, sentences.word, UNKNOWN)
         table = self.param("word_vectors", nn.initializers.normal(0.3), (self.words, config.word_size))
-        vectors = dropout(jnp.asarray(table)[word], sentences.serial)
+        vectors = dropout(gather(table, word), sentences.serial)
 
         token = jnp.asarray(sentences.token)
         directions = {"forward": (sentences.forward, token.max(axis=1)), "backward": (sentences.backward, token[:, 0])}
@@ -101,9 +101,12 @@ class Encoder(nn.Module):
         states, summary = [], []
         for name in names:
             order, last = directions[name]
-            cell = Recurrent(config.encoder_cell, config.state_size // len(names), config.layers, config.autodiff, name=name)
+            cell = Recurrent(
+                config.encoder_cell, config.state_size // len(names), config.layers, config.autodiff, name=name
+            )
             outputs = cell(order, vectors, jnp.concatenate([jnp.arange(len(word)), last]))
             states.append(outputs[: len(word)])
             summary.append(outputs[len(word) :])
         memory = dropout(jnp.concatenate(states, axis=-1), sentences.serial)
-        return Encoding(jnp.concatenate(summary, axis=-1), memory[token], sentences.mask, word[token], sentences.spelling)
+        memory, word = gather(memory, token), gather(word, token)
+        return Encoding(jnp.concatenate(summary, axis=-1), memory, sentences.mask, word, sentences.spelling)

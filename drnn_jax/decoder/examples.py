@@ -30,7 +30,9 @@ class Examples:
         sentences = self.pack_sentences(indices, tile=tile, **capacity)
         rows = _rows(self._first_node[indices], self.sizes[indices])
         nodes = self.label[rows], self.parent[rows], self.left[rows] > 0, self._depth[rows]
-        return sentences, pack_forest(*nodes, self.sizes[indices], indices, sides=self.sides, tile=tile, capacity=capacity)
+        return sentences, pack_forest(
+            *nodes, self.sizes[indices], indices, sides=self.sides, tile=tile, capacity=capacity
+        )
 
     def pack_sentences(self, indices: np.ndarray, *, tile: int | None, **capacity: int) -> Sentences:
         for name, needed in self.capacity(indices).items():
@@ -44,7 +46,10 @@ class Examples:
         """What one batch of these examples needs."""
         totals = {name: sizes[indices].sum() for name, sizes in self.totals.items()}
         longest = {name: sizes[indices].max(initial=0) for name, sizes in self.longest.items()}
-        return {name: max(int(size), 1) for name, size in {"examples": len(self.sizes[indices]), **totals, **longest}.items()}
+        return {
+            name: max(int(size), 1)
+            for name, size in {"examples": len(self.sizes[indices]), **totals, **longest}.items()
+        }
 
     @cached_property
     def totals(self) -> dict[str, np.ndarray]:

@@ -1,15 +1,17 @@
 """What every search shares: how a labelled node spawns others, how choices are ranked, and the result."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from flax import struct
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from drnn_jax.arrays import FORBIDDEN
-from drnn_jax.decoder.stepper import ANCESTRAL
+from drnn_jax.arrays import FORBIDDEN, gather
+from drnn_jax.decoder.stepper import ANCESTRAL, Stepper
 from drnn_jax.decoder.topology import Topology
 from drnn_jax.trees.forest import HISTORY, LEFT_CHILD, NO_LABEL, NO_SIBLING, SIBLING, Forest, Site, row_forest
 from drnn_jax.trees.tree import NO_PARENT
@@ -91,6 +93,33 @@ def spawn(
     return jax.vmap(across, out_axes=1)(jnp.arange(edges)), goes_on[:, :edges]
 
 
+def state_table(stepper: Stepper, rows: int) -> Any:
+    """Room for the states of `rows` nodes."""
+    return jax.tree.map(lambda root: jnp.zeros((rows, *root.shape[1:]), root.dtype), stepper.root)
+
+
+def states_of(stepper: Stepper, node: Node, wanted: Bool[Array, "lanes"], table: Any, tile: int) -> Any:
+    """The states of the `wanted` nodes, from their spawners' in `table`.
+
+    Each node needs one step of one cell, so the nodes are sorted by cell, and each cell steps only its own.
+    """
+    lanes = len(wanted)
+    cell_of = jnp.where(wanted & (node.site.depth > 0), node.cell, stepper.cells)
+    order = jnp.argsort(cell_of)
+
+    def step(cell: int, start: Array, end: Array, index: Array, states: Any) -> Any:
+        place = start + index * tile + jnp.arange(tile)
+        own = gather(order, place)
+        stepped = lax.stop_gradient(stepper.advance(cell, take(table, node.spawner[own]), take(node.site, own)))
+        return jax.tree.map(lambda old, new: old.at[jnp.where(place < end, own, lanes)].set(new), states, stepped)
+
+    states = take(lax.stop_gradient(stepper.root), node.site.tree)
+    for cell in range(stepper.cells):
+        start, end = jnp.sum(cell_of < cell), jnp.sum(cell_of <= cell)
+        states = lax.fori_loop(0, (end - start + tile - 1) // tile, partial(step, cell, start, end), states)
+    return states
+
+
 def within_limits(node: Node, max_nodes: int, max_depth: int | None) -> Bool[Array, "..."]:
     return (node.index < max_nodes) & (node.site.depth < (max_depth or max_nodes))
 
@@ -113,6 +142,6 @@ def take(rows: T, index: object) -> T:
     return jax.tree.map(lambda array: array[index], rows)
 
 
-def select(condition: Bool[Array, "lanes"], yes: T, no: T) -> T:
-    """Row by row, one record or the other."""
-    return jax.tree.map(lambda a, b: jnp.where(condition.reshape(-1, *[1] * (a.ndim - 1)), a, b), yes, no)
+def write(rows: T, fresh: T, start: Array) -> T:
+    """A record of arrays with `fresh` in place from row `start` on."""
+    return jax.tree.map(lambda old, new: lax.dynamic_update_slice_in_dim(old, new, start, 0), rows, fresh)

@@ -1,7 +1,6 @@
 """Whole sentence-to-tree models, and their loss."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,8 +13,7 @@ from drnn_jax.decoder.config import TreeConfig
 from drnn_jax.decoder.drnn import DRNN, Likelihood
 from drnn_jax.decoder.encoder import Encoder, Sentences
 from drnn_jax.decoder.stepper import NodeState, Stepper
-from drnn_jax.decoder.topology import TOPOLOGIES
-from drnn_jax.trees.forest import NO_TREE, Forest
+from drnn_jax.trees.forest import NO_TREE, Forest, Site
 
 
 class TreeModel(nn.Module):
@@ -81,11 +79,11 @@ class Ensemble:
             for index in range(self.config.ensemble)
         ]
 
-        def advance(cell: int, states: list[NodeState], *args: Any, **kwargs: Any) -> Any:
-            return [one.advance(cell, state, *args, **kwargs) for one, state in zip(members, states, strict=True)]
+        def advance(cell: int, states: list[NodeState], site: Site) -> Any:
+            return [one.advance(cell, state, site) for one, state in zip(members, states, strict=True)]
 
-        def outcomes(states: list[NodeState], *args: Any, **kwargs: Any) -> Array:
-            each = [one.outcomes(state, *args, **kwargs) for one, state in zip(members, states, strict=True)]
+        def outcomes(states: list[NodeState], site: Site) -> Array:
+            each = [one.outcomes(state, site) for one, state in zip(members, states, strict=True)]
             return _log_mean(jnp.stack(each))
 
         return Stepper(members[0].topology, [one.root for one in members], advance, outcomes)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from drnn_jax.arrays import FORBIDDEN
+from drnn_jax.arrays import FORBIDDEN, gather
 from drnn_jax.decoder.config import TreeConfig
 from drnn_jax.decoder.source import Source
 from drnn_jax.decoder.topology import STOP, TOPOLOGIES, Topology
@@ -51,8 +51,9 @@ class Readout(nn.Module):
         self.label_bias = self.param("label_bias", zeros, (1, self.labels))
         if bits:
             self.to_bits = nn.Dense(bits, kernel_init=zeros)
-            if config.label_first:  # for each label and bit, the weights u_y and then the bias c_y
-                self.bits_by_label = self.param("bits_by_label", zeros, (self.labels, bits, config.state_size + 1))
+            if config.label_first:
+                self.label_to_bits = self.param("label_to_bits", zeros, (self.labels, bits * config.state_size))
+                self.label_bit_bias = self.param("label_bit_bias", zeros, (self.labels, bits))
             else:
                 self.label_shifts = self.param("label_shifts", zeros, (bits, self.labels))
         if config.copy:
@@ -67,16 +68,20 @@ class Readout(nn.Module):
     ) -> tuple[Float[Array, "nodes"], Float[Array, "nodes"], Float[Array, "nodes"]]:
         """The log-probabilities of the given label and bits, and the mean one over labels and positions."""
         bits = goes_on[:, list(self.topology.bits)]
-        of_bits = _log_bernoulli(self._bit_logits(evidence, site, label[:, None])[:, 0], bits)
+        of_bits = jnp.zeros(len(label))
+        for bit, logits in enumerate(self._bit_logits(evidence, site, label)):
+            of_bits += jax.nn.log_sigmoid(jnp.where(bits[:, bit], 1, -1) * logits[:, 0])
 
         def of_label(evidence: Evidence, site: Site, label: Array, bits: Array) -> tuple[Array, Array]:
             logits = self._label_logits(evidence, site, bits)
             total = jnp.logaddexp(*(jax.nn.logsumexp(part, axis=-1) for part in (logits, evidence.pointer)))
-            written = jnp.where(jnp.arange(self.labels) == label[:, None], logits, FORBIDDEN).max(-1)
+            written = jnp.where(jnp.arange(self.labels)[None] == label[:, None], logits, FORBIDDEN).max(-1)
             copied = jnp.where(evidence.spelling == label[:, None], evidence.pointer, FORBIDDEN)
             chosen = jax.nn.logsumexp(jnp.concatenate([written[:, None], copied], axis=-1), axis=-1)
             possible = [(part, part > FORBIDDEN / 2) for part in (logits, evidence.pointer)]
-            mean = sum(jnp.where(mask, part, 0).sum(-1) for part, mask in possible) / sum(m.sum(-1) for _, m in possible)
+            mean = sum(jnp.where(mask, part, 0).sum(-1) for part, mask in possible) / sum(
+                m.sum(-1) for _, m in possible
+            )
             return chosen - total, mean - total
 
         arguments = evidence, site, label, bits
@@ -96,21 +101,24 @@ class Readout(nn.Module):
             logits = self._label_logits(evidence, site, bits[None])
             written, copied = jnp.split(jax.nn.softmax(jnp.hstack([logits, evidence.pointer])), [self.labels], axis=1)
             merged = jnp.pad(written, ((0, 0), (0, positions)))
-            merged = merged.at[jnp.arange(len(merged))[:, None], evidence.spelling].add(copied)
-            return jnp.maximum(jnp.log(merged), FORBIDDEN)
+            return merged.at[jnp.arange(len(merged))[:, None], evidence.spelling].add(copied)
 
-        labels = jax.vmap(of_labels, out_axes=1)(choices[:1] if self.config.label_first else choices)
-        logits = self._bit_logits(evidence, site, None)
-        if logits.shape[1] > 1:  # copied words share the unknown label's weights
-            logits = jnp.hstack([logits, jnp.repeat(logits[:, UNKNOWN, None], positions, axis=1)])
-        return labels + _log_bernoulli(logits[:, None], choices[None, :, None])
+        # Multiplying probabilities takes one logarithm for each outcome, where adding their logarithms takes several.
+        joint = jax.vmap(of_labels, out_axes=1)(choices[:1] if self.config.label_first else choices)
+        for bit, logits in enumerate(self._bit_logits(evidence, site, None)):
+            if logits.shape[1] > 1:  # copied words share the unknown label's weights
+                logits = jnp.hstack([logits, jnp.repeat(logits[:, UNKNOWN, None], positions, axis=1)])
+            odds_against = jnp.exp(jnp.minimum(-logits, 80))[:, None]
+            on = 1 / (1 + odds_against)
+            joint *= jnp.where(choices[None, :, bit, None], jnp.where(logits[:, None] > -80, on, 0), odds_against * on)
+        return jnp.maximum(jnp.log(joint), FORBIDDEN)
 
-    def gather(self, output: Array, source: Source | None, scores: Array | None, weights: Array | None) -> Evidence:
+    def weigh(self, output: Array, source: Source | None, scores: Array | None, weights: Array | None) -> Evidence:
         """Add to a node's output what its attention `scores` and `weights` say about labels."""
         votes, pointer, spelling = None, jnp.zeros((len(output), 0)), jnp.zeros((len(output), 0), jnp.int32)
         if self.config.lexicon:
             assert source and weights is not None
-            votes = _LEXICON_GAIN * source.average(weights, jnp.asarray(self.lexicon)[source.words])
+            votes = _LEXICON_GAIN * source.average(weights, self.lexicon)
         if self.config.copy:
             assert source and scores is not None
             pointer, spelling = scores + self.to_pointer(output), source.spelling
@@ -128,27 +136,23 @@ class Readout(nn.Module):
             logits = jnp.where(barred[:, None] & (jnp.arange(self.labels) == STOP)[None], FORBIDDEN, logits)
         return logits
 
-    def _bit_logits(self, evidence: Evidence, site: Site, label: Array | None) -> Float[Array, "nodes #labels bits"]:
-        """Given each node's `label`, or given every label in turn if that is None."""
-        output = evidence.output
-        if not self.topology.bits:
-            return jnp.zeros((len(output), 1, 0))
-        logits = self.to_bits(output)[:, None]  # eq. 5 and 6
-        if not self.config.label_first:
-            label = None
-        elif label is None:
-            label = jnp.arange(self.labels)[None]
-            logits += jnp.einsum("ns,lbs->nlb", _with_one(output), self.bits_by_label)
-        else:
-            weights = jnp.asarray(self.bits_by_label)[jnp.where(label < self.labels, label, UNKNOWN)]
-            logits += (weights * _with_one(output)[:, None, None]).sum(-1)
-        return jnp.where(self.topology.barred_bits(site, label), FORBIDDEN, logits.astype(jnp.float32))
-
-
-def _with_one(rows: Array) -> Array:
-    return jnp.pad(rows, ((0, 0), (0, 1)), constant_values=1)
-
-
-def _log_bernoulli(logits: Float[Array, "... bits"], bits: Bool[Array, "... bits"]) -> Float[Array, "..."]:
-    on, off = jax.nn.log_sigmoid(logits), jax.nn.log_sigmoid(-logits)
-    return jnp.where(bits, on, off).sum(-1)
+    def _bit_logits(self, evidence: Evidence, site: Site, label: Array | None) -> list[Float[Array, "nodes #labels"]]:
+        """For each predicted bit, its logit given each node's `label`, or given every label in turn if that is None."""
+        output, each = evidence.output, []
+        if self.config.label_first and self.topology.bits:
+            if label is None:
+                label, weights, bias = jnp.arange(self.labels)[None], self.label_to_bits, self.label_bit_bias[None]
+                shifts = [output @ part.T for part in jnp.hsplit(weights, len(self.topology.bits))]
+            else:
+                label = jnp.where(label < self.labels, label, UNKNOWN)[:, None]
+                weights, bias = gather(self.label_to_bits, label[:, 0]), gather(self.label_bit_bias, label)
+                shifts = [
+                    (output * part).sum(1, keepdims=True) for part in jnp.hsplit(weights, len(self.topology.bits))
+                ]
+        for bit, edge in enumerate(self.topology.bits):
+            logits = self.to_bits(output)[:, bit, None]  # eq. 5 and 6
+            if self.config.label_first:
+                logits += shifts[bit] + bias[..., bit]
+            barred = self.topology.barred_bit(edge, site, label if self.config.label_first else None)
+            each.append(jnp.where(barred, FORBIDDEN, logits.astype(jnp.float32)))
+        return each

@@ -8,6 +8,7 @@ import jax
 from jaxtyping import Array, Float
 
 from drnn_jax.decoder.topology import Topology
+from drnn_jax.trees.forest import Site
 
 ANCESTRAL = 0
 """The cell that leads to a first child. Cell 1 leads to a next sibling, and cell 2 to a left child's."""
@@ -31,14 +32,12 @@ class Stepper:
             (cell 0) or previous siblings (cell 1, or 2 on the left). Equations 1 and 2.
         outcomes: `outcomes(state, site)` gives log-probabilities of shape `[nodes, choices, labels]`.
             Equations 3 to 7.
-
-    Both functions are faster if told by `block=k` that each `k` nodes in turn belong to one tree.
     """
 
     topology: Topology
     root: Any
-    advance: Callable[..., NodeState]
-    outcomes: Callable[..., Float[Array, "nodes choices labels"]]
+    advance: Callable[[int, Any, Site], Any]
+    outcomes: Callable[[Any, Site], Float[Array, "nodes choices labels"]]
 
     @property
     def trees(self) -> int:

@@ -48,22 +48,20 @@ class Topology:
         """All three bits of nodes that drew `label` and a row of `choices`."""
         table = np.zeros((len(self.choices), 3), bool)
         table[:, list(self.bits)] = self.choices
-        implied = np.isin(np.arange(3), self.implied) & (label != STOP)[..., None]
-        return (jnp.asarray(table)[choice] | implied) & ~_no_sibling(site, (CHILD, SIBLING, LEFT_CHILD))
+        implied = np.isin(np.arange(3), self.implied)[None] & (label != STOP)[..., None]
+        return (jnp.asarray(table)[choice] | implied) & ((site.depth > 0)[:, None] | (np.arange(3) != SIBLING)[None])
 
-    def barred_bits(self, site: Site, label: Int[Array, "#nodes labels"] | None) -> Bool[Array, "nodes #labels bits"]:
-        """The bits that must be off: a root has no sibling, and a stop token no child."""
-        barred = _no_sibling(site, self.bits)[:, None]
-        return barred | (label == STOP)[..., None] if self.implied and label is not None else barred
+    def barred_bit(
+        self, edge: int, site: Site, label: Int[Array, "#nodes labels"] | None
+    ) -> Bool[Array, "nodes #labels"]:
+        """Where a predicted bit must be off: a root has no sibling, and a stop token no child."""
+        barred = (site.depth == 0)[:, None] & (edge == SIBLING)
+        return barred | (label == STOP) if self.implied and label is not None else barred
 
     def barred_stop(self, site: Site, bits: Bool[Array, "#nodes bits"] | None) -> Bool[Array, "nodes"]:
         """Where a stop token cannot stand: at a root, or where a bit has promised a real node."""
         barred = site.rank == 0 if CHILD in self.bits else site.depth == 0
         return barred if bits is None else barred | bits.any(-1)
-
-
-def _no_sibling(site: Site, columns: tuple[int, ...]) -> Array:
-    return (site.depth == 0)[..., None] & (np.array(columns, int) == SIBLING)
 
 
 def _plain(tree: Tree) -> Nodes:
@@ -91,12 +89,16 @@ def _with_stops(under_leaves: bool) -> Callable[[Tree], Nodes]:
 def _without_stops(nodes: Nodes) -> Tree:
     kept = [node for node, label in enumerate(nodes.labels) if label != STOP]
     place = {node: index for index, node in enumerate(kept)}
-    return Tree([str(nodes.labels[node]) for node in kept], [place.get(nodes.parents[node], NO_PARENT) for node in kept])
+    return Tree(
+        [str(nodes.labels[node]) for node in kept], [place.get(nodes.parents[node], NO_PARENT) for node in kept]
+    )
 
 
 def _outward(tree: Tree) -> Nodes:
     if (positions := tree.positions) is None:
-        raise InputError("left and right children need dependency trees. Train on CoNLL-U, or choose another --topology.")
+        raise InputError(
+            "left and right children need dependency trees. Train on CoNLL-U, or choose another --topology."
+        )
 
     def family(head: int, children: list[int]) -> list[tuple[int | None, bool]]:
         before = sum(positions[child] < positions[head] for child in children)

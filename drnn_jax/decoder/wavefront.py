@@ -1,8 +1,8 @@
 """Greedy and sampled decoding, as a wavefront inside one loop.
 
-A labelled node puts its first child and its next sibling on a queue that the whole batch shares. Each turn takes
-as many nodes from its head as give no cell more than one tile. The queue is first in, first out, so a tree's nodes
-are made in the same order whatever else is in the batch.
+A labelled node puts its first child and its next sibling on a queue that the whole batch shares. Each turn labels
+a tile of nodes from its head. The queue is first in, first out, so a tree's nodes are made in the same order whatever
+else is in the batch.
 """
 
 from collections.abc import Callable
@@ -10,17 +10,31 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from drnn_jax.decoder.growth import Decoded, Grown, Node, Rescore, rescored, roots, select, spawn, take, within_limits
+from drnn_jax.decoder.growth import (
+    Decoded,
+    Grown,
+    Node,
+    Rescore,
+    rescored,
+    roots,
+    spawn,
+    state_table,
+    states_of,
+    take,
+    within_limits,
+    write,
+)
 from drnn_jax.decoder.stepper import Stepper
 
 Choose = Callable[[Float[Array, "lanes outcomes"], Node], Int[Array, "lanes"]]
 
 
-def greedy(
-    stepper: Stepper, *, max_nodes: int, max_depth: int | None = None, rescore: Rescore | None = None, tile: int = 32
+def greedy_trees(
+    stepper: Stepper, *, max_nodes: int, max_depth: int | None = None, rescore: Rescore | None = None, tile: int = 128
 ) -> Decoded:
     """Give each node its likeliest label and bits.
 
@@ -29,13 +43,13 @@ def greedy(
         max_nodes: A tree that reaches this size is closed off, and flagged as `cut`.
         max_depth: Generate only this many levels, as in table 2. The last level keeps the model's own bits.
         rescore: A constraint or a score of one's own.
-        tile: How many nodes a cell steps at once.
+        tile: How many nodes are labelled at once.
     """
-    grown = _grow(stepper, lambda scores, _: scores.argmax(-1), max_nodes, max_depth, rescore, tile)
+    grown = _grow(stepper, lambda scores, _: _argmax(scores), max_nodes, max_depth, rescore, tile)
     return grown.decoded(stepper.topology)
 
 
-def sample(
+def sample_trees(
     stepper: Stepper,
     key: Array,
     *,
@@ -44,9 +58,9 @@ def sample(
     best_of: int = 1,
     max_depth: int | None = None,
     rescore: Rescore | None = None,
-    tile: int = 32,
+    tile: int = 128,
 ) -> Decoded:
-    """Draw a tree for each input, or keep the likeliest of `best_of` draws. Other arguments are as for `greedy`.
+    """Draw a tree for each input, or keep the likeliest of `best_of` draws. Other arguments are as for `greedy_trees`.
 
     `key` is one key, or one for each tree, which makes a tree's draw independent of its place in the batch.
     """
@@ -56,10 +70,10 @@ def sample(
     def draw(attempt: Array) -> Grown:
         def one(scores: Array, key: Array, index: Array) -> Array:
             key = jax.random.fold_in(jax.random.fold_in(key, attempt), index)
-            return (scores + temperature * jax.random.gumbel(key, scores.shape)).argmax()
+            return scores + temperature * jax.random.gumbel(key, scores.shape)
 
         def choose(scores: Array, node: Node) -> Array:
-            return jax.vmap(one)(scores, keys[node.site.tree], node.index)
+            return _argmax(jax.vmap(one)(scores, keys[node.site.tree], node.index))
 
         return _grow(stepper, choose, max_nodes, max_depth, rescore, tile)
 
@@ -90,23 +104,14 @@ class _Wave(NamedTuple):
 def _grow(
     stepper: Stepper, choose: Choose, max_nodes: int, max_depth: int | None, rescore: Rescore | None, tile: int
 ) -> Grown:
-    trees, topology, tile = stepper.trees, stepper.topology, min(tile, stepper.trees * 2)
-    lanes = stepper.cells * tile
+    trees, topology, lanes = stepper.trees, stepper.topology, min(tile, 2 * stepper.trees)
     room = trees * max_nodes + lanes
 
     def turn(wave: _Wave) -> _Wave:
         node = jax.tree.map(lambda rows: lax.dynamic_slice_in_dim(rows, wave.head, lanes), wave.queue)
-        cell, lane = node.cell, jnp.arange(lanes)
-        turn_at_cell = _count_earlier(cell, jnp.ones(lanes, bool))
-        taken = lane < jnp.minimum(wave.tail - wave.head, jnp.where(turn_at_cell < tile, lanes, lane).min())
-        place = jnp.where(taken, cell * tile + turn_at_cell, lanes)
-        by_cell = jnp.zeros(lanes, int).at[place].set(lane).reshape(stepper.cells, tile)
-        stepped = [
-            stepper.advance(index, take(wave.states, node.spawner[own]), take(node.site, own))
-            for index, own in enumerate(by_cell)
-        ]
-        states = take(jax.tree.map(lambda *tiles: jnp.concatenate(tiles), *stepped), place)
-        states = select(node.site.depth == 0, take(root, node.site.tree), states)
+        lane = jnp.arange(lanes)
+        taken = lane < wave.tail - wave.head
+        states = states_of(stepper, node, taken, wave.states, max(lanes // 4, 1))
 
         outcomes = lax.stop_gradient(stepper.outcomes(states, node.site))
         scores, blocked = rescored(outcomes, node.site, rescore)
@@ -121,23 +126,19 @@ def _grow(
         made = shallow & within_limits(new, max_nodes, max_depth)
         at = jnp.where(made, wave.tail + jnp.cumsum(made) - 1, room)
 
-        def write(rows: Array, fresh: Array) -> Array:
-            return lax.dynamic_update_slice_in_dim(rows, lax.stop_gradient(fresh), wave.head, 0)
-
         return _Wave(
             queue=jax.tree.map(lambda rows, fresh: rows.at[at].set(fresh), wave.queue, new),
-            states=jax.tree.map(write, wave.states, states),
-            labelled=jax.tree.map(write, wave.labelled, labelled),
+            states=write(wave.states, states, wave.head),
+            labelled=write(wave.labelled, labelled, wave.head),
             head=wave.head + taken.sum(),
             tail=wave.tail + made.sum(),
             size=wave.size.at[tree].add(made),
             cut=wave.cut.at[tree].max(wanted & ~made),
         )
 
-    root = lax.stop_gradient(stepper.root)
     start = _Wave(
         queue=roots(jnp.arange(room) % trees),
-        states=jax.tree.map(lambda rows: jnp.zeros((room, *rows.shape[1:]), rows.dtype), root),
+        states=state_table(stepper, room),
         labelled=_Labelled(jnp.zeros(room, int), jnp.zeros((room, 3), bool), jnp.zeros(room), jnp.zeros(room, bool)),
         head=jnp.array(0),
         tail=jnp.array(trees),
@@ -156,4 +157,11 @@ def _grow(
 
 def _count_earlier(group: Int[Array, "lanes"], counted: Bool[Array, "lanes"]) -> Int[Array, "lanes"]:
     """For each lane, how many `counted` lanes of its group come before it."""
-    return (jnp.tri(len(group), k=-1, dtype=bool) & counted[None] & (group[:, None] == group[None])).sum(-1)
+    earlier = np.tri(len(group), k=-1, dtype=np.float32)
+    return (jnp.where(group[:, None] == group[None], earlier, 0) @ counted.astype(jnp.float32)).astype(int)
+
+
+def _argmax(scores: Float[Array, "lanes outcomes"]) -> Int[Array, "lanes"]:
+    """Twice as fast as `argmax` on a CPU, where only plain reductions of floats are vectorised."""
+    index = jnp.arange(scores.shape[1], dtype=jnp.float32)[None]
+    return jnp.where(scores < scores.max(1, keepdims=True), jnp.inf, index).min(1).astype(int)

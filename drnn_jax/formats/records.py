@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -53,6 +54,26 @@ def read_trees(path: File, format: Format | None = None, source: File | None = N
         pairs = paired(records, read_sentences(source), path, source)
         records = (replace(record, sentence=tuple(sentence)) for record, sentence in pairs)
     return _up_to_last(records, path)
+
+
+def read_with_sentences(path: File, format: Format | None = None, source: File | None = None) -> Iterator[Record]:
+    """`read_trees`, where every tree must have a sentence."""
+    for record in read_trees(path, format, source):
+        if record.tree and record.sentence is None:
+            remedy = "Put it before the tree with a tab between, or name a file of them with --source or --dev-source."
+            raise InputError(f"this tree has no sentence. {remedy}", name(path), record.line)
+        yield record
+
+
+def read_pairs(path: File, format: Format | None = None, source: File | None = None) -> list[tuple[list[str], Tree]]:
+    """The `(sentence, tree)` pairs of a file or folder, as training takes them."""
+    pairs = []
+    for record in read_with_sentences(path, format, source):
+        if record.tree:
+            pairs.append((list(map(sys.intern, record.sentence or ())), record.tree))
+        elif record.sentence:
+            raise InputError("this sentence has no tree. Give it one, or remove it.", name(path), record.line)
+    return pairs
 
 
 def read_predictions(gold: File, predicted: File, format: Format | None = None) -> Iterator[tuple[Record, Record]]:

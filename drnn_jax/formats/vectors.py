@@ -23,7 +23,9 @@ def read_vectors(path: str | PathLike[str], wanted: Container[str]) -> dict[str,
             raise InputError(f"{cause}. Give each word the same count of numbers.", name(path), number)
         if (word := " ".join(fields[:-width])) in wanted:
             if not all(map(_is_number, fields[-width:])):
-                raise InputError(f"the vector of {word!r} holds something that is no number. Mend it.", name(path), number)
+                raise InputError(
+                    f"the vector of {word!r} holds something that is no number. Mend it.", name(path), number
+                )
             vectors.setdefault(word, np.array(fields[-width:], np.float32))
     if not vectors:
         raise InputError("this has no vector for any training word. Is it for the sentences' language?", name(path))

@@ -7,10 +7,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
+from drnn_jax.arrays import gather
 from drnn_jax.recurrence.cells import CELLS
 from drnn_jax.recurrence.scan import Step, gated_scan, scan
 from drnn_jax.recurrence.schedule import Schedule
@@ -46,7 +46,7 @@ class Recurrent(nn.Module):
         `read` may hold `ZEROS` and `initial(k)`. With `gradient_share`, each row must read the state that it depends
         on, and passes only that share of its gradient back to it.
         """
-        inputs = inputs[schedule.row]
+        inputs = gather(inputs, schedule.row)
         start = self._layer_state(jnp.zeros((0, self.features), inputs.dtype) if initial is None else initial)
         for layer in self._stack(inputs.shape[-1]):
             projected = layer.project(inputs)
@@ -59,10 +59,10 @@ class Recurrent(nn.Module):
                 table = scan(layer.step, schedule, projected, start)
             outputs = self.output(table)
             inputs = outputs[1 + schedule.initials :][: len(inputs)]
-        outputs = outputs[schedule.locate(read)]
+        outputs = gather(outputs, schedule.locate(read))
         if gradient_share is None:
             return outputs
-        return optax.scale_gradient(outputs, gradient_share[:, None].astype(outputs.dtype))
+        return _scale_gradient(outputs, gradient_share[:, None].astype(outputs.dtype))
 
     def step(self, state: Float[Array, "lanes state"], inputs: Float[Array, "lanes input"]) -> Array:
         """The state after one more input."""
@@ -102,7 +102,7 @@ class Recurrent(nn.Module):
         return _Layer(
             project=lambda inputs: inputs @ kernel + bias,
             step=lambda state, projected: cell.forward(state, projected, state[:, :features] @ weights)[0],
-            fast_scan=lambda *arguments: gated_scan(cell, weights, *arguments),
+            fast_scan=lambda *arguments: gated_scan(cell, jnp.asarray(weights), *arguments),
         )
 
     def _flax_layer(self, index: int, width: int) -> _Layer:
@@ -129,4 +129,9 @@ class Recurrent(nn.Module):
 
 def _sharing(step: Step) -> Step:
     """`step` for inputs whose last column is the share of its gradient that the state receives."""
-    return lambda state, inputs: step(optax.scale_gradient(state, inputs[:, -1:]), inputs[:, :-1])
+    return lambda state, inputs: step(_scale_gradient(state, inputs[:, -1:]), inputs[:, :-1])
+
+
+def _scale_gradient(values: Array, scale: Array) -> Array:
+    fixed = jax.lax.stop_gradient(values)
+    return fixed + scale * (values - fixed)

@@ -6,7 +6,7 @@ from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Int
 
-from drnn_jax.arrays import Ints, padded
+from drnn_jax.arrays import Ints, gather, padded
 
 ZEROS = -1
 """Depend on this to start from a state of zeros. It equals `NO_PARENT` and `NO_SIBLING`."""
@@ -35,7 +35,7 @@ class Schedule(struct.PyTreeNode):
     def locate(self, rows: ArrayLike) -> Int[Array, "..."]:
         """Where the table holds the state of each of `rows`, which may be `ZEROS` or `initial(k)` too."""
         rows = jnp.asarray(rows)
-        return jnp.where(rows < 0, ZEROS - rows, jnp.asarray(self.slot)[jnp.maximum(rows, 0)])
+        return jnp.where(rows < 0, ZEROS - rows, gather(self.slot, rows))
 
 
 def schedule(

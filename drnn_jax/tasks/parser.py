@@ -1,6 +1,5 @@
 """A trained sentence-to-tree model, ready for Python strings and trees."""
 
-import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import lru_cache, partial
@@ -8,28 +7,27 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from drnn_jax.arrays import round_up
-from drnn_jax.decoder.beam import beam
+from drnn_jax.decoder.beam import beam_trees
 from drnn_jax.decoder.codec import Pair, Sentence, TreeCodec, words_of
 from drnn_jax.decoder.config import Search, TreeConfig
 from drnn_jax.decoder.encoder import Sentences, row_sentences
 from drnn_jax.decoder.examples import Examples
 from drnn_jax.decoder.growth import Decoded, Rescore
 from drnn_jax.decoder.model import Ensemble, TreeModel
-from drnn_jax.decoder.wavefront import greedy, sample
+from drnn_jax.decoder.topology import OPEN, STOP
+from drnn_jax.decoder.wavefront import greedy_trees, sample_trees
 from drnn_jax.options import override
-from drnn_jax.training.batches import Batches
+from drnn_jax.tasks.tree_batches import default_tile, fill, length_classes, plan_batches, search_capacity
 from drnn_jax.training.devices import Spread, on_accelerator
-from drnn_jax.trees.tree import Tree
-
-log = logging.getLogger(__name__)
+from drnn_jax.trees.forest import NO_TREE
+from drnn_jax.trees.tree import NO_PARENT, Tree
 
 FAMILY = "trees"
 _CHUNK = 4096  # records held at once, so that a stream of any length takes constant memory
-_SHORTEST = 32  # sentences up to this length share one compiled shape
 
 
 class Prediction(NamedTuple):
@@ -47,10 +45,6 @@ class NodeScore(NamedTuple):
     label: str
     of_label: float
     of_topology: float
-
-
-def default_tile() -> int:
-    return 512 if on_accelerator() else 32
 
 
 @dataclass(frozen=True, repr=False)
@@ -83,16 +77,40 @@ class Parser:
         (search,) = override(options, Search())
         sentences, done = iter(sentences), 0
         while chunk := [words_of(sentence) for sentence in islice(sentences, _CHUNK)]:
-            yield from self._search_chunk(chunk, done, search, rescore)
+            examples = self.codec.examples((words, None) for words in chunk)
+            found = [list[Prediction]() for _ in chunk]
+            for indices, ranked in self.decode(examples, search, rescore, first=done):
+                for decoded in ranked:
+                    trees = self.codec.unpack(decoded.forest, [chunk[index] for index in indices])
+                    flags = decoded.score.tolist(), decoded.cut.tolist(), decoded.blocked.tolist()
+                    for index, tree, *rest in zip(indices, trees, *flags, strict=False):
+                        found[index] += [Prediction(tree, *rest)] if tree else []
+            yield from found
             done += len(chunk)
+
+    def decode(
+        self, examples: Examples, search: Search, rescore: Rescore | None = None, first: int = 0
+    ) -> Iterator[tuple[np.ndarray, list[Decoded]]]:
+        """The arrays behind `search`: which examples each batch holds, and its results. `first` keys the samples."""
+        for length, indices in length_classes(examples.lengths):
+            max_nodes = self._node_limit(search, length)
+            capacity = search_capacity(length, max_nodes * search.beam)
+            groups, room = list(fill(indices, examples.lengths, capacity)), capacity["examples"]
+            pack = partial(examples.pack_sentences, tile=default_tile(room), **capacity)
+            batches = ((pack(group), np.resize(first + group, room).astype(np.int32)) for group in groups)
+            yield from zip(
+                groups, _searcher(self.module, search, rescore, max_nodes)(self.params, batches), strict=True
+            )
 
     def likelihood(self, pairs: Sequence[Pair]) -> list[list[NodeScore]]:
         """The terms of each tree's log-probability, which is their sum, in the order that the decoder writes.
 
         That is breadth-first, with stop tokens or brackets where the topology has them.
         """
+        if not pairs:
+            return []
         examples, scores = self.codec.examples(pairs), [list[NodeScore]() for _ in pairs]
-        batches = plan_batches(examples, size=64, epochs=1, seed=0, tile=default_tile())
+        batches = plan_batches(examples, size=64, epochs=1, seed=0, tile=default_tile(64))
         for indices, (_, packed) in zip(batches.plan(0), batches.packed(), strict=True):
             terms = zip(*(row.tolist() for row in next(_scorer(self.module)(self.params, packed))), strict=True)
             for index in indices:
@@ -111,11 +129,13 @@ class Parser:
         def exported(words: Array, spelling: Array) -> dict[str, Array]:
             inputs = row_sentences(words, spelling), np.arange(sentences)
             found = _search(self.module, search, None, max_nodes, self.params, inputs)[0]
-            forest = jax.tree.map(lambda rows: rows.reshape(sentences, max_nodes), _nodes(found))
-            real = forest["tree"] >= 0
-            parent = jax.numpy.maximum(forest["parent"] - max_nodes * np.arange(sentences)[:, None], -1)
-            nodes = {"label": forest["label"], "parent": parent, "left": forest["left"]}
-            return nodes | {"size": real.sum(1), "score": found.score, "cut": found.cut}
+            forest = found.forest
+            label, parent, left, tree = (
+                rows.reshape(sentences, -1) for rows in (forest.label, forest.parent, forest.left, forest.tree)
+            )
+            parent = jnp.where(parent == NO_PARENT, NO_PARENT, parent % max_nodes)
+            nodes = {"label": label, "parent": parent, "left": left, "size": (tree != NO_TREE).sum(1)}
+            return nodes | {"score": found.score, "cut": found.cut}
 
         rows = jax.ShapeDtypeStruct((sentences, length), np.int32)
         return bytes(jax.export.export(jax.jit(exported), platforms=("cpu", "cuda", "tpu"))(rows, rows).serialize())
@@ -133,62 +153,8 @@ class Parser:
     def _node_limit(self, search: Search, length: int) -> int:
         return search.max_nodes or 2 * max(self.largest, length)
 
-    def _search_chunk(
-        self, chunk: list[Sequence[str]], first: int, search: Search, rescore: Rescore | None
-    ) -> list[list[Prediction]]:
-        examples, found = self.codec.examples((words, None) for words in chunk), [list[Prediction]() for _ in chunk]
-        classes = np.array([round_up(len(words), _SHORTEST) if words else 0 for words in chunk])
-        for length in np.unique(classes[classes > 0]).tolist():
-            max_nodes, tile = self._node_limit(search, length), default_tile()
-            # Enough sentences to fill the tiles, but few enough that the nodes' states stay small.
-            room = max(min(tile * 4 // search.beam, tile * 1024 // (max_nodes * search.beam)), 1)
-            capacity = {"examples": room, "words": max(room * length * 3 // 8, length), "length": length}
-            groups = list(_fill(np.flatnonzero(classes == length), examples.lengths, capacity))
-            batches = (
-                (examples.pack_sentences(group, tile=tile, **capacity), np.resize(first + group, room).astype(np.int32))
-                for group in groups
-            )
-            results = _searcher(self.module, search, rescore, max_nodes)(self.params, batches)
-            for group, ranked in zip(groups, results, strict=True):
-                for decoded in ranked:
-                    trees = self.codec.unpack(decoded.forest, [chunk[index] for index in group])
-                    flags = decoded.score.tolist(), decoded.cut.tolist(), decoded.blocked.tolist()
-                    for index, tree, *rest in zip(group, trees, *flags, strict=False):
-                        found[index] += [Prediction(tree, *rest)] if tree else []
-        return found
 
-
-_MARKS: dict[str | int, str] = {1: "<stop>", 2: "<open>"}
-
-
-def _nodes(found: Decoded) -> dict[str, Any]:
-    return {name: getattr(found.forest, name) for name in ("label", "parent", "left", "tree")}
-
-
-def plan_batches(examples: Examples, *, size: int, epochs: int, seed: int, tile: int | None) -> Batches:
-    """Batches of one shape, but for far longer sentences and far larger trees, which get shapes of their own."""
-    usual_length = max(3 * np.quantile(examples.lengths, 0.9), _SHORTEST) if len(examples.sizes) else 1
-    usual_nodes = max(size, 16) * np.quantile(examples.sizes, 0.9) / 2 if len(examples.sizes) else 1
-    excess = np.maximum(np.maximum(examples.lengths / usual_length, examples.sizes / usual_nodes), 1)
-    return Batches(
-        partial(examples.pack, tile=tile),
-        totals=examples.totals,
-        longest=examples.longest,
-        bucket=np.ceil(np.log2(excess) / 2),
-        size=size,
-        epochs=epochs,
-        seed=seed,
-        unit="trees",
-    )
-
-
-def _fill(indices: np.ndarray, lengths: np.ndarray, capacity: dict[str, int]) -> Iterator[np.ndarray]:
-    """Batches of sentences of like length, which finish at about the same time."""
-    indices = indices[np.argsort(lengths[indices], kind="stable")]
-    while len(indices):
-        fits = np.searchsorted(np.cumsum(lengths[indices[: capacity["examples"]]]), capacity["words"], "right")
-        yield indices[:fits]
-        indices = indices[fits:]
+_MARKS: dict[str | int, str] = {STOP: "<stop>", OPEN: "<open>"}
 
 
 def _search(
@@ -203,11 +169,12 @@ def _search(
     stepper = module.stepper(params, sentences)
     limits: dict[str, Any] = {"max_nodes": max_nodes, "max_depth": search.max_depth, "rescore": rescore}
     if search.beam > 1:
-        return beam(stepper, search.beam, n_best=search.n_best, **limits)
+        return beam_trees(stepper, search.beam, n_best=search.n_best, **limits)
+    limits["tile"] = 1024 if on_accelerator() else 128
     if not search.samples:
-        return [greedy(stepper, tile=default_tile(), **limits)]
+        return [greedy_trees(stepper, **limits)]
     keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(search.seed), record)
-    return [sample(stepper, keys, temperature=search.temperature, best_of=search.samples, tile=default_tile(), **limits)]
+    return [sample_trees(stepper, keys, temperature=search.temperature, best_of=search.samples, **limits)]
 
 
 @lru_cache(maxsize=32)

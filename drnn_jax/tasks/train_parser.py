@@ -17,8 +17,9 @@ from drnn_jax.decoder.config import TreeConfig
 from drnn_jax.errors import InputError
 from drnn_jax.formats.vectors import read_vectors
 from drnn_jax.options import override
-from drnn_jax.tasks.parser import Parser, default_tile, plan_batches
+from drnn_jax.tasks.parser import Parser
 from drnn_jax.tasks.recipe import follow
+from drnn_jax.tasks.tree_batches import default_tile, plan_batches
 from drnn_jax.training.config import Job, Recipe
 from drnn_jax.training.devices import connect, on_accelerator
 from drnn_jax.training.folder import digest
@@ -54,7 +55,7 @@ def train_parser(
     connect(job)
     if not pairs:
         raise InputError("there is nothing to train on. Give at least one sentence and its tree.")
-    config, recipe = _settings(pairs, preset, options)
+    config, recipe = settings_for(pairs, preset, options)
     if recipe.patience and not dev:
         raise InputError("--patience stops on dev scores. Give --dev too.")
     if folder is not None and not (isinstance(config.cell, str) and isinstance(config.encoder_cell, str)):
@@ -82,13 +83,23 @@ def train_parser(
         predicted = replace(untrained, params=params).predict(sentence for sentence, _ in dev)
         scores = score_trees([tree for _, tree in dev], predicted, config.unordered)
         # Exact match alone is too coarse to choose by where few trees are wholly right.
-        return {"exact": scores["exact"], "edge_f1": scores["edge_f1"], "score": (scores["exact"] + scores["edge_f1"]) / 2}
+        return {
+            "exact": scores["exact"],
+            "edge_f1": scores["edge_f1"],
+            "score": (scores["exact"] + scores["edge_f1"]) / 2,
+        }
 
     params = follow(
         recipe,
         init,
         model.loss,
-        plan_batches(examples, size=recipe.batch, epochs=recipe.epochs, seed=recipe.seed, tile=job.tile or default_tile()),
+        plan_batches(
+            examples,
+            size=recipe.batch,
+            epochs=recipe.epochs,
+            seed=recipe.seed,
+            tile=job.tile or default_tile(recipe.batch),
+        ),
         evaluate=evaluate if dev else None,
         folder=folder,
         description=untrained.describe() | {"data": data},
@@ -97,7 +108,8 @@ def train_parser(
     return replace(untrained, params=params)
 
 
-def _settings(pairs: Sequence[Pair], preset: str, options: Mapping[str, Any]) -> tuple[TreeConfig, Recipe]:
+def settings_for(pairs: Sequence[Pair], preset: str, options: Mapping[str, Any]) -> tuple[TreeConfig, Recipe]:
+    """A preset's model and recipe for this data, with `options` over them."""
     count = len(pairs)
     # Larger data affords larger batches, and an accelerator needs them.
     batch = min(max(count // 250, 20), 1024) if on_accelerator() else min(max(count // 500, 20), 64)
@@ -147,7 +159,9 @@ def _word_vectors(
     table = {word: found.get(word, found.get(word.lower())) for word in words}
     width = len(next(iter(found.values())))
     if asked not in (None, width):
-        raise InputError(f"these vectors have {width} numbers, but --word-size is {asked}. Leave that option out.", path)
+        raise InputError(
+            f"these vectors have {width} numbers, but --word-size is {asked}. Leave that option out.", path
+        )
     known = {word: vector for word, vector in table.items() if vector is not None}
     log.info("%d of %d words have a vector in %s.", len(known), len(words), path)
     return known, replace(codec, config=replace(codec.config, word_size=width))

@@ -84,7 +84,7 @@ def fit(
         in_flight: deque[tuple[int, int, jax.Array]] = deque()
         stop, last_saved = 0, time.monotonic()
 
-        for done, (examples, bundle) in enumerate(devices.ahead(_transfers(batches, first, mesh, job)), first + 1):
+        for done, (examples, bundle) in enumerate(devices.ahead(transfers(batches, first, mesh, job)), first + 1):
             state, report = step(state, bundle, seed_and_steps, signals[received[-1]])
             in_flight.append((done, examples, report))
             epoch_ends = done in batches.epoch_ends
@@ -120,9 +120,9 @@ def fit(
     return best
 
 
-def _transfers(batches: Batches, first: int, mesh: jax.sharding.Mesh, job: Job) -> Iterator[tuple[int, Bundle]]:
+def transfers(batches: Batches, first: int, mesh: jax.sharding.Mesh, job: Job) -> Iterator[tuple[int, Bundle]]:
     """Each step's count of examples, and this process's share of them on its devices."""
-    share = jax.local_device_count() * job.accumulate
+    share = len(mesh.local_devices) * job.accumulate
     own = slice(jax.process_index() * share, (jax.process_index() + 1) * share)
     for examples, parts in batches.packed(first, mesh.size * job.accumulate, own):
         yield examples, place(mesh, SPLIT, Bundle.of(parts))

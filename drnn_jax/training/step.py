@@ -31,7 +31,7 @@ class State(NamedTuple):
 def make_step(
     loss: Loss, optimizer: optax.GradientTransformation, mesh: Mesh, precision: str = "float32"
 ) -> Callable[[State, Bundle, Array, Array], tuple[State, Array]]:
-    """Compile `step(state, batches, [seed, steps], signal)`, which gives the next state and `[mean loss, highest signal]`.
+    """Compile `step(state, batches, [seed, steps], signal)`, which gives the next state and `[loss, top signal]`.
 
     `batches` holds one or more for each device, and `signal` one number for each: that is how all hosts come
     to stop at the same step. The loss is divided by the count over all the batches, so neither the number of

@@ -5,7 +5,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Int, Shaped
 
-from drnn_jax.arrays import Ints, padded
+from drnn_jax.arrays import Ints, gather, padded
 from drnn_jax.recurrence.schedule import Schedule, column_schedule, initial, schedule
 from drnn_jax.trees.tree import NO_PARENT
 
@@ -27,11 +27,11 @@ class Blocks(struct.PyTreeNode):
     slot: Int[Ints, "nodes"] | None = None  # each node's place in the blocks, flattened
 
     def spread(self, rows: Shaped[Array, "nodes *rest"]) -> Shaped[Array, "blocks block *rest"]:
-        return rows.reshape(len(self.tree), -1, *rows.shape[1:]) if self.node is None else rows[self.node]
+        return rows.reshape(len(self.tree), -1, *rows.shape[1:]) if self.node is None else gather(rows, self.node)
 
     def collect(self, blocks: Shaped[Array, "blocks block *rest"]) -> Shaped[Array, "nodes *rest"]:
         rows = blocks.reshape(-1, *blocks.shape[2:])
-        return rows if self.slot is None else rows[self.slot]
+        return rows if self.slot is None else gather(rows, self.slot)
 
 
 class Site(struct.PyTreeNode):
@@ -77,12 +77,12 @@ class Forest(struct.PyTreeNode):
 
     def sites(self) -> Site:
         def label_of(node: Array) -> Array:
-            return jnp.where(node < 0, NO_LABEL, jnp.asarray(self.label)[node])
+            return jnp.where(node < 0, NO_LABEL, gather(self.label, node))
 
         spawner = jnp.where(self.previous_sibling == NO_SIBLING, self.parent, self.previous_sibling)
         history = [spawner]
         while len(history) < HISTORY:
-            history.append(jnp.where(history[-1] < 0, NO_PARENT, spawner[history[-1]]))
+            history.append(jnp.where(history[-1] < 0, NO_PARENT, gather(spawner, history[-1])))
         tree, parent, depth, rank, left = map(jnp.asarray, (self.tree, self.parent, self.depth, self.rank, self.left))
         return Site(jnp.maximum(tree, 0), label_of(parent), label_of(jnp.stack(history, -1)), depth, rank, left)
 

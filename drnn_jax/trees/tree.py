@@ -1,5 +1,6 @@
 """An ordered, labelled tree. It is stored flat, so nothing recurses and depth is no limit."""
 
+import sys
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -33,7 +34,9 @@ class Tree:
         children: list[list[int]] = [[] for _ in range(size + 1)]  # the last list holds the roots
         for node in range(size) if positions is None else sorted(range(size), key=positions.__getitem__):
             if not NO_PARENT <= parents[node] < size:
-                raise InputError(f"the parent of {labels[node]!r} is none of the tree's {size} nodes. Check the parents.")
+                raise InputError(
+                    f"the parent of {labels[node]!r} is none of the tree's {size} nodes. Check the parents."
+                )
             children[parents[node]].append(node)
         order = children.pop()
         if len(order) > 1 or not size:
@@ -44,7 +47,7 @@ class Tree:
         if len(order) < size:
             lost = next(node for node in range(size) if node not in place)
             raise InputError(f"the parents form a cycle, so {labels[lost]!r} never reaches a root. Break the cycle.")
-        object.__setattr__(self, "labels", tuple(labels[node] for node in order))
+        object.__setattr__(self, "labels", tuple(sys.intern(str(labels[node])) for node in order))
         object.__setattr__(self, "parents", tuple(place.get(parents[node], NO_PARENT) for node in order))
         object.__setattr__(self, "positions", None if positions is None else tuple(positions[node] for node in order))
 

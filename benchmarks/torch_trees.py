@@ -1,0 +1,307 @@
+"""The default and the paper's LSTM-DRNN in PyTorch, from our weights: node by node, and batched by level.
+
+The batched form has what an expert would give it: cuDNN-style packed sequences, inputs projected outside the loops,
+all families of all levels stepped together, one step for each inner node, and attention without copies of the memory.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import torch
+from flax.traverse_util import flatten_dict
+from torch import Tensor, nn
+from torch.nn import functional
+
+from drnn_jax.decoder.config import TreeConfig
+from drnn_jax.decoder.encoder import Sentences
+from drnn_jax.trees.forest import Forest
+
+State = tuple[Tensor, Tensor]
+
+
+class Text(NamedTuple):
+    """Sentences, one to a row."""
+
+    words: Tensor
+    rare: Tensor
+    spelling: Tensor
+    lengths: Tensor  # on the CPU, where packing wants them
+
+
+class Batch(NamedTuple):
+    """Sentences and trees, with every index that the loops need worked out beforehand."""
+
+    text: Text
+    tree: Tensor
+    label: Tensor
+    history: Tensor
+    bits: Tensor
+    is_root: Tensor
+    parent: Tensor
+    previous: Tensor
+    grid: Tensor  # [trees, most nodes]
+    place: Tensor  # each node's place in the grid, flattened
+    ranks: "Steps"
+    levels: "Steps"
+
+
+class Steps(NamedTuple):
+    """The nodes that a recurrence steps, group by group."""
+
+    nodes: Tensor
+    sizes: list[int]
+    sources: list[Tensor]  # each node's row in the group before
+    read: Tensor  # for every node, the row of its state in the initial states followed by all the groups
+
+
+class View(NamedTuple):
+    """Some nodes' sentences. `spread` groups rows of nodes by sentence, and `collect` undoes that."""
+
+    memory: Tensor
+    words: Tensor
+    spelling: Tensor  # a row for each node
+    spread: Callable[[Tensor], Tensor] = lambda rows: rows[:, None]
+    collect: Callable[[Tensor], Tensor] = lambda groups: groups[:, 0]
+
+
+def to_text(sentences: Sentences, device: str) -> Text:
+    token = np.asarray(sentences.token)
+    lengths = (token >= 0).sum(1)
+    kept = np.s_[: np.count_nonzero(lengths), : lengths.max()]
+    rows = sentences.word[token[kept]], sentences.rare[token[kept]], sentences.spelling[kept]
+    words, rare, spelling = (torch.tensor(np.asarray(row), device=device) for row in rows)
+    return Text(words.long(), rare, spelling.long(), torch.tensor(lengths[lengths > 0]))
+
+
+def to_batch(sentences: Sentences, forest: Forest, device: str) -> Batch:
+    def tensor(values: Any) -> Tensor:
+        return torch.tensor(np.asarray(values), dtype=torch.long, device=device)
+
+    def steps(stepped: np.ndarray, group: np.ndarray, needs: np.ndarray, start: np.ndarray) -> Steps:
+        nodes = np.flatnonzero(stepped)[np.argsort(group[stepped], kind="stable")]
+        sizes, row = np.bincount(group[nodes]), np.zeros(count, int)
+        row[nodes] = np.arange(len(nodes))
+        in_group = row - np.append(np.cumsum(sizes) - sizes, 0)[np.minimum(group, len(sizes))]
+        sources = tensor(np.where(needs < 0, start, in_group[needs])[nodes]).split(sizes.tolist())
+        read = np.where(needs < 0, start, start.max() + 1 + row[needs])
+        return Steps(tensor(nodes), sizes.tolist(), list(sources), tensor(read))
+
+    count = np.count_nonzero(forest.tree >= 0)
+    tree, label, parent, previous, bits, depth, rank = (
+        np.asarray(getattr(forest, name))[:count]
+        for name in ("tree", "label", "parent", "previous_sibling", "goes_on", "depth", "rank")
+    )
+    spawner = np.append(np.where(previous < 0, parent, previous), -1)
+    history = np.append(label, -1)[np.stack([spawner, spawner[spawner], spawner[spawner[spawner]]], 1)[:-1]]
+    position = np.arange(count) - np.searchsorted(tree, tree)
+    grid = np.zeros((tree.max() + 1, position.max() + 1), int)
+    grid[tree, position] = np.arange(count)
+    return Batch(
+        to_text(sentences, device),
+        *map(tensor, (tree, label, history, bits[:, :2], parent < 0, parent, previous, grid)),
+        tensor(tree * grid.shape[1] + position),
+        ranks=steps(bits[:, 1], rank, previous, np.zeros(count, int)),
+        levels=steps(bits[:, 0], depth, parent, tree),
+    )
+
+
+class TorchDRNN(nn.Module):
+    def __init__(self, config: TreeConfig, params: Any) -> None:
+        super().__init__()
+        self.config = config
+        flat = flatten_dict(jax.device_get(params)["params"], sep="_")
+        given = {name.removeprefix("decoder_"): torch.tensor(value) for name, value in flat.items()}
+        size = config.state_size // (1 + config.bidirectional)
+        self.encoder = nn.LSTM(config.word_size, size, batch_first=True, bidirectional=config.bidirectional)
+        for name, suffix in [("forward", ""), ("backward", "_reverse")][: 1 + config.bidirectional]:
+            for ours, theirs in [("input", "weight_ih"), ("recurrent", "weight_hh"), ("bias", "bias_ih")]:
+                getattr(self.encoder, f"{theirs}_l0{suffix}").data.copy_(
+                    given.pop(f"encoder_{name}_{ours}_0").T.squeeze()
+                )
+            getattr(self.encoder, f"bias_hh_l0{suffix}").requires_grad_(False).zero_()
+        self.weights = nn.ParameterDict(given)
+
+    def loss_by_level(self, batch: Batch) -> Tensor:
+        memory, summary, words = self._encode(batch.text)
+        view = View(
+            memory,
+            words,
+            batch.text.spelling[batch.tree],
+            spread=lambda rows: rows.index_select(0, batch.grid.ravel()).view(*batch.grid.shape, -1),
+            collect=lambda groups: groups.flatten(0, 1).index_select(0, batch.place),
+        )
+
+        def recur(cell: str, steps: Steps, inputs: Tensor, start: Tensor) -> Tensor:
+            state, outputs = (start, start), [start]
+            projected = self._project(cell, inputs.index_select(0, steps.nodes)).split(steps.sizes)
+            for rows, sources in zip(projected, steps.sources, strict=True):
+                state = self._step(cell, (state[0].index_select(0, sources), state[1].index_select(0, sources)), rows)
+                outputs.append(state[0])
+            return torch.cat(outputs).index_select(0, steps.read)
+
+        inputs = self._inputs(view, batch.label, batch.history)
+        fraternal = recur("fraternal_0", batch.ranks, inputs, torch.zeros_like(summary[:1]))
+        ancestral = recur("ancestral", batch.levels, self._to_children(inputs, fraternal), summary)
+        return self._loss(view, ancestral, fraternal, batch.history, batch.label, batch.bits, batch.is_root)
+
+    def loss_by_node(self, batch: Batch, tree: int) -> Tensor:
+        length = batch.text.lengths[tree : tree + 1]
+        text = Text(*(rows[tree : tree + 1, : length[0]] for rows in batch.text[:3]), length)  # type: ignore[call-arg]
+        memory, summary, words = self._encode(text)
+        view, zeros = View(memory, words, text.spelling), (torch.zeros_like(summary),) * 2
+        to_children, to_sibling, losses = {-1: (summary, summary)}, {-1: zeros}, []
+        for node in (batch.tree == tree).nonzero().ravel().tolist():
+            label, history, bits, is_root = (
+                x[node, None] for x in (batch.label, batch.history, batch.bits, batch.is_root)
+            )
+            ancestral, fraternal = to_children[int(batch.parent[node])], to_sibling[int(batch.previous[node])]
+            losses.append(self._loss(view, ancestral[0], fraternal[0], history, label, bits, is_root))
+            inputs = self._inputs(view, label, history) if bits.any() else label
+            if bits[0, 0]:
+                projected = self._project("ancestral", self._to_children(inputs, fraternal[0]))
+                to_children[node] = self._step("ancestral", ancestral, projected)
+            if bits[0, 1]:
+                to_sibling[node] = self._step("fraternal_0", fraternal, self._project("fraternal_0", inputs))
+        return torch.stack(losses).sum()
+
+    @torch.inference_mode()
+    def greedy(self, text: Text, max_nodes: int) -> tuple[Tensor, Tensor]:
+        """The tree and the label of every node. Each level is written one sibling rank at a time."""
+        memory, summary, words = self._encode(text)
+        tree = torch.arange(len(summary), device=summary.device)
+        level, size, made = [tree, torch.full_like(tree, -1)[:, None].repeat(1, 3), summary, summary], tree * 0, []
+        while len(level[0]):
+            (tree, history, *ancestral), parents = level, []
+            fraternal: Any = (torch.zeros_like(ancestral[0]),) * 2
+            while len(tree):
+                attended = (memory[tree], words[tree]) if self.config.attention else (memory, words)
+                view = View(*attended, text.spelling[tree])
+                label, child, sibling = self._choose(view, ancestral[0], fraternal[0], history, is_root=not made)
+                made.append((tree, label))
+                room = size.index_add_(0, tree, torch.ones_like(tree))[tree] < max_nodes
+                inputs, history = self._inputs(view, label, history), torch.cat([label[:, None], history[:, :2]], 1)
+                inner, elder = (child & room).nonzero()[:, 0], (sibling & room).nonzero()[:, 0]
+                parents.append([x[inner] for x in (tree, history, *ancestral, self._to_children(inputs, fraternal[0]))])
+                tree, history, inputs, *states = (x[elder] for x in (tree, history, inputs, *ancestral, *fraternal))
+                ancestral = states[:2]
+                fraternal = self._step("fraternal_0", (states[2], states[3]), self._project("fraternal_0", inputs))
+            tree, history, output, cell, inputs = map(torch.cat, zip(*parents, strict=True))
+            level = [tree, history, *self._step("ancestral", (output, cell), self._project("ancestral", inputs))]
+        trees, labels = map(torch.cat, zip(*made, strict=True))
+        return trees.cpu(), labels.cpu()
+
+    def _drop(self, rows: Tensor) -> Tensor:
+        return functional.dropout(rows, self.config.dropout, self.training)
+
+    def _dense(self, name: str, rows: Tensor) -> Tensor:
+        kernel, bias = self.weights[f"{name}_kernel"], self.weights.get(f"{name}_bias")
+        return rows @ kernel if bias is None else torch.addmm(bias, rows, kernel)
+
+    def _project(self, cell: str, inputs: Tensor) -> Tensor:
+        return torch.addmm(self.weights[f"{cell}_bias_0"], inputs, self.weights[f"{cell}_input_0"])
+
+    def _step(self, cell: str, state: State, projected: Tensor) -> State:
+        write, keep, candidate, show = torch.addmm(projected, state[0], self.weights[f"{cell}_recurrent_0"]).chunk(4, 1)
+        memory = torch.addcmul(keep.sigmoid() * state[1], write.sigmoid(), candidate.tanh())
+        return show.sigmoid() * memory.tanh(), memory
+
+    def _encode(self, text: Text) -> tuple[Tensor, Tensor, Tensor]:
+        words = text.words
+        if self.training and self.config.word_dropout:
+            words = words.masked_fill(text.rare & (torch.rand_like(words.float()) < self.config.word_dropout), 0)
+        packed = nn.utils.rnn.pack_padded_sequence(words, text.lengths, batch_first=True, enforce_sorted=False)
+        vectors = self._drop(functional.embedding(packed.data, self.weights["encoder_word_vectors"]))
+        states, (last, _) = self.encoder(packed._replace(data=vectors))
+        memory, _ = nn.utils.rnn.pad_packed_sequence(states._replace(data=self._drop(states.data)), batch_first=True)
+        return memory, torch.cat(list(last), 1), words
+
+    def _known(self, label: Tensor) -> Tensor:
+        return label * (label < len(self.weights["label_vectors"]))
+
+    def _runs(self, view: View, labels: Tensor, gap: int) -> Tensor:
+        length, spelling = view.spelling.shape[1], functional.pad(view.spelling, (gap + 2, 0), value=-1)
+        runs = [view.spelling >= 0]
+        for back, label in enumerate(labels.T[..., None]):
+            runs.append(runs[-1] & (label >= 0) & (spelling[:, 2 - back : 2 - back + length] == label))
+        return torch.stack(runs[1:], -1)
+
+    def _inputs(self, view: View, label: Tensor, history: Tensor) -> Tensor:
+        vectors = self._drop(functional.embedding(self._known(label), self.weights["label_vectors"]))
+        if not self.config.copy:
+            return vectors
+        run = self._runs(view, torch.cat([label[:, None], history[:, :2]], 1), 0).sum(-1)
+        meant = functional.normalize(((run > 0) & (run == run.amax(1, keepdim=True))).float(), p=1)
+        return torch.cat([vectors, view.collect(view.spread(meant) @ view.memory)], 1)
+
+    def _to_children(self, inputs: Tensor, fraternal: Tensor) -> Tensor:
+        return torch.cat([inputs, fraternal], 1) if self.config.parent_context else inputs
+
+    def _logits(self, view: View, ancestral: Tensor, fraternal: Tensor, history: Tensor) -> tuple[Tensor, Tensor]:
+        """Each node's output, and its logits for the labels and then, with attention, the positions."""
+        output = self._dense("to_predictive", self._drop(torch.cat([ancestral, fraternal], 1))).tanh()
+        to_labels, bias = self.weights["readout_to_labels"], self.weights["readout_label_bias"]
+        if not self.config.attention:
+            return output, torch.addmm(bias, output, to_labels)
+        query = self._dense("attention_to_query", output) / math.sqrt(output.shape[1])
+        scores = view.collect(view.spread(query) @ view.memory.mT)
+        scores = scores + (self._runs(view, history, 1) * self._dense("attention_to_follow", output)[:, None]).sum(-1)
+        scores = scores.masked_fill(view.spelling < 0, -1e9)
+        weights = view.spread(scores.softmax(1))
+        output = torch.cat([output, view.collect(weights @ view.memory)], 1)
+        output = self._drop(self._dense("attention_to_output", output).tanh())
+        votes = view.collect(weights @ functional.embedding(view.words, self.weights["readout_lexicon"]))
+        written = torch.addmm(bias + 3 * votes, output, to_labels)
+        return output, torch.cat([written, scores + self._dense("readout_to_pointer", output)], 1)
+
+    def _loss(
+        self,
+        view: View,
+        ancestral: Tensor,
+        fraternal: Tensor,
+        history: Tensor,
+        label: Tensor,
+        bits: Tensor,
+        root: Tensor,
+    ) -> Tensor:
+        output, logits = self._logits(view, ancestral, fraternal, history)
+        bit_logits, known, bits = self._dense("readout_to_bits", output), self._known(label), bits.float()
+        if self.config.label_first:
+            own = functional.embedding(known, self.weights["readout_label_to_bits"]).view(len(label), 2, -1)
+            bit_logits = bit_logits + (own * output[:, None]).sum(-1) + self.weights["readout_label_bit_bias"][known]
+            terms, labels = logits.log_softmax(1), len(self.weights["label_vectors"])
+            written = terms.gather(1, known[:, None]).masked_fill((known != label)[:, None], -1e9)
+            copied = terms[:, labels:].masked_fill(view.spelling != label[:, None], -1e9)
+            possible = logits > -1e8
+            uniform = (terms * possible).sum(1) / possible.sum(1)
+            of_labels = -torch.lerp(torch.cat([written, copied], 1).logsumexp(1), uniform, self.config.smoothing).sum()
+        else:
+            shifted = torch.addmm(logits, bits, self.weights["readout_label_shifts"])
+            of_labels = functional.cross_entropy(shifted, label, reduction="sum")
+        counted = torch.stack([torch.ones_like(root), 1 - root], 1)
+        return of_labels + functional.binary_cross_entropy_with_logits(bit_logits, bits, counted, reduction="sum")
+
+    def _choose(
+        self, view: View, ancestral: Tensor, fraternal: Tensor, history: Tensor, is_root: bool
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The best label and bits, jointly."""
+        output, logits = self._logits(view, ancestral, fraternal, history)
+        bit_logits, rows = self._dense("readout_to_bits", output)[:, None], torch.arange(len(output))
+        if self.config.label_first:
+            labels, share = len(self.weights["label_vectors"]), logits.softmax(1)
+            merged = functional.pad(share[:, :labels], (0, view.spelling.shape[1]))
+            merged.scatter_add_(1, view.spelling.clamp(min=0), share[:, labels:])
+            own = (output @ self.weights["readout_label_to_bits"].view(2 * labels, -1).T).view(len(output), -1, 2)
+            bit_logits = bit_logits + own + self.weights["readout_label_bit_bias"]
+        if is_root:
+            bit_logits[..., 1] = -1e9
+        if self.config.label_first:
+            known = self._known(torch.arange(merged.shape[1], device=output.device))
+            label = (merged * bit_logits.abs().sigmoid().prod(-1)[:, known]).argmax(1)
+            return label, *(bit_logits[rows, known[label]] > 0).T
+        choices = output.new_tensor([[0, 0], [0, 1], [1, 0], [1, 1]])
+        best, label = (logits[:, None] + choices @ self.weights["readout_label_shifts"]).log_softmax(-1).max(-1)
+        choice = (best + functional.logsigmoid(bit_logits * (2 * choices - 1)).sum(-1)).argmax(1)
+        return label[rows, choice], *(choices[choice] > 0).T

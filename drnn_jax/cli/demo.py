@@ -1,0 +1,70 @@
+"""`drnn demo`: both model families, trained on generated data."""
+
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from itertools import zip_longest
+
+from drnn_jax.cli.runtime import prepare
+from drnn_jax.trees.drawing import draw_text
+from drnn_jax.trees.metrics import score_trees
+from drnn_jax.trees.synthetic import ROOT, synthetic_pairs
+from drnn_jax.trees.tree import Tree
+
+log = logging.getLogger(__name__)
+
+_HELD_OUT, _DRAWN = 200, 3
+
+
+def demo() -> None:
+    """Train a DRNN on generated trees and a reordering model on a toy language, and draw their predictions."""
+    prepare()
+    # Imported here, because two threads must not import the same modules at once.
+    from drnn_jax import train_parser, train_reorderer  # noqa: F401
+
+    log.info("Training two small models. The first run spends most of a minute compiling.")
+    logging.getLogger("drnn_jax").setLevel(logging.WARNING)
+    with ThreadPoolExecutor(1) as thread:
+        reordering = thread.submit(_reordering)
+        print(_trees(), flush=True)
+        print(reordering.result())
+
+
+def _trees() -> str:
+    from drnn_jax import train_parser
+
+    pairs = [(sentence, tree) for sentence, tree in synthetic_pairs(3000) if len(sentence) <= 16]
+    sentences, gold = zip(*pairs[:_HELD_OUT], strict=True)
+    parser = train_parser(
+        pairs[_HELD_OUT:], epochs=5, batch=32, state_size=48, word_size=24, label_size=24, dropout=0.0
+    )
+    predicted = parser.predict(sentences)
+
+    lines = ["A DRNN recovers trees from their letters, read breadth-first.", ""]
+    deep = [index for index, tree in enumerate(gold) if tree.depths()[-1] > 1 and len(tree) < 9]
+    for index in deep[:_DRAWN]:
+        drawn = (draw_text(tree).splitlines() for tree in (gold[index], predicted[index]) if tree)
+        rows = [("true tree", "predicted"), *zip_longest(*drawn, fillvalue="")]
+        lines += [" ".join(sentences[index]), *(f"    {left:24}{right}".rstrip() for left, right in rows), ""]
+    for name, trees in (("the DRNN", predicted), ("a flat tree", [Tree.node(ROOT, *words) for words in sentences])):
+        scores = score_trees(gold, trees, ignore_root=True)
+        lines.append(
+            f"{name:12} on {_HELD_OUT} new trees: exact {scores['exact']:.1f}, edge F1 {scores['edge_f1']:.1f}"
+        )
+    return "\n".join([*lines, ""])
+
+
+def _reordering() -> str:
+    from drnn_jax import score_orders, synthetic_parses, train_reorderer
+    from drnn_jax.reordering.drawing import draw_reordering
+
+    pairs = [(parse, order) for parse, order in synthetic_parses(1200) if len(order) <= 16]
+    parses, references = zip(*pairs[:_HELD_OUT], strict=True)
+    orders = list(train_reorderer(pairs[_HELD_OUT:], model="gru", epochs=8, learning_rate=0.01).reorder(parses))
+
+    shown = next(index for index, order in enumerate(orders) if 7 <= len(order) <= 10)
+    lines = ["A GRU-RM moves a toy language's verbs from the end of the clause.", ""]
+    lines += [draw_reordering(parses[shown], orders[shown]), ""]
+    for name, found in (("the GRU-RM", orders), ("source order", [sorted(order) for order in orders])):
+        bleu = score_orders([parse.forms for parse in parses], found, references)["bleu"]
+        lines.append(f"{name:12} on {_HELD_OUT} new sentences: BLEU {bleu:.1f}")
+    return "\n".join(lines)

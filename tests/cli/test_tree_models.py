@@ -1,0 +1,100 @@
+import json
+import logging
+from pathlib import Path
+
+import jax
+import pytest
+
+from drnn_jax.cli.main import main
+
+TINY = "--state-size 16 --word-size 8 --label-size 8 --dropout 0 --learning-rate 0.03"
+JOBS = "jobs in rome\tjob(X), loc(X, rome)\njobs not in oslo\tjob(X), \\+ loc(X, oslo)\n"
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("jobs")
+    (folder / "jobs.txt").write_text(JOBS * 10)
+    main(f"tree train {folder}/jobs.txt --format prolog --out {folder}/model --epochs 60 {TINY}".split())
+    return folder / "model"
+
+
+def test_output_record_n_answers_input_record_n_in_the_notation_trained_on(drnn, model):
+    Path("in.txt").write_text("Jobs not in Oslo\tignored\n\njobs in rome\n")
+    for flags in ("", "--beam 2"):
+        assert drnn(f"tree predict {model} {flags} in.txt")[:2] == (
+            0,
+            "job(X), \\+ loc(X, oslo)\n\njob(X), loc(X, rome)\n",
+        )
+    assert drnn(f"tree predict {model} in.txt --to brackets --max-depth 2")[1].splitlines()[2] == "(and job loc)"
+
+
+def test_the_n_best_come_with_the_scores_that_likelihood_gives(drnn, model):
+    Path("in.txt").write_text("jobs in rome\n")
+    best, second = json.loads(drnn(f"tree predict {model} in.txt --beam 2 --n-best 2")[1])
+    Path("trees.txt").write_text(f"jobs in rome\t{best['tree']}\n\njobs in rome\t{second['tree']}\n")
+    scores = drnn(f"tree likelihood {model} trees.txt --format prolog")[1].splitlines()
+    assert best["score"] > second["score"]
+    assert scores[1] == ""
+    assert [float(scores[0]), float(scores[2])] == pytest.approx([best["score"], second["score"]], abs=1e-3)
+
+
+def test_the_same_command_leaves_a_finished_run_alone_and_another_is_refused(drnn, model):
+    command = f"tree train {model.parent}/jobs.txt --format prolog --out {model} --epochs 60 {TINY}"
+    status, _, log = drnn(command)
+    assert (status, "already finished" in log) == (0, True)
+    status, _, log = drnn(f"{command} --seed 1")
+    assert (status, "--seed was 0 and is now 1" in log) == (2, True)
+
+
+def conllu(*words):
+    return "".join(f"{n}\t{form}\t_\t_\t_\t_\t{head}\t_\t_\t_\n" for n, (form, head) in enumerate(words, 1)) + "\n"
+
+
+@pytest.mark.parametrize("topology", ["", "--topology sequence"])
+def test_dependency_trees_train_in_one_shape_and_give_their_sentences_back(drnn, topology, caplog):
+    projective = conllu(("the", 3), ("black", 3), ("cat", 4), ("sleeps", 0), ("now", 4))
+    Path("en.conllu").write_text(projective * 40 + conllu(("a", 3), ("b", 4), ("c", 0), ("d", 3)))
+    Path("fr.txt").write_text("le chat noir dort\n" * 40 + "x\n")
+    with jax.log_compiles(), caplog.at_level(logging.WARNING):
+        status, _, log = drnn(f"tree train en.conllu --source fr.txt --out model --epochs 20 {TINY} {topology}")
+    assert status == 0
+    assert caplog.text.count("Compiling jit(step)") == 1
+    assert ("Skipping 1 of 41 training trees: the tree is not projective" in log) == (not topology)
+    assert drnn("tree predict model fr.txt --to text")[1].startswith("the black cat sleeps now\n")
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "message"),
+    [
+        (b"a\t(f a)\nb\t(f b\n", "", "bad.txt:2:"),
+        (b"", "", "bad.txt:"),
+        (b"caf\xe9\t(f a)\n", "", "UTF-8"),
+        (b"(f a)\n", "", "bad.txt:1: this tree has no sentence"),
+        (b"a\t(f a)\nb\t\n", "", "bad.txt:2: this sentence has no tree"),
+        (b"(f a)\n", "--source gold.txt", "gold.txt"),
+        (JOBS.encode(), "", "--format prolog"),
+        (b'{"source": "a", "labels": ["f", "g"], "parents": [1, 0]}', "--format jsonl", "cycle"),
+        (b"a\t(f a)\n", "--no-attention --copy", "--copy needs attention"),
+    ],
+)
+def test_bad_training_input_gets_one_message_and_leaves_no_folder(drnn, content, flags, message):
+    Path("bad.txt").write_bytes(content)
+    status, _, log = drnn(f"tree train bad.txt --out model {flags}")
+    assert (status, len(log.splitlines())) == (2, 1)
+    assert message in log
+    assert not Path("model").exists()
+
+
+def test_a_missing_model_is_named_and_not_created(drnn):
+    status, _, log = drnn("tree predict nowhere gold.txt")
+    assert (status, log.startswith("nowhere: there is no such model")) == (2, True)
+    assert not Path("nowhere").exists()
+
+
+def test_the_demo_draws_both_models(drnn):
+    status, out, _ = drnn("demo")
+    assert status == 0
+    ours, source_order = (float(line.split()[-1]) for line in out.splitlines() if "BLEU" in line)
+    assert ours > source_order
+    assert out.count("predicted") == 3

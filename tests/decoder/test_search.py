@@ -1,0 +1,147 @@
+from collections import Counter
+from functools import partial
+from itertools import product
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from drnn_jax.decoder.beam import beam_trees
+from drnn_jax.decoder.wavefront import greedy_trees, sample_trees
+from drnn_jax.trees.tree import Tree
+from tests.decoder.samples import random_model, random_pairs, small
+
+KEY = jax.random.key(0)
+SEARCHES = {
+    "greedy": partial(greedy_trees, tile=3),
+    "sample": partial(sample_trees, key=KEY, temperature=1.5, best_of=2, tile=4),
+    "beam": lambda stepper, **limits: beam_trees(stepper, 3, n_best=2, **limits)[1],
+}
+
+
+def run(search, model, params, sentences, **options):
+    return jax.device_get(jax.jit(lambda p, s: search(model.stepper(p, s), **options))(params, sentences))
+
+
+def stopping(params):
+    """Parameters under which most trees end of themselves."""
+    readout = params["params"]["decoder"]["readout"]
+    if "to_bits" in readout:
+        readout["to_bits"]["bias"][...] = -0.3
+    readout["label_bias"][..., 0] -= 30
+    readout["label_bias"][..., 1] += 1.5
+    return params
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        small(),
+        small("paper", cell="gru", layers=2),
+        small(topology="width-token", cell="gru"),
+        small("paper", topology="width-token"),
+        small(topology="tokens"),
+        small(topology="left-right", cell="gru"),
+        small(topology="sequence"),
+        small(ensemble=2),
+    ],
+    ids=lambda config: f"{config.topology}-{config.cell}-{config.attention}-{config.ensemble}",
+)
+def test_every_search_gives_valid_trees_scored_as_teacher_forcing_scores_them(config):
+    pairs = random_pairs(3, 12, sided=config.topology == "left-right")
+    codec, model, params = random_model(config, pairs, seed=1, scale=0.7)
+    params, words = stopping(params), [sentence for sentence, _ in pairs]
+    sentences, forced = codec.pack_sentences(words), jax.jit(lambda batch: model.apply(params, *batch).tree)
+    capacity = dict.fromkeys(codec.capacity(pairs), 600) | {"examples": 12, "length": 16}
+    sizes = []
+    for search in SEARCHES.values():
+        found = run(search, model, params, sentences, max_nodes=24)
+        trees, whole = codec.unpack(found.forest, words), ~found.cut
+        assert all(1 <= len(tree) <= 24 for tree in trees)
+        np.testing.assert_allclose(found.score, forced((sentences, found.forest)), rtol=1e-4, atol=1e-4)
+        if config.topology != "sequence":  # which has more than one way to write a tree
+            repacked = forced(codec.pack(list(zip(words, trees, strict=True)), capacity=capacity))
+            np.testing.assert_allclose(found.score[whole], repacked[whole], rtol=1e-4, atol=1e-4)
+        sizes += [len(tree) for tree, is_whole in zip(trees, whole, strict=True) if is_whole]
+    assert max(sizes) > 1
+
+
+@pytest.fixture(scope="module")
+def default():
+    pairs = random_pairs(4, 10)
+    codec, model, params = random_model(small(), pairs, seed=2, scale=0.8)
+    params["params"]["decoder"]["readout"]["to_bits"]["bias"] += 0.5
+    return [sentence for sentence, _ in pairs], codec, model, params
+
+
+@pytest.mark.parametrize("name", ["greedy", "beam"])
+def test_other_sentences_and_their_order_never_change_a_prediction(default, name):
+    words, codec, model, params = default
+
+    def predict(words):
+        found = run(SEARCHES[name], model, params, codec.pack_sentences(words), max_nodes=7)
+        return codec.unpack(found.forest, words), found.cut
+
+    trees, cut = predict(words)
+    assert cut.any()
+    assert predict(words[:2:-1])[0] == trees[:2:-1]
+
+
+def test_a_depth_limit_gives_the_top_of_the_whole_tree(default):
+    words, codec, model, params = default
+    sentences = codec.pack_sentences(words)
+
+    def top(max_depth):
+        found = run(greedy_trees, model, params, sentences, max_nodes=200, max_depth=max_depth)
+        return codec.unpack(found.forest, words)
+
+    compared = 0
+    for shallow, deep in zip(top(2), top(3), strict=True):
+        if len(deep) < 200:
+            assert shallow.labels == tuple(label for label, d in zip(deep.labels, deep.depths(), strict=True) if d < 2)
+            compared += len(deep) > len(shallow)
+    assert compared
+
+
+@pytest.mark.parametrize("name", SEARCHES)
+def test_a_constraint_is_kept_and_one_that_forbids_everything_is_flagged(default, name):
+    words, codec, model, params = default
+    f = codec.labels.number("f")
+
+    def only_f(site, label):
+        return jnp.where((label == f) & (site.tree > 0), 0, -jnp.inf)
+
+    found = run(SEARCHES[name], model, params, codec.pack_sentences(words), max_nodes=6, rescore=only_f)
+    assert found.blocked.tolist() == [True] + [False] * 9
+    assert np.isfinite(found.score).all()
+    assert {label for tree in codec.unpack(found.forest, words)[1:] for label in tree.labels} == {"f"}
+
+
+@pytest.fixture(scope="module", params=["bits", "tokens"])
+def tiny(request):
+    """Every tree of up to four nodes over a written and a copied label, with its probability."""
+    shapes = [(-1, *rest) for size in range(4) for rest in product(*(range(node + 1) for node in range(size)))]
+    trees = {Tree(labels, shape) for shape in shapes for labels in product("fx", repeat=len(shape))}
+    pairs = [(["x"], tree) for tree in sorted(trees, key=repr)]
+    codec, model, params = random_model(small(topology=request.param), [(["x"], Tree.node("f", "x"))], seed=3)
+    params = stopping(params)
+    scores = jax.jit(model.apply)(params, *codec.pack(pairs)).tree
+    return codec, model, params, dict(zip((tree for _, tree in pairs), np.exp(scores), strict=True))
+
+
+def test_sample_frequencies_match_the_probabilities(tiny):
+    codec, model, params, probability = tiny
+    words = [["x"]] * 3000
+    found = run(sample_trees, model, params, codec.pack_sentences(words), key=KEY, max_nodes=9)
+    counts = Counter(tree for tree, cut in zip(codec.unpack(found.forest, words), found.cut, strict=True) if not cut)
+    assert sum(probability.values()) > 0.3
+    for tree, p in probability.items():
+        assert abs(counts[tree] - 3000 * p) < 4 * np.sqrt(3000 * p) + 2
+
+
+def test_a_wide_beam_finds_the_best_trees_that_brute_force_does(tiny):
+    codec, model, params, probability = tiny
+    found = run(beam_trees, model, params, codec.pack_sentences(["x"]), width=64, n_best=4, max_nodes=12)
+    best = sorted(probability, key=probability.get, reverse=True)[:4]
+    assert [codec.unpack(one.forest, ["x"])[0] for one in found] == best

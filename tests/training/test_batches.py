@@ -1,0 +1,36 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from drnn_jax import Batches
+
+
+def random_batches(seed, **options):
+    rng = np.random.default_rng(seed)
+    nodes, words = rng.geometric(0.1, (2, rng.integers(1, 120)))
+
+    def pack(indices, **capacity):
+        assert len(indices) <= capacity["examples"]
+        assert nodes[indices].sum() <= capacity["nodes"]
+        assert words[indices].sum() <= capacity["words"]
+        assert words[indices].max(initial=0) <= capacity["length"]
+        return indices.tolist(), tuple(capacity.items())
+
+    sizes = {"totals": {"nodes": nodes, "words": words}, "longest": {"length": words}, "bucket": words > 30}
+    return len(nodes), Batches(pack, **sizes, size=7, epochs=2, seed=seed, **options)
+
+
+@given(st.integers(0, 10**6), st.integers(1, 5))
+def test_any_number_of_devices_sees_the_same_batches_in_one_shape_for_each_bucket(seed, parts):
+    count, batches = random_batches(seed)
+    steps = [packed for _, packed in batches.packed(parts=parts)]
+    found = [sorted(index for indices, _ in packed for index in indices) for packed in steps]
+    assert found == [sorted(batch) for epoch in range(2) for batch in batches.plan(epoch)]
+    assert sorted(index for batch in found[: batches.epoch_ends[0]] for index in batch) == list(range(count))
+    assert len({capacity for packed in steps for _, capacity in packed}) <= 2
+
+
+@given(st.integers(0, 10**6), st.integers(0, 40))
+def test_a_resumed_run_gets_the_rest_of_the_batches(seed, step):
+    _, batches = random_batches(seed)
+    assert list(batches.packed(step)) == list(batches.packed())[step:]

@@ -1,0 +1,94 @@
+"""Whole jobs in processes of their own: killed, on several devices, and on several hosts."""
+
+import json
+import os
+import random
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from drnn_jax.training.checkpoints import steps_in
+from drnn_jax.training.folder import read_folder
+
+
+def start(*arguments, devices=1, module="tests.training.toy", before=()):
+    return subprocess.Popen(
+        [*before, sys.executable, "-m", module, *map(str, arguments)],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process):
+    output, log = process.communicate(timeout=300)
+    assert process.returncode == 0, log
+    return json.loads(output.splitlines()[-1])
+
+
+def two_processes():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    return [json.dumps({"coordinator": address, "processes": 2, "process": index}) for index in range(2)]
+
+
+def await_progress(process, folder):
+    before = steps_in(folder / "checkpoints")[:1]
+    while steps_in(folder / "checkpoints")[:1] == before and process.poll() is None:
+        time.sleep(0.01)
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    return finish(start(tmp_path_factory.mktemp("run"), "{}"))
+
+
+def test_a_job_killed_while_it_saves_ends_bit_for_bit_the_same(tmp_path, undisturbed):
+    for delay in random.Random(0).sample(range(300), 3):
+        with start(tmp_path, "{}") as job:
+            await_progress(job, tmp_path)
+            time.sleep(delay / 1000)
+            assert job.poll() is None
+            job.kill()
+    assert finish(start(tmp_path, "{}")) == undisturbed
+
+
+def test_two_hosts_stop_together_and_the_run_resumes_on_four_devices(tmp_path, undisturbed):
+    jobs = [start(tmp_path, options) for options in two_processes()]
+    await_progress(jobs[0], tmp_path)
+    jobs[1].terminate()
+    logs = [job.communicate(timeout=300)[1] for job in jobs]
+    assert [job.returncode for job in jobs] == [143, 143], logs
+    assert "2 x cpu in 2 processes" in logs[0]
+    assert "Training on" not in logs[1]
+    np.testing.assert_allclose(finish(start(tmp_path, "{}", devices=4)), undisturbed, rtol=1e-5)
+
+
+def test_a_full_disk_is_named_and_the_last_model_is_kept(tmp_path, undisturbed):
+    with start(tmp_path, "{}") as job:
+        await_progress(job, tmp_path)
+        job.terminate()
+    kept = read_folder(tmp_path)[1]["weights"]
+    # A limit on the size of files fails writes as a full disk does.
+    job = start(tmp_path, "{}", before=["sh", "-c", 'ulimit -f 1; exec "$@"', "sh"])
+    assert "a checkpoint could not be written" in job.communicate(timeout=300)[1]
+    np.testing.assert_array_equal(read_folder(tmp_path)[1]["weights"], kept)
+    assert finish(start(tmp_path, "{}")) == undisturbed
+
+
+def test_the_tree_model_has_the_same_loss_and_gradient_on_any_devices():
+    def step(options="{}", devices=1):
+        return start(options, devices=devices, module="tests.training.one_step")
+
+    one, two, four = finish(step(devices=4))
+    np.testing.assert_allclose([two, four], [one, one], atol=1e-5, rtol=1e-5)
+    for host in [step(options) for options in two_processes()]:
+        np.testing.assert_allclose(finish(host), [one], atol=1e-5, rtol=1e-5)

@@ -1,0 +1,110 @@
+import json
+import logging
+import os
+import signal
+
+import numpy as np
+import pytest
+
+from drnn_jax import InputError, Job
+from drnn_jax.training.checkpoints import steps_in
+from drnn_jax.training.folder import open_run, read_folder
+from tests.training.toy import evaluate, train
+
+
+@pytest.fixture(autouse=True)
+def logs(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("drnn_jax"), "propagate", True)
+    caplog.set_level(logging.INFO, "drnn_jax")
+
+
+def metrics(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def test_training_learns_and_saves_what_it_returns(tmp_path):
+    weights = train(epochs=8, folder=tmp_path, job=Job(tensorboard=True, profile=tmp_path / "trace"))
+    np.testing.assert_allclose(weights, [1, -2, 3], atol=0.6)
+    np.testing.assert_array_equal(read_folder(tmp_path)[1]["weights"], weights)
+    assert [line["epoch"] for line in metrics(tmp_path)] == list(range(1, 9))
+    assert list(tmp_path.glob("tensorboard/events*"))
+    assert list(tmp_path.glob("trace/**/*.xplane.pb"))
+
+
+def test_accumulation_changes_nothing_and_bfloat16_little():
+    np.testing.assert_allclose(train(job=Job(accumulate=3)), train(), rtol=1e-5)
+    np.testing.assert_allclose(train(job=Job(precision="bfloat16")), train(), rtol=0.05)
+
+
+def test_patience_stops_early_with_the_best_parameters(tmp_path):
+    seen, scores = [], iter([1, 3, 2, 2, 9])
+    weights = train(9, folder=tmp_path, patience=2, evaluate=lambda p: seen.append(p) or {"score": next(scores)})
+    assert len(seen) == 4
+    np.testing.assert_array_equal(weights, seen[1]["weights"])
+
+
+@pytest.mark.parametrize(("number", "ending"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)])
+def test_a_signal_saves_and_the_same_call_ends_where_an_undisturbed_one_does(tmp_path, number, ending, caplog):
+    with pytest.raises(ending):
+        train(folder=tmp_path, evaluate=lambda params: os.kill(os.getpid(), number) or evaluate(params))
+    np.testing.assert_array_equal(train(folder=tmp_path), train())
+    assert "resuming at step" in caplog.text
+    assert [line["epoch"] for line in metrics(tmp_path)] == [1, 2, 3]
+
+
+def test_a_finished_run_is_left_alone_until_it_is_given_more_epochs(tmp_path):
+    first = train(2, folder=tmp_path)
+    np.testing.assert_array_equal(train(2, folder=tmp_path, evaluate=pytest.fail), first)
+    assert evaluate({"weights": train(4, folder=tmp_path)})["score"] > evaluate({"weights": first})["score"]
+    with pytest.raises(InputError, match="--epochs was 4"):
+        train(3, folder=tmp_path)
+
+
+def test_a_different_run_is_named_and_replaced_only_when_asked(tmp_path):
+    first = train(1, folder=tmp_path, description={"config": {"state_size": 8}, "data": {"training": "a"}})
+    changes = {"--state-size was 8 and is now 9": (9, "a"), "training data was not the same": (8, "b")}
+    for message, (size, data) in changes.items():
+        description = {"config": {"state_size": size}, "data": {"training": data}}
+        with pytest.raises(InputError, match=message):
+            train(1, folder=tmp_path, description=description)
+    np.testing.assert_array_equal(read_folder(tmp_path)[1]["weights"], first)
+    train(1, rate=0.01, folder=tmp_path, description=description, job=Job(overwrite=True))
+    assert not np.array_equal(read_folder(tmp_path)[1]["weights"], first)
+
+
+def test_a_folder_of_other_files_and_a_folder_in_use_are_refused(tmp_path):
+    with open_run(tmp_path / "busy", {}, 1, False), pytest.raises(InputError, match="another job"):
+        train(folder=tmp_path / "busy")
+    with pytest.raises(InputError, match="no model folder"):
+        train(folder=tmp_path, job=Job(overwrite=True))
+
+
+def damage(checkpoint):
+    for path in checkpoint.glob("model/**/d/*"):
+        path.write_bytes(path.read_bytes()[:-9])
+
+
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, caplog):
+    weights = train(1, folder=tmp_path, job=Job(checkpoint_seconds=0))
+    newest, older = (tmp_path / "checkpoints" / str(step) for step in steps_in(tmp_path / "checkpoints"))
+    damage(newest)
+    np.testing.assert_array_equal(train(1, folder=tmp_path), weights)
+    assert f"{newest} is damaged" in caplog.text
+    damage(newest)
+    damage(older)
+    with pytest.raises(InputError, match="every checkpoint here is damaged"):
+        read_folder(tmp_path)
+
+
+def test_a_loss_that_is_no_number_ends_the_run_and_keeps_the_last_good_model(tmp_path):
+    weights = train(1, folder=tmp_path)
+    with pytest.raises(InputError, match=r"stopped being a number.*is kept"):
+        train(3, rate=1e12, folder=tmp_path)
+    np.testing.assert_array_equal(read_folder(tmp_path)[1]["weights"], weights)
+
+
+@pytest.mark.parametrize(("text", "message"), [("{", "damaged"), ('{"format_version": 99}', "newer format")])
+def test_a_damaged_or_newer_description_is_named(tmp_path, text, message):
+    (tmp_path / "model.json").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_folder(tmp_path)
