@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import tee
-from typing import Any
+from pathlib import Path
+from typing import Annotated
+
+from tyro.conf import arg
 
 from drnn_jax.cli.flags import given, overrides
 from drnn_jax.cli.reorder_files import Output, read_references, write_reordered
@@ -15,20 +18,19 @@ from drnn_jax.reordering.reference import Link
 from drnn_jax.training.config import Job, Recipe
 from drnn_jax.trees.parse import Parse
 
-ModelFlags: Any = overrides(ReorderConfig)
-RecipeFlags: Any = overrides(Recipe)
-_NO_MODEL_FLAGS, _NO_RECIPE_FLAGS, _DEFAULT_JOB = ModelFlags(), RecipeFlags(), Job()
+ModelFlags, RecipeFlags, JobFlags = map(overrides, (ReorderConfig, Recipe, Job))
 
 
 def train(
     parses: str,
     alignments: str,
     /,
-    out: str,
-    dev: tuple[str, str] | None = None,
-    config: ModelFlags = _NO_MODEL_FLAGS,
-    recipe: RecipeFlags = _NO_RECIPE_FLAGS,
-    job: Job = _DEFAULT_JOB,
+    *,
+    out: Path,
+    dev: Annotated[tuple[str, str] | None, arg(metavar="PARSES ALIGNMENTS")] = None,
+    config: ModelFlags,  # type: ignore[valid-type]
+    recipe: RecipeFlags,  # type: ignore[valid-type]
+    job: JobFlags,  # type: ignore[valid-type]
 ) -> None:
     """Train a model that puts parsed sentences in the order of their translations.
 
@@ -42,12 +44,12 @@ def train(
     """
     pairs, held_out = read_references(parses, alignments), read_references(*dev) if dev else []
     prepare()
-    from drnn_jax.tasks.reorder_training import train_reorderer
+    from drnn_jax.tasks.train_reorderer import train_reorderer
 
-    train_reorderer(pairs, dev=held_out, folder=out, job=job, **given(config, recipe))
+    train_reorderer(pairs, dev=held_out, folder=out, job=Job(**given(job)), **given(config, recipe))
 
 
-def apply(model: str, parses: str = "-", /, to: Output = "text", beam: int = 4, alignments: str | None = None) -> None:
+def apply(model: Path, parses: str = "-", /, to: Output = "text", beam: int = 4, alignments: str | None = None) -> None:
     """Reorder parsed sentences, and write one record for each.
 
     Args:
@@ -62,7 +64,7 @@ def apply(model: str, parses: str = "-", /, to: Output = "text", beam: int = 4, 
     prepare()
     from drnn_jax.tasks.load import load
 
-    reorderer: Any = load(model, "reordering")
+    reorderer = load(model, "reordering")
     records: Iterator[tuple[Parse, Sequence[Link]]] = (
         ((parse, ()) for parse in read_parses(parses)) if alignments is None else read_aligned(parses, alignments)
     )

@@ -5,14 +5,14 @@ from typing import Any, Literal
 
 from drnn_jax.options import check, option
 
-ModelName = Literal["base", "fragment", "gru", "context"]
-
 
 @dataclass(frozen=True)
 class ReorderConfig:
     """The reordering model."""
 
-    model: ModelName = option("context", "Base RNN-RM, Fragment RNN-RM, GRU-RM, or the more accurate context model.")
+    model: Literal["base", "fragment", "gru", "context"] = option(
+        "context", "Base RNN-RM, Fragment RNN-RM, GRU-RM, or the more accurate context model."
+    )
     lexical: bool = option(False, "Give the slides' models word forms too. The context model always has them.")
     state: int = option(64, "The width of the recurrent state and of the scorer.", least=1)
     layers: int = option(2, "Layers of the context model's encoder.", least=1)
@@ -27,11 +27,11 @@ def defaults(model: str, sentences: int) -> dict[str, Any]:
     """The model and recipe options that suit so many training sentences."""
     scale = sentences / 27_000  # the size of the corpus on which the settings were chosen
     if model == "context":
-        epochs, rare = 10, 5
-        options = {"state": 64, "dropout": 0.2, "learning_rate": 0.003, "weight_decay": 0.1}
+        epochs, rare = 8, 20
+        options = {"state": 48, "dropout": 0.25, "learning_rate": 0.005, "weight_decay": 0.2}
     else:
         epochs, rare = 6, 50
-        options = {"state": 32 if model == "gru" else 96, "dropout": 0.5, "learning_rate": 0.002, "weight_decay": 0.5}
+        options = {"state": 32 if model == "gru" else 96, "dropout": 0.4, "learning_rate": 0.006, "weight_decay": 0.2}
     return options | {
         "model": model,
         "min_count": max(round(rare * min(scale, 1) ** 0.5), 2),

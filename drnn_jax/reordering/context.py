@@ -4,14 +4,26 @@ from typing import NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
+from drnn_jax.arrays import gather
 from drnn_jax.recurrence.dropout import Dropout
 from drnn_jax.recurrence.recurrent import Recurrent
-from drnn_jax.reordering.layers import Category, Embeddings, WordEmbeddings, binned, capped, flag, lookup, row_serials
+from drnn_jax.reordering.layers import (
+    Category,
+    Embeddings,
+    WordEmbeddings,
+    binned,
+    capped,
+    count_before,
+    flag,
+    row_serials,
+)
 from drnn_jax.reordering.model import Choice, Move, ReorderModel
 from drnn_jax.reordering.sentences import Sentences
 from drnn_jax.reordering.softmax import Prefix
+
+_GAIN = 10.0  # brings the embeddings of moves and coverage to the scale of the encoder's normalised output
 
 
 class Encoder(nn.Module):
@@ -28,7 +40,9 @@ class Encoder(nn.Module):
         serial, rows = row_serials(sentences), jnp.arange(len(sentences.head))
         real = (sentences.forward.slot > 0) & (sentences.position >= 0)
         head, drop = sentences.row(sentences.sentence, sentences.head), Dropout(self.dropout)
-        words = nn.LayerNorm()(WordEmbeddings(self.features, self.width, self.dropout)(sentences))
+        words = nn.LayerNorm()(
+            nn.Dense(self.width)(WordEmbeddings(self.features, self.width // 2, self.dropout)(sentences))
+        )
         for _ in range(self.layers):
             inputs = drop(words, serial)
             both = [
@@ -48,7 +62,16 @@ class _Memory(NamedTuple):
     last: Float[Array, "rows state"]  # as the last word emitted
     waiting: Float[Array, "rows state"]  # as the leftmost word that remains
     candidate: Float[Array, "rows state"]
-    below: Float[Array, "sentences words words"]  # 1 where the first word lies in the second's subtree
+    overtaking: Float[Array, "sentences words words"]  # the worth of emitting the second word while the first remains
+    below: Float[Array, "sentences words words"]  # 1 where the first word lies under the second
+    descendants: Float[Array, "sentences words"]
+
+
+class _Query(NamedTuple):
+    vector: Float[Array, "sentences lanes state"]
+    before: Int[Array, "sentences lanes words"]  # how many words remain to the left of each word
+    below: Float[Array, "sentences lanes words"]  # and under it
+    overtaking: Float[Array, "sentences lanes words"]
 
 
 class ContextModel(ReorderModel):
@@ -57,53 +80,69 @@ class ContextModel(ReorderModel):
     def setup(self) -> None:
         width = self.config.state
         self.encoder = Encoder(self.features, 2 * width, self.config.layers, self.config.dropout)
-        self.roles = nn.Dense(4 * width)
+        self.roles = nn.Dense(5 * width)
         self.recurrent = Recurrent("gru", width)
-        self.emitted_move, self.choice = Embeddings(width), Embeddings(width)
-        self.query, self.hidden, self.logit = nn.Dense(width), nn.Dense(width), nn.Dense(1, use_bias=False)
+        self.emitted_move, self.choice = Embeddings(width, _GAIN), Embeddings(width, _GAIN)
+        self.from_state, self.hidden, self.logit = nn.Dense(width), nn.Dense(width // 2), nn.Dense(1, use_bias=False)
 
     def encode(self, sentences: Sentences) -> _Memory:
-        roles = jnp.split(self.roles(self.encoder(sentences)), 4, axis=-1)
-        return _Memory(*roles, below=(sentences.ups[:, 1:, 1:] == 0).swapaxes(1, 2).astype(roles[0].dtype))
+        *roles, overtaking = jnp.split(self.roles(self.encoder(sentences)), 5, axis=-1)
+        sentence, word = jnp.indices(sentences.mask.shape, sparse=True)
+        left, right = jnp.split(gather(overtaking, sentences.row(sentence, word)), 2, axis=-1)
+        overtaking = jnp.triu(left @ right.mT, 1) / left.shape[-1]
+        ups = sentences.ups[:, 1:, 1:]
+        below = ((ups > 0) & (ups.mT == 0)).astype(overtaking.dtype)
+        return _Memory(*roles, overtaking, below, below.sum(axis=1))
 
     def read(self, sentences: Sentences, memory: _Memory, move: Move) -> Array:
-        word = lookup(memory.emitted, sentences.row(move.sentence, move.target))
-        return word + 10 * self.emitted_move([binned(move.target - move.source), _path(sentences, move)])
+        word = gather(memory.emitted, sentences.row(move.sentence, move.target))
+        return word + self.emitted_move([binned(move.target - move.source), _path(sentences, move)])
 
-    def score(self, sentences: Sentences, memory: _Memory, prefix: Prefix, state: Array, choice: Choice) -> Array:
+    def query(self, sentences: Sentences, memory: _Memory, prefix: Prefix, state: Array) -> _Query:
+        sentence, remaining = jnp.arange(len(state))[:, None], prefix.remaining.astype(state.dtype)
+        before = count_before(prefix.remaining)
+        leftmost = jnp.sum(before + prefix.remaining == 0, axis=-1)
+        vector = (
+            self.from_state(state)
+            + gather(memory.last, sentences.row(sentence, prefix.last))
+            + gather(memory.waiting, sentences.row(sentence, leftmost))
+        )
+        return _Query(vector, before, remaining @ memory.below, remaining @ memory.overtaking)
+
+    def score(self, sentences: Sentences, memory: _Memory, prefix: Prefix, query: _Query, choice: Choice) -> Array:
         sentence, lane, word = choice
-        each = jnp.arange(len(state))[:, None]
-        query = (
-            self.query(state)
-            + lookup(memory.last, sentences.row(each, prefix.last))
-            + lookup(memory.waiting, sentences.row(each, prefix.remaining.argmax(-1)))
-        )
-        move = Move(sentence, lookup(prefix.last, sentence, lane), word)
-        features = [binned(word - move.source), _path(sentences, move), *_coverage(sentences, memory, prefix, choice)]
+        move = Move(sentence, gather(prefix.last, (sentence, lane)), word)
+        features = [
+            binned(word - move.source),
+            _path(sentences, move),
+            *_coverage(sentences, memory, prefix, query, choice),
+        ]
         hidden = (
-            lookup(query, sentence, lane)
-            + lookup(memory.candidate, sentences.row(sentence, word))
-            + 10 * self.choice(features)
+            gather(query.vector, (sentence, lane))
+            + gather(memory.candidate, sentences.row(sentence, word))
+            + self.choice(features)
         )
-        return self.logit(nn.relu(self.hidden(nn.relu(hidden))))[..., 0]
+        return self.logit(nn.relu(self.hidden(nn.relu(hidden))))[..., 0] + gather(query.overtaking, choice)
 
 
 def _path(sentences: Sentences, move: Move) -> Category:
     """How many UPs and DOWNs a move takes, and whether it leads to the right."""
-    ups = lookup(sentences.ups, move.sentence, move.source + 1, move.target + 1)
-    downs = lookup(sentences.ups, move.sentence, move.target + 1, move.source + 1)
+    ups = gather(sentences.ups, (move.sentence, move.source + 1, move.target + 1))
+    downs = gather(sentences.ups, (move.sentence, move.target + 1, move.source + 1))
     return capped(ups, 4) & capped(downs, 4) & flag(move.target > move.source)
 
 
-def _coverage(sentences: Sentences, memory: _Memory, prefix: Prefix, choice: Choice) -> list[Category]:
+def _coverage(sentences: Sentences, memory: _Memory, prefix: Prefix, query: _Query, choice: Choice) -> list[Category]:
     """What remains around a candidate: in the sentence, and in the tree."""
     sentence, lane, word = choice
-    remaining = prefix.remaining.astype(memory.below.dtype)
-    position = jnp.arange(sentences.longest)
-    before = lookup(remaining @ (position[:, None] < position[None]).astype(remaining.dtype), *choice).astype(int)
-    below = lookup(remaining @ memory.below, *choice).astype(int) - 1
-    whole = lookup(memory.below.sum(1), sentence, word).astype(int) - 1
-    bordered = jnp.pad(prefix.remaining, ((0, 0), (0, 0), (1, 1)))
-    head = lookup(sentences.head, sentences.row(sentence, word))
-    left, right, above = (flag(lookup(bordered, sentence, lane, at + 1)) for at in (word - 1, word + 1, head))
-    return [binned(before) & left & right, capped(below, 3) & capped(whole - below, 2) & above & flag(head < word)]
+
+    def remains(other: Array) -> Category:
+        inside = jnp.clip(other, 0, sentences.longest - 1)
+        return flag((other == inside) & gather(prefix.remaining, (sentence, lane, inside)))
+
+    head, below = gather(sentences.head, sentences.row(sentence, word)), gather(query.below, choice).astype(int)
+    emitted_below = gather(memory.descendants, (sentence, word)).astype(int) - below
+    return [
+        binned(gather(query.before, choice)) & remains(word - 1) & remains(word + 1),
+        capped(below, 3) & capped(emitted_below, 2) & remains(head) & flag(head < word),
+    ]

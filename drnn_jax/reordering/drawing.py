@@ -18,6 +18,9 @@ def draw_reordering(parse: Parse, order: Sequence[int]) -> str:
 
     >>> parse = Parse(["hat", "Brot", "gekauft"], ["VAFIN", "NN", "VVPP"], ["root", "oa", "oc"], [NO_PARENT, 2, 0])
     >>> print(draw_reordering(parse, [0, 2, 1]))
+    1 root of 0  hat         hat
+    2   oa of 3  Brot     ╭─ gekauft
+    3   oc of 1  gekauft ─╯  Brot
     """
     forms, relations = [printable(form) for form in parse.forms], [printable(name) for name in parse.relations]
     place = {word: place for place, word in enumerate(order)}

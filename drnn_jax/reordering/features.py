@@ -33,7 +33,7 @@ _SYNTACTIC = (
     "tag left.tag right.tag",
 )
 _LEXICAL = ("form",)
-_CONTEXT = ("tag", "relation side", "tag relation head.tag side", "form", "suffix", "form relation")
+_CONTEXT = ("tag", "relation side", "tag relation head.tag side", "form", "suffix")
 
 
 class Words(NamedTuple):

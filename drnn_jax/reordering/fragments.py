@@ -4,8 +4,9 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from drnn_jax.arrays import gather
 from drnn_jax.recurrence.recurrent import Recurrent
-from drnn_jax.reordering.layers import WordEmbeddings, lookup
+from drnn_jax.reordering.layers import WordEmbeddings
 from drnn_jax.reordering.model import Move
 from drnn_jax.reordering.sentences import Sentences
 
@@ -28,8 +29,8 @@ class FragmentTable(nn.Module):
         words = WordEmbeddings(self.features, 3 * self.width, self.dropout, name="actions")(sentences)
         up_or_down, emit = words[:, self.width :].reshape(-1, self.width), words[:, : self.width]
         recurrent = Recurrent("elman", self.width, name="recurrent")
-        arrived = recurrent(schedule, lookup(up_or_down, action), jnp.arange(len(action)))
-        return recurrent.step(arrived, lookup(emit, target))
+        arrived = recurrent(schedule, gather(up_or_down, action), jnp.arange(len(action)))
+        return recurrent.step(arrived, gather(emit, target))
 
 
 def find_fragment(sentences: Sentences, table: Array | None, move: Move) -> Float[Array, "... width"]:
@@ -37,4 +38,4 @@ def find_fragment(sentences: Sentences, table: Array | None, move: Move) -> Floa
     assert sentences.fragments is not None and table is not None
     rows = sentences.length[move.sentence] + 1
     path = sentences.fragments.start[move.sentence] + (move.source + 1) * rows + move.target + 1
-    return lookup(table, jnp.minimum(path, len(table) - 1))
+    return gather(table, path)

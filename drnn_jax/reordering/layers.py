@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
+from drnn_jax.arrays import gather
 from drnn_jax.recurrence.dropout import Dropout, serials
 from drnn_jax.reordering.sentences import Sentences
 
@@ -44,11 +45,12 @@ class Embeddings(nn.Module):
     """The sum of a vector for each category: a matrix times a vector of indicator features."""
 
     width: int
+    gain: float = 1.0  # under Adam, this multiplies the tables' learning rate
 
     @nn.compact
     def __call__(self, categories: Sequence[Category]) -> Float[Array, "... width"]:
         tables = [self.param(f"table_{n}", _INITIAL, (size, self.width)) for n, (_, size) in enumerate(categories)]
-        vectors = [lookup(table, value) for table, (value, _) in zip(tables, categories, strict=True)]
+        vectors = [gather(self.gain * table, value) for table, (value, _) in zip(tables, categories, strict=True)]
         return sum(vectors[1:], vectors[0])
 
 
@@ -63,13 +65,13 @@ class WordEmbeddings(nn.Module):
     def __call__(self, sentences: Sentences) -> Float[Array, "rows width"]:
         table = self.param("table", _INITIAL, (self.features, self.width))
         weight = Dropout(self.dropout)(jnp.ones(sentences.features.shape, table.dtype), row_serials(sentences))
-        vectors = [weight[:, n, None] * lookup(table, column) for n, column in enumerate(sentences.features.T)]
-        return sum(vectors[1:], vectors[0])
+        return jnp.einsum("rt,rtw->rw", weight, gather(table, sentences.features))
 
 
-def lookup(table: Array, *index: Array) -> Array:
-    """`table[index]`, without the checks that slow a gather and its gradient. No index may be out of range."""
-    return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+def count_before(true: Bool[Array, "... words"]) -> Int[Array, "... words"]:
+    """How many earlier words are true. A product is faster than `cumsum` at the length of a sentence."""
+    words = true.shape[-1]
+    return (true.astype(jnp.float32) @ jnp.triu(jnp.ones((words, words), jnp.float32), 1)).astype(jnp.int32)
 
 
 def row_serials(sentences: Sentences) -> Array:

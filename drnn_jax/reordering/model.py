@@ -1,15 +1,22 @@
 """What all reordering models share: a recurrence over the emitted words, and a softmax over those that remain."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PyTree
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from drnn_jax.arrays import gather
 from drnn_jax.reordering.config import ReorderConfig
+from drnn_jax.reordering.layers import count_before
 from drnn_jax.reordering.sentences import Sentences
 from drnn_jax.reordering.softmax import Prefix, Scorer, permutation_log_softmax
+
+_BLOCK = 4
 
 
 class Move(NamedTuple):
@@ -47,14 +54,11 @@ class ReorderModel(nn.Module):
         """The recurrence's input after `move`, whose target is the word just emitted."""
         raise NotImplementedError
 
-    def score(
-        self,
-        sentences: Sentences,
-        memory: PyTree,
-        prefix: Prefix,
-        state: Float[Array, "sentences lanes state"],
-        choice: Choice,
-    ) -> Float[Array, "..."]:
+    def query(self, sentences: Sentences, memory: PyTree, prefix: Prefix, state: Array) -> PyTree:
+        """What the scorer needs of each prefix, given the recurrence's state after it."""
+        return state
+
+    def score(self, sentences: Sentences, memory: PyTree, prefix: Prefix, query: PyTree, choice: Choice) -> Array:
         """The logit of each choice."""
         raise NotImplementedError
 
@@ -72,26 +76,49 @@ class ReorderModel(nn.Module):
         # Only the words that remain are scored, which is a seventh of the padded square on typical text.
         sentence, step, later = sentences.choices
         word = orders[sentence, later]
-        logits = self.score(
-            sentences, memory, prefix, state, Choice(sentence, jnp.minimum(step, sentences.longest - 1), word)
-        )
+        choice = Choice(sentence, jnp.minimum(step, sentences.longest - 1), word)
+        logits = self.score(sentences, memory, prefix, self.query(sentences, memory, prefix, state), choice)
         square = jnp.zeros(prefix.remaining.shape, logits.dtype).at[sentence, step, word].add(logits, mode="drop")
         log_probabilities = permutation_log_softmax(square, prefix.remaining)
         return jnp.where(sentences.mask, jnp.take_along_axis(log_probabilities, orders[..., None], -1)[..., 0], 0)
-
-    def step(self, sentences: Sentences, memory: PyTree, state: Array, prefix: Prefix) -> tuple[Array, Array]:
-        """Read each prefix's last word, and give the new state and every word's logit."""
-        sentence, lane, word = jnp.indices(prefix.remaining.shape, sparse=True)
-        inputs = self.read(sentences, memory, Move(sentence[..., 0], prefix.second_last, prefix.last))
-        state = self.recurrent.step(jax.lax.collapse(state, 0, 2), jax.lax.collapse(inputs, 0, 2)).reshape(state.shape)
-        return state, self.score(sentences, memory, prefix, state, Choice(sentence, lane, word))
 
     @nn.nowrap
     def scorer(self, params: PyTree, sentences: Sentences) -> Scorer:
         """This model on `sentences`, for any of the searches."""
         params, sentences = jax.tree.map(jnp.asarray, (params, sentences))
         memory = self.apply(params, sentences, method="encode")
-        zeros = jnp.zeros((len(sentences.length), self.config.state), jax.tree.leaves(params)[0].dtype)
-        return Scorer(
-            lambda *lanes: self.apply(params, sentences, memory, *lanes, method="step"), sentences.mask, zeros
-        )
+        apply: Any = partial(self.apply, params, sentences, memory)
+
+        def step(state: Array, prefix: Prefix) -> tuple[Array, Array]:
+            state, query = apply(state, prefix, method="_advance")
+            return state, _score_remaining(partial(apply, prefix, query, method="score"), prefix.remaining)
+
+        dtype = jax.tree.leaves(params)[0].dtype
+        return Scorer(step, sentences.mask, jnp.zeros((len(sentences.length), self.config.state), dtype))
+
+    def _advance(self, sentences: Sentences, memory: PyTree, state: Array, prefix: Prefix) -> tuple[Array, PyTree]:
+        inputs = self.read(sentences, memory, Move(jnp.arange(len(state))[:, None], prefix.second_last, prefix.last))
+        state = self.recurrent.step(lax.collapse(state, 0, 2), lax.collapse(inputs, 0, 2)).reshape(state.shape)
+        return state, self.query(sentences, memory, prefix, state)
+
+
+def _score_remaining(
+    score: Callable[[Choice], Array], remaining: Bool[Array, "sentences lanes words"]
+) -> Float[Array, "sentences lanes words"]:
+    """The logits of the words that remain, a block of them at a time, so that a step costs less as they dwindle."""
+    sentence, lane, word = jnp.indices(remaining.shape, sparse=True)
+    blocks, rank = -(-remaining.shape[-1] // _BLOCK), count_before(remaining)
+    listed = jnp.zeros((blocks, *remaining.shape[:2], _BLOCK), jnp.int32)
+    listed = listed.at[jnp.where(remaining, rank // _BLOCK, blocks), sentence, lane, rank % _BLOCK].set(
+        word, mode="drop"
+    )
+
+    def score_block(words: Array) -> Array:
+        choice = Choice(*(index.ravel() for index in jnp.broadcast_arrays(sentence, lane, words)))
+        return score(choice).reshape(words.shape).astype(jnp.float32)
+
+    def score_if_needed(block: tuple[Array, Array]) -> Array:
+        return lax.cond(block[0], score_block, lambda words: jnp.zeros(words.shape, jnp.float32), block[1])
+
+    logits = lax.map(score_if_needed, (_BLOCK * jnp.arange(blocks) < jnp.max(rank + remaining), listed))
+    return gather(logits, (rank // _BLOCK, sentence, lane, rank % _BLOCK))

@@ -46,7 +46,7 @@ class Sentences(struct.PyTreeNode):
     @property
     def mask(self) -> Bool[Array, "sentences longest"]:
         """Which positions hold a word."""
-        return jnp.arange(self.longest) < self.length[:, None]
+        return jnp.arange(self.longest)[None] < self.length[:, None]
 
     def row(self, sentence: ArrayLike, position: ArrayLike) -> Int[Array, "..."]:
         """The row of each word. A position past the sentence's end gives a row that means nothing."""

@@ -6,9 +6,10 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from drnn_jax.arrays import gather
 from drnn_jax.recurrence.recurrent import Recurrent
 from drnn_jax.reordering.fragments import FragmentTable, find_fragment
-from drnn_jax.reordering.layers import Category, Embeddings, WordEmbeddings, binned, lookup
+from drnn_jax.reordering.layers import Category, Embeddings, WordEmbeddings, binned
 from drnn_jax.reordering.model import Choice, Move, ReorderModel
 from drnn_jax.reordering.sentences import Sentences
 from drnn_jax.reordering.softmax import Prefix
@@ -36,20 +37,20 @@ class BaseModel(ReorderModel):
         return _Memory(*jnp.split(self.words(sentences), 2, axis=-1))
 
     def read(self, sentences: Sentences, memory: _Memory, move: Move) -> Array:
-        word = lookup(memory.emitted, sentences.row(move.sentence, move.target))
+        word = gather(memory.emitted, sentences.row(move.sentence, move.target))
         return word + self.emitted_pair(self.pair_features(sentences, move))
 
     def score(self, sentences: Sentences, memory: _Memory, prefix: Prefix, state: Array, choice: Choice) -> Array:
         sentence, lane, word = choice
-        last, second_last = (Move(sentence, lookup(emitted, sentence, lane), word) for emitted in prefix[:2])
+        last, second_last = (Move(sentence, gather(emitted, (sentence, lane)), word) for emitted in prefix[:2])
         candidate = self.candidate(sentences, memory, last, second_last)
         # Equation 1. Its bias and its log(L - t) are the same for every candidate, so the softmax cancels them.
-        return (jnp.tanh(candidate) * lookup(state, sentence, lane)) @ self.theta
+        return (jnp.tanh(candidate) * gather(state, (sentence, lane))) @ self.theta
 
     def candidate(self, sentences: Sentences, memory: _Memory, last: Move, second_last: Move) -> Array:
         """Θ(o) · x_o(j), where the moves lead to word j from the last two words emitted."""
         return (
-            lookup(memory.candidate, sentences.row(last.sentence, last.target))
+            gather(memory.candidate, sentences.row(last.sentence, last.target))
             + self.last_pair(self.pair_features(sentences, last))
             + self.second_last_pair(self.pair_features(sentences, second_last)[:2])
         )
@@ -57,7 +58,7 @@ class BaseModel(ReorderModel):
     def pair_features(self, sentences: Sentences, move: Move) -> list[Category]:
         """The kinship and the distance of two words, together and each with a feature of either word."""
         source, target = sentences.row(move.sentence, move.source), sentences.row(move.sentence, move.target)
-        source_head, target_head = lookup(sentences.head, source), lookup(sentences.head, target)
+        source_head, target_head = gather(sentences.head, source), gather(sentences.head, target)
         to_child, to_parent, to_sibling = (
             target_head == move.source,
             source_head == move.target,
@@ -67,9 +68,9 @@ class BaseModel(ReorderModel):
         distance = binned(move.target - move.source)
         return [
             kinship & distance,
-            distance & Category(lookup(sentences.tag, target), self.tags),
-            distance & Category(lookup(sentences.tag, source), self.tags),
-            kinship & Category(lookup(sentences.relation, target), self.relations),
+            distance & Category(gather(sentences.tag, target), self.tags),
+            distance & Category(gather(sentences.tag, source), self.tags),
+            kinship & Category(gather(sentences.relation, target), self.relations),
         ]
 
 

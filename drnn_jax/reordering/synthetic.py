@@ -33,6 +33,7 @@ def synthetic_parses(count: int, seed: int = 0) -> list[tuple[Parse, list[int]]]
 
     >>> parse, order = synthetic_parses(1, seed=3)[0]
     >>> " ".join(parse.forms), " ".join(parse.reordered(order).forms)
+    ('this clever woman has this garden followed', 'this garden has followed this clever woman')
     """
     rng, pairs = random.Random(seed), []
     for _ in range(count):

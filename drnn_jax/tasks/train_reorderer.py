@@ -1,6 +1,6 @@
 """Train a reordering model on parses and their reference orders."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from os import PathLike
@@ -49,7 +49,7 @@ def train_reorderer(
     """
     job = job or Job()
     devices.connect(job)
-    config, recipe = override(defaults(model, len(pairs)) | options, ReorderConfig(), Recipe())
+    config, recipe = settings_for(model, len(pairs), options)
     _check(pairs, "training")
     _check(dev, "dev")
     features = Features.of([parse for parse, _ in pairs], config)
@@ -66,6 +66,11 @@ def train_reorderer(
         job=job,
     )
     return Reorderer(config, features, params)
+
+
+def settings_for(model: str, sentences: int, options: Mapping[str, Any]) -> list[Any]:
+    """The `ReorderConfig` and `Recipe` that suit so many training sentences, with `options` over them."""
+    return override(defaults(model, sentences) | dict(options), ReorderConfig(), Recipe())
 
 
 def reorder_loss(

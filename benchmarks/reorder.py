@@ -1,0 +1,116 @@
+"""Sentences a second in training and beam search for each reordering model, and for GRU-RM in PyTorch.
+
+Every contender starts from numbered words in training and from parses in search, so packing is timed too.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from benchmarks.timing import Settings, peak_memory, race, ratio
+from benchmarks.torch_reorder import TorchReorderer, TorchTrainer
+from drnn_jax.cli.reorder_files import read_references
+from drnn_jax.reordering.features import Features
+from drnn_jax.reordering.models import make_model
+from drnn_jax.tasks.reorderer import Reorderer, default_tile
+from drnn_jax.tasks.train_reorderer import Pairs, reorder_batches, reorder_loss, settings_for
+from drnn_jax.training import devices
+from drnn_jax.training.batches import Batches
+from drnn_jax.training.config import Recipe
+from drnn_jax.training.optimizer import make_optimizer
+from drnn_jax.training.step import State, make_step
+from drnn_jax.trees.parse import Parse
+
+_BEAM, _STEPS, _SEARCHED = 4, 8, 2000
+Work = Callable[[], int]
+
+
+def run(data: Path, settings: Settings) -> dict[str, Any]:
+    """The rates on `data/reorder-de-en`, and GRU-RM's ratios to both PyTorch baselines."""
+    folder = data / "reorder-de-en"
+    pairs = read_references(str(folder / "train.de.conllu.gz"), str(folder / "train.giza.align.gz"))
+    parses, searched = [parse for parse, _ in pairs], [parse for parse, _ in pairs[:_SEARCHED]]
+    training: dict[str, Work] = {}
+    search: dict[str, Work] = {}
+    for model in ("base", "fragment", "gru", "context"):
+        config, recipe = settings_for(model, len(pairs), {"batch": settings.batch} if settings.batch else {})
+        features = Features.of(parses, config)
+        batches = reorder_batches(pairs, config, features, recipe, settings.tile or default_tile())
+        _, (batch,) = next(batches.packed())
+        params = jax.jit(make_model(config, features).init)(jax.random.key(0, impl="unsafe_rbg"), *batch)
+        reorderer = Reorderer(config, features, jax.device_get(params))
+        training[model] = _training(reorderer, batches, recipe, settings.precision)
+        search[model] = partial(_search, reorderer, searched if model == "gru" else searched[: _SEARCHED // 4])
+        if model == "gru":
+            for name, batched in (("pytorch", False), ("pytorch_batched", True)):
+                training[name] = _torch_training(reorderer, pairs, recipe, batched)
+                search[name] = partial(_torch_search, reorderer, searched if batched else searched[::10], batched)
+
+    results: dict[str, Any] = {}
+    for task, contenders in (("train", training), ("beam", search)):
+        rates = race(contenders, settings)
+        results |= {f"reorder_{task}_{name}": rate for name, rate in rates.items()}
+        results |= {
+            f"reorder_{task}_vs_{name}": ratio(rates["gru"], rates[name]) for name in ("pytorch", "pytorch_batched")
+        }
+    return results | {"peak_memory_gb": peak_memory()}
+
+
+def _training(reorderer: Reorderer, batches: Batches, recipe: Recipe, precision: str) -> Work:
+    mesh, optimizer = devices.make_mesh(jax.devices()), make_optimizer(recipe)
+    step = make_step(partial(reorder_loss, reorderer.module), optimizer, mesh, precision)
+    start = State(np.int32(0), reorderer.params, optimizer.init(reorderer.params), reorderer.params)
+    state, seed_and_steps = devices.place(
+        mesh, devices.WHOLE, (jax.tree.map(np.array, start), np.array([0, batches.steps], np.int32))
+    )
+    no_signal = devices.place(mesh, devices.SPLIT, np.zeros(mesh.size, np.float32))
+    packed = (batch for _ in cycle([None]) for batch in batches.packed(parts=mesh.size))
+
+    def work() -> int:
+        nonlocal state
+        done = 0
+        for examples, parts in islice(packed, _STEPS):
+            state, _ = step(
+                state, devices.place(mesh, devices.SPLIT, devices.Bundle.of(parts)), seed_and_steps, no_signal
+            )
+            done += examples
+        jax.block_until_ready(state)
+        return done
+
+    return work
+
+
+def _search(reorderer: Reorderer, parses: Sequence[Parse]) -> int:
+    return len(list(reorderer.reorder(parses, _BEAM)))
+
+
+def _equal_lengths(length: np.ndarray, size: int) -> list[np.ndarray]:
+    """Batches of up to `size` sentences that need no padding."""
+    groups = [np.flatnonzero(length == value) for value in np.unique(length)]
+    return [batch for group in groups for batch in np.split(group, range(size, len(group), size))]
+
+
+def _torch_training(reorderer: Reorderer, pairs: Pairs, recipe: Recipe, batched: bool) -> Work:
+    trainer, words = TorchTrainer(reorderer, recipe), reorderer.features.words([parse for parse, _ in pairs])
+    by_length = _equal_lengths(words.length, recipe.batch)
+    # Steps of the golden ratio visit short and long batches evenly, even in a brief sample.
+    plan = cycle(by_length[index] for index in np.argsort(np.argsort(np.arange(len(by_length)) * 0.6180339887 % 1)))
+
+    def work() -> int:
+        batches = list(islice(plan, _STEPS if batched else 3))
+        for indices in batches:
+            orders = np.array([pairs[index][1] for index in indices])
+            trainer.step(words, indices, orders, parts=1 if batched else len(indices))
+        return sum(map(len, batches))
+
+    return work
+
+
+def _torch_search(reorderer: Reorderer, parses: Sequence[Parse], batched: bool) -> int:
+    model, words = TorchReorderer(reorderer).eval(), reorderer.features.words(parses)
+    return sum(len(model.beam(words, batch, _BEAM)) for batch in _equal_lengths(words.length, 64 if batched else 1))

@@ -1,0 +1,135 @@
+"""GRU-RM in PyTorch, from the same weights, for one sentence or for a batch of sentences of equal length.
+
+Either way it has no padding, scores all steps at once and only the words that remain, and updates once a batch with
+fused AdamW. Its search tabulates the pair features first, and steps all hypotheses together.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from drnn_jax.reordering.features import Words
+from drnn_jax.tasks.reorderer import Reorderer
+from drnn_jax.training.config import Recipe
+
+_DISTANCE_BINS = np.array([1, 2, 3, 4, 5, 10])
+
+
+class TorchReorderer(nn.Module):
+    """Positions count from 1 here, and 0 is the virtual root."""
+
+    def __init__(self, reorderer: Reorderer) -> None:
+        super().__init__()
+        weights, module = reorderer.params["params"], reorderer.module
+        self.tags, self.relations, self.dropout = module.tags, module.relations, module.config.dropout
+        tables = [t for name in ("emitted_pair", "last_pair", "second_last_pair") for t in weights[name].values()]
+        self.offsets = np.split(np.cumsum([0, *map(len, tables[:-1])]), [4, 8])
+        self.words, self.pairs = _parameter(weights["words"]["table"]), _parameter(np.concatenate(tables))
+        self.theta, cell = _parameter(weights["theta"]), weights["recurrent"]
+        self.gru = nn.GRU(module.config.state, module.config.state, batch_first=True)
+        self.gru.weight_ih_l0, self.gru.weight_hh_l0 = _parameter(cell["input_0"].T), _parameter(cell["recurrent_0"].T)
+        self.gru.bias_ih_l0 = _parameter(cell["bias_0"][0])
+        self.gru.bias_hh_l0 = _parameter(0 * cell["bias_0"][0]).requires_grad_(False)
+
+    def loss(self, words: Words, indices: np.ndarray, orders: np.ndarray) -> Tensor:
+        """The summed negative log-likelihood of `orders`."""
+        count, length = orders.shape
+        emitted = np.pad(orders + 1, ((0, 0), (2, 0)))
+        rows = words.start[indices, None] + emitted[:, 1:]  # in the order emitted, so that step t chooses among t:
+        inputs, candidates = self._embed(words, rows)
+        inputs = inputs[:, :-1] + self._pairs(0, words, indices, emitted[:, :-2], emitted[:, 1:-1])
+        state = self.gru(inputs)[0] * self.theta
+        step, later = np.triu_indices(length)
+        hidden = (
+            candidates.index_select(1, torch.from_numpy(later + 1))
+            + self._pairs(1, words, indices, emitted[:, step + 1], emitted[:, later + 2])
+            + self._pairs(2, words, indices, emitted[:, step], emitted[:, later + 2])
+        )
+        logits = (torch.tanh(hidden) * state.index_select(1, torch.from_numpy(step))).sum(-1)
+        square = torch.full((count, length * length), -torch.inf).index_copy(
+            1, torch.from_numpy(step * length + later), logits
+        )
+        return -square.view(count, length, length).log_softmax(-1).diagonal(dim1=1, dim2=2).sum()
+
+    @torch.inference_mode()
+    def beam(self, words: Words, indices: np.ndarray, width: int) -> list[list[int]]:
+        """The best order that beam search finds for each sentence."""
+        count, size = len(indices), int(words.length[indices[0]]) + 1
+        inputs, candidates = self._embed(words, words.start[indices, None] + np.arange(size))
+        source, target = np.indices((size, size)).reshape(2, 1, -1)
+        read, near, far = (self._pairs(n, words, indices, source, target).view(count, size, size, -1) for n in range(3))
+        read = (read + inputs[:, None]).flatten(0, 2)
+        near, far = (near + candidates[:, None]).flatten(0, 1), far.flatten(0, 1)
+
+        first = torch.arange(count).repeat_interleave(width)
+        first_row, first_lane = first * size, first * width
+        last = second_last = torch.zeros(count * width, dtype=torch.long)
+        state, used = torch.zeros(count * width, len(self.theta)), torch.zeros(count * width, size)
+        used[:, 0] = -1e9
+        total = torch.where(torch.arange(count * width) % width == 0, 0, -1e9)
+        history, weights = [], self.gru.all_weights[0]
+        for _ in range(size - 1):
+            one, two = first_row + last, first_row + second_last
+            state = torch.gru_cell(read.index_select(0, two * size + last), state, *weights)
+            hidden = near.index_select(0, one).add_(far.index_select(0, two)).tanh_()
+            logits = torch.bmm((state * self.theta)[:, None], hidden.mT)[:, 0] + used
+            total, found = logits.log_softmax(-1).add_(total[:, None]).view(count, -1).topk(width)
+            total, found = total.view(-1), found.view(-1)
+            lane = first_lane + found // size
+            second_last, last, state = last.index_select(0, lane), found % size, state.index_select(0, lane)
+            used = used.index_select(0, lane).scatter_(1, last[:, None], -1e9)
+            history.append((lane, last))
+        best, order = np.arange(count) * width, []
+        for lane, last in reversed(history):
+            order.append(last.numpy()[best] - 1)
+            best = lane.numpy()[best]
+        return np.array(order[::-1]).T.tolist()
+
+    def _embed(self, words: Words, rows: np.ndarray) -> Sequence[Tensor]:
+        features = torch.from_numpy(words.features[rows.ravel()])
+        kept = functional.dropout(torch.ones(features.shape), self.dropout) if self.training else None
+        vectors = functional.embedding_bag(features, self.words, mode="sum", per_sample_weights=kept)
+        return vectors.view(*rows.shape, -1).chunk(2, -1)
+
+    def _pairs(self, role: int, words: Words, indices: np.ndarray, source: np.ndarray, target: np.ndarray) -> Tensor:
+        a, b = words.start[indices, None] + source, words.start[indices, None] + target
+        above_a, above_b = words.head[a] + 1, words.head[b] + 1
+        kinship = np.where(above_b == source, 1, np.where(above_a == target, 2, 3 * (above_a == above_b)))
+        distance = 6 + np.sign(target - source) * _DISTANCE_BINS.searchsorted(abs(target - source), "right")
+        features = [kinship * 13 + distance, distance * self.tags + words.tag[b]]
+        if role < 2:
+            features += [distance * self.tags + words.tag[a], kinship * self.relations + words.relation[b]]
+        rows = torch.from_numpy(np.stack(features, -1) + self.offsets[role])
+        if torch.is_grad_enabled():  # `embedding_bag` sorts the indices in its backward pass, which is slower
+            return self.pairs.index_select(0, rows.view(-1)).view(*rows.shape, -1).sum(-2)
+        return functional.embedding_bag(rows.flatten(0, 1), self.pairs, mode="sum").view(*a.shape, -1)
+
+
+class TorchTrainer:
+    """The same update as ours: clipping, AdamW and a running average."""
+
+    def __init__(self, reorderer: Reorderer, recipe: Recipe) -> None:
+        self.model, self.clip = TorchReorderer(reorderer), recipe.clip_norm
+        self.weights: Any = [weight for weight in self.model.parameters() if weight.requires_grad]
+        self.average = [weight.detach().clone() for weight in self.weights]
+        self.optimizer = torch.optim.AdamW(
+            self.weights, recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
+        )
+
+    def step(self, words: Words, indices: np.ndarray, orders: np.ndarray, *, parts: int) -> None:
+        """One update, from the gradients of so many `parts` of the batch."""
+        self.optimizer.zero_grad()
+        for some, their_orders in zip(np.array_split(indices, parts), np.array_split(orders, parts), strict=True):
+            (self.model.loss(words, some, their_orders) / orders.size).backward()
+        nn.utils.clip_grad_norm_(self.weights, self.clip, foreach=True)
+        self.optimizer.step()
+        with torch.no_grad():
+            torch._foreach_lerp_(self.average, self.weights, 0.01)
+
+
+def _parameter(array: Any) -> nn.Parameter:
+    return nn.Parameter(torch.tensor(np.array(array)).contiguous())

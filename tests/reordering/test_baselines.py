@@ -1,0 +1,22 @@
+"""The benchmark compares like with like."""
+
+import jax
+import numpy as np
+import pytest
+
+from tests.reordering.conftest import random_parse, random_reorderer, shuffled
+
+pytest.importorskip("torch")
+
+from benchmarks.torch_reorder import TorchReorderer
+
+
+def test_pytorch_gives_our_loss_and_our_orders_both_alone_and_batched():
+    reorderer, parses = random_reorderer("gru"), [random_parse(13, seed, roots=1 + seed % 2) for seed in range(5)]
+    orders, indices = np.array([shuffled(13, seed) for seed in range(5)]), np.arange(5)
+    theirs, words = TorchReorderer(reorderer).eval(), reorderer.features.words(parses)
+    ours = -jax.jit(reorderer.module.apply)(reorderer.params, reorderer.pack(parses), orders).sum(axis=1)
+    np.testing.assert_allclose([theirs.loss(words, one, orders[one]).item() for one in indices[:, None]], ours, 1e-5)
+    np.testing.assert_allclose(theirs.loss(words, indices, orders).item(), ours.sum(), 1e-5)
+    alone = [theirs.beam(words, one, 4)[0] for one in indices[:, None]]
+    assert alone == theirs.beam(words, indices, 4) == list(reorderer.reorder(parses))
