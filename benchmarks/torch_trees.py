@@ -1,6 +1,6 @@
 """The default and the paper's LSTM-DRNN in PyTorch, from our weights: node by node, and batched by level.
 
-The batched form has what an expert would give it: cuDNN-style packed sequences, inputs projected outside the loops,
+The batched form has what an expert would give it: packed sequences, inputs projected outside the loops,
 all families of all levels stepped together, one step for each inner node, and attention without copies of the memory.
 """
 
@@ -35,6 +35,8 @@ class Batch(NamedTuple):
     """Sentences and trees, with every index that the loops need worked out beforehand."""
 
     text: Text
+    ranks: "Steps"
+    levels: "Steps"
     tree: Tensor
     label: Tensor
     history: Tensor
@@ -44,8 +46,6 @@ class Batch(NamedTuple):
     previous: Tensor
     grid: Tensor  # [trees, most nodes]
     place: Tensor  # each node's place in the grid, flattened
-    ranks: "Steps"
-    levels: "Steps"
 
 
 class Steps(NamedTuple):
@@ -101,10 +101,10 @@ def to_batch(sentences: Sentences, forest: Forest, device: str) -> Batch:
     grid[tree, position] = np.arange(count)
     return Batch(
         to_text(sentences, device),
+        steps(bits[:, 1], rank, previous, np.zeros(count, int)),
+        steps(bits[:, 0], depth, parent, tree),
         *map(tensor, (tree, label, history, bits[:, :2], parent < 0, parent, previous, grid)),
         tensor(tree * grid.shape[1] + position),
-        ranks=steps(bits[:, 1], rank, previous, np.zeros(count, int)),
-        levels=steps(bits[:, 0], depth, parent, tree),
     )
 
 
@@ -172,7 +172,11 @@ class TorchDRNN(nn.Module):
         """The tree and the label of every node. Each level is written one sibling rank at a time."""
         memory, summary, words = self._encode(text)
         tree = torch.arange(len(summary), device=summary.device)
-        level, size, made = [tree, torch.full_like(tree, -1)[:, None].repeat(1, 3), summary, summary], tree * 0, []
+        level, size, made = (
+            [tree, torch.full_like(tree, -1)[:, None].repeat(1, 3), summary, summary],
+            tree * 0,
+            list[Any](),
+        )
         while len(level[0]):
             (tree, history, *ancestral), parents = level, []
             fraternal: Any = (torch.zeros_like(ancestral[0]),) * 2
@@ -285,7 +289,7 @@ class TorchDRNN(nn.Module):
 
     def _choose(
         self, view: View, ancestral: Tensor, fraternal: Tensor, history: Tensor, is_root: bool
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    ) -> tuple[Tensor, ...]:
         """The best label and bits, jointly."""
         output, logits = self._logits(view, ancestral, fraternal, history)
         bit_logits, rows = self._dense("readout_to_bits", output)[:, None], torch.arange(len(output))

@@ -66,7 +66,7 @@ def _measure(pairs: list[Any], preset: str, settings: Settings) -> dict[str, Any
     sentences = codec.examples((sentence, None) for sentence, _ in pairs[:_DECODED])
 
     def search(beam: int) -> int:
-        return sum(len(indices) for indices, _ in parser.decode(sentences, Search(beam=beam)))
+        return sum(len(indices) for indices, _ in parser.decode(sentences, Search(beam, n_best=beam)))
 
     results["greedy_compile_seconds"] = _seconds(partial(search, 1)) - _seconds(partial(search, 1))
     decoders = {"level_batched": [_torch_greedy(parser, pairs[:_DECODED], size) for size in _TORCH_BATCHES]}

@@ -27,9 +27,9 @@ from .reordering.softmax import permutation_log_softmax as permutation_log_softm
 from .reordering.synthetic import synthetic_parses as synthetic_parses
 from .tasks.load import load as load
 from .tasks.parser import Parser as Parser
-from .tasks.train_reorderer import train_reorderer as train_reorderer
 from .tasks.reorderer import Reorderer as Reorderer
 from .tasks.train_parser import train_parser as train_parser
+from .tasks.train_reorderer import train_reorderer as train_reorderer
 from .tasks.tree_batches import tree_batches as tree_batches
 from .training.batches import Batches as Batches
 from .training.config import Job as Job

@@ -27,6 +27,6 @@ def round_up(size: int, least: int = 8) -> int:
     return max(least, 1 << (int(size) - 1).bit_length())
 
 
-def gather(rows: Ints, index: Ints) -> jax.Array:
+def gather(rows: Ints, index: Ints | tuple[Ints, ...]) -> jax.Array:
     """`rows[index]`, clipped to the rows that exist. It traces and compiles to less than indexing does."""
     return jnp.asarray(rows).at[index].get(mode="clip", wrap_negative_indices=False)

@@ -98,10 +98,10 @@ class TreeCodec:
         parent = np.asarray(forest.parent)[real]
         # A tree's nodes lie together, so a parent's place in its tree is its distance from the root.
         parent = np.where(parent == NO_PARENT, NO_PARENT, parent - real[np.searchsorted(tree[real], tree[real])])
-        labels, parents, left = np.asarray(forest.label)[real].tolist(), parent.tolist(), np.asarray(forest.left)[real]
+        parents, (labels, left) = parent.tolist(), (np.asarray(x)[real].tolist() for x in (forest.label, forest.left))
         trees = []
         for sentence, start, end in zip(sentences, starts, starts[1:], strict=False):
-            words, known = self._spelled(sentence), len(self._label_names)
+            words, known = self.spelled(sentence), len(self._label_names)
             names = [self._label_names[label] if label < known else words[label - known] for label in labels[start:end]]
             trees.append(self.topology.fold(Nodes(names, parents[start:end], left[start:end])) if names else None)
         return trees
@@ -110,7 +110,7 @@ class TreeCodec:
         """`pairs` as numbers, ready to be packed many times over."""
         word, spelling, lengths, label, parent, left, sizes = (array("i") for _ in range(7))
         for sentence, tree in pairs:
-            words, copies = self._spelled(sentence), dict[str, int]()
+            words, copies = self.spelled(sentence), dict[str, int]()
             for position, form in enumerate(words, len(self.labels)):
                 word.append(self.words.number(form) or self.words.number(form.lower()))
                 spelling.append(self.labels.number(form) or copies.setdefault(form, position))
@@ -124,8 +124,12 @@ class TreeCodec:
             left.extend(nodes.left)
             lengths.append(len(words))
             sizes.append(len(nodes.labels))
-        columns = (np.asarray(column, np.int32) for column in (word, spelling, lengths, label, parent, left, sizes))
-        return Examples(*columns, first_rare=self.first_rare, sides=self.topology.sides)  # type: ignore[misc]
+        columns = word, spelling, lengths, label, parent, left, sizes
+        return Examples(self.first_rare, self.topology.sides, *(np.asarray(column, np.int32) for column in columns))
+
+    def spelled(self, sentence: Sentence) -> Sequence[str]:
+        """A sentence's words as the model reads and copies them."""
+        return [word.lower() for word in words_of(sentence)] if self.lower else words_of(sentence)
 
     def unfold(self, tree: Tree) -> Nodes:
         """The nodes that the decoder writes for `tree`."""
@@ -144,11 +148,10 @@ class TreeCodec:
     @classmethod
     def from_json(cls, config: TreeConfig, saved: dict[str, Any]) -> "TreeCodec":
         labels = Vocabulary(saved["labels"], TOPOLOGIES[config.topology].reserved)
-        return cls(config, **saved | {"words": Vocabulary(saved["words"]), "labels": labels})
+        return cls(
+            config, Vocabulary(saved["words"]), labels, saved["first_rare"], saved["lower"], saved["dependencies"]
+        )
 
     @cached_property
     def _label_names(self) -> list[str | int]:
         return [self.labels.string(UNKNOWN), *range(1, self.labels.reserved), *self.labels.entries]
-
-    def _spelled(self, sentence: Sentence) -> Sequence[str]:
-        return [word.lower() for word in words_of(sentence)] if self.lower else words_of(sentence)

@@ -42,6 +42,9 @@ class TreeConfig:
     smoothing: float = option(0.1, "Label smoothing.", least=0, below=1)
     label_weight: float = option(1.0, "The weight of the label loss.", least=0)
     topology_weight: float = option(1.0, "The weight of the topology loss.", least=0)
+    coverage: float = option(
+        0.4, "In a beam's final ranking, the weight of how well a tree covers its sentence.", least=0
+    )
     ensemble: int = option(1, "Train this many models, and use them as one.", least=1)
     unordered: tuple[str, ...] = option((), "Labels whose children come in no particular order, such as: and or.")
 
@@ -68,6 +71,7 @@ class TreeConfig:
             dropout=0.0,
             word_dropout=0.0,
             smoothing=0.0,
+            coverage=0.0,
         )
 
 
@@ -77,6 +81,7 @@ class Search:
 
     beam: int = option(1, "The beam's width; 1 is greedy.", least=1)
     n_best: int = option(1, "Give this many of the beam's trees, best first.", least=1)
+    rerank: bool = option(True, "Rank the beam's trees by their coverage of the sentence too, if the model has that.")
     samples: int = option(0, "Draw this many trees, and keep the likeliest.", least=0)
     temperature: float = option(1.0, "Divides the log-probabilities when sampling.", least=0)
     seed: int = option(0, "Decides the samples.", least=0, below=2**31)

@@ -1,7 +1,9 @@
 """The doubly recurrent decoder: equations 1 to 3, over a whole forest or for one step."""
 
 import math
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -88,12 +90,12 @@ class DRNN(nn.Module):
     @nn.nowrap
     def stepper(self, params: PyTree, encoding: Encoding) -> Stepper:
         """The cell of figure 1 for these encodings, as pure functions."""
-        params = jax.tree.map(jnp.asarray, params)
+        bound: Callable[..., Any] = partial(self.apply, jax.tree.map(jnp.asarray, params), encoding)
         return Stepper(
             TOPOLOGIES[self.config.topology],
-            root=self.apply(params, encoding, method=DRNN._begin),
-            advance=partial(self.apply, params, encoding, method=DRNN._advance),
-            outcomes=partial(self.apply, params, encoding, method=DRNN._outcomes),
+            root=bound(method=DRNN._begin),
+            advance=partial(bound, method=DRNN._advance),
+            outcomes=partial(bound, method=DRNN._outcomes),
         )
 
     def _begin(self, encoding: Encoding) -> NodeState:
@@ -109,7 +111,8 @@ class DRNN(nn.Module):
 
     def _outcomes(self, encoding: Encoding, state: NodeState, site: Site) -> Array:
         source = self._source(encoding, Blocks(site.tree), site)
-        _, evidence = self._predict(source, site, *map(self.ancestral.output, state), site.tree)
+        ancestral, fraternal = map(self.ancestral.output, state)
+        _, evidence = self._predict(source, site, ancestral, fraternal, site.tree)
         return self.readout.outcomes(evidence, site)
 
     def _source(self, encoding: Encoding, blocks: Blocks, site: Site) -> Source | None:

@@ -16,6 +16,8 @@ from drnn_jax.trees.tree import NO_PARENT
 class Examples:
     """The words of all sentences, one after another, and likewise the nodes of all trees."""
 
+    first_rare: int
+    sides: int
     word: np.ndarray
     spelling: np.ndarray
     lengths: np.ndarray  # of each sentence
@@ -23,10 +25,8 @@ class Examples:
     parent: np.ndarray  # counted from the tree's own root
     left: np.ndarray
     sizes: np.ndarray  # of each tree
-    first_rare: int
-    sides: int
 
-    def pack(self, indices: np.ndarray, *, tile: int | None, **capacity: int) -> tuple[Sentences, Forest]:
+    def pack(self, indices: np.ndarray, /, *, tile: int | None, **capacity: int) -> tuple[Sentences, Forest]:
         sentences = self.pack_sentences(indices, tile=tile, **capacity)
         rows = _rows(self._first_node[indices], self.sizes[indices])
         nodes = self.label[rows], self.parent[rows], self.left[rows] > 0, self._depth[rows]
@@ -34,7 +34,7 @@ class Examples:
             *nodes, self.sizes[indices], indices, sides=self.sides, tile=tile, capacity=capacity
         )
 
-    def pack_sentences(self, indices: np.ndarray, *, tile: int | None, **capacity: int) -> Sentences:
+    def pack_sentences(self, indices: np.ndarray, /, *, tile: int | None, **capacity: int) -> Sentences:
         for name, needed in self.capacity(indices).items():
             if needed > capacity.get(name, needed):
                 raise InputError(f"the batch needs a capacity of {needed} for {name}, not {capacity[name]}. Raise it.")

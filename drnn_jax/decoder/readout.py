@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from drnn_jax.arrays import FORBIDDEN, gather
+from drnn_jax.arrays import FORBIDDEN, Ints, gather
 from drnn_jax.decoder.config import TreeConfig
 from drnn_jax.decoder.source import Source
 from drnn_jax.decoder.topology import STOP, TOPOLOGIES, Topology
@@ -97,7 +97,7 @@ class Readout(nn.Module):
         """The log-probability of every choice of bits with every label. Copies are merged by their spelling."""
         choices, positions = self.topology.choices, evidence.pointer.shape[1]
 
-        def of_labels(bits: Array) -> Array:
+        def of_labels(bits: Ints) -> Array:
             logits = self._label_logits(evidence, site, bits[None])
             written, copied = jnp.split(jax.nn.softmax(jnp.hstack([logits, evidence.pointer])), [self.labels], axis=1)
             merged = jnp.pad(written, ((0, 0), (0, positions)))
@@ -124,15 +124,15 @@ class Readout(nn.Module):
             pointer, spelling = scores + self.to_pointer(output), source.spelling
         return Evidence(output, votes, pointer, spelling)
 
-    def _label_logits(self, evidence: Evidence, site: Site, bits: Array) -> Float[Array, "nodes labels"]:
+    def _label_logits(self, evidence: Evidence, site: Site, bits: Ints) -> Float[Array, "nodes labels"]:
         logits = evidence.output @ self.to_labels + self.label_bias  # eq. 4
         if self.topology.bits and not self.config.label_first:
-            logits += bits.astype(logits.dtype) @ self.label_shifts  # eq. 7
+            logits += jnp.asarray(bits, logits.dtype) @ self.label_shifts  # eq. 7
         if evidence.votes is not None:
             logits += evidence.votes @ self.lexicon_labels if self.factored else evidence.votes
         logits = logits.astype(jnp.float32)
         if self.topology.implied:
-            barred = self.topology.barred_stop(site, None if self.config.label_first else bits)
+            barred = self.topology.barred_stop(site, None if self.config.label_first else jnp.asarray(bits))
             logits = jnp.where(barred[:, None] & (jnp.arange(self.labels) == STOP)[None], FORBIDDEN, logits)
         return logits
 

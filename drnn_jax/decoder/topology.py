@@ -68,7 +68,7 @@ def _plain(tree: Tree) -> Nodes:
     return Nodes(tree.labels, tree.parents, [False] * len(tree))
 
 
-def _breadth_first(tree: Tree, family: Callable[[int, list[int]], list[tuple[int | None, bool]]]) -> Nodes:
+def _breadth_first(tree: Tree, family: Callable[[int, list[int]], Sequence[tuple[int | None, bool]]]) -> Nodes:
     """The nodes when `family(node, children)` gives each one's children and their sides. None is a stop token."""
     children, order, parents, left = tree.children(), list[int | None]([0]), [NO_PARENT], [False]
     for index, node in enumerate(order):
@@ -80,7 +80,7 @@ def _breadth_first(tree: Tree, family: Callable[[int, list[int]], list[tuple[int
 
 
 def _with_stops(under_leaves: bool) -> Callable[[Tree], Nodes]:
-    def family(node: int, children: list[int]) -> list[tuple[int | None, bool]]:
+    def family(node: int, children: list[int]) -> Sequence[tuple[int | None, bool]]:
         return [(child, False) for child in (*children, None)] if children or under_leaves else []
 
     return lambda tree: _breadth_first(tree, family)
@@ -100,7 +100,7 @@ def _outward(tree: Tree) -> Nodes:
             "left and right children need dependency trees. Train on CoNLL-U, or choose another --topology."
         )
 
-    def family(head: int, children: list[int]) -> list[tuple[int | None, bool]]:
+    def family(head: int, children: list[int]) -> Sequence[tuple[int | None, bool]]:
         before = sum(positions[child] < positions[head] for child in children)
         return [(child, True) for child in children[:before][::-1]] + [(child, False) for child in children[before:]]
 

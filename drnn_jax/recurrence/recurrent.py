@@ -1,7 +1,7 @@
 """A stack of recurrent cells as a Flax module, run over a whole schedule or for one step."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import flax.linen as nn
 import jax
@@ -112,8 +112,9 @@ class Recurrent(nn.Module):
         cuts = np.cumsum([self.features] + [part.shape[-1] for part in parts[:-1]])
 
         def step(state: Array, inputs: Array) -> Array:
-            carry = structure.unflatten(jnp.split(state, cuts, axis=-1)[1:])
-            carry, output = cell.apply({"params": params}, carry, inputs)
+            carry = jax.tree.unflatten(structure, jnp.split(state, cuts, axis=-1)[1:])
+            result: Any = cell.apply({"params": params}, carry, inputs)
+            carry, output = result
             return jnp.concatenate([output, *jax.tree.leaves(carry)], axis=-1).astype(state.dtype)
 
         return _Layer(lambda inputs: inputs, step, None)

@@ -1,7 +1,8 @@
 """A trained sentence-to-tree model, ready for Python strings and trees."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import lru_cache, partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -12,8 +13,9 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from drnn_jax.decoder.beam import beam_trees
-from drnn_jax.decoder.codec import Pair, Sentence, TreeCodec, words_of
+from drnn_jax.decoder.codec import Pair, Sentence, TreeCodec
 from drnn_jax.decoder.config import Search, TreeConfig
+from drnn_jax.decoder.coverage import Coverage
 from drnn_jax.decoder.encoder import Sentences, row_sentences
 from drnn_jax.decoder.examples import Examples
 from drnn_jax.decoder.growth import Decoded, Rescore
@@ -55,6 +57,7 @@ class Parser:
     params: PyTree
     largest: int  # nodes in the largest training tree, from which the default node limit follows
     format: str = "brackets"  # the notation that the command line writes
+    coverage: Coverage | None = None
 
     @property
     def module(self) -> TreeModel | Ensemble:
@@ -69,14 +72,17 @@ class Parser:
     ) -> Iterator[list[Prediction]]:
         """Each sentence's trees, best first, as a stream.
 
-        The options are `beam`, `n_best`, `samples`, `temperature`, `seed`, `max_depth` and `max_nodes`, as on the
-        command line. `Site.tree` tells `rescore` nothing here, because sentences are batched by length.
+        The options are `beam`, `n_best`, `rerank`, `samples`, `temperature`, `seed`, `max_depth` and `max_nodes`, as
+        on the command line. With `rescore`, its ranking stands and nothing is reranked. `Site.tree` tells it nothing
+        here, because sentences are batched by length.
         """
         if isinstance(sentences, str):
             raise TypeError("give a list of sentences, not one string")
         (search,) = override(options, Search())
+        wanted, reranked = search.n_best, self.coverage and search.rerank and search.beam > 1 and not rescore
+        search = replace(search, n_best=search.beam) if reranked else search
         sentences, done = iter(sentences), 0
-        while chunk := [words_of(sentence) for sentence in islice(sentences, _CHUNK)]:
+        while chunk := [self.codec.spelled(sentence) for sentence in islice(sentences, _CHUNK)]:
             examples = self.codec.examples((words, None) for words in chunk)
             found = [list[Prediction]() for _ in chunk]
             for indices, ranked in self.decode(examples, search, rescore, first=done):
@@ -85,7 +91,8 @@ class Parser:
                     flags = decoded.score.tolist(), decoded.cut.tolist(), decoded.blocked.tolist()
                     for index, tree, *rest in zip(indices, trees, *flags, strict=False):
                         found[index] += [Prediction(tree, *rest)] if tree else []
-            yield from found
+            for words, ranked in zip(chunk, found, strict=True):
+                yield sorted(ranked, key=partial(self._rank, words))[:wanted] if reranked else ranked
             done += len(chunk)
 
     def decode(
@@ -126,7 +133,7 @@ class Parser:
         (search,) = override(options, Search())
         max_nodes = self._node_limit(search, length)
 
-        def exported(words: Array, spelling: Array) -> dict[str, Array]:
+        def exported(words: Array, spelling: Array) -> dict[str, Any]:
             inputs = row_sentences(words, spelling), np.arange(sentences)
             found = _search(self.module, search, None, max_nodes, self.params, inputs)[0]
             forest = found.forest
@@ -142,13 +149,21 @@ class Parser:
 
     def describe(self) -> dict[str, Any]:
         """What a model folder needs to make this parser again, besides the parameters."""
-        own = {"family": FAMILY, "format": self.format, "largest": self.largest}
+        own: dict[str, Any] = {"family": FAMILY, "format": self.format, "largest": self.largest}
+        own["coverage"] = vars(self.coverage) if self.coverage else None
         return own | {"config": asdict(self.codec.config), "vocabularies": self.codec.to_json()}
 
     @classmethod
     def from_saved(cls, description: dict[str, Any], params: PyTree) -> "Parser":
         codec = TreeCodec.from_json(TreeConfig(**description["config"]), description["vocabularies"])
-        return cls(codec, params, description["largest"], description["format"])
+        coverage = description["coverage"] and Coverage(**description["coverage"])
+        return cls(codec, params, description["largest"], description["format"], coverage)
+
+    def _rank(self, words: Sequence[str], found: Prediction) -> tuple[bool, float]:
+        config = self.codec.config
+        covered = self.coverage.score(words, found.tree) if self.coverage else 0
+        smoothed_away = -math.log(1 - config.smoothing) * len(found.tree)  # which would favour small trees
+        return found.cut, -(found.score + smoothed_away + config.coverage * covered)
 
     def _node_limit(self, search: Search, length: int) -> int:
         return search.max_nodes or 2 * max(self.largest, length)

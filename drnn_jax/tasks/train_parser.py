@@ -14,6 +14,7 @@ from jaxtyping import Array, PyTree
 
 from drnn_jax.decoder.codec import Pair, TreeCodec, words_of
 from drnn_jax.decoder.config import TreeConfig
+from drnn_jax.decoder.coverage import Coverage
 from drnn_jax.errors import InputError
 from drnn_jax.formats.vectors import read_vectors
 from drnn_jax.options import override
@@ -69,7 +70,8 @@ def train_parser(
         data["word vector"] = digest((word, vector.tobytes()) for word, vector in table.items())
 
     examples, model = codec.examples(pairs), codec.model()
-    untrained = Parser(codec, None, largest=int(examples.sizes.max()), format=format)
+    coverage = Coverage.fit((words_of(sentence), tree) for sentence, tree in pairs) if config.coverage else None
+    untrained = Parser(codec, None, int(examples.sizes.max()), format, coverage)
 
     def init(key: Array, batch: Any) -> PyTree:
         params = model.init(key, *batch)

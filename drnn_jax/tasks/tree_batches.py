@@ -46,7 +46,9 @@ def length_classes(lengths: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     """Each padded length with its sentences, shortest first. Empty sentences are in none."""
     order = np.argsort(lengths, kind="stable")[np.count_nonzero(lengths == 0) :]
     while len(order):
-        length = round_up(lengths[order[0]], SHORTEST)
+        # Attention costs as much for padding as for words, so enough short sentences repay a shape of their own.
+        plenty = np.count_nonzero(lengths[order] <= SHORTEST // 2) >= 1000
+        length = round_up(lengths[order[0]], SHORTEST // 2 if plenty else SHORTEST)
         count = np.searchsorted(lengths[order], length, "right")
         yield length, order[:count]
         order = order[count:]
@@ -56,7 +58,7 @@ def search_capacity(length: int, nodes: int) -> dict[str, int]:
     """Room for enough sentences to fill the tiles, but few enough that `nodes` states for each stay small."""
     most, states = (2048, 1 << 20) if on_accelerator() else (128, 1 << 14)
     room = min(most, max(states // nodes, 1))
-    return {"examples": room, "words": max(room * length * 3 // 8, length), "length": length}
+    return {"examples": room, "words": max(room * (4 + length * 3 // 8), length), "length": length}
 
 
 def fill(indices: np.ndarray, lengths: np.ndarray, capacity: dict[str, int]) -> Iterator[np.ndarray]:

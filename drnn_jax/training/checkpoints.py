@@ -62,7 +62,7 @@ def read_checkpoint(folder: Path, like: Checkpoint) -> tuple[int, Checkpoint]:
     found = jax.tree.leaves(model) + [rest[name] for name in sorted(rest)]
     if [np.shape(leaf) for leaf in found] != [np.shape(leaf) for leaf in leaves]:
         raise InputError("this holds other parameters or another optimiser than the run's. Use a new folder.", folder)
-    return step, structure.unflatten(found)
+    return step, jax.tree.unflatten(structure, found)
 
 
 def _newest(folder: Path, read: Callable[[Path], T]) -> tuple[int, T]:

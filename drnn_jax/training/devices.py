@@ -134,4 +134,4 @@ class Spread:
 
         for count, stacked in ahead(results(), depth=2):
             leaves, structure = jax.tree.flatten(jax.device_get(stacked))
-            yield from (structure.unflatten([leaf[index] for leaf in leaves]) for index in range(count))
+            yield from (jax.tree.unflatten(structure, [leaf[index] for leaf in leaves]) for index in range(count))

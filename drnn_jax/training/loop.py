@@ -76,7 +76,7 @@ def fit(
             return best
 
         first, state = int(state.step), place(mesh, WHOLE, state)
-        reporter = stack.enter_context(Reporter(batches, first, run and run.path, job, silent=not leader))
+        reporter = stack.enter_context(Reporter(batches, first, run.path if run else None, job, silent=not leader))
         received = stack.enter_context(_signals())
         step = make_step(loss, optimizer, mesh, job.precision)
         seed_and_steps = place(mesh, WHOLE, np.array([batches.seed, batches.steps], np.int32))

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax.sharding import Mesh
+from jax.typing import ArrayLike
 from jaxtyping import Array, PyTree
 
 from drnn_jax.training.devices import AXIS, SPLIT, WHOLE, Bundle
@@ -18,7 +19,7 @@ Loss = Callable[[PyTree, Any, Array], tuple[Array, Array]]
 class State(NamedTuple):
     """What a step changes."""
 
-    step: Array
+    step: Any
     params: PyTree
     optimizer: optax.OptState
     average: PyTree  # None if the weights are not averaged
@@ -30,7 +31,7 @@ class State(NamedTuple):
 
 def make_step(
     loss: Loss, optimizer: optax.GradientTransformation, mesh: Mesh, precision: str = "float32"
-) -> Callable[[State, Bundle, Array, Array], tuple[State, Array]]:
+) -> Callable[[State, Bundle, ArrayLike, ArrayLike], tuple[State, Array]]:
     """Compile `step(state, batches, [seed, steps], signal)`, which gives the next state and `[loss, top signal]`.
 
     `batches` holds one or more for each device, and `signal` one number for each: that is how all hosts come

@@ -31,7 +31,7 @@ def test_output_record_n_answers_input_record_n_in_the_notation_trained_on(drnn,
 
 def test_the_n_best_come_with_the_scores_that_likelihood_gives(drnn, model):
     Path("in.txt").write_text("jobs in rome\n")
-    best, second = json.loads(drnn(f"tree predict {model} in.txt --beam 2 --n-best 2")[1])
+    best, second = json.loads(drnn(f"tree predict {model} in.txt --beam 2 --n-best 2 --no-rerank")[1])
     Path("trees.txt").write_text(f"jobs in rome\t{best['tree']}\n\njobs in rome\t{second['tree']}\n")
     scores = drnn(f"tree likelihood {model} trees.txt --format prolog")[1].splitlines()
     assert best["score"] > second["score"]
