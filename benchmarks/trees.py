@@ -52,8 +52,8 @@ def _measure(pairs: list[Any], preset: str, settings: Settings) -> dict[str, Any
     params = jax.jit(model.init)(jax.random.key(0, impl="unsafe_rbg"), *packed[0])
     steps = Steps(params, model.loss, batches, recipe, settings.precision)
     results: dict[str, Any] = {"batch": recipe.batch, "train_compile_seconds": _seconds(partial(steps, 1))}
-    steps(300)  # decoding is timed on a model that has learned to write trees of the usual size
-    parser = Parser(codec, fetch(steps.state.params), int(examples.sizes.max()))
+    steps(500)  # decoding is timed on a model that has learned to write trees of the usual size
+    parser = Parser(codec, fetch(steps.state.model), int(examples.sizes.max()))
     results["peak_memory_gb"] = peak_memory()
 
     baselines = {"level_batched": _torch_training(parser, recipe, packed, by_level=True)}

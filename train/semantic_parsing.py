@@ -6,6 +6,7 @@ import statistics
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
@@ -78,7 +79,7 @@ def _nearest(words: list[str], train: Sequence[tuple[list[str], drnn.Tree]]) -> 
     """The commonest tree of the training sentences that share the most words and pairs of words with these."""
 
     def grams(words: list[str]) -> set[object]:
-        return {*words, *zip(words, words[1:], strict=False)}
+        return {*words, *pairwise(words)}
 
     own = grams(words)
     overlaps = [len(own & other) / len(own | other) for other in (grams(sentence) for sentence, _ in train)]

@@ -36,7 +36,7 @@ class Job:
     precision: Literal["float32", "bfloat16"] = option("float32", "Of the computation; weights and loss stay float32.")
     accumulate: int = option(1, "Split each device's batch into this many parts, to save memory.", least=1)
     tile: int | None = option(None, "Lanes in a tile of the recurrence. By default it suits the back end.", least=1)
-    checkpoint_seconds: float = option(60.0, "Time between checkpoints.", least=0)
+    checkpoint_seconds: float = option(30.0, "Time between checkpoints.", least=0)
     overwrite: bool = option(False, "Replace a different run in the model folder.")
     tensorboard: bool = option(False, "Also write curves for TensorBoard in the model folder.")
     profile: Path | None = option(None, "Write a profiler trace of ten steps to this folder.")

@@ -104,7 +104,9 @@ def fit(
                 progress = progress._replace(finished=done == batches.steps or 0 < patience <= progress.stale)
                 reporter.epoch(done, scores, best=not progress.stale)
 
-            if run and (stop or progress.finished or time.monotonic() - last_saved > job.checkpoint_seconds):
+            # The first epoch is saved too, so that a folder which cannot be written shows early.
+            due = done == batches.epoch_ends[0] or time.monotonic() - last_saved > job.checkpoint_seconds
+            if run and (due or stop or progress.finished):
                 host = fetch(state)
                 if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(host.params)):
                     raise _diverged(done, run)
