@@ -45,7 +45,7 @@ def run(data: Path, settings: Settings) -> dict[str, Any]:
         params = jax.jit(make_model(config, features).init)(jax.random.key(0, impl="unsafe_rbg"), *batch)
         reorderer = Reorderer(config, features, jax.device_get(params))
         training[model] = _training(reorderer, batches, recipe, settings.precision)
-        search[model] = partial(_search, reorderer, searched if model == "gru" else searched[: _SEARCHED // 4])
+        search[model] = partial(_search, reorderer, searched if model == "gru" else searched[: _SEARCHED // 2])
         if model == "gru":
             for name, batched in (("pytorch", False), ("pytorch_batched", True)):
                 training[name] = _torch_training(reorderer, pairs, recipe, batched)

@@ -105,7 +105,7 @@ class TorchReorderer(nn.Module):
             features += [distance * self.tags + words.tag[a], kinship * self.relations + words.relation[b]]
         rows = torch.from_numpy(np.stack(features, -1) + self.offsets[role])
         if torch.is_grad_enabled():  # `embedding_bag` sorts the indices in its backward pass, which is slower
-            return self.pairs.index_select(0, rows.view(-1)).view(*rows.shape, -1).sum(-2)
+            return self.pairs.index_select(0, rows.flatten()).view(*rows.shape, -1).sum(-2)
         return functional.embedding_bag(rows.flatten(0, 1), self.pairs, mode="sum").view(*a.shape, -1)
 
 

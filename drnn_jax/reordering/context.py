@@ -7,54 +7,22 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from drnn_jax.arrays import gather
-from drnn_jax.recurrence.dropout import Dropout
 from drnn_jax.recurrence.recurrent import Recurrent
+from drnn_jax.reordering.encoder import Encoder
 from drnn_jax.reordering.layers import (
     Category,
     Embeddings,
-    WordEmbeddings,
     binned,
     capped,
     count_before,
     flag,
-    row_serials,
 )
 from drnn_jax.reordering.model import Choice, Move, ReorderModel
 from drnn_jax.reordering.sentences import Sentences
 from drnn_jax.reordering.softmax import Prefix
 
 _GAIN = 10.0  # brings the embeddings of moves and coverage to the scale of the encoder's normalised output
-
-
-class Encoder(nn.Module):
-    """Each word in its sentence: layers of a BiGRU, after each of which a word hears from its head and children."""
-
-    features: int
-    width: int
-    layers: int
-    dropout: float
-
-    @nn.compact
-    def __call__(self, sentences: Sentences) -> Float[Array, "rows width"]:
-        assert sentences.backward is not None, "these sentences were packed for another model"
-        serial, rows = row_serials(sentences), jnp.arange(len(sentences.head))
-        real = (sentences.forward.slot > 0) & (sentences.position >= 0)
-        head, drop = sentences.row(sentences.sentence, sentences.head), Dropout(self.dropout)
-        words = nn.LayerNorm()(
-            nn.Dense(self.width)(WordEmbeddings(self.features, self.width // 2, self.dropout)(sentences))
-        )
-        for _ in range(self.layers):
-            inputs = drop(words, serial)
-            both = [
-                Recurrent("gru", self.width // 2)(way, inputs, rows) for way in (sentences.forward, sentences.backward)
-            ]
-            words += jnp.concatenate(both, axis=-1)
-            own, for_children, for_head = jnp.split(nn.Dense(3 * self.width // 2)(drop(words, serial)), 3, axis=-1)
-            children = jnp.zeros_like(own).at[head].add(jnp.where(real[:, None], nn.relu(for_head + own[head]), 0))
-            words = nn.LayerNorm()(
-                words + nn.Dense(self.width)(jnp.concatenate([nn.relu(own + for_children[head]), children], -1))
-            )
-        return drop(words, serial)
+_RANK = 24  # of the bilinear score of one word overtaking another
 
 
 class _Memory(NamedTuple):
@@ -79,20 +47,21 @@ class ContextModel(ReorderModel):
 
     def setup(self) -> None:
         width = self.config.state
-        self.encoder = Encoder(self.features, 2 * width, self.config.layers, self.config.dropout)
-        self.roles = nn.Dense(5 * width)
+        self.encoder = Encoder(self.features, width, self.config.layers, self.config.dropout)
+        self.roles, self.overtaking = nn.Dense(4 * width), nn.Dense(2 * _RANK)
         self.recurrent = Recurrent("gru", width)
         self.emitted_move, self.choice = Embeddings(width, _GAIN), Embeddings(width, _GAIN)
         self.from_state, self.hidden, self.logit = nn.Dense(width), nn.Dense(width // 2), nn.Dense(1, use_bias=False)
 
     def encode(self, sentences: Sentences) -> _Memory:
-        *roles, overtaking = jnp.split(self.roles(self.encoder(sentences)), 5, axis=-1)
+        words = self.encoder(sentences)
+        emitted, last, waiting, candidate = jnp.split(self.roles(words), 4, axis=-1)
         sentence, word = jnp.indices(sentences.mask.shape, sparse=True)
-        left, right = jnp.split(gather(overtaking, sentences.row(sentence, word)), 2, axis=-1)
-        overtaking = jnp.triu(left @ right.mT, 1) / left.shape[-1]
-        ups = sentences.ups[:, 1:, 1:]
+        left, right = jnp.split(gather(self.overtaking(words), sentences.row(sentence, word)), 2, axis=-1)
+        overtaking = jnp.triu(left @ right.mT, 1) / _RANK
+        ups = jnp.asarray(sentences.ups)[:, 1:, 1:]
         below = ((ups > 0) & (ups.mT == 0)).astype(overtaking.dtype)
-        return _Memory(*roles, overtaking, below, below.sum(axis=1))
+        return _Memory(emitted, last, waiting, candidate, overtaking, below, below.sum(axis=1))
 
     def read(self, sentences: Sentences, memory: _Memory, move: Move) -> Array:
         word = gather(memory.emitted, sentences.row(move.sentence, move.target))
@@ -101,7 +70,7 @@ class ContextModel(ReorderModel):
     def query(self, sentences: Sentences, memory: _Memory, prefix: Prefix, state: Array) -> _Query:
         sentence, remaining = jnp.arange(len(state))[:, None], prefix.remaining.astype(state.dtype)
         before = count_before(prefix.remaining)
-        leftmost = jnp.sum(before + prefix.remaining == 0, axis=-1)
+        leftmost = jnp.sum((before == 0) & ~prefix.remaining, axis=-1)
         vector = (
             self.from_state(state)
             + gather(memory.last, sentences.row(sentence, prefix.last))
@@ -127,6 +96,7 @@ class ContextModel(ReorderModel):
 
 def _path(sentences: Sentences, move: Move) -> Category:
     """How many UPs and DOWNs a move takes, and whether it leads to the right."""
+    assert sentences.ups is not None
     ups = gather(sentences.ups, (move.sentence, move.source + 1, move.target + 1))
     downs = gather(sentences.ups, (move.sentence, move.target + 1, move.source + 1))
     return capped(ups, 4) & capped(downs, 4) & flag(move.target > move.source)

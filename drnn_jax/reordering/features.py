@@ -14,11 +14,13 @@ from jaxtyping import Int
 
 from drnn_jax.reordering.config import ReorderConfig
 from drnn_jax.trees.parse import Parse
+from drnn_jax.trees.tree import NO_PARENT
 from drnn_jax.trees.vocabulary import UNKNOWN, Vocabulary
 
-_VIRTUAL = 1  # the virtual root's number in every vocabulary
-_SUFFIX = 3
+_VIRTUAL, _RESERVED = 1, 2  # in every vocabulary, the virtual root's number follows UNKNOWN
+_SUFFIX = 3  # letters
 
+# A template joins columns of the word or of another. `side` says whether a word follows its head.
 _SYNTACTIC = (
     "tag",
     "relation",
@@ -59,17 +61,14 @@ class Features:
     def of(cls, parses: Sequence[Parse], config: ReorderConfig) -> "Features":
         """The features that occur `config.min_count` times in `parses`."""
         templates = _CONTEXT if config.model == "context" else _SYNTACTIC + _LEXICAL * config.lexical
-        names = [name for name in ("tag", "relation", "form", "suffix") if name in templates or name == "relation"]
-        vocabularies = {
-            name: Vocabulary.of(_column(parses, name), config.min_count if name in ("form", "suffix") else 1, 2)
-            for name in names
-        }
+        least = {"tag": 1, "relation": 1} | {name: config.min_count for name in ("form", "suffix") if name in templates}
+        vocabularies = {name: Vocabulary.of(_column(parses, name), count, _RESERVED) for name, count in least.items()}
         keys, counts = np.unique(_describe(parses, templates, vocabularies).features, return_counts=True)
         return cls(templates, vocabularies, keys[counts >= config.min_count])
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Features":
-        vocabularies = {name: Vocabulary(entries, 2) for name, entries in saved["vocabularies"].items()}
+        vocabularies = {name: Vocabulary(entries, _RESERVED) for name, entries in saved["vocabularies"].items()}
         return cls(tuple(saved["templates"]), vocabularies, np.array(saved["keys"], np.int64))
 
     def to_json(self) -> dict[str, Any]:
@@ -105,7 +104,7 @@ def _describe(parses: Sequence[Parse], templates: Sequence[str], vocabularies: M
         result[row != first] = values
         return result
 
-    head = rows(list(chain.from_iterable(parse.heads for parse in parses)), -1)
+    head = rows(list(chain.from_iterable(parse.heads for parse in parses)), NO_PARENT)
     columns = {name: rows(known.numbers(_column(parses, name)), _VIRTUAL) for name, known in vocabularies.items()}
     columns["side"] = first + 1 + head < row
     sizes = {name: len(vocabulary) for name, vocabulary in vocabularies.items()} | {"side": 2}

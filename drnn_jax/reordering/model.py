@@ -10,13 +10,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from drnn_jax.arrays import gather
 from drnn_jax.reordering.config import ReorderConfig
 from drnn_jax.reordering.layers import count_before
 from drnn_jax.reordering.sentences import Sentences
 from drnn_jax.reordering.softmax import Prefix, Scorer, permutation_log_softmax
 
-_BLOCK = 4
+_BLOCK = 4  # candidates that search scores at once in each lane
 
 
 class Move(NamedTuple):
@@ -38,7 +37,8 @@ class Choice(NamedTuple):
 class ReorderModel(nn.Module):
     """A distribution over the orders of parsed sentences.
 
-    A model defines `recurrent`, `encode`, `read` and `score`. Teacher forcing and search both run on those.
+    A model defines `recurrent`, `encode`, `read`, `score` and perhaps `query`. Teacher forcing and search both run
+    on those, so they cannot disagree.
     """
 
     config: ReorderConfig
@@ -73,7 +73,7 @@ class ReorderModel(nn.Module):
         steps = sentences.row(jnp.arange(len(orders))[:, None], jnp.arange(sentences.longest)[None] - 1)
         state = self.recurrent(sentences.forward, inputs, steps)
 
-        # Only the words that remain are scored, which is a seventh of the padded square on typical text.
+        # Only the words that remain are scored, which on typical text is an eighth of the padded square.
         sentence, step, later = sentences.choices
         word = orders[sentence, later]
         choice = Choice(sentence, jnp.minimum(step, sentences.longest - 1), word)
@@ -108,10 +108,9 @@ def _score_remaining(
     """The logits of the words that remain, a block of them at a time, so that a step costs less as they dwindle."""
     sentence, lane, word = jnp.indices(remaining.shape, sparse=True)
     blocks, rank = -(-remaining.shape[-1] // _BLOCK), count_before(remaining)
+    place = rank // _BLOCK, sentence, lane, rank % _BLOCK  # an emitted word shares the next remaining word's
     listed = jnp.zeros((blocks, *remaining.shape[:2], _BLOCK), jnp.int32)
-    listed = listed.at[jnp.where(remaining, rank // _BLOCK, blocks), sentence, lane, rank % _BLOCK].set(
-        word, mode="drop"
-    )
+    listed = listed.at[place].max(jnp.where(remaining, word, 0))
 
     def score_block(words: Array) -> Array:
         choice = Choice(*(index.ravel() for index in jnp.broadcast_arrays(sentence, lane, words)))
@@ -121,4 +120,4 @@ def _score_remaining(
         return lax.cond(block[0], score_block, lambda words: jnp.zeros(words.shape, jnp.float32), block[1])
 
     logits = lax.map(score_if_needed, (_BLOCK * jnp.arange(blocks) < jnp.max(rank + remaining), listed))
-    return gather(logits, (rank // _BLOCK, sentence, lane, rank % _BLOCK))
+    return logits[place]

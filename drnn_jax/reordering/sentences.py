@@ -12,6 +12,7 @@ from drnn_jax.arrays import Ints, padded
 from drnn_jax.recurrence.schedule import ZEROS, Schedule, schedule
 from drnn_jax.reordering.features import Words
 from drnn_jax.reordering.paths import Fragments, count_ups, plan_fragments
+from drnn_jax.trees.tree import NO_PARENT
 
 _FRAGMENT_TILES = 8  # fragments are many and short, so their tiles can be this many times wider
 
@@ -27,7 +28,7 @@ class Sentences(struct.PyTreeNode):
     serial: Int[Ints, "sentences"]  # the sentence's number in its corpus, which decides its dropout
 
     sentence: Int[Ints, "rows"]
-    position: Int[Ints, "rows"]  # -1 at a virtual root
+    position: Int[Ints, "rows"]  # NO_PARENT at a virtual root, and in padding
     head: Int[Ints, "rows"]  # a position, or NO_PARENT, which is the virtual root's
     tag: Int[Ints, "rows"]
     relation: Int[Ints, "rows"]
@@ -96,7 +97,7 @@ def pack_sentences(
         start=padded(row[place == 0], examples),
         serial=padded(indices, examples),
         sentence=padded(sentence, rows),
-        position=padded(place - 1, rows),
+        position=padded(place - 1, rows, NO_PARENT),
         head=padded(words.head[source], rows),
         tag=padded(words.tag[source], rows),
         relation=padded(words.relation[source], rows),
@@ -122,6 +123,11 @@ def pack_orders(orders: Sequence[Sequence[int]], sentences: Sentences) -> Int[np
     for row, order in zip(packed, orders, strict=False):
         row[: len(order)] = order
     return packed
+
+
+def unpack_orders(orders: Int[Ints, "sentences longest"], sentences: Sentences) -> list[list[int]]:
+    """Each order as a list of its sentence's length. A padding sentence's is empty."""
+    return [order[:length] for order, length in zip(orders.tolist(), sentences.length.tolist(), strict=True)]
 
 
 def _runs(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

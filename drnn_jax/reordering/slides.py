@@ -59,11 +59,8 @@ class BaseModel(ReorderModel):
         """The kinship and the distance of two words, together and each with a feature of either word."""
         source, target = sentences.row(move.sentence, move.source), sentences.row(move.sentence, move.target)
         source_head, target_head = gather(sentences.head, source), gather(sentences.head, target)
-        to_child, to_parent, to_sibling = (
-            target_head == move.source,
-            source_head == move.target,
-            source_head == target_head,
-        )
+        to_child, to_parent = target_head == move.source, source_head == move.target
+        to_sibling = source_head == target_head
         kinship = Category(jnp.where(to_child, 1, jnp.where(to_parent, 2, jnp.where(to_sibling, 3, 0))), 4)
         distance = binned(move.target - move.source)
         return [

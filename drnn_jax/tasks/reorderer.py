@@ -98,9 +98,11 @@ class Reorderer:
     def _search(self, words: Words, beam: int) -> list[list[int]]:
         orders: list[list[int]] = [[] for _ in words.length]
         by_length = np.argsort(words.length, kind="stable")
-        widths = np.array([_padded_length(length) for length in words.length[by_length]])
+        widths = np.array([_padded_length(length) for length in words.length[by_length].tolist()])
+        # Words in all lanes of a batch. Wide batches are faster, but a few sentences should not pay for them.
+        room = 2**11 if len(orders) < _WINDOW // 8 else 2**18 if devices.on_accelerator() else 2**14
         for longest in np.unique(widths).tolist():
-            examples = max((2**18 if devices.on_accelerator() else 2**12) // (longest * max(beam, 4)), 1)
+            examples = max(room // (longest * max(beam, 4)), 1)
             members = by_length[widths == longest]
             groups = np.split(members, range(examples, len(members), examples))
             capacity = {"examples": examples, "longest": longest, "rows": examples * (longest + 1), "choices": 0}
@@ -117,8 +119,9 @@ def default_tile() -> int | None:
 
 
 def _padded_length(length: int) -> int:
-    """Few enough lengths that compiling them is quick."""
-    return 48 if 32 < length <= 48 else round_up(length, 16)
+    """One of 16, 32, 48, 64, 96, 128, 192 and so on, so that few shapes are compiled."""
+    grain = round_up(length, least=64) // 4
+    return -(-max(length, 1) // grain) * grain
 
 
 def _beam(module: ReorderModel, width: int, params: PyTree, sentences: Sentences) -> Orders:

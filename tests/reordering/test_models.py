@@ -53,6 +53,11 @@ def test_padding_changes_neither_the_loss_nor_its_gradient_even_with_dropout(reo
         assert np.any(one), "a parameter has no effect"
 
 
+def test_a_part_with_no_sentences_has_no_loss(reorderer):
+    sentences = reorderer.pack([], rows=5, choices=6, longest=3)
+    assert not jax.jit(reorderer.module.apply)(reorderer.params, sentences, pack_orders([], sentences)).any()
+
+
 def embed(table, features):
     return np.asarray(table)[features].sum(axis=1)
 
