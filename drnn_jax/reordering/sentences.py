@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Int
 
 from drnn_jax.arrays import Ints, padded
@@ -49,7 +48,7 @@ class Sentences(struct.PyTreeNode):
         """Which positions hold a word."""
         return jnp.arange(self.longest)[None] < self.length[:, None]
 
-    def row(self, sentence: ArrayLike, position: ArrayLike) -> Int[Array, "..."]:
+    def row(self, sentence: Ints, position: Ints) -> Int[Array, "..."]:
         """The row of each word. A position past the sentence's end gives a row that means nothing."""
         return jnp.minimum(self.start[sentence] + 1 + position, len(self.head) - 1)
 

@@ -11,8 +11,6 @@ from drnn_jax.reordering.sentences import pack_orders
 from drnn_jax.tasks.reorderer import Reorderer
 from drnn_jax.trees.parse import Parse
 
-MODELS = ("base", "gru", "fragment", "context")
-
 
 def random_parse(length, seed, roots=1):
     """Any tree over any order of the words, so most are not projective."""
@@ -39,7 +37,8 @@ def random_reorderer(model):
     return reorderer
 
 
-@pytest.fixture(params=MODELS)
+# Between them these run all the code of the other two.
+@pytest.fixture(params=["fragment", "context"])
 def reorderer(request):
     return random_reorderer(request.param)
 

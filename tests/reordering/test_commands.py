@@ -15,6 +15,7 @@ from drnn_jax.tasks.train_reorderer import train_reorderer
 from drnn_jax.trees.parse import Parse
 
 SHORT = [pair for pair in synthetic_parses(300, seed=0) if len(pair[0]) <= 16]
+SMALL = ["--model", "gru", "--state", 16, "--epochs", 4, "--learning-rate", 0.02]
 ODD = [(Parse([], [], [], []), []), (Parse(["New York"], ["NOUN"], ["root"], [-1]), [0])]
 
 
@@ -46,7 +47,7 @@ def drnn(capsys, monkeypatch):
 def test_a_model_learns_the_toy_language_and_answers_every_record(drnn, tmp_path):
     held_out, model = SHORT[200:220] + ODD + SHORT[220:240], tmp_path / "model"
     train, (parses, links) = write(tmp_path, "train", SHORT[:200] + ODD), write(tmp_path, "test", held_out)
-    command = "train", *train, "--dev", parses, links, "--out", model, "--model", "gru", "--epochs", 4
+    command = "train", *train, "--dev", parses, links, "--out", model, *SMALL
     assert "dev score 100.00" in drnn(*command).err
     assert "already finished" in drnn(*command).err
     assert "--lexical was False" in drnn(*command, "--lexical", status=2).err

@@ -11,7 +11,7 @@ from drnn_jax.reordering.automaton import execution_of
 from drnn_jax.reordering.config import ReorderConfig
 from drnn_jax.reordering.features import Features
 from drnn_jax.reordering.search import beam_orders, sample_orders
-from drnn_jax.reordering.sentences import pack_orders
+from drnn_jax.reordering.sentences import pack_orders, unpack_orders
 from drnn_jax.tasks.train_reorderer import reorder_loss
 from drnn_jax.training import devices
 from drnn_jax.training.step import State, make_step
@@ -22,7 +22,9 @@ PARSES = [random_parse(12, 1), random_parse(1, 2), random_parse(0, 3), random_pa
 ORDERS = [shuffled(len(parse), 0) for parse in PARSES]
 
 
-def test_all_orders_sum_to_one_and_a_wide_beam_ranks_them_as_teacher_forcing_does(reorderer):
+@pytest.mark.parametrize("model", ["base", "gru", "fragment", "context"])
+def test_all_orders_sum_to_one_and_a_wide_beam_ranks_them_as_teacher_forcing_does(model):
+    reorderer = random_reorderer(model)
     module, params, every = reorderer.module, reorderer.params, np.array(list(permutations(range(6))))
     sentences = reorderer.pack([random_parse(6, 0, roots=2)], longest=10)
     orders = np.array([pack_orders([order], sentences) for order in every])
@@ -157,9 +159,7 @@ def test_an_exported_search_takes_and_gives_plain_arrays():
     reorderer = random_reorderer("gru")
     search = jax.export.deserialize(bytearray(reorderer.export(reorderer.pack(PARSES[::-1]))))
     orders, log_probabilities = search.call(*jax.tree.leaves(reorderer.pack(PARSES)))
-    assert [order[0, : len(p)].tolist() for order, p in zip(orders, PARSES, strict=True)] == list(
-        reorderer.reorder(PARSES)
-    )
+    assert unpack_orders(orders[:, 0], reorderer.pack(PARSES)) == list(reorderer.reorder(PARSES))
     assert log_probabilities.shape == (4, 4)
 
 
