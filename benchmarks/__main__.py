@@ -50,6 +50,7 @@ def main(
     if backend:
         os.environ["JAX_PLATFORMS"] = backend
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the card
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # so that compile times are real
     prepare()
     from drnn_jax.training.devices import describe
 

@@ -69,7 +69,9 @@ def _measure(case: Case, settings: Settings) -> tuple[float, float]:
     step = jax.jit(jax.grad(model.loss, has_aux=True)).lower(*arguments).compile()
     rate = race({"step": lambda: bool(jax.block_until_ready(step(*arguments)))}, settings)["step"]
     memory: Any = step.memory_analysis()
-    return 1e3 / rate.median, (memory.temp_size_in_bytes + memory.argument_size_in_bytes + memory.output_size_in_bytes) / 1e6
+    return 1e3 / rate.median, (
+        memory.temp_size_in_bytes + memory.argument_size_in_bytes + memory.output_size_in_bytes
+    ) / 1e6
 
 
 def _plot(title: str, field: str, measured: dict[Case, tuple[float, float]]) -> matplotlib.figure.Figure:

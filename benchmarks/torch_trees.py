@@ -6,6 +6,7 @@ all families of all levels stepped together, one step for each inner node, and a
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -58,13 +59,12 @@ class Steps(NamedTuple):
 
 
 class View(NamedTuple):
-    """Some nodes' sentences. `spread` groups rows of nodes by sentence, and `collect` undoes that."""
+    """Some nodes' sentences: their products with queries, and the weighted sums of their states and lexicon rows."""
 
-    memory: Tensor
-    words: Tensor
     spelling: Tensor  # a row for each node
-    spread: Callable[[Tensor], Tensor] = lambda rows: rows[:, None]
-    collect: Callable[[Tensor], Tensor] = lambda groups: groups[:, 0]
+    compare: Callable[[Tensor], Tensor]
+    recall: Callable[[Tensor], Tensor]
+    vote: Callable[[Tensor], Tensor]
 
 
 def to_text(sentences: Sentences, device: str) -> Text:
@@ -126,13 +126,13 @@ class TorchDRNN(nn.Module):
 
     def loss_by_level(self, batch: Batch) -> Tensor:
         memory, summary, words = self._encode(batch.text)
-        view = View(
-            memory,
-            words,
-            batch.text.spelling[batch.tree],
-            spread=lambda rows: rows.index_select(0, batch.grid.ravel()).view(*batch.grid.shape, -1),
-            collect=lambda groups: groups.flatten(0, 1).index_select(0, batch.place),
-        )
+
+        def times(matrices: Tensor, rows: Tensor) -> Tensor:
+            by_tree = rows.index_select(0, batch.grid.ravel()).view(*batch.grid.shape, -1)
+            return (by_tree @ matrices).flatten(0, 1).index_select(0, batch.place)
+
+        products = (partial(times, matrices) for matrices in (memory.mT, memory, self._lexicon(words)))
+        view = View(batch.text.spelling[batch.tree], *products)
 
         def recur(cell: str, steps: Steps, inputs: Tensor, start: Tensor) -> Tensor:
             state, outputs = (start, start), [start]
@@ -151,7 +151,8 @@ class TorchDRNN(nn.Module):
         length = batch.text.lengths[tree : tree + 1]
         text = Text(*(rows[tree : tree + 1, : length[0]] for rows in batch.text[:3]), length)  # type: ignore[call-arg]
         memory, summary, words = self._encode(text)
-        view, zeros = View(memory, words, text.spelling), (torch.zeros_like(summary),) * 2
+        products = (partial(torch.mm, mat2=matrix[0]) for matrix in (memory.mT, memory, self._lexicon(words)))
+        view, zeros = View(text.spelling, *products), (torch.zeros_like(summary),) * 2
         to_children, to_sibling, losses = {-1: (summary, summary)}, {-1: zeros}, []
         for node in (batch.tree == tree).nonzero().ravel().tolist():
             label, history, bits, is_root = (
@@ -181,8 +182,7 @@ class TorchDRNN(nn.Module):
             (tree, history, *ancestral), parents = level, []
             fraternal: Any = (torch.zeros_like(ancestral[0]),) * 2
             while len(tree):
-                attended = (memory[tree], words[tree]) if self.config.attention else (memory, words)
-                view = View(*attended, text.spelling[tree])
+                view = self._scattered(memory, words, text.spelling, tree)
                 label, child, sibling = self._choose(view, ancestral[0], fraternal[0], history, is_root=not made)
                 made.append((tree, label))
                 room = size.index_add_(0, tree, torch.ones_like(tree))[tree] < max_nodes
@@ -196,6 +196,23 @@ class TorchDRNN(nn.Module):
             level = [tree, history, *self._step("ancestral", (output, cell), self._project("ancestral", inputs))]
         trees, labels = map(torch.cat, zip(*made, strict=True))
         return trees.cpu(), labels.cpu()
+
+    def _scattered(self, memory: Tensor, words: Tensor, spelling: Tensor, tree: Tensor) -> View:
+        """The view of nodes from any trees. Embedding bags sum the rows without copying them."""
+
+        def bag(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+            return functional.embedding_bag(rows, table, mode="sum", per_sample_weights=weights)
+
+        length = memory.shape[1]
+        return View(
+            spelling[tree],
+            lambda queries: (queries[:, None] @ memory.index_select(0, tree).mT)[:, 0],
+            lambda weights: bag(memory.flatten(0, 1), tree[:, None] * length + torch.arange(length).to(tree), weights),
+            lambda weights: bag(self.weights["readout_lexicon"], words[tree], weights),
+        )
+
+    def _lexicon(self, words: Tensor) -> Tensor:
+        return functional.embedding(words, self.weights["readout_lexicon"]) if self.config.lexicon else words
 
     def _drop(self, rows: Tensor) -> Tensor:
         return functional.dropout(rows, self.config.dropout, self.training)
@@ -220,7 +237,7 @@ class TorchDRNN(nn.Module):
         vectors = self._drop(functional.embedding(packed.data, self.weights["encoder_word_vectors"]))
         states, (last, _) = self.encoder(packed._replace(data=vectors))
         memory, _ = nn.utils.rnn.pad_packed_sequence(states._replace(data=self._drop(states.data)), batch_first=True)
-        return memory, torch.cat(list(last), 1), words
+        return memory.contiguous(), torch.cat(list(last), 1), words
 
     def _known(self, label: Tensor) -> Tensor:
         return label * (label < len(self.weights["label_vectors"]))
@@ -238,7 +255,7 @@ class TorchDRNN(nn.Module):
             return vectors
         run = self._runs(view, torch.cat([label[:, None], history[:, :2]], 1), 0).sum(-1)
         meant = functional.normalize(((run > 0) & (run == run.amax(1, keepdim=True))).float(), p=1)
-        return torch.cat([vectors, view.collect(view.spread(meant) @ view.memory)], 1)
+        return torch.cat([vectors, view.recall(meant)], 1)
 
     def _to_children(self, inputs: Tensor, fraternal: Tensor) -> Tensor:
         return torch.cat([inputs, fraternal], 1) if self.config.parent_context else inputs
@@ -250,13 +267,13 @@ class TorchDRNN(nn.Module):
         if not self.config.attention:
             return output, torch.addmm(bias, output, to_labels)
         query = self._dense("attention_to_query", output) / math.sqrt(output.shape[1])
-        scores = view.collect(view.spread(query) @ view.memory.mT)
+        scores = view.compare(query)
         scores = scores + (self._runs(view, history, 1) * self._dense("attention_to_follow", output)[:, None]).sum(-1)
         scores = scores.masked_fill(view.spelling < 0, -1e9)
-        weights = view.spread(scores.softmax(1))
-        output = torch.cat([output, view.collect(weights @ view.memory)], 1)
+        weights = scores.softmax(1)
+        output = torch.cat([output, view.recall(weights)], 1)
         output = self._drop(self._dense("attention_to_output", output).tanh())
-        votes = view.collect(weights @ functional.embedding(view.words, self.weights["readout_lexicon"]))
+        votes = view.vote(weights)
         written = torch.addmm(bias + 3 * votes, output, to_labels)
         return output, torch.cat([written, scores + self._dense("readout_to_pointer", output)], 1)
 

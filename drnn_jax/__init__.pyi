@@ -11,6 +11,7 @@ from .decoder.wavefront import sample_trees as sample_trees
 from .errors import InputError as InputError
 from .formats.conllu import read_parses as read_parses
 from .formats.records import format_record as format_record
+from .formats.records import parse_tree as parse_tree
 from .formats.records import read_pairs as read_pairs
 from .formats.records import read_trees as read_trees
 from .reordering.automaton import execution_of as execution_of

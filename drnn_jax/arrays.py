@@ -30,3 +30,10 @@ def round_up(size: int, least: int = 8) -> int:
 def gather(rows: Ints, index: Ints | tuple[Ints, ...]) -> jax.Array:
     """`rows[index]`, clipped to the rows that exist. It traces and compiles to less than indexing does."""
     return jnp.asarray(rows).at[index].get(mode="clip", wrap_negative_indices=False)
+
+
+def spans(sizes: np.ndarray, example: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For the rows of examples that lie one after another: whose each is, its place there, and a serial number."""
+    owner = np.repeat(np.arange(len(sizes)), sizes)
+    position = np.arange(len(owner)) - (np.cumsum(sizes) - sizes)[owner]
+    return owner, position, example[owner] * 10_007 + position

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import typing
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any, Literal, TypeVar
 
 from drnn_jax.errors import InputError
@@ -28,6 +29,8 @@ def check(options: Any) -> None:
         if isinstance(value, int | float) and not least <= value < below:
             allowed = f"at least {least}" + (f" and below {below}" if below < math.inf else "")
             raise InputError(f"{flag(field.name)} is {value}. It must be {allowed}.")
+        if field.type is int and not isinstance(value, Integral):
+            raise InputError(f"{flag(field.name)} is {value!r}. It must be a whole number.")
         choices = typing.get_args(field.type)
         if typing.get_origin(field.type) is Literal and isinstance(value, str) and value not in choices:
             raise InputError(f"{flag(field.name)} is {value!r}. Choose one of {', '.join(choices)}.")
@@ -38,7 +41,7 @@ def override(options: Mapping[str, Any], *defaults: Any) -> list[Any]:
     names = [{field.name for field in dataclasses.fields(default)} for default in defaults]
     if unknown := set(options).difference(*names):
         known = ", ".join(sorted(set().union(*names)))
-        raise InputError(f"there is no option {min(unknown)!r}. Choose among {known}.")
+        raise InputError(f"there is no option {min(unknown)!r}. Choose among {known}, or see `Job`.")
     return [
         dataclasses.replace(default, **{name: options[name] for name in own & set(options)})
         for default, own in zip(defaults, names, strict=True)

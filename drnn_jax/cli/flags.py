@@ -1,9 +1,13 @@
 """Flags that override a preset: each defaults to None, which leaves the choice to the preset and the data."""
 
 import dataclasses
+import os
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import tyro
+
+from drnn_jax.errors import InputError
 
 
 def overrides(options: type, *without: str) -> Any:
@@ -23,6 +27,12 @@ def overrides(options: type, *without: str) -> Any:
     ]
     summary = str(options.__doc__).splitlines()[0]
     return dataclasses.make_dataclass(options.__name__, fields, frozen=True, namespace={"__doc__": summary})
+
+
+def refuse_swallowed(unordered: Sequence[str] | None, file: str) -> None:
+    """`--unordered` takes every word after it. If that includes the file, don't wait on standard input instead."""
+    if file == "-" and unordered and os.path.exists(unordered[-1]):
+        raise InputError(f"--unordered took {unordered[-1]} for a label. Name the files before --unordered.")
 
 
 def given(*flags: Any) -> dict[str, Any]:

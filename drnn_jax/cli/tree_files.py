@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from json import dumps
 from typing import Literal
 
+from drnn_jax.cli.flags import refuse_swallowed
 from drnn_jax.errors import InputError
 from drnn_jax.formats.dependencies import words
 from drnn_jax.formats.record import Record, join_words
@@ -38,6 +39,7 @@ def score(
         ignore_root: Leave the root and its edges out of the node and edge scores.
         json: Print one JSON object.
     """
+    refuse_swallowed(unordered, predicted)
     pairs = [(right.tree, guess.tree) for right, guess in read_predictions(gold, predicted, format)]
     scored = [pair for pair in pairs if any(pair)]
     if not any(right for right, _ in scored):

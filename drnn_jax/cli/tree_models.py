@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from tyro.conf import FlagCreatePairsOff, Positional, arg
 
-from drnn_jax.cli.flags import given, overrides
+from drnn_jax.cli.flags import given, overrides, refuse_swallowed
 from drnn_jax.cli.runtime import prepare
 from drnn_jax.decoder.config import Search, TreeConfig
 from drnn_jax.errors import InputError
@@ -61,6 +61,7 @@ def train(
         preset: Our default model and recipe, or the published ones. The options below override either.
         vectors: Word vectors in GloVe's text format.
     """
+    refuse_swallowed(given(model).get("unordered"), trees)
     if dev_source and not dev:
         raise InputError("--dev-source holds the sentences of --dev. Give --dev too.")
     pairs = read_pairs(trees, format, source)

@@ -60,6 +60,7 @@ def beam_trees(
 
         outcomes = lax.stop_gradient(stepper.outcomes(states, node.site))
         scores, blocked = rescored(outcomes, node.site, rescore)
+        scores = scores.reshape(lanes, -1)
         # A finished hypothesis competes with one candidate: itself, unchanged.
         unchanged = jnp.where(jnp.arange(scores.shape[1]) == 0, 0, FORBIDDEN)
         scores = jnp.where(growing[:, None], scores + _BLOCKED * blocked[:, None], unchanged[None])

@@ -50,7 +50,8 @@ class TreeConfig:
 
     def __post_init__(self) -> None:
         check(self)
-        object.__setattr__(self, "unordered", tuple(sorted(set(self.unordered))))
+        labels = [self.unordered] if isinstance(self.unordered, str) else self.unordered
+        object.__setattr__(self, "unordered", tuple(sorted(set(labels))))
         for name in ("copy", "lexicon"):
             if getattr(self, name) and not self.attention:
                 raise InputError(f"{flag(name)} needs attention. Add --no-{name}, or use --attention.")

@@ -6,7 +6,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
-from drnn_jax.arrays import Ints, gather, padded, round_up
+from drnn_jax.arrays import Ints, gather, padded, round_up, spans
 from drnn_jax.decoder.config import TreeConfig
 from drnn_jax.recurrence.dropout import Dropout
 from drnn_jax.recurrence.recurrent import Recurrent
@@ -58,8 +58,7 @@ def pack_sentences(
 ) -> Sentences:
     """Pack sentences of `lengths` tokens. `example` numbers them, for dropout."""
     tokens, shape = capacity["words"], (capacity["examples"], capacity["length"])
-    index, sentence = np.arange(len(word)), np.repeat(np.arange(len(lengths)), lengths)
-    position = index - (np.cumsum(lengths) - lengths)[sentence]
+    index, (sentence, position, serial) = np.arange(len(word)), spans(lengths, example)
     token, spelled = np.full(shape, ZEROS, np.int32), np.full(shape, NO_LABEL, np.int32)
     token[sentence, position], spelled[sentence, position] = index, spelling
     # A sentence has only one token ready at a time, and the longest is about twice as long as the average.
@@ -68,7 +67,7 @@ def pack_sentences(
         schedule(padded(np.where(begins, ZEROS, before), tokens), real, width=width, items=tokens, longest=shape[1])
         for begins, before in ((position == 0, index - 1), (position == lengths[sentence] - 1, index + 1))
     )
-    serial = padded(example[sentence] * 10_007 + position, tokens)
+    serial = padded(serial, tokens)
     return Sentences(padded(word, tokens), padded(rare, tokens, dtype=bool), serial, token, spelled, forward, backward)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from drnn_jax.decoder.encoder import Sentences, pack_sentences
 from drnn_jax.errors import InputError
 from drnn_jax.recurrence.schedule import depths
-from drnn_jax.trees.forest import BLOCK, Forest, pack_forest
+from drnn_jax.trees.forest import BLOCK, Forest, has_elder_sibling, pack_forest
 from drnn_jax.trees.tree import NO_PARENT
 
 
@@ -54,11 +54,10 @@ class Examples:
     @cached_property
     def totals(self) -> dict[str, np.ndarray]:
         """Each example's sizes that add up over a batch."""
-        is_child, count = self.parent != NO_PARENT, self._count_by_tree
-        same_parent = is_child & (self.parent == np.roll(self.parent, 1))
-        has_elder = same_parent & (self.left == np.roll(self.left, 1))
+        has_elder, count = has_elder_sibling(self.parent, self.left), self._count_by_tree
+        begins_family = (self.parent != NO_PARENT) & (self.parent != np.roll(self.parent, 1))
         elder = {"elder": count(has_elder & (self.left == 0)), "left_elder": count(has_elder & (self.left > 0))}
-        blocks, inner = -(-self.sizes // BLOCK), count(is_child & ~same_parent)
+        blocks, inner = -(-self.sizes // BLOCK), count(begins_family)
         return {"nodes": self.sizes, "words": self.lengths, "blocks": blocks, "inner": inner, **elder}
 
     @cached_property

@@ -126,15 +126,15 @@ def within_limits(node: Node, max_nodes: int, max_depth: int | None) -> Bool[Arr
 
 def rescored(
     outcomes: Float[Array, "lanes choices labels"], site: Site, rescore: Rescore | None
-) -> tuple[Float[Array, "lanes outcomes"], Bool[Array, "lanes"]]:
-    """The scores to choose by, flattened, and the lanes at which `rescore` allows nothing that the model does."""
-    lanes, blocked = len(outcomes), jnp.zeros(len(outcomes), bool)
+) -> tuple[Float[Array, "lanes choices labels"], Bool[Array, "lanes"]]:
+    """The scores to choose by, and the lanes at which `rescore` allows nothing that the model does."""
+    blocked = jnp.zeros(len(outcomes), bool)
     if rescore:
         bonus = jax.vmap(jax.vmap(rescore, (None, 0)), (0, None))(site, jnp.arange(outcomes.shape[-1]))
         changed = outcomes + jnp.nan_to_num(bonus, nan=FORBIDDEN, neginf=FORBIDDEN)[:, None]
         blocked = changed.max((1, 2)) < FORBIDDEN / 2
         outcomes = jnp.where(blocked[:, None, None], outcomes, changed)
-    return outcomes.reshape(lanes, -1), blocked
+    return outcomes, blocked
 
 
 def take(rows: T, index: object) -> T:

@@ -48,7 +48,8 @@ class TreeModel(nn.Module):
 class Ensemble:
     """Several `TreeModel`s used as one, through the same methods. Each parameter has a leading axis of members.
 
-    The members learn apart. Together, they give each node's label and bits the mean of their probabilities.
+    Each member has its own loss, but they share batches and the clipping of the gradient. Together, they give
+    each node's label and bits the mean of their probabilities.
     """
 
     member: TreeModel
@@ -61,9 +62,9 @@ class Ensemble:
         keys = jax.random.split(key, self.config.ensemble)
         return jax.lax.map(lambda key: self.member.init(key, sentences, forest), keys)
 
-    def apply(self, params: PyTree, sentences: Sentences, forest: Forest) -> Likelihood:
+    def apply(self, params: PyTree, sentences: Sentences, forest: Forest, **options: Any) -> Likelihood:
         """The mixture's `Likelihood`, whose states keep a leading axis of members."""
-        each: Any = jax.vmap(lambda params: self.member.apply(params, sentences, forest))(params)
+        each: Any = jax.vmap(lambda params: self.member.apply(params, sentences, forest, **options))(params)
         label, joint = _log_mean(each.label), _log_mean(each.label + each.topology)
         tree = forest.sum_by_tree(joint)
         return each.replace(tree=tree, label=label, topology=joint - label, uniform=each.uniform.mean(0))

@@ -42,17 +42,16 @@ class Source:
         if by_word is None:
             table, rows = (
                 self._memory.reshape(-1, self.width),
-                self._tree[:, None] * self.length + jnp.arange(self.length)[None],
+                self._blocks.tree[:, None] * self.length + jnp.arange(self.length)[None],
             )
         else:
             table, rows = by_word, gather(self._field("words", "lexicon"), self._blocks.tree)
         weights = weights.astype(table.dtype)
-        if self._blocks.node is None and len(self._blocks.tree) == len(weights) and self.length <= _UNROLLED:
+        if self._blocks.node is None and len(rows) == len(weights) and self.length <= _UNROLLED:
             # With one node to a block, this fuses into one pass that never copies the rows: eight times faster.
             return reduce(jnp.add, (weights[:, j, None] * gather(table, rows[:, j]) for j in range(self.length)))
-        return self._blocks.collect(
-            self._blocks.spread(weights) @ (self._block_memory if by_word is None else gather(table, rows))
-        )
+        by_block = self._block_memory if by_word is None else gather(table, rows)
+        return self._blocks.collect(self._blocks.spread(weights) @ by_block)
 
     def ends_run(self, labels: Int[Array, "nodes run"], gap: int = 0) -> Bool[Array, "nodes length run"]:
         """Whether the words that end `gap` before a position spell the first 1, 2, ... of `labels`, read backward."""

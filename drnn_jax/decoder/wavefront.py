@@ -6,11 +6,11 @@ else is in the batch.
 """
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
@@ -29,8 +29,9 @@ from drnn_jax.decoder.growth import (
     write,
 )
 from drnn_jax.decoder.stepper import Stepper
+from drnn_jax.trees.forest import NO_TREE
 
-Choose = Callable[[Float[Array, "lanes outcomes"], Node], Int[Array, "lanes"]]
+Perturb = Callable[[Float[Array, "lanes choices labels"], Node], Float[Array, "lanes choices labels"]]
 
 
 def greedy_trees(
@@ -45,7 +46,7 @@ def greedy_trees(
         rescore: A constraint or a score of one's own.
         tile: How many nodes are labelled at once.
     """
-    grown = _grow(stepper, lambda scores, _: _argmax(scores), max_nodes, max_depth, rescore, tile)
+    grown = _grow(stepper, lambda scores, _: scores, max_nodes, max_depth, rescore, tile)
     return grown.decoded(stepper.topology)
 
 
@@ -70,12 +71,13 @@ def sample_trees(
     def draw(attempt: Array) -> Grown:
         def one(scores: Array, key: Array, index: Array) -> Array:
             key = jax.random.fold_in(jax.random.fold_in(key, attempt), index)
-            return scores + temperature * jax.random.gumbel(key, scores.shape)
+            # Drawn label by label, so that padding the sentence only adds noise at the end.
+            return scores + temperature * jax.random.gumbel(key, scores.shape[::-1]).T
 
-        def choose(scores: Array, node: Node) -> Array:
-            return _argmax(jax.vmap(one)(scores, keys[node.site.tree], node.index))
+        def perturb(scores: Array, node: Node) -> Array:
+            return jax.vmap(one)(scores, keys[node.site.tree], node.index)
 
-        return _grow(stepper, choose, max_nodes, max_depth, rescore, tile)
+        return _grow(stepper, perturb, max_nodes, max_depth, rescore, tile)
 
     draws = lax.map(draw, jnp.arange(best_of))
     # A tree that the node limit cut short has fewer terms in its score, which must not favour it.
@@ -102,7 +104,7 @@ class _Wave(NamedTuple):
 
 
 def _grow(
-    stepper: Stepper, choose: Choose, max_nodes: int, max_depth: int | None, rescore: Rescore | None, tile: int
+    stepper: Stepper, perturb: Perturb, max_nodes: int, max_depth: int | None, rescore: Rescore | None, tile: int
 ) -> Grown:
     trees, topology, lanes = stepper.trees, stepper.topology, min(tile, 2 * stepper.trees)
     room = trees * max_nodes + lanes
@@ -115,7 +117,9 @@ def _grow(
 
         outcomes = lax.stop_gradient(stepper.outcomes(states, node.site))
         scores, blocked = rescored(outcomes, node.site, rescore)
-        choice, label = jnp.divmod(choose(scores, node), outcomes.shape[-1])
+        scores = perturb(scores, node)
+        label = _argmax(reduce(jnp.maximum, jnp.unstack(scores, axis=1)))
+        choice = scores[lane, :, label].argmax(1)
         goes_on = topology.goes_on(node.site, label, choice)
         labelled = _Labelled(label, goes_on, outcomes[lane, choice, label], blocked)
 
@@ -156,12 +160,14 @@ def _grow(
 
 
 def _count_earlier(group: Int[Array, "lanes"], counted: Bool[Array, "lanes"]) -> Int[Array, "lanes"]:
-    """For each lane, how many `counted` lanes of its group come before it."""
-    earlier = np.tri(len(group), k=-1, dtype=np.float32)
-    return (jnp.where(group[:, None] == group[None], earlier, 0) @ counted.astype(jnp.float32)).astype(int)
+    """For each `counted` lane, how many others of its group come before it."""
+    lane = jnp.arange(len(group))
+    group, order = lax.sort_key_val(jnp.where(counted, group, NO_TREE), lane)
+    first = lax.cummax(jnp.where(group == jnp.roll(group, 1), 0, lane))
+    return jnp.zeros_like(lane).at[order].set(lane - first)
 
 
-def _argmax(scores: Float[Array, "lanes outcomes"]) -> Int[Array, "lanes"]:
+def _argmax(scores: Float[Array, "lanes labels"]) -> Int[Array, "lanes"]:
     """Twice as fast as `argmax` on a CPU, where only plain reductions of floats are vectorised."""
     index = jnp.arange(scores.shape[1], dtype=jnp.float32)[None]
     return jnp.where(scores < scores.max(1, keepdims=True), jnp.inf, index).min(1).astype(int)

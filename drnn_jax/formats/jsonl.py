@@ -21,6 +21,14 @@ def read(lines: Lines, file: str) -> Iterator[Record]:
         yield record
 
 
+def is_record(line: str) -> bool:
+    """Whether a line is a JSON object with a sentence, rather than a sentence itself."""
+    try:
+        return line.lstrip().startswith("{") and "source" in json.loads(line)
+    except (ValueError, RecursionError):
+        return False
+
+
 def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
     """One record's line."""
     if tree is None and not sentence:
@@ -45,6 +53,8 @@ def _parse(line: str, number: int) -> Record:
     source = fields.get("source")
     if source is not None and not isinstance(source, str):
         source = " ".join(_list(fields, "source", str))
+    if source is not None and not fields.keys() & {"labels", "parents"}:
+        return Record(tuple(source.split()), None, number)
     labels, parents = _list(fields, "labels", str), _list(fields, "parents", int)
     positions = None if fields.get("positions") is None else _list(fields, "positions", int)
     tree = Tree(labels, parents, positions) if labels or parents else None

@@ -106,14 +106,29 @@ def read_inputs(path: File) -> Iterator[list[str]]:
         first = next(lines := read_lines(path), None)
         if first is None:
             return
-        if not ifttt.is_header(first[1]):
+        # A pipe has no suffix to go by.
+        notation = ifttt if ifttt.is_header(first[1]) else jsonl if jsonl.is_record(first[1]) else None
+        if notation is None:
             yield from split_sentences(chain([first], lines))
             return
-        records = ifttt.read(chain([first], lines), name(path))
+        records = notation.read(chain([first], lines), name(path))
     for record in records:
         if record.sentence is None and record.tree is not None:
             raise InputError("this tree has no sentence. Give a file of sentences instead.", name(path), record.line)
         yield list(record.sentence or ())
+
+
+def parse_tree(text: str, format: Format = "brackets") -> Tree:
+    """The one tree that `text` writes.
+
+    >>> parse_tree("(f a b)") == Tree.node("f", "a", "b")
+    True
+    """
+    lines = enumerate(text.strip().split("\n"), 1)
+    trees = [record.tree for record in _NOTATIONS[stream_format(format)].read(lines, "the text") if record.tree]
+    if len(trees) != 1:
+        raise InputError(f"the text holds {len(trees)} trees. Give exactly one.")
+    return trees[0]
 
 
 def format_record(tree: Tree | None, format: Format, sentence: Sequence[str] | None = None) -> str:

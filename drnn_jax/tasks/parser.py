@@ -23,7 +23,7 @@ from drnn_jax.decoder.model import Ensemble, TreeModel
 from drnn_jax.decoder.topology import OPEN, STOP
 from drnn_jax.decoder.wavefront import greedy_trees, sample_trees
 from drnn_jax.options import override
-from drnn_jax.tasks.tree_batches import default_tile, fill, length_classes, plan_batches, search_capacity
+from drnn_jax.tasks.tree_batches import SHORTEST, default_tile, fill, length_classes, plan_batches, search_capacity
 from drnn_jax.training.devices import Spread, on_accelerator
 from drnn_jax.trees.forest import NO_TREE
 from drnn_jax.trees.tree import NO_PARENT, Tree
@@ -73,13 +73,15 @@ class Parser:
         """Each sentence's trees, best first, as a stream.
 
         The options are `beam`, `n_best`, `rerank`, `samples`, `temperature`, `seed`, `max_depth` and `max_nodes`, as
-        on the command line. With `rescore`, its ranking stands and nothing is reranked. `Site.tree` tells it nothing
+        on the command line. With `rescore` or a limit, nothing is reranked. `Site.tree` tells `rescore` nothing
         here, because sentences are batched by length.
         """
         if isinstance(sentences, str):
             raise TypeError("give a list of sentences, not one string")
         (search,) = override(options, Search())
-        wanted, reranked = search.n_best, self.coverage and search.rerank and search.beam > 1 and not rescore
+        # A tree that the user has limited or steered is not meant to cover its sentence.
+        steered = rescore or search.max_depth or search.max_nodes
+        wanted, reranked = search.n_best, self.coverage and search.rerank and search.beam > 1 and not steered
         search = replace(search, n_best=search.beam) if reranked else search
         sentences, done = iter(sentences), 0
         while chunk := [self.codec.spelled(sentence) for sentence in islice(sentences, _CHUNK)]:
@@ -131,6 +133,8 @@ class Parser:
         It takes `words` and `spelling`, both int32 of shape `[sentences, length]`, and gives a dictionary of arrays.
         """
         (search,) = override(options, Search())
+        if min(sentences, length) < 1 or search.n_best > 1:
+            raise InputError("an export gives one tree for each sentence. Give sizes of at least 1, and no --n-best.")
         max_nodes = self._node_limit(search, length)
 
         def exported(words: Array, spelling: Array) -> dict[str, Any]:
@@ -166,7 +170,7 @@ class Parser:
         return found.cut, -(found.score + smoothed_away + config.coverage * covered)
 
     def _node_limit(self, search: Search, length: int) -> int:
-        return search.max_nodes or 2 * max(self.largest, length)
+        return search.max_nodes or 2 * max(self.largest, length, SHORTEST)
 
 
 _MARKS: dict[str | int, str] = {STOP: "<stop>", OPEN: "<open>"}
@@ -185,7 +189,7 @@ def _search(
     limits: dict[str, Any] = {"max_nodes": max_nodes, "max_depth": search.max_depth, "rescore": rescore}
     if search.beam > 1:
         return beam_trees(stepper, search.beam, n_best=search.n_best, **limits)
-    limits["tile"] = 1024 if on_accelerator() else 128
+    limits["tile"] = 1024 if on_accelerator() else 192
     if not search.samples:
         return [greedy_trees(stepper, **limits)]
     keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(search.seed), record)

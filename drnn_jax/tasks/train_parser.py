@@ -15,6 +15,7 @@ from jaxtyping import Array, PyTree
 from drnn_jax.decoder.codec import Pair, TreeCodec, words_of
 from drnn_jax.decoder.config import TreeConfig
 from drnn_jax.decoder.coverage import Coverage
+from drnn_jax.decoder.topology import SENTENCE
 from drnn_jax.errors import InputError
 from drnn_jax.formats.vectors import read_vectors
 from drnn_jax.options import override
@@ -24,7 +25,9 @@ from drnn_jax.tasks.tree_batches import default_tile, plan_batches
 from drnn_jax.training.config import Job, Recipe
 from drnn_jax.training.devices import connect, on_accelerator
 from drnn_jax.training.folder import digest
+from drnn_jax.trees.bleu import corpus_bleu
 from drnn_jax.trees.metrics import score_trees
+from drnn_jax.trees.tree import Tree
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +59,8 @@ def train_parser(
     connect(job)
     if not pairs:
         raise InputError("there is nothing to train on. Give at least one sentence and its tree.")
+    if not all(isinstance(tree, Tree) for _, tree in (*pairs, *dev)):
+        raise InputError("each pair must hold a sentence and a Tree. `parse_tree` makes one from text.")
     config, recipe = settings_for(pairs, preset, options)
     if recipe.patience and not dev:
         raise InputError("--patience stops on dev scores. Give --dev too.")
@@ -83,6 +88,10 @@ def train_parser(
 
     def evaluate(params: PyTree) -> dict[str, float]:
         predicted = replace(untrained, params=params).predict(sentence for sentence, _ in dev)
+        if codec.topology is SENTENCE:
+            return {
+                "score": corpus_bleu([tree.words() if tree else [] for tree in predicted], [t.words() for _, t in dev])
+            }
         scores = score_trees([tree for _, tree in dev], predicted, config.unordered)
         # Exact match alone is too coarse to choose by where few trees are wholly right.
         return {

@@ -75,9 +75,9 @@ class Batches:
     def _room_for(self, members: np.ndarray, size: int) -> np.ndarray:
         mean = self._sizes[members].mean(axis=0)
         count = size * min(1, self._sizes[:, 1].mean() / max(mean[1], 1))
-        # The first total decides when a batch is full; the others get slack, so that they seldom do.
-        slack = np.where(self._sizes[members].std(axis=0) > 0, 1.06, 1)
-        slack[:2] = 1.2 if slack[1] > 1 else 1, 1
+        # The first total decides when a batch is full. The count and the others get slack, so that they seldom do.
+        _, first_varies, *others_vary = self._sizes[members].std(axis=0) > 0
+        slack = np.array([1.2 if first_varies else 1, 1, *np.where(others_vary, 1.06, 1)])
         return np.maximum(np.ceil(count * mean * slack), self._sizes[members].max(axis=0)).astype(int)
 
     def _deal(self, batches: list[np.ndarray], parts: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The options of a training run. This module imports no JAX."""
 
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
@@ -17,7 +18,7 @@ class Recipe:
     batch: int = option(20, "Examples of average size in one step, over all devices.", least=1)
     learning_rate: float = option(0.005, "Adam's highest rate.", least=0)
     warmup: int = option(50, "Steps over which the rate rises from zero.", least=0)
-    decay: float = option(0.5, "The last share of the run, over which the rate falls to zero.", least=0, below=1.001)
+    decay: float = option(0.5, "The last share of the run, over which the rate falls to zero.", least=0)
     weight_decay: float = option(0.0, "AdamW's decoupled weight decay.", least=0)
     l2: float = option(0.0, "The weight of a penalty of half the parameters' squared norm.", least=0)
     clip_norm: float = option(5.0, "The gradient's largest norm; 0 for no limit.", least=0)
@@ -37,7 +38,7 @@ class Job:
     accumulate: int = option(1, "Split each device's batch into this many parts, to save memory.", least=1)
     tile: int | None = option(None, "Lanes in a tile of the recurrence. By default it suits the back end.", least=1)
     checkpoint_seconds: float = option(30.0, "Time between checkpoints.", least=0)
-    overwrite: bool = option(False, "Replace a different run in the model folder.")
+    overwrite: bool = option(False, "Replace a different or damaged run in the model folder.")
     tensorboard: bool = option(False, "Also write curves for TensorBoard in the model folder.")
     profile: Path | None = option(None, "Write a profiler trace of ten steps to this folder.")
     coordinator: str | None = option(None, "HOST:PORT of process 0. Under Slurm and on TPUs it is found by itself.")
@@ -46,6 +47,8 @@ class Job:
 
     def __post_init__(self) -> None:
         check(self)
+        if self.tensorboard and not find_spec("tensorboard"):
+            raise InputError("--tensorboard needs TensorBoard. Install it with `pip install tensorboard`.")
         if len({self.coordinator is None, self.processes is None, self.process is None}) > 1:
             raise InputError("--coordinator, --processes and --process go together. Give all three or none.")
         if self.process is not None and self.processes is not None and self.process >= self.processes:

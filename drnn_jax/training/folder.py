@@ -94,8 +94,7 @@ def open_run(
 ) -> Iterator[Run]:
     """Lock `folder` for the run described. It must be new, empty or that run's own, unless `overwrite` is set."""
     path = Path(folder)
-    described = (path / DESCRIPTION).exists()
-    if path.is_file() or (not described and {entry.name for entry in path.glob("*")} - {_LOCK, _DRAFT}):
+    if path.is_file() or ({entry.name for entry in path.glob("*")} - {_LOCK, _DRAFT} and not _is_ours(path)):
         raise InputError("this exists and is no model folder. Choose a new or empty folder for --out.", path)
     path.mkdir(parents=True, exist_ok=True)
     try:
@@ -104,17 +103,30 @@ def open_run(
         raise InputError("another job is training here. Wait for it to end, or choose another --out.", path) from None
     with lock, closing(Run(path)) as run:
         new = json.loads(json.dumps({"format_version": FORMAT_VERSION, "epochs": epochs, **description}))
-        # A run that saved nothing has nothing to lose.
-        if run.has_checkpoint and (difference := _difference(_read_description(path), new)):
-            if not overwrite:
+        try:
+            # A run that saved nothing has nothing to lose.
+            if run.has_checkpoint and (difference := _difference(_read_description(path), new)):
                 raise InputError(f"this holds a different run: {difference}. {_OTHER_FOLDER}", path)
+            if run.has_checkpoint and overwrite:
+                checkpoints.read_model(path / CHECKPOINTS)
+        except InputError:
+            if not overwrite:
+                raise
             (path / CHECKPOINTS).rename(path / ".replaced")  # at once, so that no kill leaves half of it behind
         for leftover in (".replaced", *(() if run.has_checkpoint else (TENSORBOARD,))):
             shutil.rmtree(path / leftover, ignore_errors=True)
-        if not described or (path / DESCRIPTION).read_text("utf-8") != json.dumps(new):
+        if not run.has_checkpoint or _read_description(path) != new:
             (path / _DRAFT).write_text(json.dumps(new), "utf-8")
             (path / _DRAFT).replace(path / DESCRIPTION)
         yield run
+
+
+def _is_ours(path: Path) -> bool:
+    """Whether training wrote this folder. Other programs write a `model.json` too, and ours may be damaged."""
+    if not (path / DESCRIPTION).is_file():
+        return False
+    saved = any(path.glob(f"{CHECKPOINTS}/*/training/_METADATA"))
+    return saved or (path / DESCRIPTION).read_bytes().startswith(b'{"format_version": %d, "epochs": ' % FORMAT_VERSION)
 
 
 def _difference(old: dict[str, Any], new: dict[str, Any]) -> str | None:

@@ -22,13 +22,17 @@ from drnn_jax.training.batches import Batches
 from drnn_jax.training.checkpoints import Checkpoint, Progress
 from drnn_jax.training.config import Job
 from drnn_jax.training.devices import SPLIT, WHOLE, Bundle, agree, fetch, place
-from drnn_jax.training.folder import Run, open_run
+from drnn_jax.training.folder import Run, digest, open_run
 from drnn_jax.training.report import Reporter
 from drnn_jax.training.step import Loss, State, make_step
 
 log = logging.getLogger(__name__)
 
 _LAG = 3  # a step's loss is read this many steps later, when reading it no longer stalls the device
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_FAILED = 255  # sent like a signal, when process 0 cannot save
+_MESSAGES = (0, *_SIGNALS, _FAILED)
+_ELSEWHERE = "process 0 could not go on. Its message gives the cause."
 
 
 def fit(
@@ -56,7 +60,8 @@ def fit(
         patience: Stop after this many epochs without a better score. 0 never stops early.
         average: Evaluate and return a running average of the parameters.
         folder: Where checkpoints and curves go. A run that finds its own checkpoints there resumes.
-        description: JSON that is saved in the folder, and tells this run from a different one.
+        description: JSON that is saved in the folder, and tells this run from a different one. Put in it whatever
+            you may change between calls. By default only the plan of batches is compared.
         job: How to use the machine.
     """
     job = job or Job()
@@ -66,9 +71,11 @@ def fit(
 
     with ExitStack() as stack:
         run = None
-        if folder is not None and leader:
-            run = stack.enter_context(open_run(folder, description or {}, batches.epochs, job.overwrite))
-            saved = run.resume(saved)
+        with _failing_together():
+            if folder is not None and leader:
+                description = description or {"batches": digest(batch.tolist() for batch in batches.plan(0))}
+                run = stack.enter_context(open_run(folder, description, batches.epochs, job.overwrite))
+                saved = run.resume(saved)
         best, state, progress = agree(saved)
         progress = progress.towards(batches.epochs)
         if progress.finished:
@@ -80,9 +87,9 @@ def fit(
         received = stack.enter_context(_signals())
         step = make_step(loss, optimizer, mesh, job.precision)
         seed_and_steps = place(mesh, WHOLE, np.array([batches.seed, batches.steps], np.int32))
-        signals = {n: place(mesh, SPLIT, np.full(jax.local_device_count(), n, np.float32)) for n in (0, *_SIGNALS)}
+        signals = {n: place(mesh, SPLIT, np.full(jax.local_device_count(), n, np.float32)) for n in _MESSAGES}
         in_flight: deque[tuple[int, int, jax.Array]] = deque()
-        stop, last_saved = 0, time.monotonic()
+        stop, last_saved, failure = 0, time.monotonic(), None
 
         for done, (examples, bundle) in enumerate(devices.ahead(transfers(batches, first, mesh, job)), first + 1):
             state, report = step(state, bundle, seed_and_steps, signals[received[-1]])
@@ -99,22 +106,26 @@ def fit(
             if epoch_ends:
                 model = fetch(state.model)
                 scores = evaluate(model) if evaluate else {}
-                progress = progress.after_epoch(float(agree(scores.get("score", math.nan))))
+                progress = progress.after_epoch(float(agree(scores["score"] if evaluate else math.nan)))
                 best = best if progress.stale else model
                 progress = progress._replace(finished=done == batches.steps or 0 < patience <= progress.stale)
                 reporter.epoch(done, scores, best=not progress.stale)
 
             # The first epoch is saved too, so that a folder which cannot be written shows early.
             due = done == batches.epoch_ends[0] or time.monotonic() - last_saved > job.checkpoint_seconds
-            if run and (due or stop or progress.finished):
-                host = fetch(state)
-                if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(host.params)):
-                    raise _diverged(done, run)
-                run.save(done, Checkpoint(best if math.isfinite(progress.score) else host.model, host, progress))
+            if run and not failure and (due or stop or progress.finished):
+                try:
+                    with reporter.paused():
+                        _save(run, done, best, fetch(state), progress)
+                except InputError as error:
+                    failure = error
+                    received.append(_FAILED)
                 last_saved = time.monotonic()
             if stop or progress.finished:
                 break
 
+    if failure or stop == _FAILED:
+        raise failure or InputError(_ELSEWHERE)
     if not progress.finished:
         if run:
             log.info("Stopped at step %d and saved. The same command goes on from there.", done)
@@ -130,12 +141,29 @@ def transfers(batches: Batches, first: int, mesh: jax.sharding.Mesh, job: Job) -
         yield examples, place(mesh, SPLIT, Bundle.of(parts))
 
 
+def _save(run: Run, step: int, best: PyTree, state: State, progress: Progress) -> None:
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state.params)):
+        raise _diverged(step, run)
+    run.save(step, Checkpoint(best if math.isfinite(progress.score) else state.model, state, progress))
+
+
+@contextmanager
+def _failing_together() -> Iterator[None]:
+    """If process 0 meets bad input here, the others stop too, instead of waiting for it."""
+    try:
+        yield
+    except (InputError, OSError):
+        agree(True)
+        raise
+    if agree(False):
+        raise InputError(_ELSEWHERE)
+
+
 def _diverged(step: int, run: Run | None) -> InputError:
     kept = " The last good checkpoint is kept." if run and run.has_checkpoint else ""
-    return InputError(f"the loss stopped being a number at step {step}.{kept} Try a lower --learning-rate.")
-
-
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+    return InputError(
+        f"the loss stopped being a number at step {step}.{kept} Try a lower --learning-rate, with another --out."
+    )
 
 
 @contextmanager

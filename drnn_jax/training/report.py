@@ -5,8 +5,8 @@ import logging
 import sys
 import time
 from bisect import bisect_left
-from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,6 @@ import jax
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-from drnn_jax.errors import InputError
 from drnn_jax.training import devices
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.config import Job
@@ -46,10 +45,14 @@ class Reporter(ExitStack):
         if self.folder:
             _forget_after(self.folder / METRICS, self.first)
             if self.job.tensorboard:
-                self.board = self.enter_context(closing(_tensorboard(self.folder / TENSORBOARD)))
+                from tensorboard.summary import Writer
+
+                self.board = self.enter_context(closing(Writer(str(self.folder / TENSORBOARD))))
         if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
             columns = BarColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
-            self.bar = self.enter_context(Progress(*columns, console=Console(file=sys.stderr), transient=True))
+            self.bar = self.enter_context(
+                Progress(*columns, console=Console(file=sys.stderr, soft_wrap=True), transient=True)
+            )
             self.task = self.bar.add_task("compiling", total=self.batches.steps, completed=self.first)
         self.enter_context(self.trace)
         return self
@@ -75,6 +78,13 @@ class Reporter(ExitStack):
         if not self.silent:
             dev = {f"dev_{name}": float(score) for name, score in scores.items()}
             self._record(self._measure(step) | dev, " (best)" if best and scores else "")
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Keep this time out of the rate of examples."""
+        start = time.perf_counter()
+        yield
+        self.since += time.perf_counter() - start
 
     def _restart(self) -> None:
         self.losses: list[float] = []
@@ -111,11 +121,3 @@ def _forget_after(path: Path, step: int) -> None:
     with path.open("a+b") as file:
         file.seek(0)
         file.truncate(sum(len(line) for line in file if line.endswith(b"}\n") and json.loads(line)["step"] <= step))
-
-
-def _tensorboard(path: Path) -> Any:
-    try:
-        from tensorboard.summary import Writer
-    except ImportError:
-        raise InputError("--tensorboard needs TensorBoard. Install it with `pip install tensorboard`.") from None
-    return Writer(str(path))

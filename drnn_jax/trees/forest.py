@@ -5,7 +5,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Int, Shaped
 
-from drnn_jax.arrays import Ints, gather, padded
+from drnn_jax.arrays import Ints, gather, padded, spans
 from drnn_jax.recurrence.schedule import Schedule, column_schedule, initial, schedule
 from drnn_jax.trees.tree import NO_PARENT
 
@@ -90,6 +90,11 @@ class Forest(struct.PyTreeNode):
         return jnp.zeros(self.trees, values.dtype).at[self.tree].add(jnp.where(self.tree == NO_TREE, 0, values))
 
 
+def has_elder_sibling(parent: np.ndarray, left: np.ndarray) -> np.ndarray:
+    """Which nodes follow a sibling on their own side, in breadth-first trees that lie one after another."""
+    return (parent != NO_PARENT) & (parent == np.roll(parent, 1)) & (left == np.roll(left, 1))
+
+
 def pack_forest(
     label: np.ndarray,
     parent: np.ndarray,
@@ -107,11 +112,9 @@ def pack_forest(
     The children on one side of a node must lie together. `example` numbers the trees, for dropout.
     """
     count, nodes = len(label), capacity["nodes"]
-    tree, starts = np.repeat(np.arange(len(sizes)), sizes), np.cumsum(sizes) - sizes
-    index = np.arange(count)
-    position, is_root = index - starts[tree], parent == NO_PARENT
-    parent = np.where(is_root, NO_PARENT, parent + starts[tree])
-    has_elder = ~is_root & (parent == np.roll(parent, 1)) & (left == np.roll(left, 1))
+    index, (tree, position, serial) = np.arange(count), spans(sizes, example)
+    is_root, has_elder = parent == NO_PARENT, has_elder_sibling(parent, left)
+    parent = np.where(is_root, NO_PARENT, parent + index - position)
     previous = padded(np.where(has_elder, index - 1, NO_SIBLING), nodes, NO_SIBLING)
     rank = index - np.maximum.accumulate(np.where(has_elder, 0, index))
 
@@ -147,7 +150,7 @@ def pack_forest(
         rank=padded(rank, nodes),
         left=left,
         goes_on=goes_on,
-        serial=padded(example[tree] * 10_007 + position, nodes),
+        serial=padded(serial, nodes),
         ancestral=ancestral,
         fraternal=fraternal,
         blocks=Blocks(padded(np.repeat(np.arange(len(sizes)), blocks), len(node)), node, padded(slot, nodes)),

@@ -29,6 +29,15 @@ def test_output_record_n_answers_input_record_n_in_the_notation_trained_on(drnn,
     assert drnn(f"tree predict {model} in.txt --to brackets --max-depth 2")[1].splitlines()[2] == "(and job loc)"
 
 
+def test_json_lines_are_known_without_a_suffix_and_need_no_trees(drnn, model):
+    Path("piped").write_text('{"source": "jobs in rome"}\n')
+    assert drnn(f"tree predict {model} piped")[1] == "job(X), loc(X, rome)\n"
+
+
+def test_a_file_that_unordered_took_for_a_label_is_named(drnn):
+    assert "took gold.txt for a label" in drnn("tree train --unordered and or gold.txt --out model")[2]
+
+
 def test_the_n_best_come_with_the_scores_that_likelihood_gives(drnn, model):
     Path("in.txt").write_text("jobs in rome\n")
     best, second = json.loads(drnn(f"tree predict {model} in.txt --beam 2 --n-best 2 --no-rerank")[1])

@@ -36,6 +36,10 @@ def test_a_run_of_unseen_words_is_copied_whole_and_as_it_is_spelled(trained, sea
     assert trained[0].predict([sentence, "", ["w1"] * 70], **search)[:2] == [tree, None]
 
 
+def test_a_beam_under_a_depth_limit_gives_the_top_of_the_best_tree(trained):
+    assert trained[0].predict([TWINS[0]], beam=3, max_depth=2) == [Tree.node("f", "g", "g")]
+
+
 def test_a_loaded_model_predicts_what_the_saved_one_did(trained):
     parser, folder = trained
     sentences = ["Say w1 w7 now", "twins", "now now"]
@@ -129,6 +133,5 @@ def test_a_bad_file_of_vectors_is_named(tmp_path, text, message):
 
 def test_a_sample_depends_on_its_record_number_and_not_on_its_neighbours(trained):
     parser = trained[0]
-    options = {"samples": 4, "temperature": 0.5}
-    first, second = (list(parser.search([other, "now w2 w3"], **options))[1] for other in ("twins", "a b c d e"))
-    assert first[0].tree == second[0].tree
+    options, sentences = {"samples": 4, "temperature": 0.5}, ["now w2 w3", "w1 Say"] * 4
+    assert parser.predict(sentences + ["twins"] * 1000, **options)[:8] == parser.predict(sentences, **options)

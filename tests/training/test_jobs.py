@@ -72,6 +72,13 @@ def test_two_hosts_stop_together_and_the_run_resumes_on_four_devices(tmp_path, u
     np.testing.assert_allclose(finish(start(tmp_path, "{}", devices=4)), undisturbed, rtol=1e-5)
 
 
+def test_when_process_0_is_refused_the_other_stops_with_a_message_too(tmp_path):
+    (tmp_path / "notes.txt").touch()
+    first, second = [job.communicate(timeout=300)[1] for job in [start(tmp_path, own) for own in two_processes()]]
+    assert "no model folder" in first
+    assert "process 0 could not go on" in second
+
+
 def test_a_full_disk_is_named_and_the_last_model_is_kept(tmp_path, undisturbed):
     with start(tmp_path, "{}") as job:
         await_progress(job, tmp_path)

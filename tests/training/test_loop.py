@@ -79,6 +79,13 @@ def test_a_folder_of_other_files_and_a_folder_in_use_are_refused(tmp_path):
         train(folder=tmp_path, job=Job(overwrite=True))
 
 
+def test_another_programs_model_is_left_untouched(tmp_path):
+    (tmp_path / "model.json").write_text('{"format_version": 1, "trees": []}')
+    with pytest.raises(InputError, match="no model folder"):
+        train(folder=tmp_path, job=Job(overwrite=True))
+    assert [path.name for path in tmp_path.iterdir()] == ["model.json"]
+
+
 def damage(checkpoint):
     for path in checkpoint.glob("model/**/d/*"):
         path.write_bytes(path.read_bytes()[:-9])
@@ -94,6 +101,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, caplog):
     damage(older)
     with pytest.raises(InputError, match="every checkpoint here is damaged"):
         read_folder(tmp_path)
+    np.testing.assert_array_equal(train(1, folder=tmp_path, job=Job(overwrite=True)), weights)
 
 
 def test_a_loss_that_is_no_number_ends_the_run_and_keeps_the_last_good_model(tmp_path):
