@@ -26,7 +26,7 @@ from drnn_jax.training.optimizer import make_optimizer
 from drnn_jax.training.step import State, make_step
 from drnn_jax.trees.parse import Parse
 
-_BEAM, _STEPS, _SEARCHED = 4, 8, 2000
+_BEAM, _STEPS, _SEARCHED = 4, 8, 4096
 Work = Callable[[], int]
 
 
@@ -45,11 +45,11 @@ def run(data: Path, settings: Settings) -> dict[str, Any]:
         params = jax.jit(make_model(config, features).init)(jax.random.key(0, impl="unsafe_rbg"), *batch)
         reorderer = Reorderer(config, features, jax.device_get(params))
         training[model] = _training(reorderer, batches, recipe, settings.precision)
-        search[model] = partial(_search, reorderer, searched if model == "gru" else searched[: _SEARCHED // 2])
+        search[model] = partial(_search, reorderer, searched if model == "gru" else searched[: _SEARCHED // 4])
         if model == "gru":
             for name, batched in (("pytorch", False), ("pytorch_batched", True)):
                 training[name] = _torch_training(reorderer, pairs, recipe, batched)
-                search[name] = partial(_torch_search, reorderer, searched if batched else searched[::10], batched)
+                search[name] = partial(_torch_search, reorderer, searched if batched else searched[::30], batched)
 
     results: dict[str, Any] = {}
     for task, contenders in (("train", training), ("beam", search)):
