@@ -12,18 +12,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks.timing import Settings, peak_memory, race, ratio
+from benchmarks.steps import Steps, race_baselines
+from benchmarks.timing import Settings, peak_memory, ratio
 from benchmarks.torch_reorder import TorchReorderer, TorchTrainer
 from drnn_jax.cli.reorder_files import read_references
 from drnn_jax.reordering.features import Features
 from drnn_jax.reordering.models import make_model
 from drnn_jax.tasks.reorderer import Reorderer, default_tile
 from drnn_jax.tasks.train_reorderer import Pairs, reorder_batches, reorder_loss, settings_for
-from drnn_jax.training import devices
-from drnn_jax.training.batches import Batches
 from drnn_jax.training.config import Recipe
-from drnn_jax.training.optimizer import make_optimizer
-from drnn_jax.training.step import State, make_step
 from drnn_jax.trees.parse import Parse
 
 _BEAM, _STEPS, _SEARCHED = 4, 8, 4096
@@ -37,6 +34,7 @@ def run(data: Path, settings: Settings) -> dict[str, Any]:
     parses, searched = [parse for parse, _ in pairs], [parse for parse, _ in pairs[:_SEARCHED]]
     training: dict[str, Work] = {}
     search: dict[str, Work] = {}
+    baselines: dict[str, dict[str, list[Work]]] = {"train": {}, "beam": {}}
     for model in ("base", "fragment", "gru", "context"):
         config, recipe = settings_for(model, len(pairs), {"batch": settings.batch} if settings.batch else {})
         features = Features.of(parses, config)
@@ -44,45 +42,25 @@ def run(data: Path, settings: Settings) -> dict[str, Any]:
         _, (batch,) = next(batches.packed())
         params = jax.jit(make_model(config, features).init)(jax.random.key(0, impl="unsafe_rbg"), *batch)
         reorderer = Reorderer(config, features, jax.device_get(params))
-        training[model] = _training(reorderer, batches, recipe, settings.precision)
+        training[model] = Steps(
+            reorderer.params, partial(reorder_loss, reorderer.module), batches, recipe, settings.precision
+        )
         search[model] = partial(_search, reorderer, searched if model == "gru" else searched[: _SEARCHED // 4])
         if model == "gru":
             for name, batched in (("pytorch", False), ("pytorch_batched", True)):
-                training[name] = _torch_training(reorderer, pairs, recipe, batched)
-                search[name] = partial(_torch_search, reorderer, searched if batched else searched[::30], batched)
+                baselines["train"][name] = [_torch_training(reorderer, pairs, recipe, batched)]
+                baselines["beam"][name] = [
+                    partial(_torch_search, reorderer, searched[:: 1 if batched else 30], batched)
+                ]
 
     results: dict[str, Any] = {}
     for task, contenders in (("train", training), ("beam", search)):
-        rates = race(contenders, settings)
+        rates = race_baselines(contenders, baselines[task], settings)
         results |= {f"reorder_{task}_{name}": rate for name, rate in rates.items()}
         results |= {
             f"reorder_{task}_vs_{name}": ratio(rates["gru"], rates[name]) for name in ("pytorch", "pytorch_batched")
         }
     return results | {"peak_memory_gb": peak_memory()}
-
-
-def _training(reorderer: Reorderer, batches: Batches, recipe: Recipe, precision: str) -> Work:
-    mesh, optimizer = devices.make_mesh(jax.devices()), make_optimizer(recipe)
-    step = make_step(partial(reorder_loss, reorderer.module), optimizer, mesh, precision)
-    start = State(np.int32(0), reorderer.params, optimizer.init(reorderer.params), reorderer.params)
-    state, seed_and_steps = devices.place(
-        mesh, devices.WHOLE, (jax.tree.map(np.array, start), np.array([0, batches.steps], np.int32))
-    )
-    no_signal = devices.place(mesh, devices.SPLIT, np.zeros(mesh.size, np.float32))
-    packed = (batch for _ in cycle([None]) for batch in batches.packed(parts=mesh.size))
-
-    def work() -> int:
-        nonlocal state
-        done = 0
-        for examples, parts in islice(packed, _STEPS):
-            state, _ = step(
-                state, devices.place(mesh, devices.SPLIT, devices.Bundle.of(parts)), seed_and_steps, no_signal
-            )
-            done += examples
-        jax.block_until_ready(state)
-        return done
-
-    return work
 
 
 def _search(reorderer: Reorderer, parses: Sequence[Parse]) -> int:

@@ -1,6 +1,8 @@
 """Training steps to time, in JAX and in PyTorch. Each call does a few steps, waits, and counts their examples."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
 from itertools import cycle, islice
 from typing import Any
 
@@ -8,6 +10,7 @@ import jax
 import numpy as np
 import torch
 
+from benchmarks.timing import Rate, Settings, race
 from drnn_jax.training import devices
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.config import Job, Recipe
@@ -16,6 +19,7 @@ from drnn_jax.training.optimizer import make_optimizer
 from drnn_jax.training.step import Loss, State, make_step
 
 TORCH_DEVICE = "cuda" if jax.default_backend() == "gpu" and torch.cuda.is_available() else "cpu"
+_THREADS = sorted({1, torch.get_num_threads()})
 
 
 class Steps:
@@ -59,14 +63,21 @@ class TorchOptimizer:
             torch._foreach_lerp_(self.average, self.weights, 0.01)  # type: ignore[arg-type]
 
 
-def on_threads(threads: int, work: Callable[[], int]) -> Callable[[], int]:
-    """PyTorch's `work` on this many threads."""
+def race_baselines(
+    ours: Mapping[str, Callable[[], float]], theirs: Mapping[str, list[Any]], settings: Settings
+) -> dict[str, Rate]:
+    """Race ours against each baseline's fastest form and thread count, which a short trial picks."""
+    contenders = dict(ours)
+    for name, forms in theirs.items():
+        trials = {f"{index} {n}": partial(_on_threads, n, work) for index, work in enumerate(forms) for n in _THREADS}
+        rates = race(trials, replace(settings, repeats=2, seconds=settings.seconds / 2))
+        contenders[name] = trials[max(rates, key=lambda trial: rates[trial].high)]
+    return race(contenders, settings)
 
-    def run() -> int:
-        torch.set_num_threads(threads)
-        done = work()
-        if TORCH_DEVICE == "cuda":
-            torch.cuda.synchronize()
-        return done
 
-    return run
+def _on_threads(threads: int, work: Callable[[], float]) -> float:
+    torch.set_num_threads(threads)
+    done = work()
+    if TORCH_DEVICE == "cuda":
+        torch.cuda.synchronize()
+    return done

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from benchmarks.steps import TorchOptimizer
 from drnn_jax.reordering.features import Words
 from drnn_jax.tasks.reorderer import Reorderer
 from drnn_jax.training.config import Recipe
@@ -113,22 +114,14 @@ class TorchTrainer:
     """The same update as ours: clipping, AdamW and a running average."""
 
     def __init__(self, reorderer: Reorderer, recipe: Recipe) -> None:
-        self.model, self.clip = TorchReorderer(reorderer), recipe.clip_norm
-        self.weights: Any = [weight for weight in self.model.parameters() if weight.requires_grad]
-        self.average = [weight.detach().clone() for weight in self.weights]
-        self.optimizer = torch.optim.AdamW(
-            self.weights, recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
-        )
+        self.model = TorchReorderer(reorderer)
+        self.optimizer = TorchOptimizer(self.model.parameters(), recipe)
 
     def step(self, words: Words, indices: np.ndarray, orders: np.ndarray, *, parts: int) -> None:
         """One update, from the gradients of so many `parts` of the batch."""
-        self.optimizer.zero_grad()
         for some, their_orders in zip(np.array_split(indices, parts), np.array_split(orders, parts), strict=True):
             (self.model.loss(words, some, their_orders) / orders.size).backward()
-        nn.utils.clip_grad_norm_(self.weights, self.clip, foreach=True)
         self.optimizer.step()
-        with torch.no_grad():
-            torch._foreach_lerp_(self.average, self.weights, 0.01)
 
 
 def _parameter(array: Any) -> nn.Parameter:

@@ -5,7 +5,6 @@ Our figures include packing on the host. PyTorch is handed its batches ready mad
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -13,10 +12,9 @@ from typing import Any
 
 import jax
 import numpy as np
-import torch
 
-from benchmarks.steps import TORCH_DEVICE, Steps, TorchOptimizer, on_threads
-from benchmarks.timing import Rate, Settings, peak_memory, race, ratio
+from benchmarks.steps import TORCH_DEVICE, Steps, TorchOptimizer, race_baselines
+from benchmarks.timing import Rate, Settings, peak_memory, ratio
 from benchmarks.torch_trees import TorchDRNN, to_batch, to_text
 from drnn_jax.decoder.codec import Pair, TreeCodec
 from drnn_jax.decoder.config import Search
@@ -29,8 +27,7 @@ from drnn_jax.training.config import Recipe
 from drnn_jax.training.devices import fetch
 
 Work = Callable[[], float]
-_THREADS = sorted({1, torch.get_num_threads()})
-_DECODED, _TORCH_BATCHES = 2048, (256, 1024)
+_DECODED, _TORCH_BATCHES = 2048, (256, 1024, 2048)
 
 
 def run(data: Path, settings: Settings) -> dict[str, Any]:
@@ -58,7 +55,9 @@ def _measure(pairs: list[Any], preset: str, settings: Settings) -> dict[str, Any
 
     baselines = {"level_batched": _torch_training(parser, recipe, packed, by_level=True)}
     baselines["node_by_node"] = _torch_training(parser, recipe, packed, by_level=False)
-    rates = _race({"ours": steps, "matmul": _matmul()}, {name: [work] for name, work in baselines.items()}, settings)
+    rates = race_baselines(
+        {"ours": steps, "matmul": _matmul()}, {name: [work] for name, work in baselines.items()}, settings
+    )
     flops = Rate.of([rate * _training_flops(parser, examples) for rate in rates["ours"].samples])
     results |= _compare("train", rates, baselines) | {"matmul_share": ratio(flops, rates["matmul"])}
     results["matmul_gflops"] = Rate.of([rate / 1e9 for rate in rates["matmul"].samples])
@@ -70,19 +69,9 @@ def _measure(pairs: list[Any], preset: str, settings: Settings) -> dict[str, Any
 
     results["greedy_compile_seconds"] = _seconds(partial(search, 1)) - _seconds(partial(search, 1))
     decoders = {"level_batched": [_torch_greedy(parser, pairs[:_DECODED], size) for size in _TORCH_BATCHES]}
-    rates = _race({"ours": partial(search, 1), "beam": partial(search, 5)}, decoders, settings)
+    rates = race_baselines({"ours": partial(search, 1), "beam": partial(search, 5)}, decoders, settings)
     beam = {"beam_5_trees_per_second": rates["beam"], "greedy_vs_beam_5": ratio(rates["ours"], rates["beam"])}
     return results | _compare("greedy", rates, decoders) | beam
-
-
-def _race(ours: Mapping[str, Work], theirs: Mapping[str, list[Any]], settings: Settings) -> dict[str, Rate]:
-    """Race ours against each baseline's fastest form and thread count, which a short trial picks."""
-    contenders = dict(ours)
-    for name, forms in theirs.items():
-        trials = {f"{index} {n}": on_threads(n, work) for index, work in enumerate(forms) for n in _THREADS}
-        rates = race(trials, replace(settings, repeats=2, seconds=settings.seconds / 2))
-        contenders[name] = trials[max(rates, key=lambda trial: rates[trial].high)]
-    return race(contenders, settings)
 
 
 def _compare(task: str, rates: Mapping[str, Rate], baselines: Mapping[str, Any]) -> dict[str, Rate]:

@@ -9,6 +9,7 @@ from .decoder.model import TreeModel as TreeModel
 from .decoder.wavefront import greedy_trees as greedy_trees
 from .decoder.wavefront import sample_trees as sample_trees
 from .errors import InputError as InputError
+from .formats.alignments import read_aligned as read_aligned
 from .formats.conllu import read_parses as read_parses
 from .formats.records import format_record as format_record
 from .formats.records import parse_tree as parse_tree
@@ -23,6 +24,9 @@ from .reordering.search import beam_orders as beam_orders
 from .reordering.search import greedy_orders as greedy_orders
 from .reordering.search import order_log_probability as order_log_probability
 from .reordering.search import sample_orders as sample_orders
+from .reordering.sentences import pack_orders as pack_orders
+from .reordering.sentences import unpack_orders as unpack_orders
+from .reordering.softmax import Prefix as Prefix
 from .reordering.softmax import Scorer as Scorer
 from .reordering.softmax import permutation_log_softmax as permutation_log_softmax
 from .reordering.synthetic import synthetic_parses as synthetic_parses

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from html import escape
 from itertools import accumulate
 
-from drnn_jax.trees.drawing import _text_width, printable
+from drnn_jax.trees.drawing import printable, text_width
 from drnn_jax.trees.parse import Parse
 from drnn_jax.trees.tree import NO_PARENT
 
@@ -65,7 +65,7 @@ def draw_reorderings_svg(pairs: Sequence[tuple[Parse, Sequence[int]]]) -> str:
 def _draw(parse: Parse, order: Sequence[int]) -> tuple[str, float, int]:
     """One reordering's shapes, width and height."""
     forms, relations = [printable(form) for form in parse.forms], [printable(name) for name in parse.relations]
-    widths = [max(map(_text_width, texts)) + _GAP for texts in zip(forms, relations, strict=True)]
+    widths = [max(map(text_width, texts)) + _GAP for texts in zip(forms, relations, strict=True)]
     old, new = _centres(widths, range(len(order))), _centres(widths, order)
     levels, moved = _arc_levels(parse.heads), _moved(order)
     base = _ARC * max(levels.values(), default=0)

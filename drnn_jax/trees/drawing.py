@@ -58,7 +58,7 @@ def draw_svg(trees: Sequence[Tree | None], captions: Sequence[str] = ()) -> str:
     for index, tree in enumerate(trees):
         if caption := printable(captions[index]) if index < len(captions) else "":
             parts.append(f'<text x="{_MARGIN}" y="{top + _FONT}" font-style="italic">{escape(caption)}</text>')
-            width, top = max(width, _text_width(caption)), top + _CAPTION
+            width, top = max(width, text_width(caption)), top + _CAPTION
         if tree is not None:
             shapes, tree_width, height = _draw_tree(tree)
             parts.append(f'<g transform="translate({_MARGIN} {top})" text-anchor="middle">\n{shapes}\n</g>')
@@ -78,7 +78,7 @@ def draw_svg(trees: Sequence[Tree | None], captions: Sequence[str] = ()) -> str:
 def _draw_tree(tree: Tree) -> tuple[str, float, int]:
     """A tree's shapes, width and height."""
     labels = [_shown(label) for label in tree.labels]
-    widths = [_text_width(label) + 2 * _PADDING for label in labels]
+    widths = [text_width(label) + 2 * _PADDING for label in labels]
     xs = _centres(tree, widths) if tree.positions is None else _centres_in_word_order(tree.positions, widths)
     ys = [depth * _LEVEL for depth in tree.depths()]
     edges = []
@@ -127,5 +127,5 @@ def _shown(label: str) -> str:
     return printable(label) if label.strip() else f'"{printable(label)}"'
 
 
-def _text_width(text: str) -> float:
+def text_width(text: str) -> float:
     return _CELL * sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text if not unicodedata.combining(c))
