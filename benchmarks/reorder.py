@@ -5,7 +5,7 @@ Every contender starts from numbered words in training and from parses in search
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import cycle, islice
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -45,13 +45,12 @@ def run(data: Path, settings: Settings) -> dict[str, Any]:
         training[model] = Steps(
             reorderer.params, partial(reorder_loss, reorderer.module), batches, recipe, settings.precision
         )
-        search[model] = partial(_search, reorderer, searched if model == "gru" else searched[: _SEARCHED // 4])
+        search[model] = partial(_search, reorderer, searched)
         if model == "gru":
             for name, batched in (("pytorch", False), ("pytorch_batched", True)):
                 baselines["train"][name] = [_torch_training(reorderer, pairs, recipe, batched)]
-                baselines["beam"][name] = [
-                    partial(_torch_search, reorderer, searched[:: 1 if batched else 30], batched)
-                ]
+                some, sizes = (searched, (64, _SEARCHED)) if batched else (searched[::30], (1,))
+                baselines["beam"][name] = [partial(_torch_search, reorderer, some, size) for size in sizes]
 
     results: dict[str, Any] = {}
     for task, contenders in (("train", training), ("beam", search)):
@@ -60,7 +59,7 @@ def run(data: Path, settings: Settings) -> dict[str, Any]:
         results |= {
             f"reorder_{task}_vs_{name}": ratio(rates["gru"], rates[name]) for name in ("pytorch", "pytorch_batched")
         }
-    return results | {"peak_memory_gb": peak_memory()}
+    return results | {"reorder_pytorch_device": "cpu", "peak_memory_gb": peak_memory()}
 
 
 def _search(reorderer: Reorderer, parses: Sequence[Parse]) -> int:
@@ -75,20 +74,21 @@ def _equal_lengths(length: np.ndarray, size: int) -> list[np.ndarray]:
 
 def _torch_training(reorderer: Reorderer, pairs: Pairs, recipe: Recipe, batched: bool) -> Work:
     trainer, words = TorchTrainer(reorderer, recipe), reorderer.features.words([parse for parse, _ in pairs])
-    by_length = _equal_lengths(words.length, recipe.batch)
+    by_length, rng = _equal_lengths(words.length, recipe.batch), np.random.default_rng(0)
     # Steps of the golden ratio visit short and long batches evenly, even in a brief sample.
     plan = cycle(by_length[index] for index in np.argsort(np.argsort(np.arange(len(by_length)) * 0.6180339887 % 1)))
 
     def work() -> int:
-        batches = list(islice(plan, _STEPS if batched else 3))
-        for indices in batches:
-            orders = np.array([pairs[index][1] for index in indices])
-            trainer.step(words, indices, orders, parts=1 if batched else len(indices))
-        return sum(map(len, batches))
+        done = 0
+        for _ in range(_STEPS if batched else 2):
+            parts = [next(plan)] if batched else list(rng.integers(len(pairs), size=(recipe.batch, 1)))
+            trainer.step(words, [(part, np.array([pairs[index][1] for index in part])) for part in parts])
+            done += sum(map(len, parts))
+        return done
 
     return work
 
 
-def _torch_search(reorderer: Reorderer, parses: Sequence[Parse], batched: bool) -> int:
+def _torch_search(reorderer: Reorderer, parses: Sequence[Parse], size: int) -> int:
     model, words = TorchReorderer(reorderer).eval(), reorderer.features.words(parses)
-    return sum(len(model.beam(words, batch, _BEAM)) for batch in _equal_lengths(words.length, 64 if batched else 1))
+    return sum(len(model.beam(words, batch, _BEAM)) for batch in _equal_lengths(words.length, size))

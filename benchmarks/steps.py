@@ -26,7 +26,9 @@ class Steps:
     """Our training loop's steps, with the packing and the transfer of each batch."""
 
     def __init__(self, params: Any, loss: Loss, batches: Batches, recipe: Recipe, precision: str) -> None:
-        mesh, optimizer = devices.make_mesh(jax.devices()), make_optimizer(recipe)
+        # As on the command line, a CPU is one device for training, however many it is for a search.
+        own = jax.devices() if devices.on_accelerator() else jax.devices()[:1]
+        mesh, optimizer = devices.make_mesh(own), make_optimizer(recipe)
         start = State(np.int32(0), params, jax.jit(optimizer.init)(params), params if recipe.average else None)
         self.step, self.state = make_step(loss, optimizer, mesh, precision), devices.place(mesh, devices.WHOLE, start)
         self.run = devices.place(mesh, devices.WHOLE, np.array([0, 10**9], np.int32))

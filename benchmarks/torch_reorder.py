@@ -1,7 +1,8 @@
 """GRU-RM in PyTorch, from the same weights, for one sentence or for a batch of sentences of equal length.
 
-Either way it has no padding, scores all steps at once and only the words that remain, and updates once a batch with
-fused AdamW. Its search tabulates the pair features first, and steps all hypotheses together.
+Either way it has no padding, and training scores all steps at once and only the words that remain, and updates once a
+batch with fused AdamW. Its search tabulates the pair features first, steps all hypotheses together, and masks the
+emitted words. It always runs on the CPU.
 """
 
 from collections.abc import Sequence
@@ -117,10 +118,11 @@ class TorchTrainer:
         self.model = TorchReorderer(reorderer)
         self.optimizer = TorchOptimizer(self.model.parameters(), recipe)
 
-    def step(self, words: Words, indices: np.ndarray, orders: np.ndarray, *, parts: int) -> None:
-        """One update, from the gradients of so many `parts` of the batch."""
-        for some, their_orders in zip(np.array_split(indices, parts), np.array_split(orders, parts), strict=True):
-            (self.model.loss(words, some, their_orders) / orders.size).backward()
+    def step(self, words: Words, parts: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
+        """One update, from the gradients of a batch's parts: sentences of one length, and their orders."""
+        count = sum(orders.size for _, orders in parts)
+        for indices, orders in parts:
+            (self.model.loss(words, indices, orders) / count).backward()
         self.optimizer.step()
 
 

@@ -98,13 +98,12 @@ def to_batch(sentences: Sentences, forest: Forest, device: str) -> Batch:
     history = np.append(label, -1)[np.stack([spawner, spawner[spawner], spawner[spawner[spawner]]], 1)[:-1]]
     position = np.arange(count) - np.searchsorted(tree, tree)
     grid = np.zeros((tree.max() + 1, position.max() + 1), int)
-    grid[tree, position] = np.arange(count)
+    grid[tree, position], place = np.arange(count), tree * grid.shape[1] + position
     return Batch(
         to_text(sentences, device),
         steps(bits[:, 1], rank, previous, np.zeros(count, int)),
         steps(bits[:, 0], depth, parent, tree),
-        *map(tensor, (tree, label, history, bits[:, :2], parent < 0, parent, previous, grid)),
-        tensor(tree * grid.shape[1] + position),
+        *map(tensor, (tree, label, history, bits[:, :2], parent < 0, parent, previous, grid, place)),
     )
 
 

@@ -34,7 +34,9 @@ from .tasks.load import load as load
 from .tasks.parser import Parser as Parser
 from .tasks.reorderer import Reorderer as Reorderer
 from .tasks.train_parser import train_parser as train_parser
+from .tasks.train_reorderer import order_batches as order_batches
 from .tasks.train_reorderer import train_reorderer as train_reorderer
+from .tasks.train_reorderer import untrained_reorderer as untrained_reorderer
 from .tasks.tree_batches import tree_batches as tree_batches
 from .training.batches import Batches as Batches
 from .training.config import Job as Job

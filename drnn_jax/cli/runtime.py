@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import sys
 from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
@@ -22,3 +23,10 @@ def prepare() -> None:
         mallopt(_M_TRIM_THRESHOLD, 1 << 29)
         mallopt(_M_MMAP_THRESHOLD, 1 << 28)
         mallopt(_M_ARENA_MAX, 1)  # a thread's own arena maps anything over 64 MB afresh, whatever the thresholds
+
+
+def search_on_every_core() -> None:
+    """Make a CPU's cores devices, before JAX is imported. A search's steps are too small for XLA to share out."""
+    if "jax" not in sys.modules and "device_count" not in os.environ.get("XLA_FLAGS", ""):
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(cores, 4)))

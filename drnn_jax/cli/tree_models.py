@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from tyro.conf import FlagCreatePairsOff, Positional, arg
 
 from drnn_jax.cli.flags import given, overrides, refuse_swallowed
-from drnn_jax.cli.runtime import prepare
+from drnn_jax.cli.runtime import prepare, search_on_every_core
 from drnn_jax.decoder.config import Search, TreeConfig
 from drnn_jax.errors import InputError
 from drnn_jax.formats.dependencies import words
@@ -99,6 +99,7 @@ def predict(
     """
     options = given(search)
     scores = scores or Search(**options).n_best > 1
+    search_on_every_core()
     parser = _load(model)
     notation: Any = to or parser.format
 

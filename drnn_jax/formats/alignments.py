@@ -14,8 +14,7 @@ _POSITION = re.compile(r"[0-9]{1,9}")
 
 def read_aligned(parses: File, alignments: File) -> Iterator[tuple[Parse, list[tuple[int, int]]]]:
     """Each sentence with its links, which are (source position, target position) and count from 0."""
-    if name(parses) == name(alignments):
-        raise InputError("this is given as both the parses and the alignments. Give two files.", name(parses))
+    _two_files(parses, alignments, "alignments")
     for parse, (number, line) in paired(read_parses(parses), read_lines(alignments), parses, alignments):
         links = [_link(text, name(alignments), number) for text in line.split()]
         source, target = max(links, default=(-1, -1))
@@ -28,6 +27,7 @@ def read_aligned(parses: File, alignments: File) -> Iterator[tuple[Parse, list[t
 
 def read_orders(parses: Iterable[Parse], parses_path: File, permutations: File) -> Iterator[list[int]]:
     """The order that `permutations` gives each of `parses`, which were read from `parses_path`."""
+    _two_files(parses_path, permutations, "permutations")
     for parse, (number, line) in paired(parses, read_lines(permutations), parses_path, permutations):
         if text := next((text for text in line.split() if not _POSITION.fullmatch(text)), None):
             remedy = "A permutation is a line of numbers from 0, as `--to permutation` writes it."
@@ -42,6 +42,11 @@ def read_orders(parses: Iterable[Parse], parses_path: File, permutations: File) 
 def format_links(links: Iterable[tuple[int, int]]) -> str:
     """A line of a Pharaoh file, without its ending."""
     return " ".join(f"{source}-{target}" for source, target in links)
+
+
+def _two_files(parses: File, other: File, role: str) -> None:
+    if name(parses) == name(other):
+        raise InputError(f"this is given as both the parses and the {role}. Give two files.", name(parses))
 
 
 def _link(text: str, file: str, line: int) -> tuple[int, int]:

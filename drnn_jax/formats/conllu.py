@@ -13,6 +13,7 @@ from drnn_jax.trees.parse import Parse, find_bad_head
 EMPTY_SENTENCE = "# text ="
 
 _MULTIWORD = re.compile(r"([0-9]{1,9})-([0-9]{1,9})")
+_OWN_COMMENT = re.compile(r"#\s*(sent_id\b|text\s*=\s*$)")  # which only a sentence has, even an empty one
 _EMPTY_NODE = re.compile(r"([0-9]{1,9})\.[0-9]{1,9}")
 
 
@@ -35,7 +36,7 @@ def split_parses(lines: Lines, file: str) -> Iterator[Parse]:
             else:
                 rows.append(line.split("\t"))
                 numbers.append(number)
-        elif rows or EMPTY_SENTENCE in comments:  # other comments that stand alone join the next sentence
+        elif rows or any(map(_OWN_COMMENT.match, comments)):  # other comments that stand alone join the next sentence
             yield _parse(rows, numbers, comments, file, start)
             comments, rows, numbers, start = [], [], [], 0
 

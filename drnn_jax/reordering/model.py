@@ -62,10 +62,26 @@ class ReorderModel(nn.Module):
         """The logit of each choice."""
         raise NotImplementedError
 
-    def __call__(self, sentences: Sentences, orders: Int[Array, "sentences words"]) -> Float[Array, "sentences words"]:
-        """The log-probability of each step of `orders`, and zero past a sentence's end."""
+    def __call__(self, sentences: Sentences, orders: Int[Array, "*shape words"]) -> Float[Array, "*shape words"]:
+        """The log-probability of each step of `orders`, and zero past a sentence's end.
+
+        Each sentence has one order or, as beam search gives them, several.
+        """
         sentences, orders = jax.tree.map(jnp.asarray, (sentences, orders))
-        memory, prefix = self.encode(sentences), Prefix.each_of(orders, sentences.mask)
+        memory = self.encode(sentences)
+        if orders.ndim == 2:
+            return self._force(sentences, memory, orders)
+        each = nn.vmap(
+            lambda model, lane: model._force(sentences, memory, lane),
+            variable_axes={"params": None},
+            split_rngs={"params": False, "dropout": False},
+            in_axes=1,
+            out_axes=1,
+        )
+        return each(self, orders)
+
+    def _force(self, sentences: Sentences, memory: PyTree, orders: Int[Array, "sentences words"]) -> Array:
+        prefix = Prefix.each_of(orders, sentences.mask)
 
         # A sentence's row t runs step t. The last row has no step left, and nothing reads it.
         at = sentences.sentence, jnp.minimum(sentences.position + 1, sentences.longest - 1)

@@ -26,13 +26,19 @@ def greedy_orders(scorer: Scorer) -> Orders:
 
 def sample_orders(scorer: Scorer, key: Array, temperature: float = 1.0) -> Orders:
     """One order for each sentence, drawn at `temperature`. Its log-probability is the model's own."""
-    return _follow(
-        scorer, lambda step, logits: jax.random.categorical(jax.random.fold_in(key, step), logits / temperature)
-    )
+
+    def draw(step: Array, scores: Array) -> Array:
+        return (scores + temperature * jax.random.gumbel(jax.random.fold_in(key, step), scores.shape)).argmax(-1)
+
+    return _follow(scorer, draw)
 
 
-def order_log_probability(scorer: Scorer, orders: Int[Array, "sentences words"]) -> Float[Array, "sentences"]:
+def order_log_probability(
+    scorer: Scorer, orders: Int[Array, "sentences *lanes words"]
+) -> Float[Array, "sentences *lanes"]:
     """The log-probability of `orders`, a step at a time. A model's own call gives the same much faster."""
+    if orders.ndim > 2:
+        return jax.vmap(lambda lane: order_log_probability(scorer, lane), 1, 1)(orders)
     return _follow(scorer, lambda step, _: jnp.asarray(orders)[:, step, None]).log_probability
 
 

@@ -1,6 +1,8 @@
 """A batch of parsed sentences as arrays. Nothing in it depends on an order, so it serves to score any."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +13,7 @@ from drnn_jax.arrays import Ints, padded
 from drnn_jax.recurrence.schedule import ZEROS, Schedule, schedule
 from drnn_jax.reordering.features import Words
 from drnn_jax.reordering.paths import Fragments, count_ups, plan_fragments
+from drnn_jax.trees.parse import check_order
 from drnn_jax.trees.tree import NO_PARENT
 
 _FRAGMENT_TILES = 8  # fragments are many and short, so their tiles can be this many times wider
@@ -119,14 +122,17 @@ def pack_sentences(
 def pack_orders(orders: Sequence[Sequence[int]], sentences: Sentences) -> Int[np.ndarray, "sentences longest"]:
     """Orders as one array. Past a sentence's end, each position stays where it is."""
     packed = np.tile(np.arange(sentences.longest, dtype=np.int32), (len(sentences.length), 1))
-    for row, order in zip(packed, orders, strict=False):
-        row[: len(order)] = order
+    for index, (length, order) in enumerate(zip_longest(sentences.length.tolist(), orders, fillvalue=())):
+        check_order(order, length or 0, f"order {index}")
+        packed[index : index + 1, : len(order)] = order
     return packed
 
 
-def unpack_orders(orders: Int[Ints, "sentences longest"], sentences: Sentences) -> list[list[int]]:
-    """Each order as a list of its sentence's length. A padding sentence's is empty."""
-    return [order[:length] for order, length in zip(orders.tolist(), sentences.length.tolist(), strict=True)]
+def unpack_orders(orders: Int[Ints, "sentences *lanes longest"], sentences: Sentences) -> list[list[Any]]:
+    """Each sentence's order, or a beam's several, as lists of its length. A padding sentence's are empty."""
+    return [
+        own[..., :length].tolist() for own, length in zip(np.asarray(orders), sentences.length.tolist(), strict=True)
+    ]
 
 
 def _runs(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -61,4 +61,6 @@ def permutation_log_softmax(
     >>> jnp.exp(permutation_log_softmax(jnp.zeros(3), jnp.array([True, False, True]))).round(2).tolist()
     [0.5, 0.0, 0.5]
     """
-    return jax.nn.log_softmax(jnp.where(remaining, logits.astype(jnp.float32), FORBIDDEN))
+    # A word that the scorer forbids with -inf must still beat one that is already emitted.
+    logits = jnp.maximum(logits.astype(jnp.float32), FORBIDDEN / 1000)
+    return jax.nn.log_softmax(jnp.where(remaining, logits, FORBIDDEN))

@@ -22,9 +22,10 @@ from drnn_jax.decoder.growth import Decoded, Rescore
 from drnn_jax.decoder.model import Ensemble, TreeModel
 from drnn_jax.decoder.topology import OPEN, STOP
 from drnn_jax.decoder.wavefront import greedy_trees, sample_trees
+from drnn_jax.errors import InputError
 from drnn_jax.options import override
 from drnn_jax.tasks.tree_batches import SHORTEST, default_tile, fill, length_classes, plan_batches, search_capacity
-from drnn_jax.training.devices import Spread, on_accelerator
+from drnn_jax.training.devices import Spread
 from drnn_jax.trees.forest import NO_TREE
 from drnn_jax.trees.tree import NO_PARENT, Tree
 
@@ -93,8 +94,8 @@ class Parser:
                     flags = decoded.score.tolist(), decoded.cut.tolist(), decoded.blocked.tolist()
                     for index, tree, *rest in zip(indices, trees, *flags, strict=False):
                         found[index] += [Prediction(tree, *rest)] if tree else []
-            for words, ranked in zip(chunk, found, strict=True):
-                yield sorted(ranked, key=partial(self._rank, words))[:wanted] if reranked else ranked
+            for words, best in zip(chunk, found, strict=True):
+                yield sorted(best, key=partial(self._rank, words))[:wanted] if reranked else best
             done += len(chunk)
 
     def decode(
@@ -103,7 +104,7 @@ class Parser:
         """The arrays behind `search`: which examples each batch holds, and its results. `first` keys the samples."""
         for length, indices in length_classes(examples.lengths):
             max_nodes = self._node_limit(search, length)
-            capacity = search_capacity(length, max_nodes * search.beam)
+            capacity = search_capacity(len(indices), length, max_nodes * search.beam)
             groups, room = list(fill(indices, examples.lengths, capacity)), capacity["examples"]
             pack = partial(examples.pack_sentences, tile=default_tile(room), **capacity)
             batches = ((pack(group), np.resize(first + group, room).astype(np.int32)) for group in groups)
@@ -189,7 +190,7 @@ def _search(
     limits: dict[str, Any] = {"max_nodes": max_nodes, "max_depth": search.max_depth, "rescore": rescore}
     if search.beam > 1:
         return beam_trees(stepper, search.beam, n_best=search.n_best, **limits)
-    limits["tile"] = 1024 if on_accelerator() else 192
+    limits["tile"] = max(stepper.trees * 3 // 4, 1)
     if not search.samples:
         return [greedy_trees(stepper, **limits)]
     keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(search.seed), record)

@@ -55,13 +55,17 @@ class Reorderer:
         needed = {name: size.sum() for name, size in sizes(words.length).items()}
         needed |= {"examples": len(parses), "longest": words.length.max(initial=0)}
         for name, room in capacity.items():
-            if room < needed.get(name, 0):
+            if name not in needed:
+                raise InputError(f"there is no capacity {name!r}. Choose among {', '.join(needed)}.")
+            if room < needed[name]:
                 raise InputError(f"these parses need {name}={needed[name]}, but there is room for {room}. Raise it.")
         capacity = {name: max(int(size), 1) for name, size in needed.items()} | capacity
         return self._pack(words, np.arange(len(parses)), **capacity)
 
     def reorder(self, parses: Iterable[Parse], beam: int = 4) -> Iterator[list[int]]:
         """The best order that beam search finds for each parse, on all devices, lazily and in constant memory."""
+        if isinstance(parses, str):
+            raise TypeError("give parses, such as `read_parses(path)`, not a string")
         if beam < 1:
             raise InputError(f"--beam is {beam}. It must be at least 1.")
         return (order for words in self._windows(iter(parses)) for order in self._search(words, beam))
@@ -99,11 +103,11 @@ class Reorderer:
         orders: list[list[int]] = [[] for _ in words.length]
         by_length = np.argsort(words.length, kind="stable")
         widths = np.array([_padded_length(length) for length in words.length[by_length].tolist()])
-        # Words in all lanes of a batch. Wide batches are faster, but a few sentences should not pay for them.
-        room = 2**11 if len(orders) < _WINDOW // 8 else 2**18 if devices.on_accelerator() else 2**14
         for longest in np.unique(widths).tolist():
-            examples = max(room // (longest * max(beam, 4)), 1)
             members = by_length[widths == longest]
+            # Words in all lanes of a batch. Wide batches are faster, but a few sentences should not pay for them.
+            room = 2**11 if len(members) < 64 or len(orders) < 512 else 2**18 if devices.on_accelerator() else 2**14
+            examples = max(room // (longest * max(beam, 4)), 1)
             groups = np.split(members, range(examples, len(members), examples))
             capacity = {"examples": examples, "longest": longest, "rows": examples * (longest + 1), "choices": 0}
             batches = (self._pack(words, group, **capacity) for group in groups)

@@ -6,6 +6,7 @@ from functools import partial
 from os import PathLike
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Array, PyTree
 
@@ -23,7 +24,7 @@ from drnn_jax.training import devices
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.config import Job, Recipe
 from drnn_jax.training.folder import digest
-from drnn_jax.trees.parse import Parse
+from drnn_jax.trees.parse import Parse, check_order
 
 Pairs = Sequence[tuple[Parse, Sequence[int]]]
 
@@ -70,7 +71,27 @@ def train_reorderer(
 
 def settings_for(model: str, sentences: int, options: Mapping[str, Any]) -> list[Any]:
     """The `ReorderConfig` and `Recipe` that suit so many training sentences, with `options` over them."""
+    if "layers" in options and model != "context":
+        raise InputError("--layers belongs to the context model's encoder. Leave it out, or use --model context.")
     return override(defaults(model, sentences) | dict(options), ReorderConfig(), Recipe())
+
+
+def untrained_reorderer(key: Array, parses: Sequence[Parse], *, model: str = "context", **options: Any) -> Reorderer:
+    """A model with the features of `parses` and initial parameters. `options` are fields of `ReorderConfig`."""
+    config, _ = settings_for(model, len(parses), options)
+    blank = Reorderer(config, Features.of(parses, config), None)
+    sentences = blank.pack(parses[:1])
+    return Reorderer(
+        config,
+        blank.features,
+        jax.jit(blank.module.init)(key, sentences, pack_orders([range(len(parses[0]))], sentences)),
+    )
+
+
+def order_batches(reorderer: Reorderer, pairs: Pairs, *, size: int = 32, epochs: int = 1, seed: int = 0) -> Batches:
+    """Batches of `(sentences, orders)` for `fit`, each with about `size` sentences."""
+    recipe = Recipe(seed=seed, epochs=epochs, batch=size)
+    return reorder_batches(pairs, reorderer.module.config, reorderer.features, recipe, default_tile())
 
 
 def reorder_loss(
@@ -117,9 +138,7 @@ def _evaluation(dev: Pairs, config: ReorderConfig, features: Features) -> Callab
 
 def _check(pairs: Pairs, role: str) -> None:
     for index, (parse, order) in enumerate(pairs):
-        if sorted(order) != list(range(len(parse))):
-            cause = f"the order of {role} pair {index} is no permutation of its {len(parse)} words"
-            raise InputError(f"{cause}. Give each position once, counting from 0.")
+        check_order(order, len(parse), f"the order of {role} pair {index}")
 
 
 def _record(pair: tuple[Parse, Sequence[int]]) -> str:

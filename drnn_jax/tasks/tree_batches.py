@@ -54,9 +54,10 @@ def length_classes(lengths: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
         order = order[count:]
 
 
-def search_capacity(length: int, nodes: int) -> dict[str, int]:
+def search_capacity(sentences: int, length: int, nodes: int) -> dict[str, int]:
     """Room for enough sentences to fill the tiles, but few enough that `nodes` states for each stay small."""
-    most, states = (2048, 1 << 20) if on_accelerator() else (384, 3 << 14)
+    most, states = (2048, 1 << 20) if on_accelerator() else (224, 1 << 15)
+    most = most if sentences > 512 else most // 4  # a few sentences should not pay for a wide batch
     room = min(most, max(states // nodes, 1))
     return {"examples": room, "words": max(room * (4 + length * 3 // 8), length), "length": length}
 

@@ -144,7 +144,7 @@ def _alone() -> Any:
 
 
 def _checksum(arrays: PyTree) -> int:
-    return zlib.crc32(b"".join(zlib.crc32(np.ascontiguousarray(a)).to_bytes(4) for a in jax.tree.leaves(arrays)))
+    return zlib.crc32(b"".join(zlib.crc32(np.ascontiguousarray(a).data).to_bytes(4) for a in jax.tree.leaves(arrays)))
 
 
 @contextmanager

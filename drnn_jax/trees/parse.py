@@ -61,8 +61,7 @@ class Parse:
         holds, so `SpaceAfter=No` goes, and a `# text` comment becomes the new tokens with spaces between them.
         """
         order = [int(position) for position in order]
-        if sorted(order) != list(range(len(self))):
-            raise InputError(f"an order of {len(self)} words must hold the numbers 0 to {len(self) - 1}, once each.")
+        check_order(order, len(self), "the order")
         new_id = {old + 1: new + 1 for new, old in enumerate(order)}
         columns = {name: [old[i] for i in order] for name in _WORD_COLUMNS if (old := getattr(self, name))}
         columns["heads"] = [new_id.get(self.heads[i] + 1, 0) - 1 for i in order]
@@ -120,3 +119,9 @@ def _renumber_arcs(arcs: str, new_id: dict[int, int]) -> str:
 
 def _without_spacing(misc: str) -> str:
     return "|".join(note for note in misc.split("|") if note != "SpaceAfter=No") or "_"
+
+
+def check_order(order: Sequence[int], words: int, what: str) -> None:
+    """Refuse an `order` that is no permutation of a sentence of so many words."""
+    if sorted(order) != list(range(words)):
+        raise InputError(f"{what} is no permutation of its {words} words. Give each position once, counting from 0.")

@@ -77,7 +77,7 @@ def test_a_multiword_token_that_is_torn_apart_leaves_its_words(save):
 def test_a_bad_parse_or_order_is_refused():
     with pytest.raises(InputError, match="1 forms but 0 tags"):
         Parse(["a"], [], ["root"], [-1])
-    with pytest.raises(InputError, match="once each"):
+    with pytest.raises(InputError, match="no permutation"):
         Parse(["a"], ["X"], ["root"], [-1]).reordered([1])
 
 

@@ -1,0 +1,63 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import drnn_jax as drnn
+
+PAIRS = drnn.synthetic_parses(12, seed=1)
+PARSES = [parse for parse, _ in PAIRS]
+
+
+@pytest.fixture(scope="module")
+def untrained():
+    return drnn.untrained_reorderer(jax.random.key(0), PARSES, model="gru", state=8)
+
+
+def test_log_probability_takes_a_beam_as_it_is(untrained):
+    module, sentences = untrained.module, untrained.pack(PARSES[:3])
+
+    @jax.jit
+    def three_ways(params):
+        found = drnn.beam_orders(scorer := module.scorer(params, sentences), 2)
+        forced = module.apply(params, sentences, found.order).sum(-1)
+        return found, forced, drnn.order_log_probability(scorer, found.order)
+
+    found, *scores = three_ways(untrained.params)
+    np.testing.assert_allclose(scores, [found.log_probability] * 2, rtol=1e-4)
+    for parse, orders in zip(PARSES, drnn.unpack_orders(found.order, sentences), strict=False):
+        assert [sorted(order) for order in orders] == [list(range(len(parse)))] * 2
+
+
+def test_fit_trains_an_untrained_model_on_a_loss_of_ones_own(untrained):
+    def loss(params, batch, key):
+        return -untrained.module.apply(params, *batch).sum(), batch[0].length.sum()
+
+    batches = drnn.order_batches(untrained, PAIRS, size=12, epochs=30)
+    _, (batch,) = next(batches.packed())
+    trained = drnn.fit(untrained.params, loss, batches, optax.adam(0.05))
+    before, after = (jax.jit(loss)(params, batch, None)[0] for params in (untrained.params, trained))
+    assert after < before / 2
+
+
+def test_searches_give_permutations_even_from_minus_infinity_or_no_temperature():
+    def step(state, prefix):
+        return state, jnp.broadcast_to(jnp.array([1, -jnp.inf, 2]), prefix.remaining.shape)
+
+    scorer = drnn.Scorer(step, jnp.ones((1, 3), bool))
+    assert drnn.greedy_orders(scorer).order.tolist() == [[2, 0, 1]]
+    assert drnn.sample_orders(scorer, jax.random.key(0), 0.0).order.tolist() == [[2, 0, 1]]
+    assert drnn.beam_orders(scorer, 2).order.tolist() == [[[2, 0, 1], [0, 2, 1]]]
+
+
+@pytest.mark.parametrize("orders", [[], [[0] * len(PARSES[0])], [PAIRS[0][1]] * 2])
+def test_orders_that_do_not_fit_their_sentences_are_refused(untrained, orders):
+    with pytest.raises(drnn.InputError, match="no permutation"):
+        drnn.pack_orders(orders, untrained.pack(PARSES[:1]))
+
+
+def test_a_sentence_with_an_identifier_and_no_words_keeps_its_place(tmp_path):
+    row = "1\ta\t_\t_\t_\t_\t0\troot\t_\t_\n"
+    (tmp_path / "a.conllu").write_text(f"# newdoc\n\n# sent_id = 1\n{row}\n# sent_id = 2\n\n# text=\n\n{row}")
+    assert [len(parse) for parse in drnn.read_parses(tmp_path / "a.conllu")] == [1, 0, 0, 1]
