@@ -27,7 +27,7 @@ from drnn_jax.training.config import Recipe
 from drnn_jax.training.devices import fetch
 
 Work = Callable[[], float]
-_DECODED, _TORCH_BATCHES = 2048, (256, 1024, 2048)
+_TORCH_BATCHES = (384, 768, 2304)
 
 
 def run(data: Path, settings: Settings) -> dict[str, Any]:
@@ -62,16 +62,19 @@ def _measure(pairs: list[Any], preset: str, settings: Settings) -> dict[str, Any
     results |= _compare("train", rates, baselines) | {"matmul_share": ratio(flops, rates["matmul"])}
     results["matmul_gflops"] = Rate.of([rate / 1e9 for rate in rates["matmul"].samples])
 
-    sentences = codec.examples((sentence, None) for sentence, _ in pairs[:_DECODED])
+    decoded = pairs[::2]  # the file is sorted by length
+    sentences = codec.examples((sentence, None) for sentence, _ in decoded)
 
     def search(beam: int) -> int:
         return sum(len(indices) for indices, _ in parser.decode(sentences, Search(beam, n_best=beam)))
 
     results["greedy_compile_seconds"] = _seconds(partial(search, 1)) - _seconds(partial(search, 1))
-    decoders = {"level_batched": [_torch_greedy(parser, pairs[:_DECODED], size) for size in _TORCH_BATCHES]}
-    rates = race_baselines({"ours": partial(search, 1), "beam": partial(search, 5)}, decoders, settings)
-    beam = {"beam_5_trees_per_second": rates["beam"], "greedy_vs_beam_5": ratio(rates["ours"], rates["beam"])}
-    return results | _compare("greedy", rates, decoders) | beam
+    decoders = {"level_batched": [_torch_greedy(parser, decoded, size) for size in _TORCH_BATCHES]}
+    beam = {"beam": partial(search, 5)} if preset == "default" else {}
+    rates = race_baselines({"ours": partial(search, 1), **beam}, decoders, settings)
+    if beam:
+        results |= {"beam_5_trees_per_second": rates["beam"], "greedy_vs_beam_5": ratio(rates["ours"], rates["beam"])}
+    return results | _compare("greedy", rates, decoders)
 
 
 def _compare(task: str, rates: Mapping[str, Rate], baselines: Mapping[str, Any]) -> dict[str, Rate]:
@@ -109,7 +112,7 @@ def _torch_greedy(parser: Parser, pairs: list[Pair], size: int) -> Work:
 
     def work() -> int:
         for text in texts:
-            model.greedy(text, 2 * parser.largest)
+            model.greedy(text, parser.largest * 5 // 4)
         return len(sentences)
 
     return work

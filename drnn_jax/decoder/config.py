@@ -87,7 +87,7 @@ class Search:
     temperature: float = option(1.0, "Divides the log-probabilities when sampling.", least=0)
     seed: int = option(0, "Decides the samples.", least=0, below=2**31)
     max_depth: int | None = option(None, "Generate only this many levels of each tree.", least=1)
-    max_nodes: int | None = option(None, "Cut trees short at this size; by default twice training's largest.", least=1)
+    max_nodes: int | None = option(None, "Cut trees short at this size; the default suits the training data.", least=1)
 
     def __post_init__(self) -> None:
         check(self)

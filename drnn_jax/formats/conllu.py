@@ -13,7 +13,7 @@ from drnn_jax.trees.parse import Parse, find_bad_head
 EMPTY_SENTENCE = "# text ="
 
 _MULTIWORD = re.compile(r"([0-9]{1,9})-([0-9]{1,9})")
-_OWN_COMMENT = re.compile(r"#\s*(sent_id\b|text\s*=\s*$)")  # which only a sentence has, even an empty one
+_IDENTIFIER, _NO_TEXT = re.compile(r"#\s*sent_id\b"), re.compile(r"#\s*text\s*=$")
 _EMPTY_NODE = re.compile(r"([0-9]{1,9})\.[0-9]{1,9}")
 
 
@@ -30,13 +30,16 @@ def split_parses(lines: Lines, file: str) -> Iterator[Parse]:
     start = 0
     for number, line in chain(lines, [(0, "")]):
         if line := line.strip():
+            if not rows and _IDENTIFIER.match(line) and any(map(_IDENTIFIER.match, comments)):
+                yield _parse([], [], comments, file, start)  # a sentence that has an identifier and no words
+                comments, start = [], 0
             start = start or number
             if line[0] == "#":
                 comments.append(line)
             else:
                 rows.append(line.split("\t"))
                 numbers.append(number)
-        elif rows or any(map(_OWN_COMMENT.match, comments)):  # other comments that stand alone join the next sentence
+        elif rows or any(map(_NO_TEXT.match, comments)):  # other comments that stand alone join the next sentence
             yield _parse(rows, numbers, comments, file, start)
             comments, rows, numbers, start = [], [], [], 0
 

@@ -171,7 +171,7 @@ class Parser:
         return found.cut, -(found.score + smoothed_away + config.coverage * covered)
 
     def _node_limit(self, search: Search, length: int) -> int:
-        return search.max_nodes or 2 * max(self.largest, length, SHORTEST)
+        return search.max_nodes or max(self.largest * 5 // 4, 2 * length, 2 * SHORTEST)
 
 
 _MARKS: dict[str | int, str] = {STOP: "<stop>", OPEN: "<open>"}
