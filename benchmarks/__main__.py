@@ -30,6 +30,7 @@ def main(
     tile: tuple[int, ...] = (),
     seconds: float = 1.0,
     repeats: int = 5,
+    search: bool = True,
 ) -> None:
     """Time training and search beside PyTorch. Several values of an option are swept, with one result for each.
 
@@ -44,6 +45,7 @@ def main(
         tile: Lanes in a tile of the recurrence. By default, what training uses.
         seconds: The least time of one sample.
         repeats: Samples of each contender.
+        search: Time the searches as well as training.
     """
     if data is None and which != "growth":
         raise InputError("the benchmark reads atis/ and reorder-de-en/. Name their folder with --data.")
@@ -59,7 +61,9 @@ def main(
         results: dict[str, Any] = {"devices": describe(), "precision": chosen[0]}
         for name in ("trees", "reorder") if which == "all" else (which,):
             folder = plots if name == "growth" else data
-            results = import_module(f"benchmarks.{name}").run(folder, Settings(*chosen, seconds, repeats)) | results
+            results = (
+                import_module(f"benchmarks.{name}").run(folder, Settings(*chosen, seconds, repeats, search)) | results
+            )
         (_print_json if json else _print_table)(results)
 
 

@@ -53,7 +53,7 @@ def run(data: Path, settings: Settings) -> dict[str, Any]:
                 baselines["beam"][name] = [partial(_torch_search, reorderer, some, size) for size in sizes]
 
     results: dict[str, Any] = {}
-    for task, contenders in (("train", training), ("beam", search)):
+    for task, contenders in (("train", training), ("beam", search))[: 1 + settings.search]:
         rates = race_baselines(contenders, baselines[task], settings)
         results |= {f"reorder_{task}_{name}": rate for name, rate in rates.items()}
         results |= {

@@ -79,6 +79,7 @@ def race_baselines(
 
 def _on_threads(threads: int, work: Callable[[], float]) -> float:
     torch.set_num_threads(threads)
+    torch.set_flush_denormal(True)  # as XLA does
     done = work()
     if TORCH_DEVICE == "cuda":
         torch.cuda.synchronize()

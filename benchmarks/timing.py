@@ -23,6 +23,8 @@ class Settings:
     """The least time of one sample."""
     repeats: int = 5
     """Samples of each contender."""
+    search: bool = True
+    """Time the searches as well as training."""
 
 
 class Rate(NamedTuple):

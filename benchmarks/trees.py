@@ -49,7 +49,9 @@ def _measure(pairs: list[Any], preset: str, settings: Settings) -> dict[str, Any
     params = jax.jit(model.init)(jax.random.key(0, impl="unsafe_rbg"), *packed[0])
     steps = Steps(params, model.loss, batches, recipe, settings.precision)
     results: dict[str, Any] = {"batch": recipe.batch, "train_compile_seconds": _seconds(partial(steps, 1))}
-    steps(500)  # decoding is timed on a model that has learned to write trees of the usual size
+    steps(
+        500 if settings.search else 1
+    )  # decoding is timed on a model that has learned to write trees of the usual size
     parser = Parser(codec, fetch(steps.state.model), int(examples.sizes.max()))
     results["peak_memory_gb"] = peak_memory()
 
@@ -61,6 +63,9 @@ def _measure(pairs: list[Any], preset: str, settings: Settings) -> dict[str, Any
     flops = Rate.of([rate * _training_flops(parser, examples) for rate in rates["ours"].samples])
     results |= _compare("train", rates, baselines) | {"matmul_share": ratio(flops, rates["matmul"])}
     results["matmul_gflops"] = Rate.of([rate / 1e9 for rate in rates["matmul"].samples])
+
+    if not settings.search:
+        return results
 
     decoded = pairs[::2]  # the file is sorted by length
     sentences = codec.examples((sentence, None) for sentence, _ in decoded)

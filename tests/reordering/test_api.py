@@ -59,5 +59,7 @@ def test_orders_that_do_not_fit_their_sentences_are_refused(untrained, orders):
 
 def test_a_sentence_with_an_identifier_and_no_words_keeps_its_place(tmp_path):
     row = "1\ta\t_\t_\t_\t_\t0\troot\t_\t_\n"
-    (tmp_path / "a.conllu").write_text(f"# newdoc\n\n# sent_id = 1\n{row}\n# sent_id = 2\n\n# sent_id = 3\n# text=\n\n{row}")
+    (tmp_path / "a.conllu").write_text(
+        f"# newdoc\n\n# sent_id = 1\n{row}\n# sent_id = 2\n\n# sent_id = 3\n# text=\n\n{row}"
+    )
     assert [len(parse) for parse in drnn.read_parses(tmp_path / "a.conllu")] == [1, 0, 0, 1]
