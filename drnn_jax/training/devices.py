@@ -4,7 +4,9 @@ import os
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from itertools import islice
+from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
@@ -33,15 +35,14 @@ def connect(job: Job) -> None:
             cluster_detection_method="deactivate",
             coordinator_bind_address=f"127.0.0.1:{port}" if host in ("localhost", "127.0.0.1") else None,
         )
-    elif int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1 or _is_tpu_pod():
+    elif int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1 or _has_tpu():
         jax.distributed.initialize()
 
 
-def _is_tpu_pod() -> bool:
-    # The same test of the PCI bus that JAX makes before it loads the TPU runtime; it starts no back end.
-    from jax._src.hardware_utils import num_available_tpu_chips_and_device_id
-
-    return num_available_tpu_chips_and_device_id()[0] > 0 and os.environ.get("JAX_PLATFORMS") != "cpu"
+def _has_tpu() -> bool:
+    """Told from the runtime and the device files, because asking JAX would start its back end too early."""
+    chips = [*Path("/dev").glob("accel[0-9]*"), *Path("/dev/vfio").glob("[0-9]*")]
+    return bool(chips and find_spec("libtpu")) and os.environ.get("JAX_PLATFORMS") != "cpu"
 
 
 def describe() -> str:

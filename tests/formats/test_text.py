@@ -31,7 +31,7 @@ def test_another_encoding_is_refused_at_its_line(save, encoding, line):
 
 
 @pytest.mark.parametrize(
-    "content", [b"plain", gzip.compress(b"a\n" * 99)[:-12], gzip.compress(b"a")[:10] + b"\xff" * 20]
+    "content", [b"plain", gzip.compress(b"a\n" * 99, mtime=0)[:-12], gzip.compress(b"a", mtime=0)[:10] + b"\xff" * 20]
 )
 def test_damaged_gzip_is_named(save, content):
     with pytest.raises(InputError, match=r"file\.gz.*gzip data is damaged"):
@@ -46,7 +46,7 @@ def test_a_missing_file_and_a_folder_are_named(tmp_path):
 
 @pytest.mark.parametrize("variable", ["DRNN_MAX_LINE", "DRNN_MAX_UNPACKED"])
 def test_a_limit_names_the_variable_that_raises_it(save, monkeypatch, variable):
-    path = save(gzip.compress(b"12345"), "file.gz")
+    path = save(gzip.compress(b"12345", mtime=0), "file.gz")
     monkeypatch.setenv(variable, "4")
     with pytest.raises(InputError, match=variable):
         list(read_lines(path))
