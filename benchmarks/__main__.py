@@ -1,4 +1,4 @@
-"""`python -m benchmarks [trees|reorder] --data DIR [--json]`, and `python -m benchmarks growth`."""
+"""`python -m benchmarks [trees|reorder] --data DIR [--json]`."""
 
 import json as json_module
 import os
@@ -19,10 +19,9 @@ from drnn_jax.errors import InputError
 
 
 def main(
-    which: Positional[Literal["all", "trees", "reorder", "growth"]] = "all",
+    which: Positional[Literal["all", "trees", "reorder"]] = "all",
     *,
-    data: Path | None = None,
-    plots: Path = Path("plots"),
+    data: Path,
     json: FlagCreatePairsOff[bool] = False,
     backend: Literal["cpu", "cuda", "tpu"] | None = None,
     precision: tuple[Literal["float32", "bfloat16"], ...] = ("float32",),
@@ -35,9 +34,8 @@ def main(
     """Time training and search beside PyTorch. Several values of an option are swept, with one result for each.
 
     Args:
-        which: The model family, or `growth` for sweeps of a training step's sizes on generated trees.
+        which: The model family.
         data: The folder that holds atis/ and reorder-de-en/.
-        plots: Where `growth` writes its plots.
         json: Print one object for each setting: medians, and their ranges under "spread".
         backend: By default, the best that JAX finds.
         precision: Of our training steps.
@@ -47,8 +45,6 @@ def main(
         repeats: Samples of each contender.
         search: Time the searches as well as training.
     """
-    if data is None and which != "growth":
-        raise InputError("the benchmark reads atis/ and reorder-de-en/. Name their folder with --data.")
     if backend:
         os.environ["JAX_PLATFORMS"] = backend
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the card
@@ -60,9 +56,8 @@ def main(
     for chosen in product(precision, batch or [None], tile or [None]):
         results: dict[str, Any] = {"devices": describe(), "precision": chosen[0]}
         for name in ("trees", "reorder") if which == "all" else (which,):
-            folder = plots if name == "growth" else data
             results = (
-                import_module(f"benchmarks.{name}").run(folder, Settings(*chosen, seconds, repeats, search)) | results
+                import_module(f"benchmarks.{name}").run(data, Settings(*chosen, seconds, repeats, search)) | results
             )
         (_print_json if json else _print_table)(results)
 

@@ -4,7 +4,7 @@ Our figures include packing on the host. PyTorch is handed its batches ready mad
 """
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -95,18 +95,16 @@ def _torch_training(parser: Parser, recipe: Recipe, packed: list[Any], by_level:
     optimizer = TorchOptimizer(model.parameters(), recipe)
     batches = cycle([to_batch(*batch, TORCH_DEVICE) for batch in packed])  # type: ignore[call-arg]
 
-    def work() -> int:
-        batch = next(batches)
-        trees = len(batch.grid)
-        if by_level:
-            (model.loss_by_level(batch) / trees).backward()
-        else:
-            for tree in range(trees):
-                (model.loss_by_node(batch, tree) / trees).backward()
-        optimizer.step()
-        return trees
+    def trained() -> Iterator[int]:
+        for batch in batches:
+            trees = len(batch.grid)
+            for tree in range(1 if by_level else trees):
+                loss = model.loss_by_level(batch) if by_level else model.loss_by_node(batch, tree)
+                (loss / trees).backward()
+                yield trees if by_level else 1
+            optimizer.step()
 
-    return work
+    return partial(next, trained())
 
 
 def _torch_greedy(parser: Parser, pairs: list[Pair], size: int) -> Work:

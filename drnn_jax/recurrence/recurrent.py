@@ -102,7 +102,8 @@ class Recurrent(nn.Module):
         return _Layer(
             project=lambda inputs: inputs @ kernel + bias,
             step=lambda state, projected: cell.forward(state, projected, state[:, :features] @ weights)[0],
-            fast_scan=lambda *arguments: gated_scan(cell, jnp.asarray(weights), *arguments),
+            # A copy, which XLA drops, because `custom_vjp` rejects NumPy weights that `vmap` maps over inside `jit`.
+            fast_scan=lambda *arguments: gated_scan(cell, jnp.copy(weights), *arguments),
         )
 
     def _flax_layer(self, index: int, width: int) -> _Layer:

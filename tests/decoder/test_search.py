@@ -24,13 +24,13 @@ def run(search, model, params, sentences, **options):
     return jax.device_get(jax.jit(lambda p, s: search(model.stepper(p, s), **options))(params, sentences))
 
 
-def stopping(params):
+def stopping(params, bias=1.5):
     """Parameters under which most trees end of themselves."""
     readout = params["params"]["decoder"]["readout"]
     if "to_bits" in readout:
         readout["to_bits"]["bias"][...] = -0.3
     readout["label_bias"][..., 0] -= 30
-    readout["label_bias"][..., 1] += 1.5
+    readout["label_bias"][..., 1] += bias
     return params
 
 
@@ -51,7 +51,7 @@ def stopping(params):
 def test_every_search_gives_valid_trees_scored_as_teacher_forcing_scores_them(config):
     pairs = random_pairs(3, 12, sided=config.topology == "left-right")
     codec, model, params = random_model(config, pairs, seed=1, scale=0.7)
-    params, words = stopping(params), [sentence for sentence, _ in pairs]
+    params, words = stopping(params, 4.0 if config.topology == "tokens" else 1.5), [sentence for sentence, _ in pairs]
     sentences, forced = codec.pack_sentences(words), jax.jit(lambda batch: model.apply(params, *batch).tree)
     capacity = dict.fromkeys(codec.capacity(pairs), 600) | {"examples": 12, "length": 16}
     sizes = []

@@ -32,7 +32,7 @@ def random_reorderer(model):
     parses = [random_parse(9, seed) for seed in range(10)]
     reorderer = Reorderer(config, Features.of(parses, config), None)
     sentences, rng = reorderer.pack(parses[:1]), np.random.default_rng(0)
-    shapes = jax.eval_shape(reorderer.module.init, jax.random.key(0), sentences, pack_orders([], sentences))
+    shapes = jax.eval_shape(reorderer.module.init, jax.random.key(0), sentences, pack_orders([range(9)], sentences))
     reorderer.params = jax.tree.map(lambda leaf: rng.normal(0, 0.3, leaf.shape).astype(np.float32), shapes)
     return reorderer
 
