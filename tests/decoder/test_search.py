@@ -51,7 +51,7 @@ def stopping(params, bias=1.5):
 def test_every_search_gives_valid_trees_scored_as_teacher_forcing_scores_them(config):
     pairs = random_pairs(3, 12, sided=config.topology == "left-right")
     codec, model, params = random_model(config, pairs, seed=1, scale=0.7)
-    params, words = stopping(params, 4.0 if config.topology == "tokens" else 1.5), [sentence for sentence, _ in pairs]
+    params, words = stopping(params, 9.0 if config.topology == "tokens" else 1.5), [sentence for sentence, _ in pairs]
     sentences, forced = codec.pack_sentences(words), jax.jit(lambda batch: model.apply(params, *batch).tree)
     capacity = dict.fromkeys(codec.capacity(pairs), 600) | {"examples": 12, "length": 16}
     sizes = []

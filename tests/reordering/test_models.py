@@ -42,14 +42,13 @@ def test_all_orders_sum_to_one_and_a_wide_beam_ranks_them_as_teacher_forcing_doe
 
 def test_padding_changes_neither_the_loss_nor_its_gradient_even_with_dropout(reorderer):
     @jax.jit
-    def loss_and_gradient(sentences):
-        batch = sentences, pack_orders(ORDERS, sentences)
+    def loss_and_gradient(batch):
         return jax.value_and_grad(lambda p: reorder_loss(reorderer.module, p, batch, jax.random.key(1))[0])(
             reorderer.params
         )
 
-    tight = loss_and_gradient(reorderer.pack(PARSES))
-    loose = loss_and_gradient(reorderer.pack(PARSES, examples=6, rows=40, choices=150, longest=15))
+    packed = reorderer.pack(PARSES), reorderer.pack(PARSES, examples=6, rows=40, choices=150, longest=15)
+    tight, loose = (loss_and_gradient((sentences, pack_orders(ORDERS, sentences))) for sentences in packed)
     for one, other in zip(jax.tree.leaves(tight), jax.tree.leaves(loose), strict=True):
         np.testing.assert_allclose(one, other, atol=2e-4, rtol=1e-3)
         assert np.any(one), "a parameter has no effect"
