@@ -85,7 +85,7 @@ class ReorderModel(nn.Module):
 
         # A sentence's row t runs step t. The last row has no step left, and nothing reads it.
         at = sentences.sentence, jnp.minimum(sentences.position + 1, sentences.longest - 1)
-        inputs = self.read(sentences, memory, Move(sentences.sentence, prefix.second_last[at], prefix.last[at]))
+        inputs = self.read(sentences, memory, Move(jnp.asarray(at[0]), prefix.second_last[at], prefix.last[at]))
         steps = sentences.row(jnp.arange(len(orders))[:, None], jnp.arange(sentences.longest)[None] - 1)
         state = self.recurrent(sentences.forward, inputs, steps)
 
