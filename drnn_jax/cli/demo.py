@@ -35,7 +35,7 @@ def _trees() -> str:
     pairs = [(sentence, tree) for sentence, tree in synthetic_pairs(3000) if len(sentence) <= 16]
     sentences, gold = zip(*pairs[:_HELD_OUT], strict=True)
     parser = train_parser(
-        pairs[_HELD_OUT:], epochs=5, batch=32, state_size=48, word_size=24, label_size=24, dropout=0.0
+        pairs[_HELD_OUT:], epochs=12, batch=32, state_size=48, word_size=24, label_size=24, dropout=0.0
     )
     predicted = parser.predict(sentences)
 
