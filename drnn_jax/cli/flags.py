@@ -10,8 +10,8 @@ import tyro
 from drnn_jax.errors import InputError
 
 
-def overrides(options: type, *without: str) -> Any:
-    """A dataclass with one optional flag for each field of `options`, but for those named `without`."""
+def overrides(options: type) -> Any:
+    """A dataclass with one optional flag for each field of `options`."""
     fields = [
         (
             field.name,
@@ -23,7 +23,6 @@ def overrides(options: type, *without: str) -> Any:
             None,
         )
         for field in dataclasses.fields(options)
-        if field.name not in without
     ]
     summary = str(options.__doc__).splitlines()[0]
     return dataclasses.make_dataclass(options.__name__, fields, frozen=True, namespace={"__doc__": summary})
