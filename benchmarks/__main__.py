@@ -14,7 +14,7 @@ from rich.table import Table
 from tyro.conf import FlagCreatePairsOff, Positional
 
 from benchmarks.timing import Rate, Settings
-from drnn_jax.cli.runtime import prepare, search_on_every_core
+from drnn_jax.runtime import tune_process
 from drnn_jax.errors import InputError
 
 
@@ -49,8 +49,7 @@ def main(
         os.environ["JAX_PLATFORMS"] = backend
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the card
     os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # so that compile times are real
-    search_on_every_core()
-    prepare()
+    tune_process()
     from drnn_jax.training.devices import describe
 
     for chosen in product(precision, batch or [None], tile or [None]):

@@ -49,3 +49,4 @@ from .trees.metrics import score_trees as score_trees
 from .trees.parse import Parse as Parse
 from .trees.synthetic import synthetic_pairs as synthetic_pairs
 from .trees.tree import Tree as Tree
+from .runtime import tune_process as tune_process

@@ -13,7 +13,6 @@ from typing import Any, Literal
 import tyro
 
 import drnn_jax as drnn
-from drnn_jax.cli.runtime import prepare
 
 UNORDERED = ("and", "or")
 
@@ -50,7 +49,7 @@ def main(
         models: The models.
         seeds: Runs of each model on each set.
     """
-    prepare()
+    drnn.tune_process()
     brief: dict[str, Any] = {"epochs": 5} if quick else {}
     results: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for name in ("geoquery",) if quick else sets:

@@ -4,7 +4,7 @@ import logging
 from concurrent.futures import ThreadPoolExecutor
 from itertools import zip_longest
 
-from drnn_jax.cli.runtime import prepare
+from drnn_jax.runtime import tune_process
 from drnn_jax.trees.drawing import draw_text
 from drnn_jax.trees.metrics import score_trees
 from drnn_jax.trees.synthetic import ROOT, synthetic_pairs
@@ -17,7 +17,7 @@ _HELD_OUT, _DRAWN = 200, 3
 
 def demo() -> None:
     """Train a DRNN on generated trees and a reordering model on a toy language, and draw their predictions."""
-    prepare()
+    tune_process()
     # Imported here, because two threads must not import the same modules at once.
     from drnn_jax import train_parser, train_reorderer  # noqa: F401
 

@@ -9,7 +9,7 @@ from tyro.conf import arg
 
 from drnn_jax.cli.flags import given, overrides
 from drnn_jax.cli.reorder_files import Output, read_references, write_reordered
-from drnn_jax.cli.runtime import prepare, search_on_every_core
+from drnn_jax.runtime import tune_process
 from drnn_jax.errors import InputError
 from drnn_jax.formats.alignments import read_aligned
 from drnn_jax.formats.conllu import read_parses
@@ -43,7 +43,7 @@ def train(
         dev: Parses and alignments by whose BLEU the best epoch is chosen.
     """
     pairs, held_out = read_references(parses, alignments), read_references(*dev) if dev else []
-    prepare()
+    tune_process()
     from drnn_jax.tasks.train_reorderer import train_reorderer
 
     train_reorderer(pairs, dev=held_out, folder=out, job=Job(**given(job)), **given(config, recipe))
@@ -61,8 +61,7 @@ def apply(model: Path, parses: str = "-", /, to: Output = "text", beam: int = 4,
     """
     if (to == "alignment") != (alignments is not None):
         raise InputError("--to alignment and --alignments FILE go together. Give both or neither.")
-    search_on_every_core()
-    prepare()
+    tune_process()
     from drnn_jax.tasks.load import load
 
     reorderer = load(model, "reordering")

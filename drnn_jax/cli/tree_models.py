@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from tyro.conf import FlagCreatePairsOff, Positional, arg
 
 from drnn_jax.cli.flags import given, overrides, refuse_swallowed
-from drnn_jax.cli.runtime import prepare, search_on_every_core
+from drnn_jax.runtime import tune_process
 from drnn_jax.decoder.config import Search, TreeConfig
 from drnn_jax.errors import InputError
 from drnn_jax.formats.dependencies import words
@@ -66,7 +66,7 @@ def train(
         raise InputError("--dev-source holds the sentences of --dev. Give --dev too.")
     pairs = read_pairs(trees, format, source)
     dev_pairs = read_pairs(dev, format, dev_source) if dev else []
-    prepare()
+    tune_process()
     from drnn_jax.tasks.train_parser import train_parser
 
     train_parser(
@@ -99,7 +99,6 @@ def predict(
     """
     options = given(search)
     scores = scores or Search(**options).n_best > 1
-    search_on_every_core()
     parser = _load(model)
     notation: Any = to or parser.format
 
@@ -171,7 +170,7 @@ def export(
 
 
 def _load(model: Path) -> "Parser":
-    prepare()
+    tune_process()
     from drnn_jax.tasks.load import load
 
     return load(model, "trees")

@@ -1,4 +1,4 @@
-"""Settings of the whole process, which the command line may change and the library may not."""
+"""Settings of the whole process. The command line makes them, and the library only when it is asked to."""
 
 import ctypes
 import os
@@ -9,8 +9,15 @@ from pathlib import Path
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
-def prepare() -> None:
-    """Keep compiled programs between runs, and freed memory between steps."""
+def tune_process() -> None:
+    """Set this process up for speed, as the command line does. Call it before anything imports JAX.
+
+    Compiled programs are kept between runs, freed memory is kept between steps, and a CPU's cores become devices.
+    """
+    if "jax" not in sys.modules and "device_count" not in os.environ.get("XLA_FLAGS", ""):
+        # The steps of these models are too small for XLA to share out among cores, so each core gets its own.
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(cores, 4)))
     import jax
 
     if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
@@ -23,10 +30,3 @@ def prepare() -> None:
         mallopt(_M_TRIM_THRESHOLD, 1 << 29)
         mallopt(_M_MMAP_THRESHOLD, 1 << 28)
         mallopt(_M_ARENA_MAX, 1)  # a thread's own arena maps anything over 64 MB afresh, whatever the thresholds
-
-
-def search_on_every_core() -> None:
-    """Make a CPU's cores devices, before JAX is imported. A search's steps are too small for XLA to share out."""
-    if "jax" not in sys.modules and "device_count" not in os.environ.get("XLA_FLAGS", ""):
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(cores, 4)))
