@@ -14,8 +14,8 @@ from rich.table import Table
 from tyro.conf import FlagCreatePairsOff, Positional
 
 from benchmarks.timing import Rate, Settings
-from drnn_jax.runtime import tune_process
 from drnn_jax.errors import InputError
+from drnn_jax.runtime import tune_process
 
 
 def main(

@@ -40,7 +40,6 @@ class Batch(NamedTuple):
     levels: "Steps"
     tree: Tensor
     label: Tensor
-    history: Tensor
     bits: Tensor
     is_root: Tensor
     parent: Tensor
@@ -94,8 +93,6 @@ def to_batch(sentences: Sentences, forest: Forest, device: str) -> Batch:
         np.asarray(getattr(forest, name))[:count]
         for name in ("tree", "label", "parent", "previous_sibling", "goes_on", "depth", "rank")
     )
-    spawner = np.append(np.where(previous < 0, parent, previous), -1)
-    history = np.append(label, -1)[np.stack([spawner, spawner[spawner], spawner[spawner[spawner]]], 1)[:-1]]
     position = np.arange(count) - np.searchsorted(tree, tree)
     grid = np.zeros((tree.max() + 1, position.max() + 1), int)
     grid[tree, position], place = np.arange(count), tree * grid.shape[1] + position
@@ -103,7 +100,7 @@ def to_batch(sentences: Sentences, forest: Forest, device: str) -> Batch:
         to_text(sentences, device),
         steps(bits[:, 1], rank, previous, np.zeros(count, int)),
         steps(bits[:, 0], depth, parent, tree),
-        *map(tensor, (tree, label, history, bits[:, :2], parent < 0, parent, previous, grid, place)),
+        *map(tensor, (tree, label, bits[:, :2], parent < 0, parent, previous, grid, place)),
     )
 
 
@@ -141,10 +138,10 @@ class TorchDRNN(nn.Module):
                 outputs.append(state[0])
             return torch.cat(outputs).index_select(0, steps.read)
 
-        inputs = self._inputs(view, batch.label, batch.history)
+        inputs = self._inputs(view, batch.label)
         fraternal = recur("fraternal_0", batch.ranks, inputs, torch.zeros_like(summary[:1]))
         ancestral = recur("ancestral", batch.levels, self._to_children(inputs, fraternal), summary)
-        return self._loss(view, ancestral, fraternal, batch.history, batch.label, batch.bits, batch.is_root)
+        return self._loss(view, ancestral, fraternal, batch.label, batch.bits, batch.is_root)
 
     def loss_by_node(self, batch: Batch, tree: int) -> Tensor:
         length = batch.text.lengths[tree : tree + 1]
@@ -154,12 +151,10 @@ class TorchDRNN(nn.Module):
         view, zeros = View(text.spelling, *products), (torch.zeros_like(summary),) * 2
         to_children, to_sibling, losses = {-1: (summary, summary)}, {-1: zeros}, []
         for node in (batch.tree == tree).nonzero().ravel().tolist():
-            label, history, bits, is_root = (
-                x[node, None] for x in (batch.label, batch.history, batch.bits, batch.is_root)
-            )
+            label, bits, is_root = (x[node, None] for x in (batch.label, batch.bits, batch.is_root))
             ancestral, fraternal = to_children[int(batch.parent[node])], to_sibling[int(batch.previous[node])]
-            losses.append(self._loss(view, ancestral[0], fraternal[0], history, label, bits, is_root))
-            inputs = self._inputs(view, label, history) if bits.any() else label
+            losses.append(self._loss(view, ancestral[0], fraternal[0], label, bits, is_root))
+            inputs = self._inputs(view, label) if bits.any() else label
             if bits[0, 0]:
                 projected = self._project("ancestral", self._to_children(inputs, fraternal[0]))
                 to_children[node] = self._step("ancestral", ancestral, projected)
@@ -173,26 +168,26 @@ class TorchDRNN(nn.Module):
         memory, summary, words = self._encode(text)
         tree = torch.arange(len(summary), device=summary.device)
         level, size, made = (
-            [tree, torch.full_like(tree, -1)[:, None].repeat(1, 3), summary, summary],
+            [tree, summary, summary],
             tree * 0,
             list[Any](),
         )
         while len(level[0]):
-            (tree, history, *ancestral), parents = level, []
+            (tree, *ancestral), parents = level, []
             fraternal: Any = (torch.zeros_like(ancestral[0]),) * 2
             while len(tree):
                 view = self._scattered(memory, words, text.spelling, tree)
-                label, child, sibling = self._choose(view, ancestral[0], fraternal[0], history, is_root=not made)
+                label, child, sibling = self._choose(view, ancestral[0], fraternal[0], is_root=not made)
                 made.append((tree, label))
                 room = size.index_add_(0, tree, torch.ones_like(tree))[tree] < max_nodes
-                inputs, history = self._inputs(view, label, history), torch.cat([label[:, None], history[:, :2]], 1)
+                inputs = self._inputs(view, label)
                 inner, elder = (child & room).nonzero()[:, 0], (sibling & room).nonzero()[:, 0]
-                parents.append([x[inner] for x in (tree, history, *ancestral, self._to_children(inputs, fraternal[0]))])
-                tree, history, inputs, *states = (x[elder] for x in (tree, history, inputs, *ancestral, *fraternal))
+                parents.append([x[inner] for x in (tree, *ancestral, self._to_children(inputs, fraternal[0]))])
+                tree, inputs, *states = (x[elder] for x in (tree, inputs, *ancestral, *fraternal))
                 ancestral = states[:2]
                 fraternal = self._step("fraternal_0", (states[2], states[3]), self._project("fraternal_0", inputs))
-            tree, history, output, cell, inputs = map(torch.cat, zip(*parents, strict=True))
-            level = [tree, history, *self._step("ancestral", (output, cell), self._project("ancestral", inputs))]
+            tree, output, cell, inputs = map(torch.cat, zip(*parents, strict=True))
+            level = [tree, *self._step("ancestral", (output, cell), self._project("ancestral", inputs))]
         trees, labels = map(torch.cat, zip(*made, strict=True))
         return trees.cpu(), labels.cpu()
 
@@ -241,25 +236,17 @@ class TorchDRNN(nn.Module):
     def _known(self, label: Tensor) -> Tensor:
         return label * (label < len(self.weights["label_vectors"]))
 
-    def _runs(self, view: View, labels: Tensor, gap: int) -> Tensor:
-        length, spelling = view.spelling.shape[1], functional.pad(view.spelling, (gap + 2, 0), value=-1)
-        runs = [view.spelling >= 0]
-        for back, label in enumerate(labels.T[..., None]):
-            runs.append(runs[-1] & (label >= 0) & (spelling[:, 2 - back : 2 - back + length] == label))
-        return torch.stack(runs[1:], -1)
-
-    def _inputs(self, view: View, label: Tensor, history: Tensor) -> Tensor:
+    def _inputs(self, view: View, label: Tensor) -> Tensor:
         vectors = self._drop(functional.embedding(self._known(label), self.weights["label_vectors"]))
         if not self.config.copy:
             return vectors
-        run = self._runs(view, torch.cat([label[:, None], history[:, :2]], 1), 0).sum(-1)
-        meant = functional.normalize(((run > 0) & (run == run.amax(1, keepdim=True))).float(), p=1)
+        meant = functional.normalize((view.spelling == label[:, None]).float(), p=1)
         return torch.cat([vectors, view.recall(meant)], 1)
 
     def _to_children(self, inputs: Tensor, fraternal: Tensor) -> Tensor:
         return torch.cat([inputs, fraternal], 1) if self.config.parent_context else inputs
 
-    def _logits(self, view: View, ancestral: Tensor, fraternal: Tensor, history: Tensor) -> tuple[Tensor, Tensor]:
+    def _logits(self, view: View, ancestral: Tensor, fraternal: Tensor) -> tuple[Tensor, Tensor]:
         """Each node's output, and its logits for the labels and then, with attention, the positions."""
         output = self._dense("to_predictive", self._drop(torch.cat([ancestral, fraternal], 1))).tanh()
         to_labels, bias = self.weights["readout_to_labels"], self.weights["readout_label_bias"]
@@ -267,7 +254,6 @@ class TorchDRNN(nn.Module):
             return output, torch.addmm(bias, output, to_labels)
         query = self._dense("attention_to_query", output) / math.sqrt(output.shape[1])
         scores = view.compare(query)
-        scores = scores + (self._runs(view, history, 1) * self._dense("attention_to_follow", output)[:, None]).sum(-1)
         scores = scores.masked_fill(view.spelling < 0, -1e9)
         weights = scores.softmax(1)
         output = torch.cat([output, view.recall(weights)], 1)
@@ -281,12 +267,11 @@ class TorchDRNN(nn.Module):
         view: View,
         ancestral: Tensor,
         fraternal: Tensor,
-        history: Tensor,
         label: Tensor,
         bits: Tensor,
         root: Tensor,
     ) -> Tensor:
-        output, logits = self._logits(view, ancestral, fraternal, history)
+        output, logits = self._logits(view, ancestral, fraternal)
         bit_logits, known, bits = self._dense("readout_to_bits", output), self._known(label), bits.float()
         if self.config.label_first:
             own = functional.embedding(known, self.weights["readout_label_to_bits"]).view(len(label), 2, -1)
@@ -303,11 +288,9 @@ class TorchDRNN(nn.Module):
         counted = torch.stack([torch.ones_like(root), 1 - root], 1)
         return of_labels + functional.binary_cross_entropy_with_logits(bit_logits, bits, counted, reduction="sum")
 
-    def _choose(
-        self, view: View, ancestral: Tensor, fraternal: Tensor, history: Tensor, is_root: bool
-    ) -> tuple[Tensor, ...]:
+    def _choose(self, view: View, ancestral: Tensor, fraternal: Tensor, is_root: bool) -> tuple[Tensor, ...]:
         """The best label and bits, jointly."""
-        output, logits = self._logits(view, ancestral, fraternal, history)
+        output, logits = self._logits(view, ancestral, fraternal)
         bit_logits, rows = self._dense("readout_to_bits", output)[:, None], torch.arange(len(output))
         if self.config.label_first:
             labels, share = len(self.weights["label_vectors"]), logits.softmax(1)

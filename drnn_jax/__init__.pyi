@@ -30,6 +30,7 @@ from .reordering.softmax import Prefix as Prefix
 from .reordering.softmax import Scorer as Scorer
 from .reordering.softmax import permutation_log_softmax as permutation_log_softmax
 from .reordering.synthetic import synthetic_parses as synthetic_parses
+from .runtime import tune_process as tune_process
 from .tasks.load import load as load
 from .tasks.parser import Parser as Parser
 from .tasks.reorderer import Reorderer as Reorderer
@@ -49,4 +50,3 @@ from .trees.metrics import score_trees as score_trees
 from .trees.parse import Parse as Parse
 from .trees.synthetic import synthetic_pairs as synthetic_pairs
 from .trees.tree import Tree as Tree
-from .runtime import tune_process as tune_process

@@ -9,12 +9,12 @@ from tyro.conf import arg
 
 from drnn_jax.cli.flags import given, overrides
 from drnn_jax.cli.reorder_files import Output, read_references, write_reordered
-from drnn_jax.runtime import tune_process
 from drnn_jax.errors import InputError
 from drnn_jax.formats.alignments import read_aligned
 from drnn_jax.formats.conllu import read_parses
 from drnn_jax.reordering.config import ReorderConfig
 from drnn_jax.reordering.reference import Link
+from drnn_jax.runtime import tune_process
 from drnn_jax.training.config import Job, Recipe
 from drnn_jax.trees.parse import Parse
 

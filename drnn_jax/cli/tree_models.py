@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from tyro.conf import FlagCreatePairsOff, Positional, arg
 
 from drnn_jax.cli.flags import given, overrides, refuse_swallowed
-from drnn_jax.runtime import tune_process
 from drnn_jax.decoder.config import Search, TreeConfig
 from drnn_jax.errors import InputError
 from drnn_jax.formats.dependencies import words
@@ -24,6 +23,7 @@ from drnn_jax.formats.records import (
     stream_format,
 )
 from drnn_jax.formats.text import name
+from drnn_jax.runtime import tune_process
 from drnn_jax.training.config import Job, Recipe
 from drnn_jax.trees.tree import Tree
 

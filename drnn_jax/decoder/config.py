@@ -31,7 +31,6 @@ class TreeConfig:
     )
     attention: bool = option(True, "Let each node attend to the sentence.")
     copy: bool = option(True, "Let a node copy its label from the sentence, and feed the copied word's state back.")
-    follow: bool = option(True, "Point attention to the word after the one just copied.")
     lexicon: bool = option(True, "Let the attended words vote for labels directly.")
     label_first: bool = option(True, "Choose the label and then the bits. The paper chooses the bits first.")
     parent_context: bool = option(True, "Let the ancestral cell read the parent's fraternal state.")

@@ -15,7 +15,7 @@ from drnn_jax.arrays import FORBIDDEN, gather
 from drnn_jax.decoder.config import TreeConfig
 from drnn_jax.decoder.encoder import Encoding
 from drnn_jax.decoder.readout import Evidence, Readout
-from drnn_jax.decoder.source import Source
+from drnn_jax.decoder.source import Memory, Source
 from drnn_jax.decoder.stepper import ANCESTRAL, NodeState, Stepper
 from drnn_jax.decoder.topology import TOPOLOGIES
 from drnn_jax.recurrence.dropout import Dropout
@@ -57,16 +57,15 @@ class DRNN(nn.Module):
         self.fraternal = [recurrent() for _ in range(TOPOLOGIES[config.topology].sides)]
         self.from_summary = nn.Dense(size)
         self.to_predictive = nn.Dense(size, use_bias=False)
-        self.attention = Attention(config)
+        self.attention = Attention()
         self.readout = Readout(self.labels, self.words, config)
         self.dropout = Dropout(config.dropout)
 
     def __call__(self, encoding: Encoding, forest: Forest) -> Likelihood:
         """Under teacher forcing the fraternal recurrence needs nothing from the ancestral one, so it runs first."""
         forest, site = jax.tree.map(jnp.asarray, forest), forest.sites()
-        source = self._source(encoding, forest.blocks, site)
-        labels = jnp.hstack([forest.label[:, None], site.history[:, :-1]])
-        inputs = self._inputs(source, labels, forest.serial)
+        source = _view(self._memory(encoding), site, forest.blocks)
+        inputs = self._inputs(source, forest.label, forest.serial)
 
         fraternal = jnp.zeros((len(inputs), self.config.state_size), inputs.dtype)
         for side, (cell, schedule) in enumerate(zip(self.fraternal, forest.fraternal, strict=True)):
@@ -90,51 +89,44 @@ class DRNN(nn.Module):
     @nn.nowrap
     def stepper(self, params: PyTree, encoding: Encoding) -> Stepper:
         """The cell of figure 1 for these encodings, as pure functions."""
-        bound: Callable[..., Any] = partial(self.apply, jax.tree.map(jnp.asarray, params), encoding)
+        bound: Callable[..., Any] = partial(self.apply, jax.tree.map(jnp.asarray, params))
+        memory = self._memory(encoding)
         return Stepper(
             TOPOLOGIES[self.config.topology],
-            root=bound(method=DRNN._begin),
-            advance=partial(bound, method=DRNN._advance),
-            outcomes=partial(bound, method=DRNN._outcomes),
+            root=bound(encoding, method=DRNN._begin),
+            advance=partial(bound, memory, method=DRNN._advance),
+            outcomes=partial(bound, memory, method=DRNN._outcomes),
         )
 
     def _begin(self, encoding: Encoding) -> NodeState:
         ancestral = self.ancestral.start(self._root(encoding))
         return NodeState(ancestral, jnp.zeros_like(ancestral))
 
-    def _advance(self, encoding: Encoding, cell: int, state: NodeState, site: Site) -> NodeState:
-        inputs = self._inputs(self._source(encoding, Blocks(site.tree), site), site.history, site.tree)
+    def _advance(self, memory: Memory | None, cell: int, state: NodeState, site: Site) -> NodeState:
+        inputs = self._inputs(_view(memory, site), site.parent if cell == ANCESTRAL else site.previous, site.tree)
         if cell == ANCESTRAL:
             inputs = self._to_children(inputs, self.ancestral.output(state.fraternal))
             return NodeState(self.ancestral.step(state.ancestral, inputs), jnp.zeros_like(state.fraternal))
         return NodeState(state.ancestral, self.fraternal[cell - 1].step(state.fraternal, inputs))
 
-    def _outcomes(self, encoding: Encoding, state: NodeState, site: Site) -> Array:
-        source = self._source(encoding, Blocks(site.tree), site)
+    def _outcomes(self, memory: Memory | None, state: NodeState, site: Site) -> Array:
+        source = _view(memory, site)
         ancestral, fraternal = map(self.ancestral.output, state)
         _, evidence = self._predict(source, site, ancestral, fraternal, site.tree)
         return self.readout.outcomes(evidence, site)
 
-    def _source(self, encoding: Encoding, blocks: Blocks, site: Site) -> Source | None:
-        return Source(encoding, blocks, site.tree) if self.config.attention else None
+    @nn.nowrap
+    def _memory(self, encoding: Encoding) -> Memory | None:
+        return Memory.of(encoding, self.config) if self.config.attention else None
 
     def _root(self, encoding: Encoding) -> Float[Array, "trees state"]:
         summary = jnp.asarray(encoding.summary, self.label_vectors.dtype)
         return summary if summary.shape[-1] == self.config.state_size else jnp.tanh(self.from_summary(summary))
 
-    def _inputs(self, source: Source | None, labels: Int[Array, "nodes history"], serial: Array) -> Array:
-        """What nodes pass on: the label's vector and, with copying, the state of the word that spells it.
-
-        `labels` holds each node's own label, and then those that led to it.
-        """
-        label = jnp.where(labels[:, 0] < self.labels, labels[:, 0], UNKNOWN)
-        vectors = self.dropout(gather(self.label_vectors, label), serial)
-        if not (source and self.config.copy):
-            return vectors
-        # Of several words that spell the label, those that continue the longest run of copies are meant.
-        run = source.ends_run(labels if self.config.follow else labels[:, :1]).sum(-1)
-        meant = (run > 0) & (run == run.max(-1, keepdims=True))
-        return jnp.hstack([vectors, source.average(meant / jnp.maximum(meant.sum(-1, keepdims=True), 1))])
+    def _inputs(self, source: Source | None, label: Int[Array, "nodes"], serial: Array) -> Array:
+        """What nodes pass on: the label's vector and, with copying, the state of the word that spells it."""
+        vectors = self.dropout(gather(self.label_vectors, jnp.where(label < self.labels, label, UNKNOWN)), serial)
+        return jnp.hstack([vectors, source.copied(label)]) if source and self.config.copy else vectors
 
     def _to_children(self, inputs: Array, fraternal: Array) -> Array:
         # Without the parent's fraternal state, the children of two like-labelled siblings cannot differ.
@@ -147,24 +139,23 @@ class DRNN(nn.Module):
         if len(self.fraternal) > 1:  # the first left child and the first right child have the same two states
             states = jnp.hstack([states, jnp.where(site.left, 1, -1)[:, None].astype(states.dtype)])
         predictive = jnp.tanh(self.to_predictive(states))  # eq. 3
-        output, scores, weights = self.attention(predictive, source, site) if source else (predictive, None, None)
+        output, scores, weights = self.attention(predictive, source) if source else (predictive, None, None)
         return predictive, self.readout.weigh(self.dropout(output, serial), source, scores, weights)
+
+
+def _view(memory: Memory | None, site: Site, blocks: Blocks | None = None) -> Source | None:
+    """Without `blocks`, each node is one of its own."""
+    return Source(memory, blocks or Blocks(site.tree), site.tree) if memory else None
 
 
 class Attention(nn.Module):
     """Scaled dot-product attention of each node to its own sentence."""
 
-    config: TreeConfig
-
     @nn.compact
-    def __call__(self, predictive: Array, source: Source, site: Site) -> tuple[Array, Array, Array]:
+    def __call__(self, predictive: Array, source: Source) -> tuple[Array, Array, Array]:
         """The node's output, and its score and its weight for each position."""
         query = nn.Dense(source.width, use_bias=False, name="to_query")(predictive)
         scores = source.compare(query).astype(jnp.float32) / math.sqrt(predictive.shape[-1])
-        if self.config.copy and self.config.follow:
-            follows = source.ends_run(site.history, gap=1)
-            pull = nn.Dense(follows.shape[-1], kernel_init=nn.initializers.zeros, name="to_follow")(predictive)
-            scores += jnp.where(follows, pull[:, None], 0).sum(-1)
         scores = jnp.where(source.mask, scores, FORBIDDEN)
         weights = jnp.where(source.mask, jax.nn.softmax(scores), 0)
         context = source.average(weights).astype(predictive.dtype)

@@ -23,6 +23,7 @@ class Encoding(struct.PyTreeNode):
     mask: Bool[Ints, "trees length"] | None = None  # false for padding; None if there is none
     words: Int[Ints, "trees length"] | None = None  # for the lexicon
     spelling: Int[Ints, "trees length"] | None = None  # for copying: the label that each position spells
+    row: Int[Ints, "trees length"] | None = None  # for a memory of shape [rows, width]: each position's row
 
 
 class Sentences(struct.PyTreeNode):
@@ -107,5 +108,6 @@ class Encoder(nn.Module):
             states.append(outputs[: len(word)])
             summary.append(outputs[len(word) :])
         memory = dropout(jnp.concatenate(states, axis=-1), sentences.serial)
-        memory, word = gather(memory, token), gather(word, token)
-        return Encoding(jnp.concatenate(summary, axis=-1), memory, sentences.mask, word, sentences.spelling)
+        return Encoding(
+            jnp.concatenate(summary, axis=-1), memory, sentences.mask, gather(word, token), sentences.spelling, token
+        )

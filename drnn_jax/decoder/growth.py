@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 from drnn_jax.arrays import FORBIDDEN, gather
 from drnn_jax.decoder.stepper import ANCESTRAL, Stepper
 from drnn_jax.decoder.topology import Topology
-from drnn_jax.trees.forest import HISTORY, LEFT_CHILD, NO_LABEL, NO_SIBLING, SIBLING, Forest, Site, row_forest
+from drnn_jax.trees.forest import LEFT_CHILD, NO_LABEL, NO_SIBLING, SIBLING, Forest, Site, row_forest
 from drnn_jax.trees.tree import NO_PARENT
 
 T = TypeVar("T")
@@ -67,7 +67,7 @@ class Grown(struct.PyTreeNode):
 def roots(tree: Int[Array, "..."]) -> Node:
     """The root of each `tree`."""
     zero = jnp.zeros_like(tree)
-    site = Site(tree, zero + NO_LABEL, jnp.full((*tree.shape, HISTORY), NO_LABEL), zero, zero, zero > 0)
+    site = Site(tree, zero + NO_LABEL, zero + NO_LABEL, zero, zero, zero > 0)
     return Node(site, zero, zero + NO_PARENT, zero + NO_SIBLING, zero)
 
 
@@ -81,7 +81,7 @@ def spawn(
         new_site = Site(
             tree=site.tree,
             parent=jnp.where(sideways, site.parent, label),
-            history=jnp.hstack([label[:, None], site.history[:, :-1]]),
+            previous=jnp.where(sideways, label, NO_LABEL),
             depth=site.depth + ~sideways,
             rank=jnp.where(sideways, site.rank + 1, 0),
             left=jnp.where(sideways, site.left, edge == LEFT_CHILD),

@@ -16,8 +16,6 @@ CHILD, SIBLING, LEFT_CHILD = range(3)
 BLOCK = 16
 """Nodes of one tree that attend to their sentence in one product."""
 
-HISTORY = 3
-
 
 class Blocks(struct.PyTreeNode):
     """The nodes in blocks that each belong to one tree, so that attention costs time linear in the batch."""
@@ -39,15 +37,10 @@ class Site(struct.PyTreeNode):
 
     tree: Int[Array, "..."]  # its tree's row in the batch
     parent: Int[Array, "..."]  # its parent's label; NO_LABEL at a root
-    history: Int[Array, "... history"]  # the labels that led to it, latest first: elder siblings, then the parent...
+    previous: Int[Array, "..."]  # its previous sibling's label; NO_LABEL at a first child
     depth: Int[Array, "..."]  # 0 at a root
     rank: Int[Array, "..."]  # how many elder siblings it has on its side
     left: Bool[Array, "..."]  # whether it is a left child
-
-    @property
-    def previous(self) -> Int[Array, "..."]:
-        """The previous sibling's label; NO_LABEL at a first child."""
-        return jnp.where(self.rank > 0, self.history[..., 0], NO_LABEL)
 
 
 class Forest(struct.PyTreeNode):
@@ -79,12 +72,8 @@ class Forest(struct.PyTreeNode):
         def label_of(node: Array) -> Array:
             return jnp.where(node < 0, NO_LABEL, gather(self.label, node))
 
-        spawner = jnp.where(self.previous_sibling == NO_SIBLING, self.parent, self.previous_sibling)
-        history = [spawner]
-        while len(history) < HISTORY:
-            history.append(jnp.where(history[-1] < 0, NO_PARENT, gather(spawner, history[-1])))
-        tree, parent, depth, rank, left = map(jnp.asarray, (self.tree, self.parent, self.depth, self.rank, self.left))
-        return Site(jnp.maximum(tree, 0), label_of(parent), label_of(jnp.stack(history, -1)), depth, rank, left)
+        parent, previous = map(label_of, map(jnp.asarray, (self.parent, self.previous_sibling)))
+        return Site(jnp.maximum(self.tree, 0), parent, previous, *map(jnp.asarray, (self.depth, self.rank, self.left)))
 
     def sum_by_tree(self, values: Shaped[Array, "nodes"]) -> Shaped[Array, "trees"]:
         return jnp.zeros(self.trees, values.dtype).at[self.tree].add(jnp.where(self.tree == NO_TREE, 0, values))

@@ -48,14 +48,7 @@ def log_probability(params, codec, words, tree):
     def dense(layer, x):
         return x @ layer["kernel"] + layer.get("bias", 0)
 
-    def run(end, labels):
-        """How many of `labels`, up to 3, the words that end at `end` spell, read backward."""
-        count = 0
-        while count < min(len(labels), 3, end + 1) and words[end - count] == labels[count]:
-            count += 1
-        return count
-
-    def visit(node, ancestral, fraternal, history, left, has_sibling):
+    def visit(node, ancestral, fraternal, left, has_sibling):
         label, row = tree.labels[node], codec.labels.number(tree.labels[node])
         before = [c for c in children[node] if sided and tree.positions[c] < tree.positions[node]][::-1]
         after = [c for c in children[node] if c not in before]
@@ -65,9 +58,6 @@ def log_probability(params, codec, words, tree):
         o = h = np.tanh(dense(weights["to_predictive"], states))
         if config.attention:
             e = memory @ dense(weights["attention"]["to_query"], h) / np.sqrt(len(h))
-            if config.copy and config.follow:
-                pull = dense(weights["attention"]["to_follow"], h)
-                e = e + [pull[: run(j - 1, history)].sum() for j in range(len(words))]
             o = np.tanh(dense(weights["attention"]["to_output"], np.hstack([h, softmax(e) @ memory])))
         z, bit_logits = o @ out["to_labels"] + out["label_bias"][0], dense(out["to_bits"], o)
         if config.label_first:
@@ -83,18 +73,17 @@ def log_probability(params, codec, words, tree):
         of_bits = np.log(np.where(bits, sigmoid(bit_logits), sigmoid(-bit_logits)))
         total += of_bits.sum() - (of_bits[1] if node == 0 else 0)
 
-        x, history = weights["label_vectors"][row], [label, *history]
+        x = weights["label_vectors"][row]
         if config.copy:
-            runs = np.array([run(j, history if config.follow else [label]) for j in range(len(words))])
-            x = np.hstack([x, memory[runs == runs.max()].mean(0) if runs.any() else np.zeros(memory.shape[1])])
+            x = np.hstack([x, memory[spelled].mean(0) if spelled.any() else np.zeros(memory.shape[1])])
         to_children = np.hstack([x, fraternal[-1][0]]) if config.parent_context else x
         below = step(config.cell, weights["ancestral"], ancestral, to_children)
         for side, family in enumerate([after, before]):
-            state, led_here = zeros, history
+            state = zeros
             for child in family:
-                term, passed, led_here = visit(child, below, state, led_here, side, child != family[-1])
+                term, passed = visit(child, below, state, side, child != family[-1])
                 total += term
                 state = step(config.cell, weights[f"fraternal_{side}"], state, passed)
-        return total, x, history
+        return total, x
 
-    return visit(0, [(summary, summary)] * config.layers, zeros, [], False, False)[0]
+    return visit(0, [(summary, summary)] * config.layers, zeros, False, False)[0]

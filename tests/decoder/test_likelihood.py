@@ -43,7 +43,7 @@ def assert_equals_the_equations(config, tile):
         (small(), 32),
         (small(), 1),
         (small(), None),
-        (small(cell="gru", encoder_cell="gru", follow=False), 3),
+        (small(cell="gru", encoder_cell="gru"), 3),
         (small("paper"), 4),
         (small("paper", cell="gru", encoder_cell="gru", layers=2), None),
         (small(topology="left-right", cell="gru", label_first=False, autodiff=True), 5),
