@@ -32,6 +32,12 @@ def gather(rows: Ints, index: Ints | tuple[Ints, ...]) -> jax.Array:
     return jnp.asarray(rows).at[index].get(mode="clip", wrap_negative_indices=False)
 
 
+def argmax(scores: jax.Array) -> jax.Array:
+    """Of each row. Twice as fast as `jnp.argmax` on a CPU, where only plain reductions of floats are vectorised."""
+    index = jnp.arange(scores.shape[1], dtype=jnp.float32)[None]
+    return jnp.where(scores < scores.max(1, keepdims=True), jnp.inf, index).min(1).astype(int)
+
+
 def spans(sizes: np.ndarray, example: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For the rows of examples that lie one after another: whose each is, its place there, and a serial number."""
     owner = np.repeat(np.arange(len(sizes)), sizes)

@@ -15,7 +15,7 @@ from drnn_jax.arrays import FORBIDDEN, gather
 from drnn_jax.decoder.config import TreeConfig
 from drnn_jax.decoder.encoder import Encoding
 from drnn_jax.decoder.readout import Evidence, Readout
-from drnn_jax.decoder.source import Memory, Source
+from drnn_jax.decoder.source import Memory, ScatteredSource, Source
 from drnn_jax.decoder.stepper import ANCESTRAL, NodeState, Stepper
 from drnn_jax.decoder.topology import TOPOLOGIES
 from drnn_jax.recurrence.dropout import Dropout
@@ -64,7 +64,8 @@ class DRNN(nn.Module):
     def __call__(self, encoding: Encoding, forest: Forest) -> Likelihood:
         """Under teacher forcing the fraternal recurrence needs nothing from the ancestral one, so it runs first."""
         forest, site = jax.tree.map(jnp.asarray, forest), forest.sites()
-        source = _view(self._memory(encoding), site, forest.blocks)
+        memory = self._memory(encoding)
+        source = Source(memory, forest.blocks, site.tree) if memory else None
         inputs = self._inputs(source, forest.label, forest.serial)
 
         fraternal = jnp.zeros((len(inputs), self.config.state_size), inputs.dtype)
@@ -95,7 +96,8 @@ class DRNN(nn.Module):
             TOPOLOGIES[self.config.topology],
             root=bound(encoding, method=DRNN._begin),
             advance=partial(bound, memory, method=DRNN._advance),
-            outcomes=partial(bound, memory, method=DRNN._outcomes),
+            outcomes=partial(bound, memory, "outcomes", method=DRNN._read),
+            likeliest=partial(bound, memory, "likeliest", method=DRNN._read) if self.config.label_first else None,
         )
 
     def _begin(self, encoding: Encoding) -> NodeState:
@@ -109,15 +111,14 @@ class DRNN(nn.Module):
             return NodeState(self.ancestral.step(state.ancestral, inputs), jnp.zeros_like(state.fraternal))
         return NodeState(state.ancestral, self.fraternal[cell - 1].step(state.fraternal, inputs))
 
-    def _outcomes(self, memory: Memory | None, state: NodeState, site: Site) -> Array:
-        source = _view(memory, site)
+    def _read(self, memory: Memory | None, question: str, state: NodeState, site: Site) -> Any:
         ancestral, fraternal = map(self.ancestral.output, state)
-        _, evidence = self._predict(source, site, ancestral, fraternal, site.tree)
-        return self.readout.outcomes(evidence, site)
+        _, evidence = self._predict(_view(memory, site), site, ancestral, fraternal, site.tree)
+        return getattr(self.readout, question)(evidence, site)
 
     @nn.nowrap
     def _memory(self, encoding: Encoding) -> Memory | None:
-        return Memory.of(encoding, self.config) if self.config.attention else None
+        return Memory.of(encoding, self.config, self.labels) if self.config.attention else None
 
     def _root(self, encoding: Encoding) -> Float[Array, "trees state"]:
         summary = jnp.asarray(encoding.summary, self.label_vectors.dtype)
@@ -143,9 +144,10 @@ class DRNN(nn.Module):
         return predictive, self.readout.weigh(self.dropout(output, serial), source, scores, weights)
 
 
-def _view(memory: Memory | None, site: Site, blocks: Blocks | None = None) -> Source | None:
-    """Without `blocks`, each node is one of its own."""
-    return Source(memory, blocks or Blocks(site.tree), site.tree) if memory else None
+def _view(memory: Memory | None, site: Site) -> Source | None:
+    """The memory as a search's nodes see it: each is a block of its own."""
+    kind = ScatteredSource if jax.default_backend() == "cpu" else Source
+    return kind(memory, Blocks(site.tree), site.tree) if memory else None
 
 
 class Attention(nn.Module):

@@ -93,7 +93,7 @@ class Encoder(nn.Module):
         known = Dropout(config.word_dropout).keep(sentences.serial, 1)[:, 0] | ~sentences.rare
         word = jnp.where(known, sentences.word, UNKNOWN)
         table = self.param("word_vectors", nn.initializers.normal(0.3), (self.words, config.word_size))
-        vectors = dropout(gather(table, word), sentences.serial)
+        vectors, lookup = (dropout(gather(table, word), sentences.serial), None) if dropout.active else (table, word)
 
         token = jnp.asarray(sentences.token)
         directions = {"forward": (sentences.forward, token.max(axis=1)), "backward": (sentences.backward, token[:, 0])}
@@ -104,7 +104,7 @@ class Encoder(nn.Module):
             cell = Recurrent(
                 config.encoder_cell, config.state_size // len(names), config.layers, config.autodiff, name=name
             )
-            outputs = cell(order, vectors, jnp.concatenate([jnp.arange(len(word)), last]))
+            outputs = cell(order, vectors, jnp.concatenate([jnp.arange(len(word)), last]), lookup=lookup)
             states.append(outputs[: len(word)])
             summary.append(outputs[len(word) :])
         memory = dropout(jnp.concatenate(states, axis=-1), sentences.serial)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
@@ -44,6 +45,16 @@ class Node(struct.PyTreeNode):
     def cell(self) -> Int[Array, "..."]:
         """The cell that computes its state from its spawner's."""
         return jnp.where(self.site.rank == 0, ANCESTRAL, 1 + self.site.left)
+
+    def rows(self) -> Int[Array, "... fields"]:
+        """These nodes as one array, which takes one operation to read or write."""
+        return jnp.stack(jax.tree.leaves(self), axis=-1, dtype=int)
+
+    @staticmethod
+    def from_rows(rows: Int[Array, "... fields"]) -> "Node":
+        like, structure = jax.tree.flatten(jax.eval_shape(roots, np.int32(0)))
+        columns = zip(jnp.unstack(rows, axis=-1), like, strict=True)
+        return structure.unflatten(column.astype(leaf.dtype) for column, leaf in columns)
 
 
 class Grown(struct.PyTreeNode):

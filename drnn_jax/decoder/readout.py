@@ -1,5 +1,6 @@
 """From a node's predictive state to its label and its bits: equations 4 to 7, with attention and copying."""
 
+from functools import partial, reduce
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -7,9 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from drnn_jax.arrays import FORBIDDEN, Ints, gather
+from drnn_jax.arrays import FORBIDDEN, Ints, argmax, gather
 from drnn_jax.decoder.config import TreeConfig
 from drnn_jax.decoder.source import Source
+from drnn_jax.decoder.stepper import Outcome
 from drnn_jax.decoder.topology import STOP, TOPOLOGIES, Topology
 from drnn_jax.trees.forest import Site
 from drnn_jax.trees.vocabulary import UNKNOWN
@@ -74,15 +76,16 @@ class Readout(nn.Module):
 
         def of_label(evidence: Evidence, site: Site, label: Array, bits: Array) -> tuple[Array, Array]:
             logits = self._label_logits(evidence, site, bits)
-            total = jnp.logaddexp(*(jax.nn.logsumexp(part, axis=-1) for part in (logits, evidence.pointer)))
-            written = jnp.where(jnp.arange(self.labels)[None] == label[:, None], logits, FORBIDDEN).max(-1)
-            copied = jnp.where(evidence.spelling == label[:, None], evidence.pointer, FORBIDDEN)
-            chosen = jax.nn.logsumexp(jnp.concatenate([written[:, None], copied], axis=-1), axis=-1)
-            possible = [(part, part > FORBIDDEN / 2) for part in (logits, evidence.pointer)]
-            mean = sum(jnp.where(mask, part, 0).sum(-1) for part, mask in possible) / sum(
-                m.sum(-1) for _, m in possible
-            )
-            return chosen - total, mean - total
+            pointer, spelled = evidence.pointer, evidence.spelling == label[:, None]
+            written = jnp.where(label < self.labels, _pick(logits, label), FORBIDDEN)
+            chosen = jax.nn.logsumexp(jnp.hstack([written[:, None], jnp.where(spelled, pointer, FORBIDDEN)]), axis=1)
+            total = jax.nn.logsumexp(jnp.hstack([jax.nn.logsumexp(logits, axis=1, keepdims=True), pointer]), axis=1)
+            # Of the labels only a stop token is ever barred. A mask over all the others would cost several passes.
+            sure = self.topology.reserved if self.topology.implied else 0
+            doubtful = jnp.hstack([logits[:, :sure], pointer])
+            possible = doubtful > FORBIDDEN / 2
+            summed = logits[:, sure:].sum(1) + jnp.where(possible, doubtful, 0).sum(1)
+            return chosen - total, summed / (self.labels - sure + possible.sum(1)) - total
 
         arguments = evidence, site, label, bits
         if len(label) * self.labels > _LOGITS_AT_ONCE:
@@ -95,23 +98,27 @@ class Readout(nn.Module):
 
     def outcomes(self, evidence: Evidence, site: Site) -> Float[Array, "nodes choices labels"]:
         """The log-probability of every choice of bits with every label. Copies are merged by their spelling."""
-        choices, positions = self.topology.choices, evidence.pointer.shape[1]
-
-        def of_labels(bits: Ints) -> Array:
-            logits = self._label_logits(evidence, site, bits[None])
-            written, copied = jnp.split(jax.nn.softmax(jnp.hstack([logits, evidence.pointer])), [self.labels], axis=1)
-            merged = jnp.pad(written, ((0, 0), (0, positions)))
-            return merged.at[jnp.arange(len(merged))[:, None], evidence.spelling].add(copied)
-
+        choices = self.topology.choices
+        given = choices[:1] if self.config.label_first else choices
         # Multiplying probabilities takes one logarithm for each outcome, where adding their logarithms takes several.
-        joint = jax.vmap(of_labels, out_axes=1)(choices[:1] if self.config.label_first else choices)
+        joint = jax.vmap(partial(self._label_probabilities, evidence, site), out_axes=1)(given)
         for bit, logits in enumerate(self._bit_logits(evidence, site, None)):
-            if logits.shape[1] > 1:  # copied words share the unknown label's weights
-                logits = jnp.hstack([logits, jnp.repeat(logits[:, UNKNOWN, None], positions, axis=1)])
+            logits = _with_copies(logits, joint.shape[-1])
             odds_against = jnp.exp(jnp.minimum(-logits, 80))[:, None]
             on = 1 / (1 + odds_against)
             joint *= jnp.where(choices[None, :, bit, None], jnp.where(logits[:, None] > -80, on, 0), odds_against * on)
         return jnp.maximum(jnp.log(joint), FORBIDDEN)
+
+    def likeliest(self, evidence: Evidence, site: Site) -> Outcome:
+        """The best of `outcomes` when the label comes first. Each bit then takes its likelier value, by itself."""
+        bits, node = self._bit_logits(evidence, site, None), jnp.arange(len(site.tree))
+        joint = self._label_probabilities(evidence, site, self.topology.choices[0])
+        if bits:
+            joint /= _with_copies(reduce(jnp.multiply, [1 + jnp.exp(-abs(logits)) for logits in bits]), joint.shape[1])
+        label = argmax(joint)
+        known = jnp.where(label < self.labels, label, UNKNOWN)
+        choice = reduce(lambda choice, logits: 2 * choice + (gather(logits, (node, known)) > 0), bits, 0 * label)
+        return Outcome(label, choice, jnp.log(gather(joint, (node, label))))
 
     def weigh(self, output: Array, source: Source | None, scores: Array | None, weights: Array | None) -> Evidence:
         """Add to a node's output what its attention `scores` and `weights` say about labels."""
@@ -124,12 +131,23 @@ class Readout(nn.Module):
             pointer, spelling = scores + self.to_pointer(output), source.spelling
         return Evidence(output, votes, pointer, spelling)
 
+    def _label_probabilities(self, evidence: Evidence, site: Site, bits: Ints) -> Float[Array, "nodes labels"]:
+        logits = jnp.hstack([self._label_logits(evidence, site, bits[None]), evidence.pointer])
+        written, copied = jnp.split(jax.nn.softmax(logits), [self.labels], axis=1)
+        merged = jnp.pad(written, ((0, 0), (0, copied.shape[1])))
+        return merged.at[jnp.arange(len(merged))[:, None], evidence.spelling].add(copied)
+
     def _label_logits(self, evidence: Evidence, site: Site, bits: Ints) -> Float[Array, "nodes labels"]:
-        logits = evidence.output @ self.to_labels + self.label_bias  # eq. 4
+        output = evidence.output
+        terms = [(output, self.to_labels), (jnp.ones_like(output[:, :1]), self.label_bias)]  # eq. 4
         if self.topology.bits and not self.config.label_first:
-            logits += jnp.asarray(bits, logits.dtype) @ self.label_shifts  # eq. 7
-        if evidence.votes is not None:
-            logits += evidence.votes @ self.lexicon_labels if self.factored else evidence.votes
+            terms += [(jnp.ones_like(output[:, :1]) * bits, self.label_shifts)]  # eq. 7
+        if evidence.votes is not None and self.factored:
+            terms += [(evidence.votes, self.lexicon_labels)]
+        # One product, because with many labels each further sum is a pass over more memory than any cache holds.
+        logits = jnp.hstack([rows for rows, _ in terms]) @ jnp.vstack([weights for _, weights in terms])
+        if evidence.votes is not None and not self.factored:
+            logits += evidence.votes
         logits = logits.astype(jnp.float32)
         if self.topology.implied:
             barred = self.topology.barred_stop(site, None if self.config.label_first else jnp.asarray(bits))
@@ -138,21 +156,37 @@ class Readout(nn.Module):
 
     def _bit_logits(self, evidence: Evidence, site: Site, label: Array | None) -> list[Float[Array, "nodes #labels"]]:
         """For each predicted bit, its logit given each node's `label`, or given every label in turn if that is None."""
-        output, each = evidence.output, []
-        if self.config.label_first and self.topology.bits:
-            if label is None:
-                label, weights, bias = jnp.arange(self.labels)[None], self.label_to_bits, self.label_bit_bias[None]
-                shifts = [output @ part.T for part in jnp.hsplit(weights, len(self.topology.bits))]
-            else:
-                label = jnp.where(label < self.labels, label, UNKNOWN)[:, None]
-                weights, bias = gather(self.label_to_bits, label[:, 0]), gather(self.label_bit_bias, label)
-                shifts = [
-                    (output * part).sum(1, keepdims=True) for part in jnp.hsplit(weights, len(self.topology.bits))
-                ]
-        for bit, edge in enumerate(self.topology.bits):
-            logits = self.to_bits(output)[:, bit, None]  # eq. 5 and 6
-            if self.config.label_first:
-                logits += shifts[bit] + bias[..., bit]
-            barred = self.topology.barred_bit(edge, site, label if self.config.label_first else None)
-            each.append(jnp.where(barred, FORBIDDEN, logits.astype(jnp.float32)))
-        return each
+        output, count, given = evidence.output, len(self.topology.bits), None
+        if not count:
+            return []
+        logits = jnp.split(self.to_bits(output), count, axis=1)  # eq. 5 and 6
+        if self.config.label_first:
+            weights, biases, given = self.label_to_bits, self.label_bit_bias, jnp.arange(self.labels)[None]
+            if label is not None:
+                known = jnp.where(label < self.labels, label, UNKNOWN)
+                weights, biases, given = gather(weights, known), gather(biases, known), known[:, None]
+            for bit, (own, bias) in enumerate(zip(jnp.hsplit(weights, count), biases.T, strict=True)):
+                if label is None:
+                    logits[bit] += output @ own.T + bias[None]
+                else:
+                    logits[bit] += ((output * own).sum(1) + bias)[:, None]
+        return [
+            jnp.where(self.topology.barred_bit(edge, site, given), FORBIDDEN, own.astype(jnp.float32))
+            for edge, own in zip(self.topology.bits, logits, strict=True)
+        ]
+
+
+@jax.custom_jvp
+def _pick(logits: Float[Array, "nodes labels"], label: Int[Array, "nodes"]) -> Float[Array, "nodes"]:
+    """Each node's logit of its label. The gradient is a mask, which fuses with the softmax's, and not a scatter."""
+    return gather(logits, (jnp.arange(len(label)), label))
+
+
+_pick.defjvps(lambda change, _, logits, label: (change * jax.nn.one_hot(label, logits.shape[1])).sum(1), None)
+
+
+def _with_copies(by_label: Float[Array, "nodes #labels"], columns: int) -> Float[Array, "nodes #columns"]:
+    """With a column for each copied word. They share the unknown label's weights."""
+    if by_label.shape[1] == 1:
+        return by_label
+    return jnp.hstack([by_label, jnp.repeat(by_label[:, UNKNOWN, None], columns - by_label.shape[1], axis=1)])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from drnn_jax.decoder.topology import Topology
 from drnn_jax.trees.forest import Site
@@ -21,6 +21,14 @@ class NodeState(NamedTuple):
     fraternal: Float[Array, "nodes ..."]
 
 
+class Outcome(NamedTuple):
+    """What some nodes decided."""
+
+    label: Int[Array, "nodes"]
+    choice: Int[Array, "nodes"]  # a row of `topology.choices`
+    score: Float[Array, "nodes"]  # the log-probability of both
+
+
 @dataclass(frozen=True)
 class Stepper:
     """A model bound to its parameters and to a batch of inputs. Make it inside the function that you `jit`.
@@ -32,12 +40,14 @@ class Stepper:
             (cell 0) or previous siblings (cell 1, or 2 on the left). Equations 1 and 2.
         outcomes: `outcomes(state, site)` gives log-probabilities of shape `[nodes, choices, labels]`.
             Equations 3 to 7.
+        likeliest: A quicker way to each node's best outcome, if the model has one.
     """
 
     topology: Topology
     root: Any
     advance: Callable[[int, Any, Site], Any]
     outcomes: Callable[[Any, Site], Float[Array, "nodes choices labels"]]
+    likeliest: Callable[[Any, Site], Outcome] | None = None
 
     @property
     def trees(self) -> int:

@@ -6,14 +6,16 @@ else is in the batch.
 """
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from drnn_jax.arrays import argmax, gather
 from drnn_jax.decoder.growth import (
     Decoded,
     Grown,
@@ -28,10 +30,12 @@ from drnn_jax.decoder.growth import (
     within_limits,
     write,
 )
-from drnn_jax.decoder.stepper import Stepper
-from drnn_jax.trees.forest import NO_TREE
+from drnn_jax.decoder.stepper import Outcome, Stepper
 
-Perturb = Callable[[Float[Array, "lanes choices labels"], Node], Float[Array, "lanes choices labels"]]
+_COLDEST = 1e-9
+
+Decide = Callable[[Any, Node], tuple[Outcome, Bool[Array, "lanes"]]]
+"""From some nodes' states to their outcomes, and whether `rescore` allowed none."""
 
 
 def greedy_trees(
@@ -46,8 +50,17 @@ def greedy_trees(
         rescore: A constraint or a score of one's own.
         tile: How many nodes are labelled at once.
     """
-    grown = _grow(stepper, lambda scores, _: scores, max_nodes, max_depth, rescore, tile)
-    return grown.decoded(stepper.topology)
+
+    def decide(states: Any, node: Node) -> tuple[Outcome, Array]:
+        if stepper.likeliest and not rescore:
+            return stepper.likeliest(states, node.site), jnp.zeros(len(node.index), bool)
+        outcomes = stepper.outcomes(states, node.site)
+        scores, blocked = rescored(outcomes, node.site, rescore)
+        label, lane = argmax(reduce(jnp.maximum, jnp.unstack(scores, axis=1))), jnp.arange(len(scores))
+        choice = scores[lane, :, label].argmax(1)
+        return Outcome(label, choice, outcomes[lane, choice, label]), blocked
+
+    return _grow(stepper, decide, max_nodes, max_depth, tile).decoded(stepper.topology)
 
 
 def sample_trees(
@@ -68,18 +81,24 @@ def sample_trees(
     key = key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
     keys = key if key.ndim else jax.random.split(key, stepper.trees)
 
-    def draw(attempt: Array) -> Grown:
-        def one(scores: Array, key: Array, index: Array) -> Array:
+    def decide(attempt: Array, states: Any, node: Node) -> tuple[Outcome, Array]:
+        outcomes = stepper.outcomes(states, node.site)
+        scores, blocked = rescored(outcomes, node.site, rescore)
+        lane, choices = jnp.arange(len(scores)), scores.shape[1]
+
+        def noise(key: Array, index: Array) -> Array:
+            # The labels' comes last, so that padding the sentence only adds noise at the end.
             key = jax.random.fold_in(jax.random.fold_in(key, attempt), index)
-            # Drawn label by label, so that padding the sentence only adds noise at the end.
-            return scores + temperature * jax.random.gumbel(key, scores.shape[::-1]).T
+            return jax.random.gumbel(key, (choices + scores.shape[2],))
 
-        def perturb(scores: Array, node: Node) -> Array:
-            return jax.vmap(one)(scores, keys[node.site.tree], node.index)
+        # The label is drawn first and then its bits, which takes far less noise than drawing both at once.
+        for_choice, for_label = jnp.split(jax.vmap(noise)(keys[node.site.tree], node.index), [choices], axis=1)
+        tempered = (scores - scores.max((1, 2), keepdims=True)) / jnp.maximum(temperature, _COLDEST)
+        label = argmax(jnp.log(reduce(jnp.add, jnp.unstack(jnp.exp(tempered), axis=1))) + for_label)
+        choice = (tempered[lane, :, label] + for_choice).argmax(1)
+        return Outcome(label, choice, outcomes[lane, choice, label]), blocked
 
-        return _grow(stepper, perturb, max_nodes, max_depth, rescore, tile)
-
-    draws = lax.map(draw, jnp.arange(best_of))
+    draws = lax.map(lambda n: _grow(stepper, partial(decide, n), max_nodes, max_depth, tile), jnp.arange(best_of))
     # A tree that the node limit cut short has fewer terms in its score, which must not favour it.
     overflowed = draws.cut & (draws.size == max_nodes)
     best = jnp.lexsort((-draws.score, overflowed, draws.blocked), axis=0)[0]
@@ -94,7 +113,7 @@ class _Labelled(NamedTuple):
 
 
 class _Wave(NamedTuple):
-    queue: Node  # every node so far; those before `head` are labelled
+    queue: Int[Array, "queue fields"]  # every node so far; those before `head` are labelled
     states: Any
     labelled: _Labelled
     head: Array
@@ -103,35 +122,28 @@ class _Wave(NamedTuple):
     cut: Bool[Array, "trees"]
 
 
-def _grow(
-    stepper: Stepper, perturb: Perturb, max_nodes: int, max_depth: int | None, rescore: Rescore | None, tile: int
-) -> Grown:
+def _grow(stepper: Stepper, decide: Decide, max_nodes: int, max_depth: int | None, tile: int) -> Grown:
     trees, topology, lanes = stepper.trees, stepper.topology, min(tile, 2 * stepper.trees)
     room = trees * max_nodes + lanes
 
     def turn(wave: _Wave) -> _Wave:
-        node = jax.tree.map(lambda rows: lax.dynamic_slice_in_dim(rows, wave.head, lanes), wave.queue)
         lane = jnp.arange(lanes)
+        node = Node.from_rows(lax.optimization_barrier(gather(wave.queue, wave.head + lane)))  # or XLA copies the queue
         taken = lane < wave.tail - wave.head
         states = states_of(stepper, node, taken, wave.states, max(lanes // 4, 1))
 
-        outcomes = lax.stop_gradient(stepper.outcomes(states, node.site))
-        scores, blocked = rescored(outcomes, node.site, rescore)
-        scores = perturb(scores, node)
-        label = _argmax(reduce(jnp.maximum, jnp.unstack(scores, axis=1)))
-        choice = scores[lane, :, label].argmax(1)
+        (label, choice, score), blocked = lax.stop_gradient(decide(states, node))
         goes_on = topology.goes_on(node.site, label, choice)
-        labelled = _Labelled(label, goes_on, outcomes[lane, choice, label], blocked)
+        labelled = _Labelled(label, goes_on, score, blocked)
 
         new, wanted = spawn(topology, node, label, goes_on & taken[:, None], wave.head + lane)
-        new, wanted = jax.tree.map(lambda rows: rows.reshape(-1, *rows.shape[2:]), (new, wanted))
         tree, shallow = new.site.tree, wanted & within_limits(new, max_nodes, max_depth)
-        new = new.replace(index=wave.size[tree] + _count_earlier(tree, shallow))
+        new = new.replace(index=wave.size[tree] + _count_earlier(node.site.tree, shallow))
         made = shallow & within_limits(new, max_nodes, max_depth)
-        at = jnp.where(made, wave.tail + jnp.cumsum(made) - 1, room)
+        at = jnp.where(made, wave.tail + _count_earlier(0 * lane, made), room)
 
         return _Wave(
-            queue=jax.tree.map(lambda rows, fresh: rows.at[at].set(fresh), wave.queue, new),
+            queue=wave.queue.at[at].set(new.rows()),
             states=write(wave.states, states, wave.head),
             labelled=write(wave.labelled, labelled, wave.head),
             head=wave.head + taken.sum(),
@@ -141,7 +153,7 @@ def _grow(
         )
 
     start = _Wave(
-        queue=roots(jnp.arange(room) % trees),
+        queue=roots(jnp.arange(room) % trees).rows(),
         states=state_table(stepper, room),
         labelled=_Labelled(jnp.zeros(room, int), jnp.zeros((room, 3), bool), jnp.zeros(room), jnp.zeros(room, bool)),
         head=jnp.array(0),
@@ -151,23 +163,16 @@ def _grow(
     )
     wave = lax.while_loop(lambda wave: wave.head < wave.tail, turn, start)
 
-    place = jnp.arange(room)
-    tree = jnp.where(place < wave.tail, wave.queue.site.tree, trees)
-    rows = jnp.zeros((trees, max_nodes), int).at[tree, wave.queue.index].set(place)
+    place, queue = jnp.arange(room), Node.from_rows(wave.queue)
+    tree = jnp.where(place < wave.tail, queue.site.tree, trees)
+    rows = jnp.zeros((trees, max_nodes), int).at[tree, queue.index].set(place)
     (label, goes_on, score, blocked), real = take(wave.labelled, rows), jnp.arange(max_nodes) < wave.size[:, None]
     score, blocked = score.sum(-1, where=real), blocked.any(-1, where=real)
-    return Grown(take(wave.queue, rows), label, goes_on, wave.size, score, wave.cut, blocked)
+    return Grown(Node.from_rows(wave.queue[rows]), label, goes_on, wave.size, score, wave.cut, blocked)
 
 
-def _count_earlier(group: Int[Array, "lanes"], counted: Bool[Array, "lanes"]) -> Int[Array, "lanes"]:
-    """For each `counted` lane, how many others of its group come before it."""
-    lane = jnp.arange(len(group))
-    group, order = lax.sort_key_val(jnp.where(counted, group, NO_TREE), lane)
-    first = lax.cummax(jnp.where(group == jnp.roll(group, 1), 0, lane))
-    return jnp.zeros_like(lane).at[order].set(lane - first)
-
-
-def _argmax(scores: Float[Array, "lanes labels"]) -> Int[Array, "lanes"]:
-    """Twice as fast as `argmax` on a CPU, where only plain reductions of floats are vectorised."""
-    index = jnp.arange(scores.shape[1], dtype=jnp.float32)[None]
-    return jnp.where(scores < scores.max(1, keepdims=True), jnp.inf, index).min(1).astype(int)
+def _count_earlier(group: Int[Array, "lanes"], counted: Bool[Array, "lanes edges"]) -> Int[Array, "lanes edges"]:
+    """How many that are `counted` come before each one, in the lanes of its own group."""
+    lane, (_, edges), ones = jnp.arange(len(group)), counted.shape, counted.astype(jnp.float32)
+    above = (group[:, None] == group[None]) & (lane[:, None] > lane[None])
+    return (jnp.dot(above, ones.sum(1), precision="highest")[:, None] + ones @ np.tri(edges, k=-1).T).astype(int)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from drnn_jax.arrays import gather
 from drnn_jax.recurrence.cells import CELLS
@@ -40,16 +40,19 @@ class Recurrent(nn.Module):
         read: ArrayLike,
         initial: Float[Array, "initials features"] | None = None,
         gradient_share: Float[Array, "rows"] | None = None,
+        lookup: Int[Array, "rows"] | None = None,
     ) -> Float[Array, "*read features"]:
         """Step the schedule's rows, and give the outputs of the rows in `read`.
 
         `read` may hold `ZEROS` and `initial(k)`. With `gradient_share`, each row must read the state that it depends
-        on, and passes only that share of its gradient back to it.
+        on, and passes only that share of its gradient back to it. With `lookup`, row i's input is
+        `inputs[lookup[i]]`, and a table shorter than the schedule is projected before it is looked up.
         """
-        inputs = gather(inputs, schedule.row)
+        wanted = schedule.row if lookup is None else gather(lookup, schedule.row)
         start = self._layer_state(jnp.zeros((0, self.features), inputs.dtype) if initial is None else initial)
         for layer in self._stack(inputs.shape[-1]):
-            projected = layer.project(inputs)
+            few = len(inputs) < len(wanted)
+            projected = gather(layer.project(inputs), wanted) if few else layer.project(gather(inputs, wanted))
             if gradient_share is not None:
                 share = gradient_share[schedule.row, None].astype(projected.dtype)
                 table = scan(_sharing(layer.step), schedule, jnp.concatenate([projected, share], -1), start)
@@ -58,7 +61,7 @@ class Recurrent(nn.Module):
             else:
                 table = scan(layer.step, schedule, projected, start)
             outputs = self.output(table)
-            inputs = outputs[1 + schedule.initials :][: len(inputs)]
+            inputs, wanted = outputs, 1 + schedule.initials + np.arange(len(wanted))
         outputs = gather(outputs, schedule.locate(read))
         if gradient_share is None:
             return outputs

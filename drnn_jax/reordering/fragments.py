@@ -29,7 +29,7 @@ class FragmentTable(nn.Module):
         words = WordEmbeddings(self.features, 3 * self.width, self.dropout, name="actions")(sentences)
         up_or_down, emit = words[:, self.width :].reshape(-1, self.width), words[:, : self.width]
         recurrent = Recurrent("elman", self.width, name="recurrent")
-        arrived = recurrent(schedule, gather(up_or_down, action), jnp.arange(len(action)))
+        arrived = recurrent(schedule, up_or_down, jnp.arange(len(action)), lookup=action)
         return recurrent.step(arrived, gather(emit, target))
 
 

@@ -12,19 +12,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from drnn_jax.decoder.beam import beam_trees
 from drnn_jax.decoder.codec import Pair, Sentence, TreeCodec
 from drnn_jax.decoder.config import Search, TreeConfig
 from drnn_jax.decoder.coverage import Coverage
-from drnn_jax.decoder.encoder import Sentences, row_sentences
-from drnn_jax.decoder.examples import Examples
+from drnn_jax.decoder.encoder import row_sentences
 from drnn_jax.decoder.growth import Decoded, Rescore
 from drnn_jax.decoder.model import Ensemble, TreeModel
 from drnn_jax.decoder.topology import OPEN, STOP
-from drnn_jax.decoder.wavefront import greedy_trees, sample_trees
 from drnn_jax.errors import InputError
 from drnn_jax.options import override
-from drnn_jax.tasks.tree_batches import SHORTEST, default_tile, fill, length_classes, plan_batches, search_capacity
+from drnn_jax.tasks.tree_batches import default_tile, plan_batches
+from drnn_jax.tasks.tree_search import room_for, search_all, search_batch
 from drnn_jax.training.devices import Spread
 from drnn_jax.trees.forest import NO_TREE
 from drnn_jax.trees.tree import NO_PARENT, Tree
@@ -59,6 +57,7 @@ class Parser:
     largest: int  # nodes in the largest training tree, from which the default node limit follows
     format: str = "brackets"  # the notation that the command line writes
     coverage: Coverage | None = None
+    usual: int = 0  # nodes that nearly all training trees keep within
 
     @property
     def module(self) -> TreeModel | Ensemble:
@@ -88,29 +87,15 @@ class Parser:
         while chunk := [self.codec.spelled(sentence) for sentence in islice(sentences, _CHUNK)]:
             examples = self.codec.examples((words, None) for words in chunk)
             found = [list[Prediction]() for _ in chunk]
-            for indices, ranked in self.decode(examples, search, rescore, first=done):
-                for decoded in ranked:
-                    trees = self.codec.unpack(decoded.forest, [chunk[index] for index in indices])
-                    flags = decoded.score.tolist(), decoded.cut.tolist(), decoded.blocked.tolist()
-                    for index, tree, *rest in zip(indices, trees, *flags, strict=False):
-                        found[index] += [Prediction(tree, *rest)] if tree else []
+            context: dict[str, Any] = {"usual": self.usual, "largest": self.largest, "rescore": rescore, "first": done}
+            for indices, ranked in search_all(self.module, self.params, examples, search, **context):
+                words = [chunk[index] for index in indices]
+                by_rank = [self._predictions(decoded, words) for decoded in ranked]
+                for index, *best in zip(indices, *by_rank, strict=True):
+                    found[index] = list(filter(None, best))
             for words, best in zip(chunk, found, strict=True):
                 yield sorted(best, key=partial(self._rank, words))[:wanted] if reranked else best
             done += len(chunk)
-
-    def decode(
-        self, examples: Examples, search: Search, rescore: Rescore | None = None, first: int = 0
-    ) -> Iterator[tuple[np.ndarray, list[Decoded]]]:
-        """The arrays behind `search`: which examples each batch holds, and its results. `first` keys the samples."""
-        for length, indices in length_classes(examples.lengths):
-            max_nodes = self._node_limit(search, length)
-            capacity = search_capacity(len(indices), length, max_nodes * search.beam)
-            groups, room = list(fill(indices, examples.lengths, capacity)), capacity["examples"]
-            pack = partial(examples.pack_sentences, tile=default_tile(room), **capacity)
-            batches = ((pack(group), np.resize(first + group, room).astype(np.int32)) for group in groups)
-            yield from zip(
-                groups, _searcher(self.module, search, rescore, max_nodes)(self.params, batches), strict=True
-            )
 
     def likelihood(self, pairs: Sequence[Pair]) -> list[list[NodeScore]]:
         """The terms of each tree's log-probability, which is their sum, in the order that the decoder writes.
@@ -136,11 +121,11 @@ class Parser:
         (search,) = override(options, Search())
         if min(sentences, length) < 1 or search.n_best > 1:
             raise InputError("an export gives one tree for each sentence. Give sizes of at least 1, and no --n-best.")
-        max_nodes = self._node_limit(search, length)
+        max_nodes = search.max_nodes or room_for(self.largest, length)
 
         def exported(words: Array, spelling: Array) -> dict[str, Any]:
             inputs = row_sentences(words, spelling), np.arange(sentences)
-            found = _search(self.module, search, None, max_nodes, self.params, inputs)[0]
+            found = search_batch(self.module, search, None, max_nodes, self.params, inputs)[0]
             forest = found.forest
             label, parent, left, tree = (
                 rows.reshape(sentences, -1) for rows in (forest.label, forest.parent, forest.left, forest.tree)
@@ -154,7 +139,7 @@ class Parser:
 
     def describe(self) -> dict[str, Any]:
         """What a model folder needs to make this parser again, besides the parameters."""
-        own: dict[str, Any] = {"family": FAMILY, "format": self.format, "largest": self.largest}
+        own: dict[str, Any] = {"family": FAMILY, "format": self.format, "largest": self.largest, "usual": self.usual}
         own["coverage"] = vars(self.coverage) if self.coverage else None
         return own | {"config": asdict(self.codec.config), "vocabularies": self.codec.to_json()}
 
@@ -162,7 +147,12 @@ class Parser:
     def from_saved(cls, description: dict[str, Any], params: PyTree) -> "Parser":
         codec = TreeCodec.from_json(TreeConfig(**description["config"]), description["vocabularies"])
         coverage = description["coverage"] and Coverage(**description["coverage"])
-        return cls(codec, params, description["largest"], description["format"], coverage)
+        return cls(codec, params, description["largest"], description["format"], coverage, description["usual"])
+
+    def _predictions(self, decoded: Decoded, sentences: Sequence[Sentence]) -> list[Prediction | None]:
+        fields = decoded.score.tolist(), decoded.cut.tolist(), decoded.blocked.tolist()
+        found = zip(self.codec.unpack(decoded.forest, sentences), *fields, strict=False)
+        return [Prediction(tree, *rest) if tree else None for tree, *rest in found]
 
     def _rank(self, words: Sequence[str], found: Prediction) -> tuple[bool, float]:
         config = self.codec.config
@@ -170,36 +160,8 @@ class Parser:
         smoothed_away = -math.log(1 - config.smoothing) * len(found.tree)  # which would favour small trees
         return found.cut, -(found.score + smoothed_away + config.coverage * covered)
 
-    def _node_limit(self, search: Search, length: int) -> int:
-        return search.max_nodes or max(self.largest * 5 // 4, 2 * length, 2 * SHORTEST)
-
 
 _MARKS: dict[str | int, str] = {STOP: "<stop>", OPEN: "<open>"}
-
-
-def _search(
-    module: TreeModel | Ensemble,
-    search: Search,
-    rescore: Rescore | None,
-    max_nodes: int,
-    params: PyTree,
-    inputs: tuple[Sentences, Any],
-) -> list[Decoded]:
-    sentences, record = inputs
-    stepper = module.stepper(params, sentences)
-    limits: dict[str, Any] = {"max_nodes": max_nodes, "max_depth": search.max_depth, "rescore": rescore}
-    if search.beam > 1:
-        return beam_trees(stepper, search.beam, n_best=search.n_best, **limits)
-    limits["tile"] = max(stepper.trees * 3 // 4, 1)
-    if not search.samples:
-        return [greedy_trees(stepper, **limits)]
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(search.seed), record)
-    return [sample_trees(stepper, keys, temperature=search.temperature, best_of=search.samples, **limits)]
-
-
-@lru_cache(maxsize=32)
-def _searcher(*settings: Any) -> Spread:
-    return Spread(partial(_search, *settings))
 
 
 @lru_cache(maxsize=8)

@@ -76,7 +76,8 @@ def train_parser(
 
     examples, model = codec.examples(pairs), codec.model()
     coverage = Coverage.fit((words_of(sentence), tree) for sentence, tree in pairs) if config.coverage else None
-    untrained = Parser(codec, None, int(examples.sizes.max()), format, coverage)
+    largest, usual = np.quantile(examples.sizes, [1, 0.99], method="lower").tolist()
+    untrained = Parser(codec, None, largest, format, coverage, usual)
 
     def init(key: Array, batch: Any) -> PyTree:
         params = model.init(key, *batch)

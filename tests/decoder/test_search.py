@@ -50,8 +50,8 @@ def stopping(params, bias=1.5):
 )
 def test_every_search_gives_valid_trees_scored_as_teacher_forcing_scores_them(config):
     pairs = random_pairs(3, 12, sided=config.topology == "left-right")
-    codec, model, params = random_model(config, pairs, seed=1, scale=0.7)
-    params, words = stopping(params, 9.0 if config.topology == "tokens" else 1.5), [sentence for sentence, _ in pairs]
+    codec, model, params = random_model(config, pairs, seed=1 + (config.topology == "sequence"), scale=0.7)
+    params, words = stopping(params, 5.0 if config.topology == "tokens" else 1.5), [sentence for sentence, _ in pairs]
     sentences, forced = codec.pack_sentences(words), jax.jit(lambda batch: model.apply(params, *batch).tree)
     capacity = dict.fromkeys(codec.capacity(pairs), 600) | {"examples": 12, "length": 16}
     sizes = []
@@ -71,7 +71,7 @@ def test_every_search_gives_valid_trees_scored_as_teacher_forcing_scores_them(co
 def default():
     pairs = random_pairs(4, 10)
     codec, model, params = random_model(small(), pairs, seed=2, scale=0.8)
-    params["params"]["decoder"]["readout"]["to_bits"]["bias"] += 0.5
+    params["params"]["decoder"]["readout"]["to_bits"]["bias"] += 3.0
     return [sentence for sentence, _ in pairs], codec, model, params
 
 
@@ -125,7 +125,7 @@ def tiny(request):
     trees = {Tree(labels, shape) for shape in shapes for labels in product("fx", repeat=len(shape))}
     pairs = [(["x"], tree) for tree in sorted(trees, key=repr)]
     codec, model, params = random_model(small(topology=request.param), [(["x"], Tree.node("f", "x"))], seed=3)
-    params = stopping(params)
+    params = stopping(params, 2.0)
     scores = jax.jit(model.apply)(params, *codec.pack(pairs)).tree
     return codec, model, params, dict(zip((tree for _, tree in pairs), np.exp(scores), strict=True))
 

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -135,3 +136,12 @@ def test_a_sample_depends_on_its_record_number_and_not_on_its_neighbours(trained
     parser = trained[0]
     options, sentences = {"samples": 4, "temperature": 0.5}, ["now w2 w3", "w1 Say"] * 4
     assert parser.predict(sentences + ["twins"] * 1000, **options)[:8] == parser.predict(sentences, **options)
+
+
+@pytest.mark.parametrize("search", [{}, {"beam": 2}])
+def test_a_tree_of_unusual_size_is_searched_again_with_more_room(trained, monkeypatch, search):
+    monkeypatch.setattr("drnn_jax.tasks.tree_search.room_for", lambda nodes, length: nodes)
+    sentences = ["Say w1 now", "twins", "Say w1 w2 w3 w4 now"]
+    found = replace(trained[0], usual=3, largest=80).predict(sentences, **search)
+    assert found == trained[0].predict(sentences, max_nodes=80, **search)
+    assert [len(tree) for tree in found] == [2, 5, 5]
