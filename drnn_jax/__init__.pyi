@@ -9,12 +9,15 @@ from .decoder.model import TreeModel as TreeModel
 from .decoder.wavefront import greedy_trees as greedy_trees
 from .decoder.wavefront import sample_trees as sample_trees
 from .errors import InputError as InputError
+from .formats.alignments import format_reordered as format_reordered
 from .formats.alignments import read_aligned as read_aligned
+from .formats.alignments import read_references as read_references
 from .formats.conllu import read_parses as read_parses
 from .formats.records import format_record as format_record
 from .formats.records import parse_tree as parse_tree
 from .formats.records import read_pairs as read_pairs
 from .formats.records import read_trees as read_trees
+from .formats.text import read_lines as read_lines
 from .reordering.automaton import execution_of as execution_of
 from .reordering.automaton import format_execution as format_execution
 from .reordering.automaton import order_of as order_of
@@ -30,6 +33,7 @@ from .reordering.softmax import Prefix as Prefix
 from .reordering.softmax import Scorer as Scorer
 from .reordering.softmax import permutation_log_softmax as permutation_log_softmax
 from .reordering.synthetic import synthetic_parses as synthetic_parses
+from .runtime import tune_process as tune_process
 from .tasks.load import load as load
 from .tasks.parser import Parser as Parser
 from .tasks.reorderer import Reorderer as Reorderer
@@ -41,6 +45,7 @@ from .tasks.tree_batches import tree_batches as tree_batches
 from .training.batches import Batches as Batches
 from .training.config import Job as Job
 from .training.loop import fit as fit
+from .trees.bleu import corpus_bleu as corpus_bleu
 from .trees.drawing import draw_svg as draw_svg
 from .trees.drawing import draw_text as draw_text
 from .trees.forest import Forest as Forest
@@ -49,4 +54,3 @@ from .trees.metrics import score_trees as score_trees
 from .trees.parse import Parse as Parse
 from .trees.synthetic import synthetic_pairs as synthetic_pairs
 from .trees.tree import Tree as Tree
-from .runtime import tune_process as tune_process

@@ -1,23 +1,20 @@
 """`drnn reorder oracle`, `score` and `show`: the commands that need no model, and so no JAX."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice, tee
 from json import dumps
-from typing import Literal
 
 from drnn_jax.errors import InputError
-from drnn_jax.formats.alignments import format_links, read_aligned, read_orders
-from drnn_jax.formats.conllu import format_parse, read_parses
-from drnn_jax.formats.text import create, name
+from drnn_jax.formats.alignments import Output, format_reordered, read_aligned, read_orders, read_references
+from drnn_jax.formats.conllu import read_parses
+from drnn_jax.formats.text import create
 from drnn_jax.reordering.automaton import execution_of, format_execution
 from drnn_jax.reordering.drawing import draw_reordering, draw_reorderings_svg
 from drnn_jax.reordering.metrics import score_orders
-from drnn_jax.reordering.reference import Link, carry_links, reference_order
+from drnn_jax.reordering.reference import Link, reference_order
 from drnn_jax.trees.drawing import printable
 from drnn_jax.trees.parse import Parse
-
-Output = Literal["text", "permutation", "conllu", "alignment"]
 
 
 def oracle(parses: str, alignments: str, /, to: Output = "text") -> None:
@@ -86,28 +83,6 @@ def show(
             stream.write(draw_reorderings_svg(pairs))
 
 
-def read_references(parses: str, alignments: str) -> list[tuple[Parse, list[int]]]:
-    """Each sentence with its reference order. There must be some words."""
-    pairs = [(parse, reference_order(len(parse), links)) for parse, links in read_aligned(parses, alignments)]
-    if not any(order for _, order in pairs):
-        raise InputError("the file holds no words. Give parsed sentences in CoNLL-U.", name(parses))
-    return pairs
-
-
 def write_reordered(sentences: Iterable[tuple[Parse, Sequence[Link], Sequence[int]]], to: Output) -> None:
     """Write each parse in its order, one record for each."""
-    sys.stdout.writelines(_records(sentences, to))
-
-
-def _records(sentences: Iterable[tuple[Parse, Sequence[Link], Sequence[int]]], to: Output) -> Iterator[str]:
-    for parse, links, order in sentences:
-        match to:
-            case "text":
-                # A form that held a space would count as two words in the line.
-                yield " ".join("_".join(parse.forms[word].split()) or "_" for word in order) + "\n"
-            case "permutation":
-                yield " ".join(map(str, order)) + "\n"
-            case "conllu":
-                yield format_parse(parse.reordered(order))
-            case "alignment":
-                yield format_links(carry_links(links, order)) + "\n"
+    sys.stdout.writelines(format_reordered(parse, order, to, links) for parse, links, order in sentences)

@@ -1,12 +1,16 @@
 """Pharaoh word alignments and permutations. Line N of either belongs to sentence N of a file of parses."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
 
 from drnn_jax.errors import InputError
-from drnn_jax.formats.conllu import read_parses
+from drnn_jax.formats.conllu import format_parse, read_parses
 from drnn_jax.formats.text import File, name, paired, read_lines
+from drnn_jax.reordering.reference import Link, carry_links, reference_order
 from drnn_jax.trees.parse import Parse
+
+Output = Literal["text", "permutation", "conllu", "alignment"]
 
 _LINK = re.compile(r"([0-9]{1,9})-([0-9]{1,9})")
 _POSITION = re.compile(r"[0-9]{1,9}")
@@ -25,6 +29,14 @@ def read_aligned(parses: File, alignments: File) -> Iterator[tuple[Parse, list[t
         yield parse, links
 
 
+def read_references(parses: File, alignments: File) -> list[tuple[Parse, list[int]]]:
+    """Each sentence with its reference order, as training takes them. There must be some words."""
+    pairs = [(parse, reference_order(len(parse), links)) for parse, links in read_aligned(parses, alignments)]
+    if not any(order for _, order in pairs):
+        raise InputError("the file holds no words. Give parsed sentences in CoNLL-U.", name(parses))
+    return pairs
+
+
 def read_orders(parses: Iterable[Parse], parses_path: File, permutations: File) -> Iterator[list[int]]:
     """The order that `permutations` gives each of `parses`, which were read from `parses_path`."""
     _two_files(parses_path, permutations, "permutations")
@@ -37,6 +49,26 @@ def read_orders(parses: Iterable[Parse], parses_path: File, permutations: File) 
             cause = f"this is no permutation of the {len(parse)} words of sentence {number} of {name(parses_path)}"
             raise InputError(f"{cause}. Give each position once, counting from 0.", name(permutations), number)
         yield order
+
+
+def format_reordered(parse: Parse, order: Sequence[int], to: Output = "text", links: Iterable[Link] = ()) -> str:
+    """One record, with its final newline: the words, their old positions, the parse or `links`, in the new order.
+
+    >>> parse = Parse(["dogs", "bark"], ["NNS", "VBP"], ["nsubj", "root"], [1, -1])
+    >>> format_reordered(parse, [1, 0]), format_reordered(parse, [1, 0], "alignment", [(0, 2)])
+    ('bark dogs\\n', '1-2\\n')
+    """
+    match to:
+        case "text":
+            # A form that held a space would count as two words in the line.
+            return " ".join("_".join(parse.forms[word].split()) or "_" for word in order) + "\n"
+        case "permutation":
+            return " ".join(map(str, order)) + "\n"
+        case "conllu":
+            return format_parse(parse.reordered(order))
+        case "alignment":
+            return format_links(carry_links(links, order)) + "\n"
+    raise InputError(f"an order cannot be written as {to!r}. Choose text, permutation, conllu or alignment.")
 
 
 def format_links(links: Iterable[tuple[int, int]]) -> str:
