@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args
 import drnn_jax as drnn
 from train.fetch import locate
 from train.results import Results, spread, table
-from train.runs import Run, carry_out, fingerprint, launch
+from train.runs import Run, carry_out, fingerprint, given, launch
 
 System = Literal["gru", "base", "lexical", "fragment", "context"]
 Test = Literal["pud", "news", "eflomal"]
@@ -55,7 +55,7 @@ def main(
     Args:
         data: The folder that holds reorder-de-en/ and pud/. docs/data.md says how to make them.
         out: Where the runs and the results go.
-        quick: One brief run of GRU-RM on a part of the data, to see that all works.
+        quick: One brief run of the first system on a part of the data, to see that all works.
         systems: The models. `lexical` is `base` with word forms.
         tests: What to score on besides Europarl's test split: two other domains, and another aligner.
         seeds: Runs of each model.
@@ -70,9 +70,9 @@ def main(
         for split in ("train", "dev")
     )
     held_out = {name: drnn.read_references(*paths) for name, paths in files.items()}
-    options = {name: value for name, value in (("epochs", epochs), ("state", state)) if value is not None}
+    options = given(epochs=epochs, state=state)
     if quick:
-        systems, seeds, dev, options = ("gru",), 1, [], {"epochs": 3, **options}
+        systems, seeds, dev, options = systems[:1], 1, [], {"epochs": 3, **options}
         # Sentences of about one length share one compiled search.
         held_out = {name: [pair for pair in pairs if 16 < len(pair[0]) <= 32][:100] for name, pairs in held_out.items()}
         corpus = {split: [row for row in rows if 16 < len(row[0]) <= 32][:100] for split, rows in corpus.items()}
@@ -82,7 +82,7 @@ def main(
         return drnn.train_reorderer(train, dev=dev, folder=folder, seed=seed, **model, **options)
 
     settings = {"data": fingerprint(train, dev, held_out), "beam": BEAM}
-    plan = [Run(SET, SOURCE, 0, settings, lambda _: None, partial(_score, held_out, {}))]
+    plan = [Run(SET, SOURCE, 0, settings, lambda folder: None, partial(_score, held_out, {}))]
     for seed in range(seeds):
         score = partial(_score, held_out, {} if seed else corpus)
         plan += [Run(SET, system, seed, settings | options, partial(fit, system, seed), score) for system in systems]

@@ -6,7 +6,7 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,13 +30,25 @@ class Run:
     system: str
     seed: int
     settings: Mapping[str, Any]  # JSON: all else that the scores depend on, with the data's `fingerprint`
-    train: Callable[[Path], Any]  # gives a model. It may keep one in this folder, and resume from it
+    train: Callable[..., Any]  # `train(folder=)` gives a model. It may keep one there, and resume from it
     score: Callable[[Any, Path], Mapping[str, Any]]  # gives the model's scores, and saves its predictions here
 
 
 def fingerprint(*data: object) -> str:
     """A name for some data, which changes whenever the data does."""
     return hashlib.sha256(ascii(data).encode()).hexdigest()[:16]
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """The options that the user has set."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def save_trees(path: Path, trees: Iterable[drnn.Tree | None], sentences: Iterable[Sequence[str]]) -> None:
+    """Write predictions as .jsonl or .conllu, which `drnn tree score` and `read_trees` read."""
+    format: Any = path.suffix[1:]
+    pairs = zip(trees, sentences, strict=True)
+    path.write_text("".join(drnn.format_record(tree, format, sentence) for tree, sentence in pairs), "utf-8")
 
 
 def carry_out(plan: Sequence[Run], out: Path, quick: bool, report: Callable[[Results], str]) -> None:
@@ -72,7 +84,6 @@ def carry_out(plan: Sequence[Run], out: Path, quick: bool, report: Callable[[Res
 
 def launch(main: Callable[..., None], name: str) -> None:
     """Call a script's `main` with the command line's options. Bad input gives one message and status 2."""
-
     logging.basicConfig(format="%(message)s")
     for logger in (log, logging.getLogger("drnn_jax")):
         logger.setLevel(logging.INFO)
@@ -95,7 +106,7 @@ def _finish(run: Run, folder: Path) -> None:
     _write(folder / RECORD, json.dumps(vars(record)))  # so that a killed run, too, refuses other options
     start, trained = time.process_time(), None
     try:
-        model = run.train(folder / MODEL)
+        model = run.train(folder=folder / MODEL)
         trained = time.process_time()
         record.scores = dict(run.score(model, folder))
         record.scoring_seconds = time.process_time() - trained

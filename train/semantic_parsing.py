@@ -1,107 +1,190 @@
-"""Exact match on GeoQuery, ATIS and Jobs, over several seeds."""
+"""Exact match on GeoQuery, ATIS and Jobs: the paper's preset, our default, an ensemble, and each addition left out."""
 
-import json
-import logging
-import statistics
-import sys
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
-
-import tyro
+from statistics import fmean
+from typing import Any, Literal, get_args
 
 import drnn_jax as drnn
+from train.baselines import nearest
+from train.fetch import locate
+from train.results import Results, spread, table
+from train.runs import MODEL, Run, carry_out, fingerprint, given, launch, save_trees
+
+Set = Literal["geoquery", "jobs", "atis"]
+System = Literal["default", "paper", "ensemble", "ablations", "sequence"]
+Pairs = Sequence[tuple[list[str], drnn.Tree]]
 
 UNORDERED = ("and", "or")
-
-# The files for training, dev and test, their format, and TranX's exact match (Yin & Neubig 2018, from its README).
-SETS: dict[str, tuple[str, str | None, str, Any, float]] = {
-    "geoquery": ("train.txt", None, "test.txt", "brackets", 88.6),
-    "atis": ("train.txt", "dev.txt", "test.txt", "brackets", 87.7),
-    "jobs": ("train.txt", None, "jobs.test", "prolog", 90.0),
+# Each set's name, its files for training, dev and test, and their format.
+SETS: dict[str, tuple[str, str, str | None, str, Any]] = {
+    "geoquery": ("GeoQuery", "train.txt", None, "test.txt", "brackets"),
+    "atis": ("ATIS", "train.txt", "dev.txt", "test.txt", "brackets"),
+    "jobs": ("Jobs", "train.txt", None, "jobs.test", "prolog"),
 }
-MODELS: dict[str, dict[str, Any]] = {
-    "default": {},
-    "paper": {"preset": "paper"},
-    "ensemble": {"ensemble": 3},
-    "sequence": {"topology": "sequence"},
+PUBLISHED = {
+    "Seq2Tree (Dong & Lapata 2016), as SpatialNLI's README quotes it": {"geoquery": 87.1},
+    "TranX (Yin & Neubig 2018), from its README": {"geoquery": 88.6, "atis": 87.7, "jobs": 90.0},
 }
+MODELS: dict[str, dict[str, Any]] = {"default": {}, "paper": {"preset": "paper"}, "sequence": {"topology": "sequence"}}
+ABLATIONS: dict[str, dict[str, Any]] = {
+    "no attention": {"attention": False},  # and so neither copying nor the lexicon
+    "no copying": {"copy": False},
+    "no lexicon": {"lexicon": False},
+    "no parent context": {"parent_context": False},
+    "bits before the label": {"label_first": False},
+    "one-way encoder": {"bidirectional": False},
+    "no dropout": {"dropout": 0.0, "word_dropout": 0.0},
+    "no label smoothing": {"smoothing": 0.0},
+    "no weight averaging": {"average": False},
+    "constant learning rate": {"warmup": 0, "decay": 0.0},
+    "unsorted conjuncts": {"unordered": ()},
+}
+GREEDY: dict[str, dict[str, Any]] = {"greedy": {}}
+BEAM = GREEDY | {"beam 5": {"beam": 5}}
+SEARCHES = {"default": BEAM | {"beam 5 without coverage": {"beam": 5, "rerank": False}}}
 
 
 def main(
     *,
-    data: Path,
+    data: Path | None = None,
     out: Path,
     quick: bool = False,
-    sets: tuple[Literal["geoquery", "atis", "jobs"], ...] = ("geoquery", "atis", "jobs"),
-    models: tuple[Literal["default", "paper", "ensemble", "sequence"], ...] = ("default",),
+    sets: tuple[Set, ...] = get_args(Set),
+    systems: tuple[System, ...] = ("default", "paper", "ensemble", "ablations"),
     seeds: int = 3,
+    ablation_sets: tuple[Set, ...] = ("geoquery",),
+    ablation_seeds: int = 1,
+    members: int = 3,
+    epochs: int | None = None,
 ) -> None:
-    """Train, score on the test split, and write results.json and results.md. A second call resumes the first.
+    """Train semantic parsers, and score them on the test splits. A second call resumes the first.
 
     Args:
-        data: The folder that holds geoquery/, atis/ and jobs/.
-        out: Where the models and the results go.
-        quick: One brief run on GeoQuery, to see that all works.
+        data: The folder that holds geoquery/, atis/ and jobs/. Without it they are downloaded.
+        out: Where the runs and the results go.
+        quick: One brief run of the default model on the first set, to see that all works.
         sets: The data sets.
-        models: The models.
+        systems: The models. `ablations` is the default without each addition in turn, decoded greedily.
         seeds: Runs of each model on each set.
+        ablation_sets: Those of the sets on which the ablations run.
+        ablation_seeds: Runs of each ablation.
+        members: How many of the default's runs make one ensemble.
+        epochs: Passes over the training data, in place of the number that suits each set.
     """
     drnn.tune_process()
-    brief: dict[str, Any] = {"epochs": 5} if quick else {}
-    results: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for name in ("geoquery",) if quick else sets:
-        *files, format, published = SETS[name]
-        train, dev, test = (drnn.read_pairs(data / name / file, format) if file else [] for file in files)
-        sentences, gold = zip(*test, strict=True)
-        results["TranX, published"][name].append(published)
-        results["nearest training sentence"][name].append(_exact(gold, [_nearest(words, train) for words in sentences]))
-        for model in models:
-            for seed in range(1 if quick else seeds):
-                folder = out / f"{name}-{model}-{seed}{'-quick' * quick}"
-                options = {"unordered": UNORDERED, "format": format, "seed": seed, **MODELS[model], **brief}
-                parser = drnn.train_parser(train, dev=dev, folder=folder, **options)
-                for search, beam in (("greedy", 1), ("beam 5", 5)):
-                    results[f"{model}, {search}"][name].append(_exact(gold, parser.predict(sentences, beam=beam)))
-    (out / "results.json").write_text(json.dumps(results, indent=1))
-    (out / "results.md").write_text(table := _table(results), "utf-8")
-    print(table, end="")
+    if members < 2:
+        raise drnn.InputError(f"--members is {members}. An ensemble needs at least 2.")
+    if quick:
+        sets, systems, seeds, epochs = sets[:1], ("default",), 1, epochs or 8
+    repeats = {system: seeds for system in MODELS if system in systems}
+    if "ensemble" in systems:
+        repeats = {"default": 0} | repeats | {"default": max(seeds, members)}
+
+    plan = []
+    for name in sets:
+        _, *files, format = SETS[name]
+        train, dev, test = (drnn.read_pairs(locate(data, f"{name}/{file}"), format) if file else [] for file in files)
+        settings = {"data": fingerprint(train, dev, test)}
+        plan.append(Run(name, "nearest", 0, settings, lambda folder: None, partial(_score_nearest, train, test)))
+        ablations = dict.fromkeys(ABLATIONS, ablation_seeds) if "ablations" in systems and name in ablation_sets else {}
+        for system, count in (repeats | ablations).items():
+            options = {"unordered": UNORDERED, **(MODELS | ABLATIONS)[system], **given(epochs=epochs)}
+            score = partial(_score, test, GREEDY if quick or system in ABLATIONS else SEARCHES.get(system, BEAM))
+            for seed in range(count):
+                fit = partial(drnn.train_parser, train, dev=dev, format=format, seed=seed, **options)
+                plan.append(Run(name, system, seed, settings | options, fit, score))
+        # An ensemble goes under the seed of its last member, and so comes after them all.
+        for last in range(members - 1, repeats["default"], members) if "ensemble" in systems else ():
+            join = partial(_ensemble, range(last + 1 - members, last + 1))
+            own = settings | given(members=members, epochs=epochs)
+            plan.append(Run(name, "ensemble", last, own, join, partial(_score, test, BEAM)))
+    carry_out(plan, out, quick, partial(report, [name for name in SETS if name in sets], members))
 
 
-def _exact(gold: Sequence[drnn.Tree], predicted: Sequence[drnn.Tree | None]) -> float:
+def _ensemble(seeds: Sequence[int], folder: Path) -> drnn.Parser:
+    """The default model's finished runs as one model, which is what `ensemble=` would train."""
+    import jax  # not before `tune_process`
+
+    parsers = [drnn.load(folder.parents[2] / "default" / f"seed-{seed}" / MODEL) for seed in seeds]
+    codec = replace(parsers[0].codec, config=replace(parsers[0].codec.config, ensemble=len(parsers)))
+    params = jax.tree.map(lambda *leaves: jax.numpy.stack(leaves), *(parser.params for parser in parsers))
+    return replace(parsers[0], codec=codec, params=params)
+
+
+def _score(test: Pairs, searches: Mapping[str, Any], parser: drnn.Parser, folder: Path) -> dict[str, float]:
+    sentences = [sentence for sentence, _ in test]
+    return {name: _exact(test, parser.predict(sentences, **how), folder, name) for name, how in searches.items()}
+
+
+def _score_nearest(train: Pairs, test: Pairs, _: None, folder: Path) -> dict[str, float]:
+    found = nearest([(words, tree.sorted(UNORDERED)) for words, tree in train], [words for words, _ in test])
+    return {"exact": _exact(test, found, folder, "test")}
+
+
+def _exact(test: Pairs, predicted: Sequence[drnn.Tree | None], folder: Path, name: str) -> float:
+    sentences, gold = zip(*test, strict=True)
+    save_trees(folder / f"{name.replace(' ', '-')}.jsonl", predicted, sentences)
     return drnn.score_trees(gold, predicted, UNORDERED)["exact"]
 
 
-def _nearest(words: list[str], train: Sequence[tuple[list[str], drnn.Tree]]) -> drnn.Tree:
-    """The commonest tree of the training sentences that share the most words and pairs of words with these."""
+def report(sets: Sequence[str], members: int, results: Results) -> str:
+    """The table of exact match, that of the ablations, and a plot of each."""
+    names, done = [SETS[name][0] for name in sets], results.systems(*sets)
+    titles = {"paper": "the paper's preset", "sequence": "sequence decoder", "default": "default"}
+    titles["ensemble"] = f"ensemble of {members}"
+    models, ablations = [system for system in titles if system in done], [s for s in ABLATIONS if s in done]
 
-    def grams(words: list[str]) -> set[object]:
-        return {*words, *pairwise(words)}
+    def row(title: str, system: str, score: str) -> list[object]:
+        seeds = dict.fromkeys(str(count) for name in sets if (count := results.seeds(name, system)))
+        return [title, *(results.cell(name, system, score) for name in sets), ", ".join(seeds)]
 
-    own = grams(words)
-    overlaps = [len(own & other) / len(own | other) for other in (grams(sentence) for sentence, _ in train)]
-    best = max(overlaps)
-    trees = (tree.sorted(UNORDERED) for (_, tree), overlap in zip(train, overlaps, strict=True) if overlap == best)
-    return Counter(trees).most_common(1)[0][0]
+    rows = [[f"published: {system}", *(own.get(name, "") for name in sets)] for system, own in PUBLISHED.items()]
+    rows.append(row("nearest training sentence", "nearest", "exact")[:-1])
+    for system in models:
+        searches = (s for s in SEARCHES["default"] if any(results.values(name, system, s) for name in sets))
+        rows += [row(f"{titles[system]}, {search}", system, search) for search in searches]
+    times = [row(titles[system], system, "minutes") for system in models if system != "ensemble"]
 
+    with results.plot("exact-match", columns=len(sets), size=(4.6, 1.2 + 0.26 * len(done))) as (panels,):
+        for axes, name in zip(panels, sets, strict=True):
+            shown = [system for system in (*models, *ablations) if results.seeds(name, system)]
+            for place, system in enumerate(shown):
+                values = results.values(name, system, "greedy")
+                axes.plot(values, [place] * len(values), "o", color="C1" if system in ABLATIONS else "C0", alpha=0.7)
+            for value in results.values(name, "nearest", "exact"):
+                axes.axvline(value, color="grey", linestyle=":", label="nearest sentence")
+            axes.axvline(list(PUBLISHED.values())[-1][name], color="grey", linestyle="--", label="TranX, published")
+            axes.set_yticks(range(len(shown)), [titles.get(system, system) for system in shown])
+            axes.set(title=SETS[name][0], xlabel="exact match of each seed, greedy", ylim=(len(shown), -1))
+        panels[0].legend(fontsize="small")
 
-def _table(results: dict[str, dict[str, list[float]]]) -> str:
-    def cell(scores: list[float]) -> str:
-        return f"{statistics.mean(scores):.1f}" + (f" ± {statistics.stdev(scores):.1f}" if len(scores) > 1 else "")
+    def change(name: str, system: str) -> str:
+        own, default = (results.values(name, one, "greedy") for one in (system, "default"))
+        return spread(own) + (f" ({fmean(own) - fmean(default):+.1f})" if own and default else "")
 
-    names = list(next(iter(results.values())))
-    rows = [["", *names], ["---"] * (1 + len(names))]
-    rows += [[system, *(cell(scores[name]) for name in names)] for system, scores in results.items()]
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    parts = [
+        "# Semantic parsing",
+        "Exact match on the test split, with the children of `and` and `or` in any order: the mean and standard "
+        "deviation over seeds. Under two points is noise. The DRNN paper has no figures for these sets.",
+        table(["", *names, "seeds"], rows),
+        "![Exact match](exact-match.png)",
+        "## Minutes of processor time to train, with compiling",
+        table(["", *names, "seeds"], times),
+    ]
+    if ablations:
+        ablated = [name for name in sets if set(ablations) & set(results.systems(name))]
+        rows = [["default", *(results.cell(name, "default", "greedy") for name in ablated)]]
+        rows += [[system, *(change(name, system) for name in ablated)] for system in ablations]
+        parts += [
+            "## The default without each addition",
+            "Greedy, with the change from the default's mean. Without attention there is no copying or lexicon.",
+            table(["", *(SETS[name][0] for name in ablated)], rows),
+        ]
+    return "\n\n".join(parts)
 
 
 if __name__ == "__main__":
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("drnn_jax").setLevel(logging.INFO)
-    try:
-        tyro.cli(main, prog="python -m train.semantic_parsing")
-    except drnn.InputError as error:
-        print(error, file=sys.stderr)
-        sys.exit(2)
+    launch(main, "semantic_parsing")
