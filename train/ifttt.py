@@ -99,7 +99,7 @@ def main(
     names, plan = ["full" if name == "ifttt" and corpus else name for name in sets], []
     for name in names:
         own = read_zapier(data) if name == "zapier" else read_full(corpus, data) if corpus else read_half(data)
-        own = replace(own, train=own.train[:4000]) if quick else own
+        own = replace(own, train=own.train[:: len(own.train) // 4000 + 1]) if quick else own
         train, settings, score = learnable(own.train, most_nodes, most_labels), {"data": fingerprint(own)}, _scorer(own)
         for system, baseline in (("commonest", _commonest), ("nearest", _nearest), ("classifier", _classifier)):
             plan.append(Run(name, system, 0, settings, partial(baseline, own), score))

@@ -9,6 +9,7 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +52,7 @@ def tokenise(text: str) -> list[str]:
 
 def read_half(data: Path | None) -> Corpus:
     """The public copy of about half of IFTTT, which has no arguments."""
-    splits = []
+    splits, plain = [], cache(recipe)  # most recipes occur many times
     for split in ("train", "val", "test_v2"):
         source, target = (locate(data, f"ifttt/{side}_{split}.txt") for side in ("src", "target"))
         titles, pairs = _lines(source), Pairs()
@@ -60,7 +61,7 @@ def read_half(data: Path | None) -> Corpus:
         for number, (title, row) in enumerate(zip(titles, map(str.split, rows), strict=True), 1):
             if len(row) != 4:
                 raise drnn.InputError("the line needs four labels: each channel, then its function.", target, number)
-            pairs.append((tokenise(title), recipe((row[0], row[1], ()), (row[2], row[3], ()))))
+            pairs.append((tokenise(title), plain((row[0], row[1], ()), (row[2], row[3], ()))))
         splits.append(pairs)
     # The test titles are this table's, in order, but for a few that were dropped.
     listed = csv.DictReader(_lines(path := locate(data, "ifttt/test_clean.csv")))

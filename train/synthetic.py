@@ -1,6 +1,7 @@
 """Recover trees from strings of their labels: section 4.1, figures 2 to 4 and appendix A of the DRNN paper."""
 
 import json
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -78,7 +79,9 @@ def main(
                 score = partial(_score_baseline, test)
                 plan.append(Run(name, f"{system} {size}", 0, settings, partial(fit, train[:size], dev), score))
             for system in systems:
-                options = (MODELS | VARIANTS)[system] | given(epochs=epochs)
+                # On dev data the paper's model is at its best after 10 epochs of 4,000 trees, half of its preset's.
+                brief = {} if system == "default" else {"epochs": math.ceil(12 * math.sqrt(4000 / size))}
+                options = (MODELS | VARIANTS)[system] | brief | given(epochs=epochs)
                 repeats = seeds if system in MODELS else variant_seeds * (largest and name in variant_sets)
                 score = partial(_score_model, test, system == "default" and largest and not quick)
                 for seed in range(repeats):
@@ -153,15 +156,18 @@ def report(sets: Sequence[str], sizes: Sequence[int], results: Results) -> str:
     parts = [
         "# Synthetic tree recovery",
         "F1 on the test split without the root and its edges, as the paper's authors scored: the mean and standard "
-        "deviation over seeds, which share their training trees. Decoding is greedy unless a row says otherwise.",
+        "deviation over seeds, which share their training trees. Decoding is greedy unless a row says otherwise. "
+        "A flat tree then has no edges, and two such trees agree fully. Both baselines are given the nodes.",
     ]
     for name in sets:
         parts += [f"## {SETS[name]}", *_tables(name, sizes, results)]
         if models := [system for system in MODELS if results.seeds(name, f"{system} {sizes[-1]}")]:
             plots.curves(results, name, models, sizes, PUBLISHED if name == "authors" else None)
             plots.precision(results, name, models, sizes[-1], list(SHAPES))
-            plots.trees(results, name, models[0], sizes)
-            captions = {"curves": "Figure 3, left", "precision": "Figures 3, right, and 4", "trees": "Figure 2"}
+            captions = {"curves": "Figure 3, left", "precision": "Figures 3, right, and 4"}
+            for model in models:
+                plots.trees(results, name, model, sizes)
+                captions[f"trees-{model}"] = "Figure 2"
             parts += [f"![{caption}]({name}-{plot}.png)" for plot, caption in captions.items()]
     return "\n\n".join(parts)
 

@@ -17,7 +17,7 @@ def curves(
     results: Results, name: str, models: Sequence[str], sizes: Sequence[int], published: Sequence[float] | None
 ) -> None:
     """Figure 3, left: F1 against the number of training trees, with the standard deviation over seeds."""
-    with results.plot(f"{name}-curves", columns=len(models)) as (panels,):
+    with results.plot(f"{name}-curves", columns=len(models), size=(4.8, 4)) as (panels,):
         for axes, model in zip(panels, models, strict=True):
             done = [size for size in sizes if results.seeds(name, f"{model} {size}")]
             for index, (kind, colour) in enumerate(COLOURS.items()):
@@ -31,7 +31,8 @@ def curves(
                     axes.axhline(value, color="grey", linestyle=style, label=f"edge, {title}")
             axes.set(title=TITLES[model], xlabel="training trees", ylabel="F1")
             axes.sharey(panels[0])
-        panels[0].legend(fontsize="x-small", ncols=2)
+        labelled = panels[0].get_legend_handles_labels()
+        panels[0].figure.legend(*labelled, loc="outside lower center", fontsize="small", ncols=3)
 
 
 def precision(results: Results, name: str, models: Sequence[str], size: int, shapes: Sequence[str]) -> None:
@@ -55,7 +56,7 @@ def trees(results: Results, name: str, model: str, sizes: Sequence[int]) -> None
     found = {size: seeds[0] for size in sizes if (seeds := results.values(name, f"{model} {size}", "examples"))}
     columns = {f"N = {size}": [predicted for _, predicted in pairs] for size, pairs in found.items()}
     columns["gold"] = [gold for gold, _ in found[sizes[-1]]]
-    with results.plot(f"{name}-trees", max(len(columns["gold"]), 1), len(columns), size=(2.6, 2)) as grid:
+    with results.plot(f"{name}-trees-{model}", max(len(columns["gold"]), 1), len(columns), size=(2.6, 2)) as grid:
         grid[0][0].figure.suptitle(TITLES[model])
         for panels, (title, texts) in zip(grid.T, columns.items(), strict=True):
             panels[0].set_title(title)

@@ -25,8 +25,8 @@ def test_the_pcfg_finds_a_parse_as_likely_as_that_of_nltk(siblings):
 
 
 def test_the_pcfg_nests_what_training_nested_and_leaves_the_unknown_flat():
-    grammar = Grammar([drnn.parse_tree(text) for text in ("(R (A B) C)", "(R C (A B B))")], siblings=False)
-    assert grammar.parse(list("ABBBC"))[1] == drnn.parse_tree("(R (A B B B) C)")
+    grammar = Grammar([drnn.parse_tree(text) for text in ("(R (A B) C)", "(R C (A B B B))")], siblings=False)
+    assert grammar.parse(list("ABBBBC"))[1] == drnn.parse_tree("(R (A B B B B) C)")
     assert grammar.parse(list("AZ")) == (-math.inf, drnn.parse_tree("(R A Z)"))
 
 
