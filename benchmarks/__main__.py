@@ -1,4 +1,4 @@
-"""`python -m benchmarks [trees|reorder] --data DIR [--json]`."""
+"""`python -m benchmarks [trees|reorder|commands|growth|memory] --data DIR [--json]`."""
 
 import json as json_module
 import os
@@ -19,9 +19,9 @@ from drnn_jax.runtime import tune_process
 
 
 def main(
-    which: Positional[Literal["all", "trees", "reorder"]] = "all",
+    which: Positional[Literal["all", "trees", "reorder", "commands", "growth", "memory"]] = "all",
     *,
-    data: Path,
+    data: Path | None = None,
     json: FlagCreatePairsOff[bool] = False,
     backend: Literal["cpu", "cuda", "tpu"] | None = None,
     precision: tuple[Literal["float32", "bfloat16"], ...] = ("float32",),
@@ -30,12 +30,14 @@ def main(
     seconds: float = 1.0,
     repeats: int = 5,
     search: bool = True,
+    plots: Path = Path("plots"),
 ) -> None:
     """Time training and search beside PyTorch. Several values of an option are swept, with one result for each.
 
     Args:
-        which: The model family.
-        data: The folder that holds atis/ and reorder-de-en/.
+        which: `all` is both model families beside PyTorch. The others are whole commands, sweeps of each size, and
+            the memory of a million records.
+        data: The folder that holds atis/ and reorder-de-en/. `growth` needs none.
         json: Print one object for each setting: medians, and their ranges under "spread".
         backend: By default, the best that JAX finds.
         precision: Of our training steps.
@@ -44,11 +46,15 @@ def main(
         seconds: The least time of one sample.
         repeats: Samples of each contender.
         search: Time the searches as well as training.
+        plots: The folder for the plots of `growth`.
     """
+    if data is None and which != "growth":
+        raise InputError("--data is missing. Name the folder that holds atis/ and reorder-de-en/.")
     if backend:
         os.environ["JAX_PLATFORMS"] = backend
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the card
-    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # so that compile times are real
+    if which in ("all", "trees"):
+        os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # so that compile times are real
     tune_process()
     from drnn_jax.training.devices import describe
 
@@ -56,7 +62,8 @@ def main(
         results: dict[str, Any] = {"devices": describe(), "precision": chosen[0]}
         for name in ("trees", "reorder") if which == "all" else (which,):
             results = (
-                import_module(f"benchmarks.{name}").run(data, Settings(*chosen, seconds, repeats, search)) | results
+                import_module(f"benchmarks.{name}").run(data, Settings(*chosen, seconds, repeats, search, plots))
+                | results
             )
         (_print_json if json else _print_table)(results)
 

@@ -12,10 +12,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks.steps import Steps, race_baselines
-from benchmarks.timing import Settings, peak_memory, ratio
+from benchmarks.steps import Steps, fastest
+from benchmarks.timing import Settings, race, ratio
 from benchmarks.torch_reorder import TorchReorderer, TorchTrainer
-from drnn_jax.cli.reorder_files import read_references
+from drnn_jax.formats.alignments import read_references
 from drnn_jax.reordering.features import Features
 from drnn_jax.reordering.models import make_model
 from drnn_jax.tasks.reorderer import Reorderer, default_tile
@@ -34,7 +34,7 @@ def run(data: Path, settings: Settings) -> dict[str, Any]:
     parses, searched = [parse for parse, _ in pairs], [parse for parse, _ in pairs[:_SEARCHED]]
     training: dict[str, Work] = {}
     search: dict[str, Work] = {}
-    baselines: dict[str, dict[str, list[Work]]] = {"train": {}, "beam": {}}
+    baselines: dict[str, dict[str, dict[str, Work]]] = {"train": {}, "beam": {}}
     for model in ("base", "fragment", "gru", "context"):
         config, recipe = settings_for(model, len(pairs), {"batch": settings.batch} if settings.batch else {})
         features = Features.of(parses, config)
@@ -43,23 +43,25 @@ def run(data: Path, settings: Settings) -> dict[str, Any]:
         params = jax.jit(make_model(config, features).init)(jax.random.key(0, impl="unsafe_rbg"), *batch)
         reorderer = Reorderer(config, features, jax.device_get(params))
         training[model] = Steps(
-            reorderer.params, partial(reorder_loss, reorderer.module), batches, recipe, settings.precision
-        )
+            reorderer.params, partial(reorder_loss, reorderer.module), recipe, settings.precision
+        ).over(batches, 16 * recipe.batch)
         search[model] = partial(_search, reorderer, searched)
         if model == "gru":
             for name, batched in (("pytorch", False), ("pytorch_batched", True)):
-                baselines["train"][name] = [_torch_training(reorderer, pairs, recipe, batched)]
+                baselines["train"][name] = {"": _torch_training(reorderer, pairs, recipe, batched)}
                 some, sizes = (searched, (64, _SEARCHED)) if batched else (searched[::30], (1,))
-                baselines["beam"][name] = [partial(_torch_search, reorderer, some, size) for size in sizes]
+                baselines["beam"][name] = {f"{size}": partial(_torch_search, reorderer, some, size) for size in sizes}
 
     results: dict[str, Any] = {}
     for task, contenders in (("train", training), ("beam", search))[: 1 + settings.search]:
-        rates = race_baselines(contenders, baselines[task], settings)
+        rates = race(
+            contenders | {name: fastest(forms, settings)[1] for name, forms in baselines[task].items()}, settings
+        )
         results |= {f"reorder_{task}_{name}": rate for name, rate in rates.items()}
         results |= {
             f"reorder_{task}_vs_{name}": ratio(rates["gru"], rates[name]) for name in ("pytorch", "pytorch_batched")
         }
-    return results | {"reorder_pytorch_device": "cpu", "peak_memory_gb": peak_memory()}
+    return results | {"reorder_pytorch_device": "cpu"}
 
 
 def _search(reorderer: Reorderer, parses: Sequence[Parse]) -> int:

@@ -1,6 +1,6 @@
 """Training steps to time, in JAX and in PyTorch. Each call does a few steps, waits, and counts their examples."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
@@ -10,10 +10,10 @@ import jax
 import numpy as np
 import torch
 
-from benchmarks.timing import Rate, Settings, race
-from drnn_jax.training import devices
+from benchmarks.timing import Settings, race
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.config import Job, Recipe
+from drnn_jax.training.devices import SPLIT, WHOLE, Bundle, ahead, make_mesh, place
 from drnn_jax.training.loop import transfers
 from drnn_jax.training.optimizer import make_optimizer
 from drnn_jax.training.step import Loss, State, make_step
@@ -23,25 +23,37 @@ _THREADS = sorted({1, torch.get_num_threads()})
 
 
 class Steps:
-    """Our training loop's steps, with the packing and the transfer of each batch."""
+    """Our training loop's steps, on as many devices as training would use, or on so many."""
 
-    def __init__(self, params: Any, loss: Loss, batches: Batches, recipe: Recipe, precision: str) -> None:
-        # As on the command line, a CPU is one device for training, however many it is for a search.
-        own = jax.devices() if devices.on_accelerator() else jax.devices()[:1]
-        mesh, optimizer = devices.make_mesh(own), make_optimizer(recipe)
+    def __init__(
+        self, params: Any, loss: Loss, recipe: Recipe, precision: str = "float32", devices: int | None = None
+    ) -> None:
+        self.mesh = mesh = make_mesh(jax.devices()[:devices] if devices else jax.devices())
+        optimizer = make_optimizer(recipe)
         start = State(np.int32(0), params, jax.jit(optimizer.init)(params), params if recipe.average else None)
-        self.step, self.state = make_step(loss, optimizer, mesh, precision), devices.place(mesh, devices.WHOLE, start)
-        self.run = devices.place(mesh, devices.WHOLE, np.array([0, 10**9], np.int32))
-        self.signal = devices.place(mesh, devices.SPLIT, np.zeros(mesh.size, np.float32))
-        self.batches = devices.ahead(item for _ in cycle([0]) for item in transfers(batches, 0, mesh, Job()))
+        self.step, self.state = make_step(loss, optimizer, mesh, precision), place(mesh, WHOLE, start)
+        self.run = place(mesh, WHOLE, np.array([0, 10**9], np.int32))
+        self.signal = place(mesh, SPLIT, np.zeros(mesh.size, np.float32))
 
-    def __call__(self, steps: int = 16) -> int:
+    def over(self, batches: Batches, examples: int = 320) -> Callable[[], int]:
+        """Work that packs, transfers and steps about so many examples of `batches`, which never run out."""
+        stream = ahead((item for _ in cycle([0]) for item in transfers(batches, 0, self.mesh, Job())), depth=1)
+        steps = max(examples // len(batches.plan(0)[0]), 3)
+        return lambda: self.take(islice(stream, steps))
+
+    def take(self, bundles: Iterable[tuple[int, Bundle]]) -> int:
         done = 0
-        for examples, bundle in islice(self.batches, steps):
+        for examples, bundle in bundles:
             self.state, _ = self.step(self.state, bundle, self.run, self.signal)
             done += examples
         jax.block_until_ready(self.state)
         return done
+
+    def place(self, batches: Sequence[Any]) -> Bundle:
+        return place(self.mesh, SPLIT, Bundle.of(batches))
+
+    def compiled(self, bundle: Bundle) -> Any:
+        return self.step.lower(self.state, bundle, self.run, self.signal).compile()  # type: ignore[attr-defined]
 
 
 class TorchOptimizer:
@@ -65,16 +77,12 @@ class TorchOptimizer:
             torch._foreach_lerp_(self.average, self.weights, 0.01)  # type: ignore[arg-type]
 
 
-def race_baselines(
-    ours: Mapping[str, Callable[[], float]], theirs: Mapping[str, list[Any]], settings: Settings
-) -> dict[str, Rate]:
-    """Race ours against each baseline's fastest form and thread count, which a short trial picks."""
-    contenders = dict(ours)
-    for name, forms in theirs.items():
-        trials = {f"{index} {n}": partial(_on_threads, n, work) for index, work in enumerate(forms) for n in _THREADS}
-        rates = race(trials, replace(settings, repeats=2, seconds=settings.seconds / 2))
-        contenders[name] = trials[max(rates, key=lambda trial: rates[trial].high)]
-    return race(contenders, settings)
+def fastest(forms: Mapping[str, Callable[[], float]], settings: Settings) -> tuple[str, Callable[[], float]]:
+    """The name and the work of the PyTorch form and thread count that wins a short trial."""
+    trials = {f"{name}, threads {n}": partial(_on_threads, n, work) for name, work in forms.items() for n in _THREADS}
+    rates = race(trials, replace(settings, repeats=2, seconds=settings.seconds / 2))
+    best = max(rates, key=lambda trial: rates[trial].high)
+    return best, trials[best]
 
 
 def _on_threads(threads: int, work: Callable[[], float]) -> float:

@@ -1,11 +1,10 @@
 """Time contenders against each other: interleaved, so that a noisy machine treats them alike."""
 
-import resource
 import statistics
-import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 
@@ -25,6 +24,8 @@ class Settings:
     """Samples of each contender."""
     search: bool = True
     """Time the searches as well as training."""
+    plots: Path = Path("plots")
+    """Where the growth sweeps are drawn."""
 
 
 class Rate(NamedTuple):
@@ -57,8 +58,3 @@ def race(contenders: Mapping[str, Callable[[], float]], settings: Settings) -> d
 def ratio(ours: Rate, theirs: Rate) -> Rate:
     """The ratios of samples from the same round."""
     return Rate.of([a / b for a, b in zip(ours.samples, theirs.samples, strict=True)])
-
-
-def peak_memory() -> float:
-    """This process's highest resident memory so far, in GB."""
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)

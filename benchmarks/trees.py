@@ -5,6 +5,7 @@ Our figures include packing on the host. PyTorch is handed its batches ready mad
 
 import time
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -13,8 +14,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks.steps import TORCH_DEVICE, Steps, TorchOptimizer, race_baselines
-from benchmarks.timing import Rate, Settings, peak_memory, ratio
+from benchmarks.steps import TORCH_DEVICE, Steps, TorchOptimizer, fastest
+from benchmarks.timing import Rate, Settings, race, ratio
 from benchmarks.torch_trees import TorchDRNN, to_batch, to_text
 from drnn_jax.decoder.codec import Pair, TreeCodec
 from drnn_jax.decoder.config import Search
@@ -23,10 +24,12 @@ from drnn_jax.formats.records import read_pairs
 from drnn_jax.tasks.parser import Parser
 from drnn_jax.tasks.train_parser import settings_for
 from drnn_jax.tasks.tree_batches import default_tile, plan_batches
+from drnn_jax.tasks.tree_search import room_for, search_all
 from drnn_jax.training.config import Recipe
-from drnn_jax.training.devices import fetch
+from drnn_jax.training.devices import fetch, on_accelerator
 
 Work = Callable[[], float]
+_LARGE = 128  # trees for each core, beyond which training gains nothing
 _TORCH_BATCHES = (384, 768, 2304)
 
 
@@ -34,59 +37,70 @@ def run(data: Path, settings: Settings) -> dict[str, Any]:
     """The default model's figures, and the same for the paper's with the prefix `paper_`."""
     pairs = read_pairs(data / "atis" / "train.txt")
     default, paper = (_measure(pairs, preset, settings) for preset in ("default", "paper"))
-    return default | {f"paper_{name}": value for name, value in paper.items() if name != "peak_memory_gb"}
+    return default | {f"paper_{name}": value for name, value in paper.items()}
 
 
 def _measure(pairs: list[Any], preset: str, settings: Settings) -> dict[str, Any]:
-    options = {"unordered": ("and", "or")} | ({"batch": settings.batch} if settings.batch else {})
-    config, recipe = settings_for(pairs, preset, options)
+    config, recipe = settings_for(pairs, preset, {"unordered": ("and", "or")})
     codec = TreeCodec.fit(pairs, config)
-    examples, model = codec.examples(pairs), codec.model()
-    batches = plan_batches(
-        examples, size=recipe.batch, epochs=1, seed=0, tile=settings.tile or default_tile(recipe.batch)
-    )
-    packed = [batch for _, (batch,) in islice(batches.packed(), 64)]
-    params = jax.jit(model.init)(jax.random.key(0, impl="unsafe_rbg"), *packed[0])
-    steps = Steps(params, model.loss, batches, recipe, settings.precision)
-    results: dict[str, Any] = {"batch": recipe.batch, "train_compile_seconds": _seconds(partial(steps, 1))}
-    steps(
-        500 if settings.search else 1
-    )  # decoding is timed on a model that has learned to write trees of the usual size
+    examples, model, usual = codec.examples(pairs), codec.model(), settings.batch or recipe.batch
+    params = jax.jit(model.init)(jax.random.key(0, impl="unsafe_rbg"), *codec.pack(pairs[:1]))
+    steps = Steps(params, model.loss, recipe, settings.precision)
+
+    def ours(size: int) -> Work:
+        tile = settings.tile or default_tile(size // steps.mesh.size)
+        return steps.over(plan_batches(examples, size=size, epochs=1, seed=0, tile=tile))
+
+    def theirs(size: int, by_level: bool = True) -> Work:
+        batches = plan_batches(examples, size=size, epochs=1, seed=0, tile=None).packed()
+        return _torch_training(parser, recipe, [batch for _, (batch,) in islice(batches, 64)], by_level)
+
+    large = settings.batch or _LARGE * steps.mesh.size * (16 if on_accelerator() else 1)
+    contenders = {"default_batch": (small := ours(usual)), "ours": ours(large), "matmul": _matmul()}
+    results: dict[str, Any] = {"train_compile_seconds": _seconds(small) - _seconds(small)}
+    for _ in range(40 * settings.search):  # decoding is timed on a model that has learned to write trees of usual size
+        small()
     parser = Parser(codec, fetch(steps.state.model), int(examples.sizes.max()))
-    results["peak_memory_gb"] = peak_memory()
 
-    baselines = {"level_batched": _torch_training(parser, recipe, packed, by_level=True)}
-    baselines["node_by_node"] = _torch_training(parser, recipe, packed, by_level=False)
-    rates = race_baselines(
-        {"ours": steps, "matmul": _matmul()}, {name: [work] for name, work in baselines.items()}, settings
+    sizes = [settings.batch] if settings.batch else sorted({usual, large // 2, large, 2 * large})
+    results["train_level_batched_form"], contenders["level_batched"] = fastest(
+        {f"batch {size}": theirs(size) for size in sizes}, settings
     )
-    flops = Rate.of([rate * _training_flops(parser, examples) for rate in rates["ours"].samples])
-    results |= _compare("train", rates, baselines) | {"matmul_share": ratio(flops, rates["matmul"])}
+    _, contenders["default_batch_level_batched"] = fastest({"": theirs(usual)}, settings)
+    _, contenders["node_by_node"] = fastest({"": theirs(usual, by_level=False)}, settings)
+    rates, flops = race(contenders, settings), _training_flops(parser, examples)
+    results |= {"batch": large, "default_batch": usual}
+    results |= _compare("train", rates["ours"], {name: rates[name] for name in ("level_batched", "node_by_node")})
+    results |= _compare(
+        "default_batch_train", rates["default_batch"], {"level_batched": rates["default_batch_level_batched"]}
+    )
+    results["matmul_share"] = ratio(Rate.of([rate * flops for rate in rates["ours"].samples]), rates["matmul"])
     results["matmul_gflops"] = Rate.of([rate / 1e9 for rate in rates["matmul"].samples])
+    return results | (_decoding(parser, pairs, settings) if settings.search else {})
 
-    if not settings.search:
-        return results
 
-    decoded = pairs[::2]  # the file is sorted by length
-    sentences = codec.examples((sentence, None) for sentence, _ in decoded)
+def _decoding(parser: Parser, pairs: list[Pair], settings: Settings) -> dict[str, Any]:
+    sentences = parser.codec.examples((sentence, None) for sentence, _ in pairs)
 
     def search(beam: int) -> int:
-        return sum(len(indices) for indices, _ in parser.decode(sentences, Search(beam, n_best=beam)))
+        sizes = {"usual": parser.largest, "largest": parser.largest}
+        found = search_all(parser.module, parser.params, sentences, Search(beam, n_best=beam), **sizes)  # type: ignore[arg-type]
+        return sum(len(indices) for indices, _ in found)
 
-    results["greedy_compile_seconds"] = _seconds(partial(search, 1)) - _seconds(partial(search, 1))
-    decoders = {"level_batched": [_torch_greedy(parser, decoded, size) for size in _TORCH_BATCHES]}
-    beam = {"beam": partial(search, 5)} if preset == "default" else {}
-    rates = race_baselines({"ours": partial(search, 1), **beam}, decoders, settings)
-    if beam:
-        results |= {"beam_5_trees_per_second": rates["beam"], "greedy_vs_beam_5": ratio(rates["ours"], rates["beam"])}
-    return results | _compare("greedy", rates, decoders)
+    greedy = partial(search, 1)
+    results: dict[str, Any] = {"greedy_compile_seconds": _seconds(greedy) - _seconds(greedy)}
+    forms = {f"batch {size}": _torch_greedy(parser, pairs, size) for size in _TORCH_BATCHES}
+    results["greedy_level_batched_form"], theirs = fastest(forms, replace(settings, seconds=0))
+    rates = race({"ours": greedy, "level_batched": theirs}, settings)
+    if parser.codec.config.attention:
+        results["beam_5_trees_per_second"] = race({"": partial(search, 5)}, replace(settings, repeats=1))[""].median
+    return results | _compare("greedy", rates.pop("ours"), rates)
 
 
-def _compare(task: str, rates: Mapping[str, Rate], baselines: Mapping[str, Any]) -> dict[str, Rate]:
-    results = {f"{task}_trees_per_second": rates["ours"]}
-    for name in baselines:
-        results[f"{task}_{name}_trees_per_second"] = rates[name]
-        results[f"{task}_vs_{name}"] = ratio(rates["ours"], rates[name])
+def _compare(task: str, ours: Rate, baselines: Mapping[str, Rate]) -> dict[str, Rate]:
+    results = {f"{task}_trees_per_second": ours}
+    for name, theirs in baselines.items():
+        results |= {f"{task}_{name}_trees_per_second": theirs, f"{task}_vs_{name}": ratio(ours, theirs)}
     return results
 
 
@@ -115,7 +129,7 @@ def _torch_greedy(parser: Parser, pairs: list[Pair], size: int) -> Work:
 
     def work() -> int:
         for text in texts:
-            model.greedy(text, parser.largest * 5 // 4)
+            model.greedy(text, room_for(parser.largest, 0))
         return len(sentences)
 
     return work

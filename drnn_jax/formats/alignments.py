@@ -30,8 +30,14 @@ def read_aligned(parses: File, alignments: File) -> Iterator[tuple[Parse, list[t
 
 
 def read_references(parses: File, alignments: File) -> list[tuple[Parse, list[int]]]:
-    """Each sentence with its reference order, as training takes them. There must be some words."""
-    pairs = [(parse, reference_order(len(parse), links)) for parse, links in read_aligned(parses, alignments)]
+    """Each sentence with its reference order, as training takes them. There must be some words.
+
+    The parses keep only what models read, which is less than half of their memory.
+    """
+    pairs = [
+        (Parse(parse.forms, parse.tags, parse.relations, parse.heads), reference_order(len(parse), links))
+        for parse, links in read_aligned(parses, alignments)
+    ]
     if not any(order for _, order in pairs):
         raise InputError("the file holds no words. Give parsed sentences in CoNLL-U.", name(parses))
     return pairs

@@ -4,7 +4,7 @@ Every sentence begins with one extra row, the virtual root. It is the head of th
 the last word emitted before any has been. So word `j` is the sentence's row `j + 1`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from drnn_jax.trees.vocabulary import UNKNOWN, Vocabulary
 
 _VIRTUAL, _RESERVED = 1, 2  # in every vocabulary, the virtual root's number follows UNKNOWN
 _SUFFIX = 3  # letters
+_AT_ONCE = 1 << 15  # sentences, whose keys and the copies for sorting them take some 200 MB
 
 # A template joins columns of the word or of another. `side` says whether a word follows its head.
 _SYNTACTIC = (
@@ -63,7 +64,11 @@ class Features:
         templates = _CONTEXT if config.model == "context" else _SYNTACTIC + _LEXICAL * config.lexical
         least = {"tag": 1, "relation": 1} | {name: config.min_count for name in ("form", "suffix") if name in templates}
         vocabularies = {name: Vocabulary.of(_column(parses, name), count, _RESERVED) for name, count in least.items()}
-        keys, counts = np.unique(_describe(parses, templates, vocabularies).features, return_counts=True)
+        keys, counts = np.zeros((2, 0), np.int64)
+        for start in range(0, len(parses), _AT_ONCE):
+            more = _describe(parses[start : start + _AT_ONCE], templates, vocabularies).features.ravel()
+            keys, place = np.unique(np.concatenate([keys, more]), return_inverse=True)
+            counts = np.bincount(place, np.concatenate([counts, np.ones(len(more))]))
         return cls(templates, vocabularies, keys[counts >= config.min_count])
 
     @classmethod
@@ -80,17 +85,21 @@ class Features:
 
     def words(self, parses: Sequence[Parse]) -> Words:
         """The numbered features of every word."""
+        if len(parses) > _AT_ONCE:
+            parts = [self.words(parses[start : start + _AT_ONCE]) for start in range(0, len(parses), _AT_ONCE)]
+            words = Words(*map(np.concatenate, zip(*parts, strict=True)))
+            return words._replace(start=np.cumsum(words.length + 1) - words.length - 1)
         words = _describe(parses, self.templates, self.vocabularies)
         place = np.searchsorted(self.keys, words.features.T).T  # a template at a time, which stays in the cache
         known = np.append(self.keys, -1)[place] == words.features
-        return words._replace(features=np.where(known, place + 1, UNKNOWN).astype(np.int32))
+        return words._replace(features=np.where(known, place + 1, UNKNOWN).astype(np.min_scalar_type(len(self))))
 
 
-def _column(parses: Sequence[Parse], name: str) -> list[str]:
+def _column(parses: Sequence[Parse], name: str) -> Iterator[str]:
     if name in ("tag", "relation"):
-        return list(chain.from_iterable(parse.tags if name == "tag" else parse.relations for parse in parses))
+        return chain.from_iterable(parse.tags if name == "tag" else parse.relations for parse in parses)
     start = -_SUFFIX if name == "suffix" else 0
-    return [form[start:].lower() for parse in parses for form in parse.forms]
+    return (form[start:].lower() for parse in parses for form in parse.forms)
 
 
 def _describe(parses: Sequence[Parse], templates: Sequence[str], vocabularies: Mapping[str, Vocabulary]) -> Words:

@@ -1,7 +1,7 @@
 """Strings to numbers and back."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 UNKNOWN = 0
 """The number of every string that a vocabulary lacks."""
@@ -33,7 +33,7 @@ class Vocabulary:
     def number(self, string: str, default: int = UNKNOWN) -> int:
         return self._numbers.get(string, default)
 
-    def numbers(self, strings: Sequence[str]) -> list[int]:
+    def numbers(self, strings: Iterable[str]) -> list[int]:
         return [self._numbers.get(string, UNKNOWN) for string in strings]
 
     def string(self, number: int) -> str:

@@ -185,3 +185,12 @@ def test_rare_features_are_unknown_and_a_sentence_does_not_see_its_neighbours():
     np.testing.assert_array_equal(alone[1:], together[14:16])
     assert len(set(alone[1:, :-1].ravel())) == alone[1:, :-1].size
     assert alone[1, -1] == features.words([rare]).features[1, -1] != alone[2, -1]
+
+
+def test_a_corpus_described_in_parts_has_the_features_that_it_has_whole(monkeypatch):
+    parses, config = [random_parse(n % 9, n) for n in range(40)], ReorderConfig(model="base", min_count=3)
+    whole = Features.of(parses, config)
+    words = whole.words(parses)
+    monkeypatch.setattr("drnn_jax.reordering.features._AT_ONCE", 7)
+    np.testing.assert_array_equal(Features.of(parses, config).keys, whole.keys)
+    jax.tree.map(np.testing.assert_array_equal, whole.words(parses), words)

@@ -1,8 +1,11 @@
+from collections import Counter
+
+import jax
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drnn_jax import Batches
+from drnn_jax import Batches, Tree, TreeCodec, synthetic_pairs, tree_batches
 
 
 def random_batches(seed, **options):
@@ -34,3 +37,17 @@ def test_any_number_of_devices_sees_the_same_batches_in_one_shape_for_each_bucke
 def test_a_resumed_run_gets_the_rest_of_the_batches(seed, step):
     _, batches = random_batches(seed)
     assert list(batches.packed(step)) == list(batches.packed())[step:]
+
+
+def test_one_huge_tree_leaves_the_shape_of_the_other_batches_alone():
+    pairs = synthetic_pairs(2000)
+    huge = ["A"], Tree(["A"] * 10_000, range(-1, 9_999))
+    codec = TreeCodec.fit(pairs)
+
+    def sizes(pairs):
+        batches = tree_batches(codec, pairs).packed()
+        return Counter(sum(leaf.size for leaf in jax.tree.leaves(batch)) for _, batch in batches)
+
+    usual, mixed = sizes(pairs), sizes([*pairs, huge])
+    assert mixed.most_common(1)[0][0] <= usual.most_common(1)[0][0]
+    assert mixed[max(mixed)] == 1
