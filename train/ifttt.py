@@ -67,7 +67,7 @@ def main(
     corpus: Path | None = None,
     sets: tuple[Set, ...] = get_args(Set),
     systems: tuple[System, ...] = get_args(System),
-    seeds: int = 3,
+    seeds: int = 1,
     other_seeds: int = 1,
     epochs: int | None = None,
     beam: int = 1,

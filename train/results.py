@@ -24,10 +24,10 @@ class Record:
 
 @dataclass(frozen=True)
 class Results:
-    """The finished runs, and the folder for their plots."""
+    """The finished runs, and the folder for their plots, if these are to be saved."""
 
     records: Sequence[Record]
-    folder: Path
+    folder: Path | None
 
     def systems(self, *sets: str) -> list[str]:
         """The systems that have a finished run on any of these sets, in the order of the plan."""
@@ -56,8 +56,9 @@ class Results:
         for axes in grid.flat:
             axes.spines[["top", "right"]].set_visible(False)
         yield grid
-        figure.savefig(draft := self.folder / f".{name}.{os.getpid()}", format="png", dpi=130)
-        draft.replace(self.folder / f"{name}.png")
+        if self.folder:
+            figure.savefig(draft := self.folder / f".{name}.{os.getpid()}", format="png", dpi=130)
+            draft.replace(self.folder / f"{name}.png")
 
 
 def spread(values: Sequence[float], digits: int = 1) -> str:

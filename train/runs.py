@@ -61,11 +61,11 @@ def carry_out(plan: Sequence[Run], out: Path, quick: bool, report: Callable[[Res
     plan = sorted(plan, key=lambda run: run.seed)
     folders = [root / run.set / run.system.replace(" ", "-") / f"seed-{run.seed}" for run in plan]
 
-    def publish() -> str:
+    def publish(plots: bool) -> str:
         records = [record for record in map(_read, plan, folders) if record.scores is not None]
         notes = ["**A quick run**, which shows only that the script works."] * quick
         notes += [f"**{len(records)} of {len(plan)} runs have finished.**"] * (len(records) < len(plan))
-        page = "\n\n".join([*notes, report(Results(records, figures)).strip()]) + "\n"
+        page = "\n\n".join([*notes, report(Results(records, figures if plots else None)).strip()]) + "\n"
         _write(figures / "results.json", json.dumps({"quick": quick, "runs": list(map(vars, records))}, indent=1))
         _write(figures / "results.md", page)
         return page
@@ -78,8 +78,8 @@ def carry_out(plan: Sequence[Run], out: Path, quick: bool, report: Callable[[Res
         with filelock.FileLock(folder / _LOCK):  # another process may be at the same run, and then this one waits
             _finish(run, folder)
         if number < len(pending):
-            publish()
-    print(publish(), end="")
+            publish(plots=pending[number][0].seed != run.seed)  # they take seconds, so once for each seed
+    print(publish(plots=True), end="")
 
 
 def launch(main: Callable[..., None], name: str) -> None:

@@ -64,7 +64,7 @@ def main(
     """
     drnn.tune_process()
     if quick:
-        sets, systems, sizes, seeds, variant_seeds, epochs = sets[:1], systems[:1], (1500,), 1, 1, epochs or 8
+        sets, systems, sizes, seeds, variant_seeds, epochs = sets[:1], systems[:1], (1000,), 1, 1, epochs or 6
     if min(sizes, default=0) < 1:
         raise drnn.InputError("--sizes needs at least one size, and each must be at least 1.")
     sizes, plan = tuple(sorted(set(sizes))), []
@@ -79,8 +79,8 @@ def main(
                 score = partial(_score_baseline, test)
                 plan.append(Run(name, f"{system} {size}", 0, settings, partial(fit, train[:size], dev), score))
             for system in systems:
-                # On dev data the paper's model is at its best after 10 epochs of 4,000 trees, half of its preset's.
-                brief = {} if system == "default" else {"epochs": math.ceil(12 * math.sqrt(4000 / size))}
+                # Dev scores stop rising within 10 epochs of 4,000 trees. Only the headline run keeps its own number.
+                brief = {} if system == "default" and largest else {"epochs": math.ceil(10 * (4000 / size) ** 0.4)}
                 options = (MODELS | VARIANTS)[system] | brief | given(epochs=epochs)
                 repeats = seeds if system in MODELS else variant_seeds * (largest and name in variant_sets)
                 score = partial(_score_model, test, system == "default" and largest and not quick)
