@@ -158,7 +158,7 @@ def _scorer(corpus: Corpus) -> Callable[[Predict, Path], Mapping[str, float]]:
         sentences, gold = zip(*corpus.test, strict=True)
         save_trees(folder / "test.jsonl", predicted := predict(sentences), sentences)
         save_trees(folder / "gold.jsonl", gold, sentences)
-        scores = {}
+        scores: dict[str, float] = {}
         for subset, places in corpus.subsets.items():
             found = score_recipes([gold[place] for place in places], [predicted[place] for place in places])
             scores |= {f"{subset}: {name}": value for name, value in (found | {"recipes": len(places)}).items()}

@@ -104,7 +104,7 @@ def _score(
     def reorder(parses: Iterable[drnn.Parse]) -> list[list[int]]:
         return list(model.reorder(parses, BEAM)) if model else [list(range(len(parse))) for parse in parses]
 
-    scores = {}
+    scores: dict[str, float] = {}
     for name, pairs in tests.items():
         parses, references = zip(*pairs, strict=True)
         orders = reorder(parses)

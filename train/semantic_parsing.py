@@ -79,7 +79,7 @@ def main(
         raise drnn.InputError(f"--members is {members}. An ensemble needs at least 2.")
     if quick:
         sets, systems, seeds, epochs = sets[:1], ("default",), 1, epochs or 8
-    repeats = {system: seeds for system in MODELS if system in systems}
+    repeats: dict[str, int] = {system: seeds for system in MODELS if system in systems}
     if "ensemble" in systems:
         repeats = {"default": 0} | repeats | {"default": max(seeds, members)}
 
@@ -141,7 +141,9 @@ def report(sets: Sequence[str], members: int, results: Results) -> str:
         seeds = dict.fromkeys(str(count) for name in sets if (count := results.seeds(name, system)))
         return [title, *(results.cell(name, system, score) for name in sets), ", ".join(seeds)]
 
-    rows = [[f"published: {system}", *(own.get(name, "") for name in sets)] for system, own in PUBLISHED.items()]
+    rows: list[list[Any]] = [
+        [f"published: {system}", *(own.get(name, "") for name in sets)] for system, own in PUBLISHED.items()
+    ]
     rows.append(row("nearest training sentence", "nearest", "exact")[:-1])
     for system in models:
         searches = (s for s in SEARCHES["default"] if any(results.values(name, system, s) for name in sets))

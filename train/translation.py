@@ -80,7 +80,7 @@ def main(
     ]
     settings = settings | {"vocabulary": vocabulary, "paraphrases": fingerprint(paraphrases)}
     for system in systems:
-        options = MODELS[system] | {"preset": preset, "epochs": epochs} | given(coverage=0.0 if quick else None)
+        options = MODELS[system] | given(preset=preset, epochs=epochs, coverage=0.0 if quick else None)
         searches: list[dict[str, Any]] = [{"samples": samples, "temperature": t} for t in temperatures]
         searches = searches if options["topology"] == "left-right" else []
         score = partial(_score_model, dev, test, paraphrases, searches, quick)
@@ -212,9 +212,12 @@ def report(samples: int, results: Results) -> str:
         return spread([of([row[measure] for row in own if row["kind"] in kinds]) for own in seeds[system]])
 
     rows = [
-        [TITLES[system], summary(system, fmean, kinds), summary(system, median, kinds)]
-        + [summary(system, fmean, [kind]) for kind in kinds]
-        + [summary(system, fmean, kinds, measure) for measure in ("target", "paraphrase")]
+        [
+            TITLES[system],
+            *(summary(system, of, kinds) for of in (fmean, median)),
+            *(summary(system, fmean, [kind]) for kind in kinds),
+            *(summary(system, fmean, kinds, measure) for measure in ("target", "paraphrase")),
+        ]
         for system in models
     ]
     with results.plot("paraphrases", size=(6.5, 1.2 + 0.6 * len(models))) as ((axes,),):
