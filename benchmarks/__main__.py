@@ -55,7 +55,7 @@ def main(
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the card
     if which in ("all", "trees"):
         os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # so that compile times are real
-    tune_process()
+    tune_process(device_per_core=which in ("all", "trees", "reorder"))
     from drnn_jax.training.devices import describe
 
     for chosen in product(precision, batch or [None], tile or [None]):

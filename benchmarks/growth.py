@@ -139,7 +139,7 @@ def _order_search(model: str, words: int) -> Job:
 
 
 def _stepping(params: Any, loss: Any, batch: Any) -> Job:
-    steps = Steps(params, loss, Recipe(), devices=1)
+    steps = Steps(params, loss, Recipe(), alone=True)
     bundle = steps.place([batch])
     return Job(partial(steps.take, [(1, bundle)]), _bytes(steps.compiled(bundle)))
 

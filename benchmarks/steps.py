@@ -13,7 +13,7 @@ import torch
 from benchmarks.timing import Settings, race
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.config import Job, Recipe
-from drnn_jax.training.devices import SPLIT, WHOLE, Bundle, ahead, make_mesh, place
+from drnn_jax.training.devices import SPLIT, WHOLE, Bundle, ahead, make_mesh, on_accelerator, place
 from drnn_jax.training.loop import transfers
 from drnn_jax.training.optimizer import make_optimizer
 from drnn_jax.training.step import Loss, State, make_step
@@ -23,12 +23,12 @@ _THREADS = sorted({1, torch.get_num_threads()})
 
 
 class Steps:
-    """Our training loop's steps, on as many devices as training would use, or on so many."""
+    """Our training loop's steps. As on the command line, a CPU is one device, however many it is for a search."""
 
     def __init__(
-        self, params: Any, loss: Loss, recipe: Recipe, precision: str = "float32", devices: int | None = None
+        self, params: Any, loss: Loss, recipe: Recipe, precision: str = "float32", alone: bool = False
     ) -> None:
-        self.mesh = mesh = make_mesh(jax.devices()[:devices] if devices else jax.devices())
+        self.mesh = mesh = make_mesh(jax.devices() if on_accelerator() and not alone else jax.devices()[:1])
         optimizer = make_optimizer(recipe)
         start = State(np.int32(0), params, jax.jit(optimizer.init)(params), params if recipe.average else None)
         self.step, self.state = make_step(loss, optimizer, mesh, precision), place(mesh, WHOLE, start)

@@ -29,7 +29,7 @@ from drnn_jax.training.config import Recipe
 from drnn_jax.training.devices import fetch, on_accelerator
 
 Work = Callable[[], float]
-_LARGE = 128  # trees for each core, beyond which training gains nothing
+_LARGE = 256  # trees for each device, beyond which training gains nothing
 _TORCH_BATCHES = (384, 768, 2304)
 
 
@@ -55,7 +55,7 @@ def _measure(pairs: list[Any], preset: str, settings: Settings) -> dict[str, Any
         batches = plan_batches(examples, size=size, epochs=1, seed=0, tile=None).packed()
         return _torch_training(parser, recipe, [batch for _, (batch,) in islice(batches, 64)], by_level)
 
-    large = settings.batch or _LARGE * steps.mesh.size * (16 if on_accelerator() else 1)
+    large = settings.batch or _LARGE * steps.mesh.size * (8 if on_accelerator() else 1)
     contenders = {"default_batch": (small := ours(usual)), "ours": ours(large), "matmul": _matmul()}
     results: dict[str, Any] = {"train_compile_seconds": _seconds(small) - _seconds(small)}
     for _ in range(40 * settings.search):  # decoding is timed on a model that has learned to write trees of usual size

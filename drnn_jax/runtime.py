@@ -9,13 +9,13 @@ from pathlib import Path
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
-def tune_process() -> None:
-    """Set this process up for speed, as the command line does. Call it before anything imports JAX.
+def tune_process(*, device_per_core: bool = False) -> None:
+    """Keep compiled programs between runs and freed memory between steps, as the command line does.
 
-    Compiled programs are kept between runs, freed memory is kept between steps, and a CPU's cores become devices.
+    `device_per_core` makes a CPU's cores devices, if JAX is not imported yet. That speeds searches up, whose steps are
+    too small for XLA to share out, and slows training down.
     """
-    if "jax" not in sys.modules and "device_count" not in os.environ.get("XLA_FLAGS", ""):
-        # The steps of these models are too small for XLA to share out among cores, so each core gets its own.
+    if device_per_core and "jax" not in sys.modules and "device_count" not in os.environ.get("XLA_FLAGS", ""):
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(cores, 4)))
     import jax

@@ -170,7 +170,7 @@ def export(
 
 
 def _load(model: Path) -> "Parser":
-    tune_process()
+    tune_process(device_per_core=True)
     from drnn_jax.tasks.load import load
 
     return load(model, "trees")

@@ -28,7 +28,7 @@ def write(folder, name, pairs):
 
 @pytest.fixture
 def drnn(capsys, monkeypatch):
-    monkeypatch.setattr("drnn_jax.cli.reorder_models.tune_process", lambda: None)
+    monkeypatch.setattr("drnn_jax.cli.reorder_models.tune_process", lambda **_: None)
 
     def run(*arguments, stdin="", status=0):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
