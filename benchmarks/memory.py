@@ -35,7 +35,7 @@ def run(data: Path, settings: Settings) -> dict[str, Any]:
         parser, reorderer, brief = f"{scratch}/parser", f"{scratch}/reorderer", ("--epochs", 2, "--out")
         _peak(["tree", "train", file("few", pairs, 3000), "--state-size", 16, *brief, parser])
         aligned = file("few", parses, 1000), file("links", links, 1000)
-        _peak(["reorder", "train", *aligned, "--model", "gru", "--state", 8, *brief, reorderer])
+        _peak(["reorder", "train", *aligned, "--model", "gru", "--state-size", 8, *brief, reorderer])
 
         commands: dict[str, Callable[[int], list[object]]] = {
             "tree_train": lambda count: ["tree", "train", file("in", pairs, count), "--out", f"{scratch}/t{count}"],

@@ -32,7 +32,7 @@ class TorchReorderer(nn.Module):
         self.offsets = np.split(np.cumsum([0, *map(len, tables[:-1])]), [4, 8])
         self.words, self.pairs = _parameter(weights["words"]["table"]), _parameter(np.concatenate(tables))
         self.theta, cell = _parameter(weights["theta"]), weights["recurrent"]
-        self.gru = nn.GRU(module.config.state, module.config.state, batch_first=True)
+        self.gru = nn.GRU(module.config.state_size, module.config.state_size, batch_first=True)
         self.gru.weight_ih_l0, self.gru.weight_hh_l0 = _parameter(cell["input_0"].T), _parameter(cell["recurrent_0"].T)
         self.gru.bias_ih_l0 = _parameter(cell["bias_0"][0])
         self.gru.bias_hh_l0 = _parameter(0 * cell["bias_0"][0]).requires_grad_(False)

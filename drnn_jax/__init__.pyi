@@ -17,12 +17,9 @@ from .formats.records import format_record as format_record
 from .formats.records import parse_tree as parse_tree
 from .formats.records import read_pairs as read_pairs
 from .formats.records import read_trees as read_trees
-from .formats.text import read_lines as read_lines
 from .reordering.automaton import execution_of as execution_of
-from .reordering.automaton import format_execution as format_execution
 from .reordering.automaton import order_of as order_of
 from .reordering.metrics import score_orders as score_orders
-from .reordering.reference import reference_order as reference_order
 from .reordering.search import beam_orders as beam_orders
 from .reordering.search import greedy_orders as greedy_orders
 from .reordering.search import order_log_probability as order_log_probability
@@ -45,11 +42,11 @@ from .tasks.tree_batches import tree_batches as tree_batches
 from .training.batches import Batches as Batches
 from .training.config import Job as Job
 from .training.loop import fit as fit
-from .trees.bleu import corpus_bleu as corpus_bleu
 from .trees.drawing import draw_svg as draw_svg
 from .trees.drawing import draw_text as draw_text
 from .trees.forest import Forest as Forest
 from .trees.forest import Site as Site
+from .trees.links import reference_order as reference_order
 from .trees.metrics import score_trees as score_trees
 from .trees.parse import Parse as Parse
 from .trees.synthetic import synthetic_pairs as synthetic_pairs

@@ -1,11 +1,14 @@
 """Arrays that are packed in NumPy on the host and then read by JAX."""
 
-from typing import TypeAlias
+from collections.abc import Mapping
+from typing import SupportsInt, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
+
+from drnn_jax.errors import InputError
 
 Ints: TypeAlias = jax.Array | np.ndarray
 """An array of a batch: NumPy's when just packed, JAX's under `jit`."""
@@ -38,8 +41,17 @@ def argmax(scores: jax.Array) -> jax.Array:
     return jnp.where(scores < scores.max(1, keepdims=True), jnp.inf, index).min(1).astype(int)
 
 
-def spans(sizes: np.ndarray, example: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For the rows of examples that lie one after another: whose each is, its place there, and a serial number."""
+def spans(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For the rows of spans that lie one after another: whose each is, and its place there."""
     owner = np.repeat(np.arange(len(sizes)), sizes)
-    position = np.arange(len(owner)) - (np.cumsum(sizes) - sizes)[owner]
-    return owner, position, example[owner] * 10_007 + position
+    return owner, np.arange(len(owner)) - (np.cumsum(sizes) - sizes)[owner]
+
+
+def widened(needed: Mapping[str, SupportsInt], wanted: Mapping[str, int] | None) -> dict[str, int]:
+    """A batch's capacity: each size that is `needed`, or the larger one that the user has `wanted` in its place."""
+    for name, room in (wanted or {}).items():
+        if name not in needed:
+            raise InputError(f"there is no capacity {name!r}. Choose among {', '.join(needed)}.")
+        if room < int(needed[name]):
+            raise InputError(f"the batch needs a capacity of {needed[name]} for {name}, not {room}. Raise it.")
+    return {name: max(int(size), 1) for name, size in {**needed, **(wanted or {})}.items()}

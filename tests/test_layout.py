@@ -8,7 +8,7 @@ import drnn_jax
 MAY_IMPORT = {
     "recurrence": [],
     "trees": ["recurrence"],
-    "formats": ["reordering", "trees"],
+    "formats": ["trees"],
     "training": [],
     "decoder": ["recurrence", "trees"],
     "reordering": ["recurrence", "trees"],

@@ -1,5 +1,6 @@
 """Find a data file: in the user's folder, or else at its public address, by checksum."""
 
+import gzip
 from pathlib import Path
 
 import pooch
@@ -28,3 +29,12 @@ def locate(data: Path | None, name: str, registry: Path = REGISTRY) -> Path:
         cause = "it does not have the expected checksum" if isinstance(error, ValueError) else type(error).__name__
         remedy = f"Get it from {address}, save it as DIR/{name}, and give --data DIR."
         raise drnn.InputError(f"the download failed ({cause}). {remedy}", name) from None
+
+
+def read_lines(path: Path) -> list[str]:
+    """The lines of a file that `locate` found."""
+    try:
+        with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig") as stream:
+            return [line.removesuffix("\n") for line in stream]
+    except (UnicodeDecodeError, EOFError):
+        raise drnn.InputError("this is damaged, or is not UTF-8 text. Get it again.", path) from None

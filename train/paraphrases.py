@@ -18,7 +18,7 @@ class Paraphrase(NamedTuple):
 
 def read_paraphrases() -> list[Paraphrase]:
     path = Path(__file__).with_suffix(".tsv")
-    rows = (line.split("\t") for _, line in drnn.read_lines(path) if not line.startswith("#"))
+    rows = (line.split("\t") for line in path.read_text("utf-8").splitlines() if not line.startswith("#"))
     return [Paraphrase(kind, source.split(), phrase_tree(one), phrase_tree(other)) for kind, source, one, other in rows]
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import drnn_jax as drnn
-from train.fetch import locate
+from train.fetch import locate, read_lines
 
 log = logging.getLogger("train")
 
@@ -55,8 +55,8 @@ def read_half(data: Path | None) -> Corpus:
     splits, plain = [], cache(recipe)  # most recipes occur many times
     for split in ("train", "val", "test_v2"):
         source, target = (locate(data, f"ifttt/{side}_{split}.txt") for side in ("src", "target"))
-        titles, pairs = _lines(source), Pairs()
-        if len(titles) != len(rows := _lines(target)):
+        titles, pairs = read_lines(source), Pairs()
+        if len(titles) != len(rows := read_lines(target)):
             raise drnn.InputError(f"there are {len(rows)} lines for {len(titles)} titles. Give one for each.", target)
         for number, (title, row) in enumerate(zip(titles, map(str.split, rows), strict=True), 1):
             if len(row) != 4:
@@ -64,7 +64,7 @@ def read_half(data: Path | None) -> Corpus:
             pairs.append((tokenise(title), plain((row[0], row[1], ()), (row[2], row[3], ()))))
         splits.append(pairs)
     # The test titles are this table's, in order, but for a few that were dropped.
-    listed = csv.DictReader(_lines(path := locate(data, "ifttt/test_clean.csv")))
+    listed = csv.DictReader(read_lines(path := locate(data, "ifttt/test_clean.csv")))
     urls = [next((row["url"] for row in listed if row["text"].split() == title.split()), "") for title in titles]
     if not all(urls):
         raise drnn.InputError(f"test title {urls.index('') + 1} is not listed. Get both files from one commit.", path)
@@ -76,7 +76,7 @@ def read_full(folder: Path, data: Path | None) -> Corpus:
     paths = [folder / name for name in ("recipe_summaries.tsv", *(f"{split}.urls" for split in SPLITS))]
     if missing := next((path for path in paths if not path.is_file()), None):
         raise drnn.InputError("there is no such file. docs/data.md says how to get the full IFTTT corpus.", missing)
-    header, *rows = [line.split("\t") for line in _lines(paths[0])] or [[]]
+    header, *rows = [line.split("\t") for line in read_lines(paths[0])] or [[]]
     if not {"Url", "Title", "Code"} <= set(header):
         raise drnn.InputError("the first line must name the columns, with Url, Title and Code among them.", paths[0], 1)
     found, skipped = {}, 0
@@ -87,7 +87,7 @@ def read_full(folder: Path, data: Path | None) -> Corpus:
             skipped += 1
     if skipped:
         log.warning("Skipping %d of the %d rows of %s, which hold no recipe.", skipped, skipped + len(found), paths[0])
-    urls = [[url for url in map(str.strip, _lines(path)) if url in found] for path in paths[1:]]
+    urls = [[url for url in map(str.strip, read_lines(path)) if url in found] for path in paths[1:]]
     if not all(urls):
         raise drnn.InputError("none of these recipes was crawled. Check the Url column.", paths[1 + urls.index([])])
     judgements = (folder / f if (folder / f).is_file() else locate(data, f"ifttt/{f}") for f in JUDGEMENTS)
@@ -99,7 +99,7 @@ def read_zapier(data: Path | None) -> Corpus:
     """Zapier's public recipes, split 8 : 1 : 1 by title. The input is the description: many titles name the answer."""
     path, splits = locate(data, "zapier/Zapier_test.json"), defaultdict[int, Pairs](list)
     try:
-        for row in json.loads("\n".join(_lines(path))):
+        for row in json.loads("\n".join(read_lines(path))):
             arguments = sorted(_flatten(ast.literal_eval(row["rule"] or "{}")))
             trigger, action = ((row[f"{s}_channel"], f"{row[f'{s}_channel']}.{row[s]}") for s in ("event", "action"))
             if words := tokenise(row["description"]):
@@ -153,10 +153,6 @@ def _subsets(urls: Sequence[str], gold_file: Path, crowd_file: Path) -> dict[str
 
 def _judgements(path: Path) -> defaultdict[str, list[tuple[str, ...]]]:
     found = defaultdict(list)
-    for url, *cells in (line.split("\t") for line in _lines(path)[1:]):
+    for url, *cells in (line.split("\t") for line in read_lines(path)[1:]):
         found[url].append(tuple(cells[1:]))
     return found
-
-
-def _lines(path: Path) -> list[str]:
-    return [line for _, line in drnn.read_lines(path)]

@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Any, Literal, get_args
 
 import drnn_jax as drnn
-from train.fetch import locate
+from train.fetch import locate, read_lines
 from train.results import Results, spread, table
 from train.runs import Run, carry_out, fingerprint, given, launch
 
@@ -46,7 +46,7 @@ def main(
     tests: tuple[Test, ...] = get_args(Test),
     seeds: int = 1,
     epochs: int | None = None,
-    state: int | None = None,
+    state_size: int | None = None,
 ) -> None:
     """Train the reordering models on Europarl, and score them there and out of domain. A second call resumes.
 
@@ -60,7 +60,7 @@ def main(
         tests: What to score on besides Europarl's test split: two other domains, and another aligner.
         seeds: Runs of each model.
         epochs: Passes over the training data, in place of each model's own number.
-        state: The width of the recurrent state, in place of each model's own.
+        state_size: The width of the recurrent state, in place of each model's own.
     """
     drnn.tune_process()
     files = {name: [locate(data, file) for file in TESTS[name][1:]] for name in ("europarl", *tests)}
@@ -70,7 +70,7 @@ def main(
         for split in ("train", "dev")
     )
     held_out = {name: drnn.read_references(*paths) for name, paths in files.items()}
-    options = given(epochs=epochs, state=state)
+    options = given(epochs=epochs, state_size=state_size)
     if quick:
         systems, seeds, dev, options = systems[:1], 1, [], {"epochs": 3, **options}
         # Sentences of about one length share one compiled search.
@@ -92,10 +92,10 @@ def main(
 def _read_corpus(data: Path | None, split: str, most: int | None) -> list[tuple[drnn.Parse, Any, str]]:
     """Each German parse with its links and its English sentence."""
     parses, links, english = (locate(data, f"{SET}/{split}.{kind}") for kind in ("de.conllu", "giza.align", "en.txt"))
-    aligned, lines = list(islice(drnn.read_aligned(parses, links), most)), list(islice(drnn.read_lines(english), most))
+    aligned, lines = list(islice(drnn.read_aligned(parses, links), most)), read_lines(english)[:most]
     if len(lines) != len(aligned):
         raise drnn.InputError(f"there are {len(lines)} lines for {len(aligned)} parses. Give one for each.", english)
-    return [(*pair, line) for pair, (_, line) in zip(aligned, lines, strict=True)]
+    return [(*pair, line) for pair, line in zip(aligned, lines, strict=True)]
 
 
 def _score(

@@ -8,6 +8,8 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import Any, Literal
 
+import sacrebleu
+
 import drnn_jax as drnn
 from train import baselines
 from train.fetch import locate
@@ -123,10 +125,15 @@ def _baseline(name: str, train: Pairs, folder: Path) -> Callable[[list[list[str]
     return lambda sentences: [[gloss.get(word, word) for word in words] for words in sentences]
 
 
+def _bleu(found: Sequence[Sequence[str]], pairs: Pairs) -> float:
+    references = [" ".join(tree.words()) for _, tree in pairs]
+    return sacrebleu.corpus_bleu(list(map(" ".join, found)), [references], tokenize="none", force=True).score
+
+
 def _score_baseline(test: Pairs, translate: Callable[..., Any], folder: Path) -> dict[str, float]:
     found = translate([words for words, _ in test])
     (folder / "test.txt").write_text("".join(" ".join(words) + "\n" for words in found), "utf-8")
-    return {"greedy": drnn.corpus_bleu(found, [tree.words() for _, tree in test])}
+    return {"greedy": _bleu(found, test)}
 
 
 def _score_model(
@@ -142,7 +149,7 @@ def _score_model(
 
     def translate(pairs: Pairs, search: dict[str, Any]) -> tuple[list[drnn.Tree | None], float]:
         trees = parser.predict([words for words, _ in pairs], **search)
-        return trees, drnn.corpus_bleu([t.words() if t else [] for t in trees], [tree.words() for _, tree in pairs])
+        return trees, _bleu([tree.words() if tree else [] for tree in trees], pairs)
 
     scores: dict[str, Any] = {"parameters": sum(leaf.size for leaf in jax.tree.leaves(parser.params)) / 1e6}
     searches: dict[str, dict[str, Any]] = {"greedy": {}} if quick else {"greedy": {}, "beam": {"beam": 5}}

@@ -3,6 +3,7 @@
 import io
 import logging
 import os
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -30,6 +31,7 @@ COMMANDS = {
 }
 
 _BAD_INPUT, _INTERRUPTED = 2, 130
+_XLA_OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -45,8 +47,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     except OSError as error:
         cause = f"{error.strerror or error}. Check the path, its permissions and the space on the disk."
         _fail(f"{error.filename}: {cause}" if error.filename else cause)
-    except MemoryError:
-        _fail("Out of memory. Split the input, or give the command more memory.")
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and not _XLA_OUT_OF_MEMORY.search(str(error)):
+            raise
+        _fail("Out of memory. Lower --batch, --beam or --max-nodes, try --accumulate, or give the command more memory.")
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
 
@@ -88,7 +92,7 @@ class _StandardError(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno == logging.WARNING else ""
-        print("\n".join(map(printable, (prefix + self.format(record)).split("\n"))), file=sys.stderr)
+        print(printable(prefix + self.format(record), but="\n"), file=sys.stderr)
 
 
 def _set_up_output() -> None:
@@ -98,6 +102,8 @@ def _set_up_output() -> None:
     logger = logging.getLogger("drnn_jax")
     logger.handlers, logger.propagate = [_StandardError()], False
     logger.setLevel(logging.INFO)
+    # When one array of a checkpoint is damaged, Orbax closes its event loop under the reads of the others.
+    sys.unraisablehook = lambda error: str(error.exc_value) == "Event loop is closed" or sys.__unraisablehook__(error)
 
 
 def _discard_output() -> None:
@@ -110,5 +116,5 @@ def _fail(message: str) -> NoReturn:
         sys.stdout.flush()
     except OSError:
         _discard_output()
-    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    print(printable(message, but="\n"), file=sys.stderr)
     sys.exit(_BAD_INPUT)

@@ -1,10 +1,10 @@
 """`drnn reorder oracle`, `score` and `show`: the commands that need no model, and so no JAX."""
 
-import sys
 from collections.abc import Iterable, Sequence
 from itertools import islice, tee
 from json import dumps
 
+from drnn_jax.cli.output import records_out
 from drnn_jax.errors import InputError
 from drnn_jax.formats.alignments import Output, format_reordered, read_aligned, read_orders, read_references
 from drnn_jax.formats.conllu import read_parses
@@ -12,8 +12,8 @@ from drnn_jax.formats.text import create
 from drnn_jax.reordering.automaton import execution_of, format_execution
 from drnn_jax.reordering.drawing import draw_reordering, draw_reorderings_svg
 from drnn_jax.reordering.metrics import score_orders
-from drnn_jax.reordering.reference import Link, reference_order
 from drnn_jax.trees.drawing import printable
+from drnn_jax.trees.links import Link, reference_order
 from drnn_jax.trees.parse import Parse
 
 
@@ -77,7 +77,7 @@ def show(
         else:
             pairs.append((parse, order))
         if actions:
-            print(*map(printable, format_execution(parse, execution_of(parse, order)).split("\n")), "", sep="\n")
+            print(printable(format_execution(parse, execution_of(parse, order)), but="\n"), end="\n\n")
     if svg is not None:
         with create(svg) as stream:
             stream.write(draw_reorderings_svg(pairs))
@@ -85,4 +85,4 @@ def show(
 
 def write_reordered(sentences: Iterable[tuple[Parse, Sequence[Link], Sequence[int]]], to: Output) -> None:
     """Write each parse in its order, one record for each."""
-    sys.stdout.writelines(format_reordered(parse, order, to, links) for parse, links, order in sentences)
+    records_out().writelines(format_reordered(parse, order, to, links) for parse, links, order in sentences)

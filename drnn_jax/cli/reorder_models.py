@@ -8,14 +8,14 @@ from typing import Annotated
 from tyro.conf import arg
 
 from drnn_jax.cli.flags import given, overrides
-from drnn_jax.cli.reorder_files import Output, read_references, write_reordered
+from drnn_jax.cli.reorder_files import write_reordered
 from drnn_jax.errors import InputError
-from drnn_jax.formats.alignments import read_aligned
+from drnn_jax.formats.alignments import Output, read_aligned, read_references
 from drnn_jax.formats.conllu import read_parses
 from drnn_jax.reordering.config import ReorderConfig
-from drnn_jax.reordering.reference import Link
 from drnn_jax.runtime import tune_process
 from drnn_jax.training.config import Job, Recipe
+from drnn_jax.trees.links import Link
 from drnn_jax.trees.parse import Parse
 
 ModelFlags, RecipeFlags, JobFlags = map(overrides, (ReorderConfig, Recipe, Job))

@@ -1,13 +1,13 @@
 """`drnn tree score`, `convert` and `show`: the commands that need no model, and so no JAX."""
 
 import logging
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from json import dumps
 from typing import Literal
 
 from drnn_jax.cli.flags import refuse_swallowed
+from drnn_jax.cli.output import records_out
 from drnn_jax.errors import InputError
 from drnn_jax.formats.dependencies import words
 from drnn_jax.formats.record import Record, join_words
@@ -47,6 +47,8 @@ def score(
     if len(scored) < len(pairs):
         logger.warning("Records with a tree in neither file are not scored: %d.", len(pairs) - len(scored))
     rights, guesses = zip(*scored, strict=True)
+    if absent := set(unordered).difference(*(tree.labels for tree in rights if tree)):
+        logger.warning("No gold tree has the unordered label %s.", ", ".join(map(repr, sorted(absent))))
     scores = score_trees(rights, guesses, unordered, ignore_root)
     if all(tree.positions for pair in scored for tree in pair if tree):
         hypotheses, references = ([words(tree) if tree else [] for tree in trees] for trees in (guesses, rights))
@@ -85,9 +87,9 @@ def convert(
     records = read_trees(trees, format, source)
     if to != "text":
         records = records if to in ("conllu", "jsonl") else _warn_of_word_order(records, to)
-        return write_trees(records, to, out or sys.stdout)
+        return write_trees(records, to, out or records_out())
     lines = [join_words(words(record.tree) if record.tree else ()) + "\n" for record in records]
-    with create(out) if out else nullcontext(sys.stdout) as stream:
+    with create(out) if out else nullcontext(records_out()) as stream:
         stream.writelines(lines)
 
 

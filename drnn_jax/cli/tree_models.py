@@ -2,19 +2,20 @@
 
 import json
 import logging
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from tyro.conf import FlagCreatePairsOff, Positional, arg
 
 from drnn_jax.cli.flags import given, overrides, refuse_swallowed
+from drnn_jax.cli.output import records_out
 from drnn_jax.decoder.config import Search, TreeConfig
 from drnn_jax.errors import InputError
 from drnn_jax.formats.dependencies import words
-from drnn_jax.formats.record import located
+from drnn_jax.formats.record import join_words, located
 from drnn_jax.formats.records import (
     Format,
+    Notation,
     format_of,
     format_record,
     read_inputs,
@@ -85,7 +86,7 @@ def predict(
     model: Positional[Path],
     sentences: Positional[str] = "-",
     *,
-    to: Literal["brackets", "top", "prolog", "jsonl", "conllu", "ifttt", "text"] | None = None,
+    to: Literal[Notation, "text"] | None = None,
     scores: FlagCreatePairsOff[bool] = False,
     search: SearchFlags,  # type: ignore[valid-type]
 ) -> None:
@@ -103,15 +104,15 @@ def predict(
     notation: Any = to or parser.format
 
     def written(tree: Tree | None) -> str:
-        return format_record(tree, notation) if notation != "text" else " ".join(words(tree) if tree else ()) + "\n"
+        return format_record(tree, notation) if notation != "text" else join_words(words(tree) if tree else ()) + "\n"
 
-    cut = []
+    cut, out = [], records_out()
     for number, found in enumerate(parser.search(read_inputs(sentences), **options), 1):
         if scores:
             trees = [{"tree": written(one.tree).rstrip("\n"), "score": one.score, "cut": one.cut} for one in found]
             print(json.dumps(trees))
         else:
-            sys.stdout.write(written(found[0].tree if found else None))
+            out.write(written(found[0].tree if found else None))
         if found and found[0].cut and not options.keys() & {"max_depth", "max_nodes"}:
             cut.append(number)
     if cut:

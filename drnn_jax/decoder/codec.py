@@ -76,14 +76,14 @@ class TreeCodec:
         `tile` is how many nodes the recurrence steps at once; `None` steps one whole level.
         """
         examples = self.examples(pairs)
-        return examples.pack(np.arange(len(pairs)), tile=tile, **examples.capacity() | (capacity or {}))
+        return examples.pack(np.arange(len(pairs)), tile=tile, **examples.capacity(capacity))
 
     def pack_sentences(
         self, sentences: Sequence[Sentence], *, capacity: dict[str, int] | None = None, tile: int | None = 32
     ) -> Sentences:
         """One batch of sentences alone, for a search."""
         examples = self.examples((sentence, None) for sentence in sentences)
-        return examples.pack_sentences(np.arange(len(sentences)), tile=tile, **examples.capacity() | (capacity or {}))
+        return examples.pack_sentences(np.arange(len(sentences)), tile=tile, **examples.capacity(capacity))
 
     def capacity(self, *batches: Sequence[Pair]) -> dict[str, int]:
         """The least capacity that holds any one of `batches`."""

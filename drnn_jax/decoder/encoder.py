@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from drnn_jax.arrays import Ints, gather, padded, round_up, spans
 from drnn_jax.decoder.config import TreeConfig
-from drnn_jax.recurrence.dropout import Dropout
+from drnn_jax.recurrence.dropout import Dropout, serials
 from drnn_jax.recurrence.recurrent import Recurrent
 from drnn_jax.recurrence.schedule import ZEROS, Schedule, column_schedule, schedule
 from drnn_jax.trees.forest import NO_LABEL
@@ -59,7 +59,7 @@ def pack_sentences(
 ) -> Sentences:
     """Pack sentences of `lengths` tokens. `example` numbers them, for dropout."""
     tokens, shape = capacity["words"], (capacity["examples"], capacity["length"])
-    index, (sentence, position, serial) = np.arange(len(word)), spans(lengths, example)
+    index, (sentence, position) = np.arange(len(word)), spans(lengths)
     token, spelled = np.full(shape, ZEROS, np.int32), np.full(shape, NO_LABEL, np.int32)
     token[sentence, position], spelled[sentence, position] = index, spelling
     # A sentence has only one token ready at a time, and the longest is about twice as long as the average.
@@ -68,7 +68,7 @@ def pack_sentences(
         schedule(padded(np.where(begins, ZEROS, before), tokens), real, width=width, items=tokens, longest=shape[1])
         for begins, before in ((position == 0, index - 1), (position == lengths[sentence] - 1, index + 1))
     )
-    serial = padded(serial, tokens)
+    serial = padded(serials(example[sentence], position), tokens)
     return Sentences(padded(word, tokens), padded(rare, tokens, dtype=bool), serial, token, spelled, forward, backward)
 
 

@@ -1,12 +1,13 @@
 """Many sentence-tree pairs as flat arrays of numbers, from which any of them are packed without a Python loop."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from drnn_jax.arrays import spans, widened
 from drnn_jax.decoder.encoder import Sentences, pack_sentences
-from drnn_jax.errors import InputError
 from drnn_jax.recurrence.schedule import depths
 from drnn_jax.trees.forest import BLOCK, Forest, has_elder_sibling, pack_forest
 from drnn_jax.trees.tree import NO_PARENT
@@ -35,21 +36,15 @@ class Examples:
         )
 
     def pack_sentences(self, indices: np.ndarray, /, *, tile: int | None, **capacity: int) -> Sentences:
-        for name, needed in self.capacity(indices).items():
-            if needed > capacity.get(name, needed):
-                raise InputError(f"the batch needs a capacity of {needed} for {name}, not {capacity[name]}. Raise it.")
         rows = _rows(self._first_word[indices], self.lengths[indices])
         tokens = self.word[rows], self.word[rows] >= self.first_rare, self.spelling[rows]
         return pack_sentences(*tokens, self.lengths[indices], indices, tile=tile, capacity=capacity)
 
-    def capacity(self, indices: np.ndarray | slice = slice(None)) -> dict[str, int]:
-        """What one batch of these examples needs."""
-        totals = {name: sizes[indices].sum() for name, sizes in self.totals.items()}
-        longest = {name: sizes[indices].max(initial=0) for name, sizes in self.longest.items()}
-        return {
-            name: max(int(size), 1)
-            for name, size in {"examples": len(self.sizes[indices]), **totals, **longest}.items()
-        }
+    def capacity(self, wanted: Mapping[str, int] | None = None) -> dict[str, int]:
+        """The capacity of one batch of all these examples: what they need, or more where that is `wanted`."""
+        totals = {name: sizes.sum() for name, sizes in self.totals.items()}
+        longest = {name: sizes.max(initial=0) for name, sizes in self.longest.items()}
+        return widened({"examples": len(self.sizes), **totals, **longest}, wanted)
 
     @cached_property
     def totals(self) -> dict[str, np.ndarray]:
@@ -95,4 +90,5 @@ class Examples:
 
 def _rows(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """The ranges of `sizes` from `starts`, joined."""
-    return np.repeat(starts - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum())
+    owner, place = spans(sizes)
+    return starts[owner] + place

@@ -6,9 +6,10 @@ from typing import Literal
 
 from drnn_jax.errors import InputError
 from drnn_jax.formats.conllu import format_parse, read_parses
+from drnn_jax.formats.record import located
 from drnn_jax.formats.text import File, name, paired, read_lines
-from drnn_jax.reordering.reference import Link, carry_links, reference_order
-from drnn_jax.trees.parse import Parse
+from drnn_jax.trees.links import Link, carry_links, reference_order
+from drnn_jax.trees.parse import Parse, check_order
 
 Output = Literal["text", "permutation", "conllu", "alignment"]
 
@@ -51,9 +52,8 @@ def read_orders(parses: Iterable[Parse], parses_path: File, permutations: File) 
             remedy = "A permutation is a line of numbers from 0, as `--to permutation` writes it."
             raise InputError(f"{text[:40]!r} is not a position. {remedy}", name(permutations), number)
         order = [int(text) for text in line.split()]
-        if sorted(order) != list(range(len(parse))):
-            cause = f"this is no permutation of the {len(parse)} words of sentence {number} of {name(parses_path)}"
-            raise InputError(f"{cause}. Give each position once, counting from 0.", name(permutations), number)
+        with located(name(permutations), number):
+            check_order(order, len(parse), f"the order of sentence {number} of {name(parses_path)}")
         yield order
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from drnn_jax.errors import InputError
+from drnn_jax.formats.limits import NODES
 from drnn_jax.formats.quoting import QUOTED, to_json, unquote
 from drnn_jax.formats.record import Record, format_row, located, split_row
 from drnn_jax.formats.text import Lines
@@ -92,6 +93,7 @@ def _records(lines: Lines, file: str) -> Iterator[tuple[Record, int]]:
                 if not last or _NEXT_RECORD.match(line):
                     raise InputError(_UNCLOSED)
                 tokens += (more := _TOKEN.findall(line))
+                NODES.check(len(tokens) // 3)  # no node takes more tokens
                 depth += more.count("(") - more.count(")")
             tree = _build(tokens) if tokens else None
         yield Record(sentence, tree, first), last

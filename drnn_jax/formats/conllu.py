@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 from drnn_jax.errors import InputError
+from drnn_jax.formats.limits import NODES, REORDERED_WORDS
 from drnn_jax.formats.text import File, Lines, name, read_lines
 from drnn_jax.trees.parse import Parse, find_bad_head
 
@@ -19,7 +20,9 @@ _EMPTY_NODE = re.compile(r"([0-9]{1,9})\.[0-9]{1,9}")
 
 def read_parses(path: File) -> Iterator[Parse]:
     """The sentences of a CoNLL-U or CoNLL-X file, one at a time."""
-    return split_parses(read_lines(path), name(path))
+    for parse in split_parses(read_lines(path), name(path)):
+        REORDERED_WORDS.check(len(parse), name(path), parse.line)
+        yield parse
 
 
 def split_parses(lines: Lines, file: str) -> Iterator[Parse]:
@@ -27,7 +30,7 @@ def split_parses(lines: Lines, file: str) -> Iterator[Parse]:
     comments: list[str] = []
     rows: list[list[str]] = []
     numbers: list[int] = []
-    start = 0
+    start, most = 0, NODES.most
     for number, line in chain(lines, [(0, "")]):
         if line := line.strip():
             if not rows and _IDENTIFIER.match(line) and any(map(_IDENTIFIER.match, comments)):
@@ -39,6 +42,8 @@ def split_parses(lines: Lines, file: str) -> Iterator[Parse]:
             else:
                 rows.append(line.split("\t"))
                 numbers.append(number)
+                if len(rows) > most:
+                    NODES.check(len(rows), file, start)
         elif rows or any(map(_NO_TEXT.match, comments)):  # other comments that stand alone join the next sentence
             yield _parse(rows, numbers, comments, file, start)
             comments, rows, numbers, start = [], [], [], 0

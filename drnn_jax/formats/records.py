@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -10,14 +11,18 @@ from typing import Literal, TextIO, TypeVar
 
 from drnn_jax.errors import InputError
 from drnn_jax.formats import brackets, dependencies, ifttt, jsonl, parents, prolog, top
+from drnn_jax.formats.limits import NODES, WORDS
 from drnn_jax.formats.record import Record
-from drnn_jax.formats.text import File, Lines, create, name, paired, read_lines, read_sentences, split_sentences
+from drnn_jax.formats.text import File, Lines, create, name, paired, read_lines, read_sentences, split_sentence
 from drnn_jax.trees.tree import Tree
 
-Format = Literal["brackets", "top", "prolog", "jsonl", "conllu", "parents", "ifttt"]
+Notation = Literal["brackets", "top", "prolog", "jsonl", "conllu", "ifttt"]  # the formats that a stream can hold
+Format = Literal[Notation, "parents"]
 Item = TypeVar("Item", Record, tuple[Record, Record])
 
 logger = logging.getLogger(__name__)
+
+_CONLLU = re.compile(r"# *(sent_id|text|source_text) *=|# *newdoc\b|1(-\d+)?(\t[^\t]+){9}")
 
 # Each has `read(lines, file)` and `write(tree, sentence)`. `parents` is not here, because it is a folder.
 _NOTATIONS = {
@@ -58,10 +63,11 @@ def read_trees(path: File, format: Format | None = None, source: File | None = N
 
 def read_with_sentences(path: File, format: Format | None = None, source: File | None = None) -> Iterator[Record]:
     """`read_trees`, where every tree must have a sentence."""
-    for record in read_trees(path, format, source):
+    for number, record in enumerate(read_trees(path, format, source), 1):
         if record.tree and record.sentence is None:
             remedy = "Put it before the tree with a tab between, or name a file of them with --source or --dev-source."
             raise InputError(f"this tree has no sentence. {remedy}", name(path), record.line)
+        WORDS.check(len(record.sentence or ()), name(source or path), number if source else record.line)
         yield record
 
 
@@ -97,24 +103,10 @@ def read_predictions(gold: File, predicted: File, format: Format | None = None) 
 
 def read_inputs(path: File) -> Iterator[list[str]]:
     """The sentences to predict from: one on each line, or those of a tree file that keeps them in another way."""
-    if format := _shown_by(path):
-        if format == "parents" and (source := parents.sentences_file(path)):
-            yield from read_sentences(source)
-            return
-        records = _read(path, format)
-    else:
-        first = next(lines := read_lines(path), None)
-        if first is None:
-            return
-        # A pipe has no suffix to go by.
-        notation = ifttt if ifttt.is_header(first[1]) else jsonl if jsonl.is_record(first[1]) else None
-        if notation is None:
-            yield from split_sentences(chain([first], lines))
-            return
-        records = notation.read(chain([first], lines), name(path))
-    for record in records:
+    for record in _read_inputs(path):
         if record.sentence is None and record.tree is not None:
             raise InputError("this tree has no sentence. Give a file of sentences instead.", name(path), record.line)
+        WORDS.check(len(record.sentence or ()), name(path), record.line)
         yield list(record.sentence or ())
 
 
@@ -163,7 +155,10 @@ def _shown_by(path: File) -> Format | None:
 def _read(path: File, format: Format) -> Iterator[Record]:
     records = parents.read(path) if format == "parents" else _NOTATIONS[format].read(read_lines(path), name(path))
     first_lines: dict[bool, int] = {}  # of a record with a sentence, and of one without
+    most = NODES.most
     for record in records:
+        if record.tree and len(record.tree) > most:
+            NODES.check(len(record.tree), name(path), record.line)
         has_sentence = record.sentence is not None
         if record and has_sentence not in first_lines:
             first_lines[has_sentence] = record.line
@@ -171,6 +166,20 @@ def _read(path: File, format: Format) -> Iterator[Record]:
                 message = "%s:%d: this record has no sentence, though others have. Is it a title, or is a tab missing?"
                 logger.warning(message, name(path), first_lines[False])
         yield record
+
+
+def _read_inputs(path: File) -> Iterator[Record]:
+    format = _shown_by(path)
+    source = parents.sentences_file(path) if format == "parents" else None
+    if format and not source:
+        return _read(path, format)
+    first, lines = _peek(read_lines(source or path))
+    # A pipe has no suffix to go by.
+    if notation := ifttt if ifttt.is_header(first) else jsonl if jsonl.is_record(first) else None:
+        return notation.read(lines, name(path))
+    if _CONLLU.match(first):
+        raise InputError("this looks like CoNLL-U. Give one sentence a line, or end its name in .conllu.", name(path))
+    return (Record(tuple(split_sentence(line)), None, number) for number, line in lines)
 
 
 def _peek(lines: Iterator[tuple[int, str]]) -> tuple[str, Lines]:

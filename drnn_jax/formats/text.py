@@ -12,14 +12,14 @@ from itertools import count, zip_longest
 from typing import Any, TextIO, TypeAlias, TypeVar
 
 from drnn_jax.errors import InputError
+from drnn_jax.formats.limits import LINE, UNPACKED
 
 File: TypeAlias = str | os.PathLike[str]
 Lines: TypeAlias = Iterable[tuple[int, str]]
 First = TypeVar("First")
 Second = TypeVar("Second")
 
-# In characters. The environment variable of the same name raises a limit.
-LIMITS = {"DRNN_MAX_LINE": 4_000_000, "DRNN_MAX_UNPACKED": 2_000_000_000}
+_PACKING = 100  # gzip shrinks no real corpus by so many times
 
 # Decoding turns a byte that is not UTF-8 into a lone surrogate, so the error can name its line. UTF-16 is full of NULs.
 _NOT_UTF8 = re.compile("[\0\udc80-\udcff]")
@@ -33,25 +33,20 @@ def name(path: File) -> str:
 
 def read_lines(path: File) -> Iterator[tuple[int, str]]:
     """Each line's number, from 1, and its text without the line ending. `-` is standard input."""
-    file, longest = name(path), _limit("DRNN_MAX_LINE")
-    room = _limit("DRNN_MAX_UNPACKED") if _is_gzipped(path) else sys.maxsize
-    number = None
+    file, longest, number = name(path), LINE.most, None
     try:
+        if _is_gzipped(path) and os.path.isfile(path):
+            _check_unpacked(path)
         with _open(path) as stream:
             for number in count(1):
                 if not (line := stream.readline(longest + 1)):
                     return
-                room -= len(line)
                 line = line.removesuffix("\n")
                 if ("\0" in line or not line.isascii()) and _NOT_UTF8.search(line):
                     remedy = "Save it as UTF-8; if it is gzipped, its name must end in .gz."
                     raise InputError(f"this is not UTF-8 text. {remedy}", file, number)
                 if len(line) > longest:
-                    remedy = "Put one record on each line, or set DRNN_MAX_LINE to a higher limit."
-                    raise InputError(f"the line has over {longest:,} characters. {remedy}", file, number)
-                if room < 0:
-                    cause = f"the file unpacks to over {_limit('DRNN_MAX_UNPACKED'):,} characters"
-                    raise InputError(f"{cause}. Set DRNN_MAX_UNPACKED to a higher limit.", file, number)
+                    LINE.check(len(line), file, number)
                 yield number, line
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         remedy = "Copy it again, or take .gz off its name if it is plain text."
@@ -62,12 +57,12 @@ def read_lines(path: File) -> Iterator[tuple[int, str]]:
 
 def read_sentences(path: File) -> Iterator[list[str]]:
     """The words of each line, up to its first tab. A blank line is an empty sentence."""
-    return split_sentences(read_lines(path))
+    return (split_sentence(line) for _, line in read_lines(path))
 
 
-def split_sentences(lines: Lines) -> Iterator[list[str]]:
-    """`read_sentences`, for a file that is open already."""
-    return (line.partition("\t")[0].split() for _, line in lines)
+def split_sentence(line: str) -> list[str]:
+    """The words of a line, up to its first tab."""
+    return line.partition("\t")[0].split()
 
 
 def paired(
@@ -113,6 +108,14 @@ def _open(path: File) -> Iterator[TextIO]:
             wrapper.detach()  # or the wrapper would close standard input
 
 
+def _check_unpacked(path: File) -> None:
+    """Unpacking is far quicker than parsing, so a first pass refuses a file at once, and not hours into it."""
+    limit, size = UNPACKED._replace(default=max(UNPACKED.default, _PACKING * os.path.getsize(path))), 0
+    with gzip.open(path) as stream:
+        while chunk := stream.read(1 << 20):
+            limit.check(size := size + len(chunk), name(path))
+
+
 def _is_gzipped(path: File) -> bool:
     return os.fspath(path).lower().endswith(".gz")
 
@@ -122,10 +125,3 @@ def _is_blank(record: object) -> bool:
         case (int(), str(line)):
             return not line.strip()
     return not record
-
-
-def _limit(variable: str) -> int:
-    value = os.environ.get(variable, str(LIMITS[variable]))
-    if not value.isdecimal():
-        raise InputError(f"{variable} is {value!r}. Set it to a whole number of characters.")
-    return int(value)

@@ -3,6 +3,7 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
@@ -31,16 +32,16 @@ class Dropout(nn.Module):
         # A hash fuses into the loop that uses the mask; on a CPU, `jax.random` costs as much as the layer itself.
         seed = jax.random.key_data(self.make_rng("dropout"))
         feature = jax.lax.broadcasted_iota(jnp.uint32, (*serial.shape, features), serial.ndim)
-        noise = mix((mix(serial ^ seed[0]) ^ seed[1])[..., None] + feature * jnp.uint32(0x9E3779B9))
+        noise = _mix((_mix(serial ^ seed[0]) ^ seed[1])[..., None] + feature * jnp.uint32(0x9E3779B9))
         return noise >= jnp.uint32(self.rate * 2**32)
 
 
-def serials(example: ArrayLike, position: ArrayLike) -> Array:
-    """A serial number for each position of each example. The arguments broadcast together."""
-    return mix(jnp.asarray(example).astype(jnp.uint32) + 1) + jnp.asarray(position).astype(jnp.uint32)
+def serials(example: np.ndarray, position: np.ndarray) -> np.ndarray:
+    """A number for each row, from its example's number in the data and its place in that example."""
+    return example * 10_007 + position
 
 
-def mix(bits: Array) -> Array:
+def _mix(bits: Array) -> Array:
     """MurmurHash3's finaliser: a bijection of 32 bits in which each output bit depends on every input bit."""
     bits = (bits ^ (bits >> 16)) * jnp.uint32(0x85EBCA6B)
     bits = (bits ^ (bits >> 13)) * jnp.uint32(0xC2B2AE35)

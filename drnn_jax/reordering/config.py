@@ -8,9 +8,9 @@ from drnn_jax.options import check, option
 _TUNED_ON = 27_000  # sentences
 _SLIDES = {"dropout": 0.4, "min_count": 50, "epochs": 7, "batch": 64, "weight_decay": 0.25}
 _TUNED: dict[str, dict[str, Any]] = {
-    "base": _SLIDES | {"state": 64, "learning_rate": 0.004},
-    "fragment": _SLIDES | {"state": 64, "learning_rate": 0.004, "weight_decay": 0.4, "epochs": 6},
-    "gru": _SLIDES | {"state": 32, "learning_rate": 0.006},
+    "base": _SLIDES | {"state_size": 64, "learning_rate": 0.004},
+    "fragment": _SLIDES | {"state_size": 64, "learning_rate": 0.004, "weight_decay": 0.4, "epochs": 6},
+    "gru": _SLIDES | {"state_size": 32, "learning_rate": 0.006},
     "context": {"min_count": 20, "epochs": 8, "batch": 48, "learning_rate": 0.005, "weight_decay": 0.2},
 }
 
@@ -23,7 +23,7 @@ class ReorderConfig:
         "context", "Base RNN-RM, Fragment RNN-RM, GRU-RM, or the more accurate context model."
     )
     lexical: bool = option(False, "Give the slides' models word forms too. The context model always has them.")
-    state: int = option(48, "The width of the recurrent state and of the scorer.", least=2)
+    state_size: int = option(48, "The width of the recurrent state and of the scorer.", least=2)
     layers: int = option(2, "Layers of the context model's encoder.", least=1)
     min_count: int = option(20, "How often a word feature must occur in training to be used.", least=1)
     dropout: float = option(0.25, "The share of features that training drops.", least=0, below=1)

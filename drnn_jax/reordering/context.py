@@ -46,7 +46,7 @@ class ContextModel(ReorderModel):
     """Scores a word by a two-layer network over its context, the move that leads to it, and what would be left."""
 
     def setup(self) -> None:
-        width = self.config.state
+        width = self.config.state_size
         self.encoder = Encoder(self.features, width, self.config.layers, self.config.dropout)
         self.roles, self.overtaking = nn.Dense(4 * width), nn.Dense(2 * _RANK)
         self.recurrent = Recurrent("gru", width)

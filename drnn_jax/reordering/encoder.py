@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 from drnn_jax.arrays import gather
 from drnn_jax.recurrence.dropout import Dropout
 from drnn_jax.recurrence.recurrent import Recurrent
-from drnn_jax.reordering.layers import WordEmbeddings, row_serials
+from drnn_jax.reordering.layers import WordEmbeddings
 from drnn_jax.reordering.sentences import Sentences
 
 
@@ -21,7 +21,7 @@ class Encoder(nn.Module):
 
     @nn.compact
     def __call__(self, sentences: Sentences) -> Float[Array, "rows 2*width"]:
-        serial, drop = row_serials(sentences), Dropout(self.dropout)
+        serial, drop = sentences.serial, Dropout(self.dropout)
         words = WordEmbeddings(self.features, self.width, self.dropout)(sentences)
         words = nn.LayerNorm()(nn.Dense(2 * self.width)(words))
         for _ in range(self.layers):

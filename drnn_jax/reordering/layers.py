@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from drnn_jax.arrays import gather
-from drnn_jax.recurrence.dropout import Dropout, serials
+from drnn_jax.recurrence.dropout import Dropout
 from drnn_jax.reordering.sentences import Sentences
 
 _INITIAL = nn.initializers.normal(0.02)
@@ -64,7 +64,7 @@ class WordEmbeddings(nn.Module):
     @nn.compact
     def __call__(self, sentences: Sentences) -> Float[Array, "rows width"]:
         table = self.param("table", _INITIAL, (self.features, self.width))
-        weight = Dropout(self.dropout)(jnp.ones(sentences.features.shape, table.dtype), row_serials(sentences))
+        weight = Dropout(self.dropout)(jnp.ones(sentences.features.shape, table.dtype), sentences.serial)
         return jnp.einsum("rt,rtw->rw", weight, gather(table, sentences.features))
 
 
@@ -72,8 +72,3 @@ def count_before(true: Bool[Array, "... words"]) -> Int[Array, "... words"]:
     """How many earlier words are true. A product is faster than `cumsum` at the length of a sentence."""
     words = true.shape[-1]
     return (true.astype(jnp.float32) @ jnp.triu(jnp.ones((words, words), jnp.float32), 1)).astype(jnp.int32)
-
-
-def row_serials(sentences: Sentences) -> Array:
-    """A number for each row that does not depend on how the batch was packed."""
-    return serials(sentences.serial[sentences.sentence], sentences.position)

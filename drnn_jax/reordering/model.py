@@ -110,7 +110,7 @@ class ReorderModel(nn.Module):
             return state, _score_remaining(partial(apply, prefix, query, method="score"), prefix.remaining)
 
         dtype = jax.tree.leaves(params)[0].dtype
-        return Scorer(step, sentences.mask, jnp.zeros((len(sentences.length), self.config.state), dtype))
+        return Scorer(step, sentences.mask, jnp.zeros((len(sentences.length), self.config.state_size), dtype))
 
     def _advance(self, sentences: Sentences, memory: PyTree, state: Array, prefix: Prefix) -> tuple[Array, PyTree]:
         inputs = self.read(sentences, memory, Move(jnp.arange(len(state))[:, None], prefix.second_last, prefix.last))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from drnn_jax.arrays import Ints, padded
+from drnn_jax.arrays import Ints, padded, spans
 from drnn_jax.recurrence.schedule import ZEROS, Schedule, schedule
 
 UP, DOWN = 0, 1
@@ -43,9 +43,8 @@ def plan_fragments(
     """Schedule all fragments of sentences that have so many `rows`, padded to `paths`."""
     size, longest = rows * rows, parent.shape[1]
     start, first_row = np.cumsum(size) - size, np.cumsum(rows) - rows
-    sentence = np.repeat(np.arange(len(rows)), size)
-    path = np.arange(len(sentence))
-    a, b = np.divmod(path - start[sentence], rows[sentence])
+    sentence, place = spans(size)
+    path, (a, b) = np.arange(len(sentence)), np.divmod(place, rows[sentence])
     above = parent[sentence, b]
     rises = count_ups(parent)[sentence, b, a] == 0  # b is a, or an ancestor of a
 

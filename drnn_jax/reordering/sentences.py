@@ -9,7 +9,8 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Int
 
-from drnn_jax.arrays import Ints, padded
+from drnn_jax.arrays import Ints, padded, spans
+from drnn_jax.recurrence.dropout import serials
 from drnn_jax.recurrence.schedule import ZEROS, Schedule, schedule
 from drnn_jax.reordering.features import Words
 from drnn_jax.reordering.paths import Fragments, count_ups, plan_fragments
@@ -27,7 +28,6 @@ class Sentences(struct.PyTreeNode):
 
     length: Int[Ints, "sentences"]
     start: Int[Ints, "sentences"]  # the row of the virtual root
-    serial: Int[Ints, "sentences"]  # the sentence's number in its corpus, which decides its dropout
 
     sentence: Int[Ints, "rows"]
     position: Int[Ints, "rows"]  # NO_PARENT at a virtual root, and in padding
@@ -35,6 +35,7 @@ class Sentences(struct.PyTreeNode):
     tag: Int[Ints, "rows"]
     relation: Int[Ints, "rows"]
     features: Int[Ints, "rows templates"]
+    serial: Int[Ints, "rows"]  # keys the row's dropout
 
     # Step t of an order chooses among the words that it emits at steps t and later: (sentence, t, later step).
     choices: Int[Ints, "3 choices"]  # padding has the step `longest`
@@ -78,7 +79,7 @@ def pack_sentences(
     Search needs no `choices`. `tile` is the width of the recurrences' tiles.
     """
     length = words.length[indices]
-    sentence, place = _runs(length + 1)
+    sentence, place = spans(length + 1)
     row, source = np.arange(len(place)), words.start[indices][sentence] + place
 
     def chain(depends_on: np.ndarray) -> Schedule:
@@ -87,7 +88,7 @@ def pack_sentences(
 
     parent = np.zeros((examples, longest + 1), np.int32)
     parent[sentence, place] = words.head[source] + 1
-    step, ahead = _runs((length[sentence] - place) * (choices > 0))
+    step, ahead = spans((length[sentence] - place) * (choices > 0))
     fragments = None
     if model == "fragment":
         paths = 2 * choices + rows if choices else rows * (longest + 1)
@@ -97,13 +98,13 @@ def pack_sentences(
     return Sentences(
         length=padded(length, examples),
         start=padded(row[place == 0], examples),
-        serial=padded(indices, examples),
         sentence=padded(sentence, rows),
         position=padded(place - 1, rows, NO_PARENT),
         head=padded(words.head[source], rows),
         tag=padded(words.tag[source], rows),
         relation=padded(words.relation[source], rows),
         features=padded(words.features[source], rows),
+        serial=padded(serials(indices[sentence], place), rows),
         choices=np.stack(
             [
                 padded(sentence[step], choices),
@@ -133,9 +134,3 @@ def unpack_orders(orders: Int[Ints, "sentences *lanes longest"], sentences: Sent
     return [
         own[..., :length].tolist() for own, length in zip(np.asarray(orders), sentences.length.tolist(), strict=True)
     ]
-
-
-def _runs(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For runs of these lengths laid end to end: each item's run, and its place in it."""
-    run = np.repeat(np.arange(len(counts)), counts)
-    return run, np.arange(len(run)) - (np.cumsum(counts) - counts)[run]

@@ -27,7 +27,7 @@ class BaseModel(ReorderModel):
     """Base RNN-RM (equation 1), or GRU-RM, whose recurrence is equation 3."""
 
     def setup(self) -> None:
-        width = self.config.state
+        width = self.config.state_size
         self.words = WordEmbeddings(self.features, 2 * width, self.config.dropout)
         self.emitted_pair, self.last_pair, self.second_last_pair = (Embeddings(width) for _ in range(3))
         self.recurrent = Recurrent("gru" if self.config.model == "gru" else "elman", width)
@@ -77,7 +77,7 @@ class FragmentModel(BaseModel):
     def setup(self) -> None:
         super().setup()
         self.table = FragmentTable(self.features, _FRAGMENT_STATE, self.config.dropout)
-        self.emitted_fragment, self.last_fragment = (nn.Dense(self.config.state, use_bias=False) for _ in range(2))
+        self.emitted_fragment, self.last_fragment = (nn.Dense(self.config.state_size, use_bias=False) for _ in range(2))
 
     def encode(self, sentences: Sentences) -> _Memory:
         return super().encode(sentences)._replace(fragments=self.table(sentences))

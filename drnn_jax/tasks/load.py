@@ -2,11 +2,10 @@
 
 from importlib import import_module
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from drnn_jax.errors import InputError
-from drnn_jax.training.folder import DESCRIPTION, read_folder
+from drnn_jax.training.folder import read_folder
 
 # Named, not imported, so that using one family does not wait for the other's modules.
 _FAMILIES = {"trees": ("parser", "Parser", "tree predict"), "reordering": ("reorderer", "Reorderer", "reorder apply")}
@@ -21,7 +20,4 @@ def load(folder: str | PathLike[str], family: str | None = None) -> Any:
     module, name, command = _FAMILIES[found]
     if family not in (None, found):
         raise InputError(f"this model is for {found}, not {family}. Use it with `drnn {command}`.", folder)
-    try:
-        return getattr(import_module(f"drnn_jax.tasks.{module}"), name).from_saved(description, params)
-    except (KeyError, TypeError) as error:
-        raise InputError(f"the file is damaged ({error}). Restore a copy.", Path(folder, DESCRIPTION)) from None
+    return getattr(import_module(f"drnn_jax.tasks.{module}"), name).from_saved(description, params)

@@ -23,12 +23,11 @@ from drnn_jax.errors import InputError
 from drnn_jax.options import override
 from drnn_jax.tasks.tree_batches import default_tile, plan_batches
 from drnn_jax.tasks.tree_search import room_for, search_all, search_batch
-from drnn_jax.training.devices import Spread
+from drnn_jax.training.devices import WINDOW, Spread
 from drnn_jax.trees.forest import NO_TREE
 from drnn_jax.trees.tree import NO_PARENT, Tree
 
 FAMILY = "trees"
-_CHUNK = 4096  # records held at once, so that a stream of any length takes constant memory
 
 
 class Prediction(NamedTuple):
@@ -84,7 +83,7 @@ class Parser:
         wanted, reranked = search.n_best, self.coverage and search.rerank and search.beam > 1 and not steered
         search = replace(search, n_best=search.beam) if reranked else search
         sentences, done = iter(sentences), 0
-        while chunk := [self.codec.spelled(sentence) for sentence in islice(sentences, _CHUNK)]:
+        while chunk := [self.codec.spelled(sentence) for sentence in islice(sentences, WINDOW)]:
             examples = self.codec.examples((words, None) for words in chunk)
             found = [list[Prediction]() for _ in chunk]
             context: dict[str, Any] = {"usual": self.usual, "largest": self.largest, "rescore": rescore, "first": done}

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from drnn_jax.arrays import round_up
+from drnn_jax.arrays import round_up, widened
 from drnn_jax.errors import InputError
 from drnn_jax.reordering.config import ReorderConfig
 from drnn_jax.reordering.features import Features, Words
@@ -23,8 +23,6 @@ from drnn_jax.trees.parse import Parse
 from drnn_jax.trees.vocabulary import UNKNOWN
 
 log = logging.getLogger(__name__)
-
-_WINDOW = 4096  # so many sentences are read at a time, and grouped by length
 
 
 class Reorderer:
@@ -39,28 +37,23 @@ class Reorderer:
 
     def __init__(self, config: ReorderConfig, features: Features, params: PyTree) -> None:
         self.module, self.features, self.params = make_model(config, features), features, params
+        self._unwarned = ["tag", "relation"]
 
     @classmethod
     def from_saved(cls, description: Mapping[str, Any], params: PyTree) -> "Reorderer":
         """The model that a folder's description and parameters hold."""
         return cls(ReorderConfig(**description["config"]), Features.from_json(description["features"]), params)
 
-    def pack(self, parses: Sequence[Parse], **capacity: int) -> Sentences:
+    def pack(self, parses: Sequence[Parse], *, capacity: Mapping[str, int] | None = None) -> Sentences:
         """`parses` as arrays for `module`.
 
-        The shapes just fit them, unless `examples`, `rows`, `choices` or `longest` give more room. A sentence of L
-        words takes L + 1 rows and L (L + 1) / 2 choices. Batches of equal capacity stack, and compile only once.
+        The shapes just fit them, unless `capacity` gives more `examples`, `rows`, `choices` or `longest`. A sentence of
+        L words takes L + 1 rows and L (L + 1) / 2 choices. Batches of equal capacity stack, and compile only once.
         """
         words = self.features.words(parses)
         needed = {name: size.sum() for name, size in sizes(words.length).items()}
         needed |= {"examples": len(parses), "longest": words.length.max(initial=0)}
-        for name, room in capacity.items():
-            if name not in needed:
-                raise InputError(f"there is no capacity {name!r}. Choose among {', '.join(needed)}.")
-            if room < needed[name]:
-                raise InputError(f"these parses need {name}={needed[name]}, but there is room for {room}. Raise it.")
-        capacity = {name: max(int(size), 1) for name, size in needed.items()} | capacity
-        return self._pack(words, np.arange(len(parses)), **capacity)
+        return self._pack(words, np.arange(len(parses)), **widened(needed, capacity))
 
     def reorder(self, parses: Iterable[Parse], beam: int = 4) -> Iterator[list[int]]:
         """The best order that beam search finds for each parse, on all devices, lazily and in constant memory."""
@@ -87,12 +80,11 @@ class Reorderer:
         return pack_sentences(words, indices, model=self.module.config.model, tile=default_tile(), **capacity)
 
     def _windows(self, parses: Iterator[Parse]) -> Iterator[Words]:
-        unwarned = ["tag", "relation"]
-        while window := list(islice(parses, _WINDOW)):
+        while window := list(islice(parses, devices.WINDOW)):
             words = self.features.words(window)
-            for column in unwarned.copy():
+            for column in self._unwarned.copy():
                 if (share := np.sum(getattr(words, column) == UNKNOWN) / max(words.length.sum(), 1)) > 0.5:
-                    unwarned.remove(column)
+                    self._unwarned.remove(column)
                     known = ", ".join(self.features.vocabularies[column].entries[:5])
                     remedy = "Parse the input with the same scheme as the training data, or the orders will be poor."
                     cause = f"{share:.0%} of the {column}s are unknown to the model, which was trained on {known}, ..."

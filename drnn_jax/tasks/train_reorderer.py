@@ -128,9 +128,11 @@ def reorder_batches(
 
 def _evaluation(dev: Pairs, config: ReorderConfig, features: Features) -> Callable[[PyTree], dict[str, float]]:
     parses, references = [parse for parse, _ in dev], [order for _, order in dev]
+    reorderer = Reorderer(config, features, None)
 
     def evaluate(params: PyTree) -> dict[str, float]:
-        orders = list(Reorderer(config, features, params).reorder(parses))
+        reorderer.params = params
+        orders = list(reorderer.reorder(parses))
         return {"score": score_orders([parse.forms for parse in parses], orders, references)["bleu"]}
 
     return evaluate

@@ -50,16 +50,17 @@ def steps_in(folder: Path) -> list[int]:
     return sorted((int(path.name) for path in folder.glob("[0-9]*") if path.name.isdigit()), reverse=True)
 
 
-def read_model(folder: Path) -> PyTree:
-    """The best parameters, from the newest checkpoint that is whole."""
-    return _newest(folder, lambda path: _read(path / "model"))[1]
+def read_model(folder: Path) -> tuple[PyTree, bool]:
+    """The best parameters, from the newest checkpoint that is whole, and whether training had finished."""
+    _, model = _newest(folder, lambda path: _read(path / "model"))
+    return model["parameters"], bool(model["finished"])
 
 
 def read_checkpoint(folder: Path, like: Checkpoint) -> tuple[int, Checkpoint]:
     """The newest checkpoint that is whole, and its step."""
     step, (model, rest) = _newest(folder, lambda path: (_read(path / "model"), _read(path / "training")))
     leaves, structure = jax.tree.flatten(like)
-    found = jax.tree.leaves(model) + [rest[name] for name in sorted(rest)]
+    found = jax.tree.leaves(model["parameters"]) + [rest[name] for name in sorted(rest)]
     if [np.shape(leaf) for leaf in found] != [np.shape(leaf) for leaf in leaves]:
         raise InputError("this holds other parameters or another optimiser than the run's. Use a new folder.", folder)
     return step, jax.tree.unflatten(structure, found)
@@ -108,7 +109,8 @@ class Writer:
 
     def save(self, step: int, checkpoint: Checkpoint) -> None:
         rest = jax.tree.leaves((checkpoint.state, checkpoint.progress))
-        arrays = checkpoint.model, {f"{index:05}": np.asarray(leaf) for index, leaf in enumerate(rest)}
+        model = {"parameters": checkpoint.model, "finished": np.asarray(checkpoint.progress.finished)}
+        arrays = model, {f"{index:05}": np.asarray(leaf) for index, leaf in enumerate(rest)}
         items = {
             name: self._ocp.args.PyTreeSave({"arrays": tree, "checksum": _checksum(tree)})
             for name, tree in zip(_ITEMS, arrays, strict=True)

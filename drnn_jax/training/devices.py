@@ -20,6 +20,7 @@ from drnn_jax.training.config import Job
 T = TypeVar("T")
 AXIS = "data"
 SPLIT, WHOLE = PartitionSpec(AXIS), PartitionSpec()
+WINDOW = 4096  # records that a search holds at once, so that a stream of any length takes constant memory
 
 
 def connect(job: Job) -> None:

@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import jax
+import numpy as np
 from jaxtyping import PyTree
 
 from drnn_jax.errors import InputError
@@ -35,9 +37,19 @@ def digest(records: Iterable[object]) -> str:
     return total.hexdigest()
 
 
+def shapes_of(params: PyTree) -> str:
+    """A fingerprint of the parameters' shapes, which ties a description to its checkpoints."""
+    return digest(sorted(np.shape(leaf) for leaf in jax.tree.leaves(params)))
+
+
 def read_folder(folder: str | PathLike[str]) -> tuple[dict[str, Any], PyTree]:
     """A saved model's description and its best parameters."""
-    return _read_description(Path(folder)), checkpoints.read_model(Path(folder) / CHECKPOINTS)
+    description, (params, finished) = _read_description(Path(folder)), checkpoints.read_model(Path(folder, CHECKPOINTS))
+    if description.get("shapes") != shapes_of(params):
+        raise InputError(f"its {DESCRIPTION} and its checkpoints are of different models. Restore a copy.", folder)
+    if not finished:
+        log.warning("%s: training has not finished. Using the best model that it has saved so far.", folder)
+    return description, params
 
 
 def _read_description(folder: Path) -> dict[str, Any]:
@@ -45,14 +57,21 @@ def _read_description(folder: Path) -> dict[str, Any]:
     if not path.is_file():
         cause = f"this is no model folder, as it has no {DESCRIPTION}" if folder.exists() else "there is no such model"
         raise InputError(f"{cause}. Give the folder that training wrote with --out.", folder)
+    damaged = InputError("the file is damaged or was edited. Restore a copy, or train into a new folder.", path)
     try:
         description = json.loads(path.read_bytes())
         newer = description["format_version"] > FORMAT_VERSION
-    except (ValueError, KeyError, TypeError):
-        raise InputError("the file is damaged. Restore a copy, or train into a new folder.", path) from None
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise damaged from None
     if newer:
         raise InputError(f"the model has the newer format {description['format_version']}. Upgrade drnn-jax.", path)
+    if description.pop("checksum", None) != _checksum(description):
+        raise damaged
     return description
+
+
+def _checksum(description: Mapping[str, Any]) -> str:
+    return digest([json.dumps(description, sort_keys=True)])
 
 
 class Run:
@@ -116,7 +135,7 @@ def open_run(
         for leftover in (".replaced", *(() if run.has_checkpoint else (TENSORBOARD,))):
             shutil.rmtree(path / leftover, ignore_errors=True)
         if not run.has_checkpoint or _read_description(path) != new:
-            (path / _DRAFT).write_text(json.dumps(new), "utf-8")
+            (path / _DRAFT).write_text(json.dumps(new | {"checksum": _checksum(new)}), "utf-8")
             (path / _DRAFT).replace(path / DESCRIPTION)
         yield run
 

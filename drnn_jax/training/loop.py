@@ -22,7 +22,7 @@ from drnn_jax.training.batches import Batches
 from drnn_jax.training.checkpoints import Checkpoint, Progress
 from drnn_jax.training.config import Job
 from drnn_jax.training.devices import SPLIT, WHOLE, Bundle, agree, fetch, place
-from drnn_jax.training.folder import Run, digest, open_run
+from drnn_jax.training.folder import Run, digest, open_run, shapes_of
 from drnn_jax.training.report import Reporter
 from drnn_jax.training.step import Loss, State, make_step
 
@@ -74,7 +74,8 @@ def fit(
         with _failing_together():
             if folder is not None and leader:
                 description = description or {"batches": digest(batch.tolist() for batch in batches.plan(0))}
-                run = stack.enter_context(open_run(folder, description, batches.epochs, job.overwrite))
+                described = {**description, "shapes": shapes_of(params)}
+                run = stack.enter_context(open_run(folder, described, batches.epochs, job.overwrite))
                 saved = run.resume(saved)
         best, state, progress = agree(saved)
         progress = progress.towards(batches.epochs)

@@ -18,13 +18,13 @@ _FONT, _CELL, _BOX_HEIGHT, _PADDING, _GAP, _LEVEL, _MARGIN, _CAPTION = 14, 8.5, 
 _INK, _EDGE, _INNER_FILL, _LEAF_FILL = "#1f2937", "#94a3b8", "#dbeafe", "#fef3c7"
 
 
-def printable(text: str) -> str:
-    r"""Text that cannot steer a terminal: control characters, newlines too, are spelled out.
+def printable(text: str, but: str = "") -> str:
+    r"""Text that cannot steer a terminal: all control characters `but` those given are spelled out.
 
     >>> print(printable("\x1b[31mred"))
     \x1b[31mred
     """
-    return re.sub(f"[{UNPRINTABLE}]", lambda character: ascii(character[0])[1:-1], text)
+    return re.sub(f"[{UNPRINTABLE}]", lambda found: found[0] if found[0] in but else ascii(found[0])[1:-1], text)
 
 
 def draw_text(tree: Tree) -> str:

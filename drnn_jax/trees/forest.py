@@ -6,6 +6,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Int, Shaped
 
 from drnn_jax.arrays import Ints, gather, padded, spans
+from drnn_jax.recurrence.dropout import serials
 from drnn_jax.recurrence.schedule import Schedule, column_schedule, initial, schedule
 from drnn_jax.trees.tree import NO_PARENT
 
@@ -101,7 +102,7 @@ def pack_forest(
     The children on one side of a node must lie together. `example` numbers the trees, for dropout.
     """
     count, nodes = len(label), capacity["nodes"]
-    index, (tree, position, serial) = np.arange(count), spans(sizes, example)
+    index, (tree, position) = np.arange(count), spans(sizes)
     is_root, has_elder = parent == NO_PARENT, has_elder_sibling(parent, left)
     parent = np.where(is_root, NO_PARENT, parent + index - position)
     previous = padded(np.where(has_elder, index - 1, NO_SIBLING), nodes, NO_SIBLING)
@@ -139,10 +140,10 @@ def pack_forest(
         rank=padded(rank, nodes),
         left=left,
         goes_on=goes_on,
-        serial=padded(serial, nodes),
+        serial=padded(serials(example[tree], position), nodes),
         ancestral=ancestral,
         fraternal=fraternal,
-        blocks=Blocks(padded(np.repeat(np.arange(len(sizes)), blocks), len(node)), node, padded(slot, nodes)),
+        blocks=Blocks(padded(spans(blocks)[0], len(node)), node, padded(slot, nodes)),
     )
 
 

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -90,3 +91,19 @@ def test_a_pipe_gets_utf8_without_jax_and_may_close_early(tmp_path):
         assert process.stdout.readline().decode() == "語\n"
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+@pytest.mark.parametrize("to", ["text", "brackets", "conllu"])
+def test_a_terminal_gets_escapes_as_text_and_a_file_keeps_them(drnn, monkeypatch, to):
+    Path("red.txt").write_text("\x1b[31m\t(f \x1b[31m)\n")
+    assert "\x1b" in drnn(f"tree convert red.txt --to {to}")[1]
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    out = drnn(f"tree convert red.txt --to {to}")[1]
+    assert "\x1b" not in out and "\\x1b[31m" in out and out.endswith("\n")
+
+
+@pytest.mark.parametrize("error", [MemoryError(), RuntimeError("RESOURCE_EXHAUSTED: allocating 9 bytes")])
+def test_running_out_of_memory_gets_a_message(drnn, monkeypatch, error):
+    monkeypatch.setattr(tree_files, "read_trees", Mock(side_effect=error))
+    status, _, err = drnn("tree show gold.txt")
+    assert (status, err.startswith("Out of memory")) == (2, True)

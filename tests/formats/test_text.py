@@ -44,16 +44,6 @@ def test_a_missing_file_and_a_folder_are_named(tmp_path):
             list(read_lines(path))
 
 
-@pytest.mark.parametrize("variable", ["DRNN_MAX_LINE", "DRNN_MAX_UNPACKED"])
-def test_a_limit_names_the_variable_that_raises_it(save, monkeypatch, variable):
-    path = save(gzip.compress(b"12345", mtime=0), "file.gz")
-    monkeypatch.setenv(variable, "4")
-    with pytest.raises(InputError, match=variable):
-        list(read_lines(path))
-    monkeypatch.setenv(variable, "5")
-    assert list(read_lines(path)) == [(1, "12345")]
-
-
 def test_pairing_forgives_only_blank_records_at_the_end():
     assert list(paired([["a"], []], [(1, "x"), (2, ""), (3, " ")], "one", "two")) == [(["a"], (1, "x")), ([], (2, ""))]
     with pytest.raises(InputError, match="two: the file ends after 1 record, but one has 3"):

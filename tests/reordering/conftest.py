@@ -28,7 +28,7 @@ def shuffled(length, seed):
 @cache
 def random_reorderer(model):
     """A small model whose weights are all large enough to matter."""
-    config = ReorderConfig(model=model, lexical=True, state=8, layers=1, min_count=2)
+    config = ReorderConfig(model=model, lexical=True, state_size=8, layers=1, min_count=2)
     parses = [random_parse(9, seed) for seed in range(10)]
     reorderer = Reorderer(config, Features.of(parses, config), None)
     sentences, rng = reorderer.pack(parses[:1]), np.random.default_rng(0)

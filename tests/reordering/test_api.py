@@ -12,7 +12,7 @@ PARSES = [parse for parse, _ in PAIRS]
 
 @pytest.fixture(scope="module")
 def untrained():
-    return drnn.untrained_reorderer(jax.random.key(0), PARSES, model="gru", state=8)
+    return drnn.untrained_reorderer(jax.random.key(0), PARSES, model="gru", state_size=8)
 
 
 def test_log_probability_takes_a_beam_as_it_is(untrained):

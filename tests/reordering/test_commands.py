@@ -15,7 +15,7 @@ from drnn_jax.tasks.train_reorderer import train_reorderer
 from drnn_jax.trees.parse import Parse
 
 SHORT = [pair for pair in synthetic_parses(300, seed=0) if len(pair[0]) <= 16]
-SMALL = ["--model", "gru", "--state", 16, "--epochs", 4, "--learning-rate", 0.02]
+SMALL = ["--model", "gru", "--state-size", 16, "--epochs", 4, "--learning-rate", 0.02]
 ODD = [(Parse([], [], [], []), []), (Parse(["New York"], ["NOUN"], ["root"], [-1]), [0])]
 
 

@@ -26,7 +26,7 @@ ORDERS = [shuffled(len(parse), 0) for parse in PARSES]
 def test_all_orders_sum_to_one_and_a_wide_beam_ranks_them_as_teacher_forcing_does(model):
     reorderer = random_reorderer(model)
     module, params, every = reorderer.module, reorderer.params, np.array(list(permutations(range(6))))
-    sentences = reorderer.pack([random_parse(6, 0, roots=2)], longest=10)
+    sentences = reorderer.pack([random_parse(6, 0, roots=2)], capacity={"longest": 10})
     orders = np.array([pack_orders([order], sentences) for order in every])
     forced = np.array(
         jax.jit(lambda: jax.lax.map(lambda order: module.apply(params, sentences, order).sum(), orders))()
@@ -47,7 +47,7 @@ def test_padding_changes_neither_the_loss_nor_its_gradient_even_with_dropout(reo
             reorderer.params
         )
 
-    packed = reorderer.pack(PARSES), reorderer.pack(PARSES, examples=6, rows=40, choices=150, longest=15)
+    packed = reorderer.pack(PARSES), reorderer.pack(PARSES, capacity=dict(examples=6, rows=40, choices=150, longest=15))
     tight, loose = (loss_and_gradient((sentences, pack_orders(ORDERS, sentences))) for sentences in packed)
     for one, other in zip(jax.tree.leaves(tight), jax.tree.leaves(loose), strict=True):
         np.testing.assert_allclose(one, other, atol=2e-4, rtol=1e-3)
@@ -55,7 +55,7 @@ def test_padding_changes_neither_the_loss_nor_its_gradient_even_with_dropout(reo
 
 
 def test_a_part_with_no_sentences_has_no_loss(reorderer):
-    sentences = reorderer.pack([], rows=5, choices=6, longest=3)
+    sentences = reorderer.pack([], capacity=dict(rows=5, choices=6, longest=3))
     assert not jax.jit(reorderer.module.apply)(reorderer.params, sentences, pack_orders([], sentences)).any()
 
 
@@ -127,7 +127,7 @@ def test_the_slides_models_follow_equations_1_and_3(model):
 def test_sampling_scoring_and_grad_compose_in_one_jit_and_under_vmap():
     reorderer = random_reorderer("gru")
     module, capacity = reorderer.module, {"rows": 13, "choices": 78, "longest": 12}
-    stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *(reorderer.pack([p], **capacity) for p in PARSES))
+    stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *(reorderer.pack([p], capacity=capacity) for p in PARSES))
 
     def reinforce(params, sentences):
         sample = sample_orders(module.scorer(params, sentences), jax.random.key(0))
@@ -174,8 +174,8 @@ def test_reordering_reads_only_a_window_ahead():
 
 
 def test_too_little_capacity_is_refused():
-    with pytest.raises(InputError, match="need rows=24"):
-        random_reorderer("gru").pack(PARSES, rows=23)
+    with pytest.raises(InputError, match="capacity of 24 for rows"):
+        random_reorderer("gru").pack(PARSES, capacity={"rows": 23})
 
 
 def test_rare_features_are_unknown_and_a_sentence_does_not_see_its_neighbours():

@@ -12,8 +12,8 @@ from drnn_jax.errors import InputError
 from drnn_jax.reordering.automaton import Action, execution_of, format_execution, order_of
 from drnn_jax.reordering.drawing import draw_reordering, draw_reorderings_svg
 from drnn_jax.reordering.metrics import fuzzy_reordering_score, kendall_tau
-from drnn_jax.reordering.reference import carry_links, reference_order
 from drnn_jax.reordering.synthetic import synthetic_parses
+from drnn_jax.trees.links import carry_links, reference_order
 from drnn_jax.trees.parse import Parse
 from tests.reordering.conftest import random_parse, shuffled
 

@@ -1,6 +1,7 @@
 import json
 import logging
 import os
+import shutil
 import signal
 
 import numpy as np
@@ -47,6 +48,8 @@ def test_patience_stops_early_with_the_best_parameters(tmp_path):
 def test_a_signal_saves_and_the_same_call_ends_where_an_undisturbed_one_does(tmp_path, number, ending, caplog):
     with pytest.raises(ending):
         train(folder=tmp_path, evaluate=lambda params: os.kill(os.getpid(), number) or evaluate(params))
+    read_folder(tmp_path)
+    assert "training has not finished" in caplog.text
     np.testing.assert_array_equal(train(folder=tmp_path), train())
     assert "resuming at step" in caplog.text
     assert [line["epoch"] for line in metrics(tmp_path)] == [1, 2, 3]
@@ -116,3 +119,17 @@ def test_a_damaged_or_newer_description_is_named(tmp_path, text, message):
     (tmp_path / "model.json").write_text(text)
     with pytest.raises(InputError, match=message):
         read_folder(tmp_path)
+
+
+def test_an_edited_description_and_another_models_checkpoints_are_named(tmp_path):
+    train(1, folder=tmp_path / "one")
+    with open_run(tmp_path / "other", {"shapes": "other"}, 1, False):
+        shutil.copytree(tmp_path / "one/checkpoints", tmp_path / "other/checkpoints")
+    with pytest.raises(InputError, match="of different models"):
+        read_folder(tmp_path / "other")
+    path = tmp_path / "one/model.json"
+    path.write_text(json.dumps(json.loads(path.read_text()), indent=2, sort_keys=True))
+    read_folder(tmp_path / "one")
+    path.write_text(path.read_text().replace('"epochs": 1', '"epochs": 2'))
+    with pytest.raises(InputError, match="damaged or was edited"):
+        read_folder(tmp_path / "one")

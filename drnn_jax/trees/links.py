@@ -1,4 +1,4 @@
-"""The order that a word alignment asks for."""
+"""Word alignments, and the order that one asks for."""
 
 from collections.abc import Iterable, Sequence
 

@@ -1,0 +1,32 @@
+"""The sizes beyond which a file is refused before it can exhaust memory. An environment variable raises each."""
+
+import os
+from typing import NamedTuple
+
+from drnn_jax.errors import InputError
+
+
+class Limit(NamedTuple):
+    variable: str
+    default: int
+    cause: str  # with a place for the number
+    remedy: str  # the likelier one, before raising the limit
+
+    @property
+    def most(self) -> int:
+        value = os.environ.get(self.variable, str(self.default))
+        if not value.isdecimal() or len(value) > 18:
+            raise InputError(f"{self.variable} is {value!r}. Set it to a whole number of at most 18 digits.")
+        return int(value)
+
+    def check(self, size: int, file: str | None = None, line: int | None = None) -> None:
+        if size > (most := self.most):
+            remedy = f"{self.remedy}, or set the environment variable {self.variable} to a higher limit."
+            raise InputError(f"{self.cause.format(f'{most:,}')}. {remedy}", file, line)
+
+
+LINE = Limit("DRNN_MAX_LINE", 4_000_000, "the line has over {} characters", "Put one record on each line")
+UNPACKED = Limit("DRNN_MAX_UNPACKED", 1_000_000_000, "the file unpacks to over {} bytes", "Unpack it first")
+NODES = Limit("DRNN_MAX_NODES", 100_000, "the tree has over {} nodes", "Check that it ends where it should")
+WORDS = Limit("DRNN_MAX_WORDS", 5_000, "the sentence has over {} words", "Split it")
+REORDERED_WORDS = WORDS._replace(default=1_000)  # every reordering model scores all pairs of words
