@@ -8,6 +8,7 @@ from drnn_jax.errors import InputError
 from drnn_jax.formats.conllu import format_parse, read_parses
 from drnn_jax.formats.record import located
 from drnn_jax.formats.text import File, name, paired, read_lines
+from drnn_jax.trees.bleu import spaced
 from drnn_jax.trees.links import Link, carry_links, reference_order
 from drnn_jax.trees.parse import Parse, check_order
 
@@ -66,8 +67,7 @@ def format_reordered(parse: Parse, order: Sequence[int], to: Output = "text", li
     """
     match to:
         case "text":
-            # A form that held a space would count as two words in the line.
-            return " ".join("_".join(parse.forms[word].split()) or "_" for word in order) + "\n"
+            return spaced(parse.forms[word] for word in order) + "\n"
         case "permutation":
             return " ".join(map(str, order)) + "\n"
         case "conllu":

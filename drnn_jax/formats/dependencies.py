@@ -37,7 +37,7 @@ def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
     else:
         order = sorted(range(len(tree)), key=tree.positions.__getitem__)[_has_virtual_root(tree) :]
     place = {node: index for index, node in enumerate(order)}
-    forms = [escape(tree.labels[node], r"\A\s|\s\Z") for node in order]
+    forms = [escape(tree.labels[node], r"\A\s|\s\Z|(?<=\s)\s") for node in order]
     heads = [place.get(tree.parents[node], NO_PARENT) for node in order]
     relations = ["root" if head == NO_PARENT else "dep" for head in heads]
     comments.append(_NO_WORD_ORDER if tree.positions is None else f"# text = {' '.join(forms)}")

@@ -67,7 +67,7 @@ class Reorderer:
         """Beam search, with the parameters inside, serialised by `jax.export` for CPUs, GPUs and TPUs.
 
         The function takes the arrays `jax.tree.leaves(batch)` of any batch with the capacity of `sentences`, and
-        gives two: the orders and their log-probabilities, best first. Calling it needs JAX alone.
+        gives two: the orders and their log-probabilities, best first. Calling it needs JAX and flatbuffers.
         """
         leaves, structure = jax.tree.flatten(sentences)
 

@@ -60,7 +60,7 @@ def read_checkpoint(folder: Path, like: Checkpoint) -> tuple[int, Checkpoint]:
     """The newest checkpoint that is whole, and its step."""
     step, (model, rest) = _newest(folder, lambda path: (_read(path / "model"), _read(path / "training")))
     leaves, structure = jax.tree.flatten(like)
-    found = jax.tree.leaves(model["parameters"]) + [rest[name] for name in sorted(rest)]
+    found = jax.tree.leaves((model["parameters"], rest))
     if [np.shape(leaf) for leaf in found] != [np.shape(leaf) for leaf in leaves]:
         raise InputError("this holds other parameters or another optimiser than the run's. Use a new folder.", folder)
     return step, jax.tree.unflatten(structure, found)
@@ -72,6 +72,8 @@ def _newest(folder: Path, read: Callable[[Path], T]) -> tuple[int, T]:
         try:
             with _quiet():
                 result = read(folder / str(step))
+        except (MemoryError, ImportError, PermissionError):
+            raise
         except Exception:  # Orbax, TensorStore and json each have their own errors for damage
             continue
         if step != steps[0]:
@@ -108,9 +110,10 @@ class Writer:
             self._manager = ocp.CheckpointManager(folder.absolute(), options=options, item_handlers=handlers)
 
     def save(self, step: int, checkpoint: Checkpoint) -> None:
-        rest = jax.tree.leaves((checkpoint.state, checkpoint.progress))
-        model = {"parameters": checkpoint.model, "finished": np.asarray(checkpoint.progress.finished)}
-        arrays = model, {f"{index:05}": np.asarray(leaf) for index, leaf in enumerate(rest)}
+        # Orbax gives every container back as a dictionary with string keys, which would reorder the leaves of others.
+        parameters = checkpoint.model if _is_named(checkpoint.model) else _numbered(checkpoint.model)
+        model = {"parameters": parameters, "finished": np.asarray(checkpoint.progress.finished)}
+        arrays = model, _numbered((checkpoint.state, checkpoint.progress))
         items = {
             name: self._ocp.args.PyTreeSave({"arrays": tree, "checksum": _checksum(tree)})
             for name, tree in zip(_ITEMS, arrays, strict=True)
@@ -137,6 +140,16 @@ class Writer:
 _ITEMS = ("model", "training")
 
 
+def _is_named(arrays: PyTree) -> bool:
+    """Whether these are nested dictionaries with plain names, as Flax's parameters are."""
+    keys = (key for path, _ in jax.tree.leaves_with_path(arrays) for key in path or [None])
+    return all(isinstance(key, jax.tree_util.DictKey) and str(key.key).isidentifier() for key in keys)
+
+
+def _numbered(arrays: PyTree) -> dict[str, np.ndarray]:
+    return {f"{index:05}": np.asarray(leaf) for index, leaf in enumerate(jax.tree.leaves(arrays))}
+
+
 def _alone() -> Any:
     """Every host has all the parameters, so one reads and writes them without waiting for the others."""
     import orbax.checkpoint as ocp
@@ -146,7 +159,7 @@ def _alone() -> Any:
 
 
 def _checksum(arrays: PyTree) -> int:
-    return zlib.crc32(b"".join(zlib.crc32(np.ascontiguousarray(a).data).to_bytes(4) for a in jax.tree.leaves(arrays)))
+    return zlib.crc32(b"".join(zlib.crc32(np.asarray(a).tobytes()).to_bytes(4) for a in jax.tree.leaves(arrays)))
 
 
 @contextmanager

@@ -27,6 +27,8 @@ def connect(job: Job) -> None:
     """Join the job's other processes, if it has any. This must come before any computation."""
     if jax.distributed.is_initialized():
         return
+    # This service would swallow a SIGTERM that comes before the training loop is listening.
+    jax.config.update("jax_enable_preemption_service", False)
     if job.coordinator:
         host, _, port = job.coordinator.rpartition(":")
         jax.distributed.initialize(

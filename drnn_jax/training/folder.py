@@ -92,7 +92,8 @@ class Run:
         step, checkpoint = checkpoints.read_checkpoint(folder, fresh)
         for damaged in checkpoints.steps_in(folder):
             if damaged > step:
-                shutil.rmtree(folder / str(damaged))
+                shutil.rmtree(aside := folder / f"{damaged}.damaged", ignore_errors=True)
+                (folder / str(damaged)).rename(aside)  # not deleted, in case the fault was the disk's and passes
         return checkpoint
 
     def save(self, step: int, checkpoint: Checkpoint) -> None:

@@ -54,7 +54,7 @@ def fit(
         params: The initial parameters.
         loss: `loss(params, batch, key)` gives the sum of a batch's losses and the count to divide it by.
         batches: The data, the number of epochs and the seed.
-        optimizer: Any Optax optimiser. `batches.steps` is the length of its schedule.
+        optimizer: Any Optax optimiser that needs no line search. `batches.steps` is the length of its schedule.
         evaluate: Gives dev scores after each epoch. The highest `"score"` decides which parameters are best.
             Without it, the last are.
         patience: Stop after this many epochs without a better score. 0 never stops early.
@@ -65,6 +65,8 @@ def fit(
         job: How to use the machine.
     """
     job = job or Job()
+    if job.processes not in (None, jax.process_count()):
+        raise InputError("`fit` cannot join other processes. Call jax.distributed.initialize before making parameters.")
     mesh, leader = devices.make_mesh(jax.devices()), jax.process_index() == 0
     start = State(np.int32(0), params, jax.jit(optimizer.init)(params), params if average else None)
     saved = Checkpoint(jax.device_get(params), jax.device_get(start), Progress(batches.epochs))

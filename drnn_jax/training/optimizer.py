@@ -15,7 +15,9 @@ def make_optimizer(recipe: Recipe) -> optax.GradientTransformationExtraArgs:
     It takes the run's length from `update(..., step=, steps=)`, so that runs of any length share compiled code.
     """
 
-    def follow_schedule(updates: Any, state: Any, params: Any, *, step: Array, steps: Array) -> tuple[Any, Any]:
+    def follow_schedule(
+        updates: Any, state: Any, params: Any, *, step: Array, steps: Array, **_: Any
+    ) -> tuple[Any, Any]:
         rising = (step + 1) / jnp.maximum(jnp.minimum(recipe.warmup, steps // 4), 1)
         falling = (steps - step) / jnp.maximum(recipe.decay * steps, 1)
         return optax.tree.scale(jnp.clip(jnp.minimum(rising, falling), 0, 1), updates), state

@@ -55,14 +55,15 @@ def make_step(
             sums = jax.lax.fori_loop(0, parts, lambda index, sums: optax.tree.add(sums, gradient(index)), zeros)
         (total, count), gradients = jax.lax.psum(sums, AXIS) if mesh.size > 1 else sums
         scale = 1 / jnp.maximum(count, 1)
+        extra = {"value": total * scale, "step": state.step, "steps": steps}
         updates, optimizer_state = optax.with_extra_args_support(optimizer).update(
-            optax.tree.scale(scale, gradients), state.optimizer, state.params, step=state.step, steps=steps
+            optax.tree.scale(scale, gradients), state.optimizer, state.params, **extra
         )
         params, average = optax.apply_updates(state.params, updates), state.average
         if average is not None:
             # The average spans about the last tenth of the steps so far, however long the run turns out to be.
             average = optax.incremental_update(params, average, 10 / (state.step + 10))
-        report = jnp.stack([total * scale, jax.lax.pmax(signal[0], AXIS)])
+        report = jnp.stack([extra["value"], jax.lax.pmax(signal[0], AXIS)])
         return State(state.step + 1, params, optimizer_state, average), report
 
     def cast(params: PyTree) -> PyTree:

@@ -1,6 +1,6 @@
 """BLEU of tokenised sentences."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 
 def corpus_bleu(hypotheses: Sequence[Sequence[str]], references: Sequence[Sequence[str]]) -> float:
@@ -13,6 +13,11 @@ def corpus_bleu(hypotheses: Sequence[Sequence[str]], references: Sequence[Sequen
 
     if not hypotheses:
         return 0.0
-    # `force` silences the warning that the text looks tokenised, which it is.
-    metric = BLEU(tokenize="none", force=True)
-    return metric.corpus_score([" ".join(words) for words in hypotheses], [[" ".join(w) for w in references]]).score
+    # `force` silences a warning that the text looks tokenised. `effective_order` serves a corpus with no 4-gram.
+    metric = BLEU(tokenize="none", force=True, effective_order=True)
+    return metric.corpus_score(list(map(spaced, hypotheses)), [list(map(spaced, references))]).score
+
+
+def spaced(words: Iterable[str]) -> str:
+    """Words with a space between them. One that holds a space would count as two, so it gets `_` there."""
+    return " ".join("_".join(word.split()) or "_" for word in words)

@@ -9,6 +9,7 @@ from drnn_jax.trees.tree import NO_PARENT
 
 _WORD_COLUMNS = ("forms", "tags", "relations", "heads", "lemmas", "upos", "xpos", "features", "enhanced", "misc")
 _TEXT_COMMENT = re.compile(r"#\s*text\s*=")
+_SPACING = re.compile(r"SpaceAfter=No$|Spaces(After|Before)=")
 _NODE_ID = re.compile(r"([0-9]{1,9})(?:\.([0-9]{1,9}))?")
 
 
@@ -58,7 +59,7 @@ class Parse:
 
         Heads and enhanced dependencies are renumbered, and an empty node moves with the word before it. A multiword
         token stays if its words stay together and in order; otherwise only its words do. The old spacing no longer
-        holds, so `SpaceAfter=No` goes, and a `# text` comment becomes the new tokens with spaces between them.
+        holds, so notes of it go, and a `# text` comment becomes the new tokens with spaces between them.
         """
         order = [int(position) for position in order]
         check_order(order, len(self), "the order")
@@ -82,7 +83,7 @@ class Parse:
             comments=[text if _TEXT_COMMENT.match(comment) else comment for comment in self.comments],
             multiwords=multiwords,
             empty_nodes=[
-                (_renumber_arcs(node, new_id), *middle, _renumber_arcs(arcs, new_id), misc)
+                (_renumber_arcs(node, new_id), *middle, _renumber_arcs(arcs, new_id), _without_spacing(misc))
                 for node, *middle, arcs, misc in self.empty_nodes
             ],
         )
@@ -118,7 +119,7 @@ def _renumber_arcs(arcs: str, new_id: dict[int, int]) -> str:
 
 
 def _without_spacing(misc: str) -> str:
-    return "|".join(note for note in misc.split("|") if note != "SpaceAfter=No") or "_"
+    return "|".join(note for note in misc.split("|") if not _SPACING.match(note)) or "_"
 
 
 def check_order(order: Sequence[int], words: int, what: str) -> None:

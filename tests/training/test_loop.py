@@ -3,14 +3,17 @@ import logging
 import os
 import shutil
 import signal
+from typing import NamedTuple
 
+import chex
 import numpy as np
+import optax
 import pytest
 
-from drnn_jax import InputError, Job
+from drnn_jax import Batches, InputError, Job, fit
 from drnn_jax.training.checkpoints import steps_in
 from drnn_jax.training.folder import open_run, read_folder
-from tests.training.toy import evaluate, train
+from tests.training.toy import evaluate, loss, pack, train
 
 
 @pytest.fixture(autouse=True)
@@ -94,12 +97,14 @@ def damage(checkpoint):
         path.write_bytes(path.read_bytes()[:-9])
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # from Orbax's other reads
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, caplog):
     weights = train(1, folder=tmp_path, job=Job(checkpoint_seconds=0))
     newest, older = (tmp_path / "checkpoints" / str(step) for step in steps_in(tmp_path / "checkpoints"))
     damage(newest)
     np.testing.assert_array_equal(train(1, folder=tmp_path), weights)
     assert f"{newest} is damaged" in caplog.text
+    assert newest.with_suffix(".damaged").is_dir()
     damage(newest)
     damage(older)
     with pytest.raises(InputError, match="every checkpoint here is damaged"):
@@ -133,3 +138,25 @@ def test_an_edited_description_and_another_models_checkpoints_are_named(tmp_path
     path.write_text(path.read_text().replace('"epochs": 1', '"epochs": 2'))
     with pytest.raises(InputError, match="damaged or was edited"):
         read_folder(tmp_path / "one")
+
+
+class Line(NamedTuple):
+    weights: np.ndarray
+    bias: np.ndarray
+
+
+def test_parameters_of_any_kind_and_an_optimiser_that_reads_the_loss_resume(tmp_path):
+    def line_loss(params, batch, key):
+        return loss({"weights": params[10].weights + params[10].bias * params[2]}, batch, key)
+
+    params = {10: Line(np.zeros(3, np.float32), np.ones(3, np.float32)), 2: np.float32(0.5)}
+    optimizer = optax.chain(optax.adam(0.1, mu_dtype="bfloat16"), optax.contrib.reduce_on_plateau())
+    batches = Batches(pack, totals={"size": np.ones(90, int)}, size=8, epochs=1)
+    first, again = (fit(params, line_loss, batches, optimizer, folder=tmp_path) for _ in range(2))
+    assert first[10].weights.all()
+    chex.assert_trees_all_equal(first, again)
+
+
+def test_fit_says_that_it_cannot_join_other_processes():
+    with pytest.raises(InputError, match=r"jax\.distributed\.initialize"):
+        train(job=Job(coordinator="localhost:1", processes=2, process=0))

@@ -3,6 +3,7 @@ from hypothesis import given
 
 from drnn_jax.errors import InputError
 from drnn_jax.formats.records import read_trees
+from drnn_jax.trees.bleu import corpus_bleu
 from drnn_jax.trees.metrics import score_trees
 from drnn_jax.trees.tree import Tree
 from tests.trees.strategies import trees
@@ -55,3 +56,8 @@ def test_the_flat_baseline_has_its_known_scores(data):
     gold, flat = [record.tree for record in records], [node("ROOT", *record.sentence) for record in records]
     assert round(score_trees(gold, flat)["edge_f1"], 1) == 87.0
     assert round(score_trees(gold, flat, ignore_root=True)["edge_f1"], 1) == 74.6
+
+
+def test_bleu_takes_words_as_they_are_given_however_few():
+    assert corpus_bleu([["a", "b"]], [["a", "b"]]) == pytest.approx(100)
+    assert corpus_bleu([["b b", "a a"]], [["a a", "b b"]]) == corpus_bleu([["b", "a"]], [["a", "b"]])
