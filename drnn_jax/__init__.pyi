@@ -5,7 +5,6 @@ from .decoder.codec import TreeCodec as TreeCodec
 from .decoder.config import TreeConfig as TreeConfig
 from .decoder.drnn import DRNN as DRNN
 from .decoder.encoder import Encoding as Encoding
-from .decoder.model import TreeModel as TreeModel
 from .decoder.wavefront import greedy_trees as greedy_trees
 from .decoder.wavefront import sample_trees as sample_trees
 from .errors import InputError as InputError

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-import drnn_jax
-
+ROOT = Path(__file__).parents[1]
+PACKAGES = {path.parent.name for path in ROOT.glob("drnn_jax/*/__init__.py")}
 MAY_IMPORT = {
     "recurrence": [],
     "trees": ["recurrence"],
@@ -16,11 +16,20 @@ MAY_IMPORT = {
 }
 
 
+def imported(folder):
+    text = "".join(path.read_text("utf-8") for path in folder.glob("*.py"))
+    return set(re.findall(r"(?:from|import) drnn_jax\.(\w+)", text))
+
+
 @pytest.mark.parametrize("package", MAY_IMPORT)
 def test_imports_point_one_way(package):
-    text = "".join(path.read_text("utf-8") for path in Path(drnn_jax.__file__).parent.glob(f"{package}/*.py"))
-    assert set(re.findall(r"from drnn_jax\.(\w+)\.", text)) <= {package, *MAY_IMPORT[package]}
+    assert imported(ROOT / "drnn_jax" / package) & PACKAGES <= {package, *MAY_IMPORT[package]}
 
 
-def test_every_public_name_exists():
-    assert all(getattr(drnn_jax, name) for name in drnn_jax.__all__)
+def test_every_package_has_its_place():
+    assert {*MAY_IMPORT, "cli"} == PACKAGES
+    assert not imported(ROOT / "drnn_jax") & PACKAGES - {"cli"}
+
+
+def test_the_experiments_use_the_public_names_alone():
+    assert not imported(ROOT / "train")

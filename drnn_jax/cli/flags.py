@@ -2,12 +2,20 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
-from typing import Annotated, Any
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Annotated, Any, TypeVar
 
 import tyro
 
 from drnn_jax.errors import InputError
+
+T = TypeVar("T")
+
+Switch = tyro.conf.FlagCreatePairsOff[bool]
+"""A flag that is off by default, and so needs no `--no-` form."""
+
+_PYTHON_ONLY = {"autodiff"}
 
 
 def overrides(options: type) -> Any:
@@ -23,6 +31,7 @@ def overrides(options: type) -> Any:
             None,
         )
         for field in dataclasses.fields(options)
+        if field.name not in _PYTHON_ONLY
     ]
     summary = str(options.__doc__).splitlines()[0]
     return dataclasses.make_dataclass(options.__name__, fields, frozen=True, namespace={"__doc__": summary})
@@ -37,3 +46,10 @@ def refuse_swallowed(unordered: Sequence[str] | None, file: str) -> None:
 def given(*flags: Any) -> dict[str, Any]:
     """The flags that the user set."""
     return {name: value for group in flags for name, value in vars(group).items() if value is not None}
+
+
+def only_first(count: int | None, records: Iterable[T]) -> Iterator[T]:
+    """The records that `--first` leaves."""
+    if count is not None and count < 1:
+        raise InputError(f"--first is {count}. It must be at least 1.")
+    return islice(records, count)

@@ -1,11 +1,11 @@
 """`drnn reorder oracle`, `score` and `show`: the commands that need no model, and so no JAX."""
 
 from collections.abc import Iterable, Sequence
-from itertools import islice, tee
+from itertools import tee
 from json import dumps
 
+from drnn_jax.cli.flags import Switch, only_first
 from drnn_jax.cli.output import records_out
-from drnn_jax.errors import InputError
 from drnn_jax.formats.alignments import Output, format_reordered, read_aligned, read_orders, read_references
 from drnn_jax.formats.conllu import read_parses
 from drnn_jax.formats.text import create
@@ -29,7 +29,7 @@ def oracle(parses: str, alignments: str, /, to: Output = "text") -> None:
     write_reordered(((parse, links, reference_order(len(parse), links)) for parse, links in aligned), to)
 
 
-def score(parses: str, alignments: str, permutations: str | None = None, /, json: bool = False) -> None:
+def score(parses: str, alignments: str, permutations: str | None = None, /, json: Switch = False) -> None:
     """Compare orders with the reference orders by BLEU, Kendall's tau and FRS, beside the source order.
 
     Args:
@@ -56,7 +56,7 @@ def score(parses: str, alignments: str, permutations: str | None = None, /, json
 
 
 def show(
-    parses: str, permutations: str = "-", /, svg: str | None = None, actions: bool = False, first: int | None = None
+    parses: str, permutations: str = "-", /, svg: str | None = None, actions: Switch = False, first: int | None = None
 ) -> None:
     """Draw each parse, with lines from the old order to the new.
 
@@ -67,11 +67,9 @@ def show(
         actions: Also print the reordering automaton's actions.
         first: Draw only so many sentences.
     """
-    if first is not None and first < 1:
-        raise InputError(f"--first is {first}. It must be at least 1.")
     drawn, checked = tee(read_parses(parses))
     pairs = []
-    for parse, order in islice(zip(drawn, read_orders(checked, parses, permutations), strict=True), first):
+    for parse, order in only_first(first, zip(drawn, read_orders(checked, parses, permutations), strict=True)):
         if svg is None:
             print(draw_reordering(parse, order), end="\n\n")
         else:

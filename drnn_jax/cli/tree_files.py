@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from json import dumps
 from typing import Literal
 
-from drnn_jax.cli.flags import refuse_swallowed
+from drnn_jax.cli.flags import Switch, only_first, refuse_swallowed
 from drnn_jax.cli.output import records_out
 from drnn_jax.errors import InputError
 from drnn_jax.formats.dependencies import words
@@ -26,8 +26,8 @@ def score(
     /,
     format: Format | None = None,
     unordered: tuple[str, ...] = (),
-    ignore_root: bool = False,
-    json: bool = False,
+    ignore_root: Switch = False,
+    json: Switch = False,
 ) -> None:
     """Compare predicted trees with gold ones: exact match, node and edge F1, and BLEU for dependency trees.
 
@@ -93,7 +93,14 @@ def convert(
         stream.writelines(lines)
 
 
-def show(trees: str = "-", /, format: Format | None = None, source: str | None = None, svg: str | None = None) -> None:
+def show(
+    trees: str = "-",
+    /,
+    format: Format | None = None,
+    source: str | None = None,
+    svg: str | None = None,
+    first: int | None = None,
+) -> None:
     """Draw trees, each under its sentence.
 
     Args:
@@ -101,8 +108,9 @@ def show(trees: str = "-", /, format: Format | None = None, source: str | None =
         format: The format to read. By default the suffix decides: .jsonl, .conllu, a folder, or else brackets.
         source: A file with the sentence of each tree, one on each line.
         svg: Draw into this SVG file instead of the terminal.
+        first: Draw only so many trees.
     """
-    records: Iterable[Record] = read_trees(trees, format, source)
+    records: Iterable[Record] = only_first(first, read_trees(trees, format, source))
     if svg is not None:
         records = list(records)
         picture = draw_svg([record.tree for record in records], [" ".join(record.sentence or ()) for record in records])

@@ -5,9 +5,9 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from tyro.conf import FlagCreatePairsOff, Positional, arg
+from tyro.conf import Positional, arg
 
-from drnn_jax.cli.flags import given, overrides, refuse_swallowed
+from drnn_jax.cli.flags import Switch, given, overrides, refuse_swallowed
 from drnn_jax.cli.output import records_out
 from drnn_jax.decoder.config import Search, TreeConfig
 from drnn_jax.errors import InputError
@@ -87,7 +87,7 @@ def predict(
     sentences: Positional[str] = "-",
     *,
     to: Literal[Notation, "text"] | None = None,
-    scores: FlagCreatePairsOff[bool] = False,
+    scores: Switch = False,
     search: SearchFlags,  # type: ignore[valid-type]
 ) -> None:
     """Write a tree for each sentence, and an empty record for an empty one.
@@ -125,7 +125,7 @@ def likelihood(
     *,
     source: str | None = None,
     format: Format | None = None,
-    nodes: FlagCreatePairsOff[bool] = False,
+    nodes: Switch = False,
 ) -> None:
     """Write each tree's log-probability, given its sentence.
 

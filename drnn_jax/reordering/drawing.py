@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from html import escape
 from itertools import accumulate
 
-from drnn_jax.trees.drawing import printable, text_width
+from drnn_jax.trees.drawing import printable, svg_page, text_width
 from drnn_jax.trees.parse import Parse
 from drnn_jax.trees.tree import NO_PARENT
 
@@ -48,18 +48,9 @@ def draw_reorderings_svg(pairs: Sequence[tuple[Parse, Sequence[int]]]) -> str:
     parts, width, top = [], 0.0, _MARGIN
     for parse, order in pairs:
         shapes, own_width, height = _draw(parse, order)
-        parts.append(f'<g transform="translate({_MARGIN} {top})">\n{shapes}\n</g>')
+        parts.append(f'<g transform="translate({_MARGIN} {top})" text-anchor="middle">\n{shapes}\n</g>')
         width, top = max(width, own_width), top + height + _MARGIN
-    width = round(width + 2 * _MARGIN)
-    return "\n".join(
-        [
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{top}" viewBox="0 0 {width} {top}"'
-            ' font-family="Menlo, Consolas, DejaVu Sans Mono, monospace" font-size="14" text-anchor="middle">',
-            '<rect width="100%" height="100%" rx="8" fill="#fff"/>',
-            *parts,
-            "</svg>\n",
-        ]
-    )
+    return svg_page(parts, width + 2 * _MARGIN, top)
 
 
 def _draw(parse: Parse, order: Sequence[int]) -> tuple[str, float, int]:

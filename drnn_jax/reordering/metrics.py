@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 from statistics import fmean
 
+from drnn_jax.errors import InputError
 from drnn_jax.trees.bleu import corpus_bleu
+from drnn_jax.trees.parse import check_order
 
 
 def kendall_tau(order: Sequence[int], reference: Sequence[int]) -> float:
@@ -34,6 +36,12 @@ def score_orders(
     sentences: Sequence[Sequence[str]], orders: Sequence[Sequence[int]], references: Sequence[Sequence[int]]
 ) -> dict[str, float]:
     """Monolingual `bleu` in percent, and the means of `tau` and `frs`, from 0 to 1, for one sentence or more."""
+    if not len(sentences) == len(orders) == len(references) > 0:
+        counts = f"{len(sentences)} sentences, {len(orders)} orders and {len(references)} references"
+        raise InputError(f"there are {counts}. Give equally many of each, and at least one.")
+    for index, (words, order, reference) in enumerate(zip(sentences, orders, references, strict=True)):
+        check_order(order, len(words), f"order {index}")
+        check_order(reference, len(words), f"reference {index}")
     hypotheses, targets = (
         [[words[word] for word in order] for words, order in zip(sentences, side, strict=True)]
         for side in (orders, references)

@@ -63,16 +63,15 @@ def draw_svg(trees: Sequence[Tree | None], captions: Sequence[str] = ()) -> str:
             shapes, tree_width, height = _draw_tree(tree)
             parts.append(f'<g transform="translate({_MARGIN} {top})" text-anchor="middle">\n{shapes}\n</g>')
             width, top = max(width, tree_width), top + height + _MARGIN
-    width = round(width + 2 * _MARGIN)
-    return "\n".join(
-        [
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{top}" viewBox="0 0 {width} {top}"'
-            f' font-family="Menlo, Consolas, DejaVu Sans Mono, monospace" font-size="{_FONT}" fill="{_INK}">',
-            '<rect width="100%" height="100%" rx="8" fill="#fff"/>',  # its own ground, to read on a dark page too
-            *parts,
-            "</svg>\n",
-        ]
-    )
+    return svg_page(parts, width + 2 * _MARGIN, top)
+
+
+def svg_page(shapes: Sequence[str], width: float, height: int) -> str:
+    """A whole SVG file around some shapes."""
+    size = f'width="{width:.0f}" height="{height}" viewBox="0 0 {width:.0f} {height}"'
+    font = f'font-family="Menlo, Consolas, DejaVu Sans Mono, monospace" font-size="{_FONT}" fill="{_INK}"'
+    ground = '<rect width="100%" height="100%" rx="8" fill="#fff"/>'  # to read on a dark page too
+    return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size} {font}>', ground, *shapes, "</svg>\n"])
 
 
 def _draw_tree(tree: Tree) -> tuple[str, float, int]:

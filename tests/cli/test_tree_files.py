@@ -44,6 +44,7 @@ def test_a_line_that_lost_its_tab_gets_a_warning(drnn):
 
 def test_show_draws_each_record(drnn):
     assert drnn("tree show gold.txt")[1] == "a b\nand\n├── a\n└── b\n\n(no tree)\n\nc\nf\n└── 語\n"
+    assert drnn("tree show gold.txt --first 1")[1] == "a b\nand\n├── a\n└── b\n"
     assert drnn("tree show gold.txt --svg trees.svg") == (0, "", "")
     assert ">語</text>" in Path("trees.svg").read_text("utf-8")
 

@@ -1,0 +1,71 @@
+"""Models that released versions saved still open, and predict what they did. Never make a folder here again.
+
+`python -m tests.promises.test_saved_models` trains the folders of a new format version.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import jax
+import pytest
+
+import drnn_jax as drnn
+from drnn_jax.training.folder import FORMAT_VERSION
+
+HERE = Path(__file__).parent
+CALLS = [(f"call {name}", drnn.parse_tree(f"(call {name})")) for name in ("Ada", "Bob", "Eve")]
+CALLS += [(f"ring {a} and {b}", drnn.parse_tree(f"(and (call {a}) (call {b}))")) for a, b in ("AB", "CD", "EF")]
+CLAUSES = [
+    ("le chat dort", drnn.Tree(["the", "cat", "sleeps"], [1, 2, -1], range(3))),
+    ("il voit Ada", drnn.Tree(["he", "sees", "Ada"], [1, -1, 1], range(3))),
+]
+SENTENCES = ["call Zoe", "ring Max and Ada", "le chat dort", "il voit Ada"]
+PARSES = [
+    drnn.Parse(["Ada", "bread", "eats"], ["NOUN", "NOUN", "VERB"], ["nsubj", "obj", "root"], [2, 2, -1]),
+    drnn.Parse(["bread", "Ada", "eats"], ["NOUN", "NOUN", "VERB"], ["obj", "nsubj", "root"], [2, 2, -1]),
+]
+
+
+def predictions(model):
+    """Each input's result, and some log-probabilities."""
+    if isinstance(model, drnn.Parser):
+        best = [found for (found,) in model.search(SENTENCES, beam=2)]
+        return [json.loads(drnn.format_record(one.tree, "jsonl")) for one in best], [one.score for one in best]
+    orders, sentences = list(model.reorder(PARSES)), model.pack(PARSES)
+    steps = jax.jit(model.module.apply)(model.params, sentences, drnn.pack_orders([[2, 0, 1], [0, 1, 2]], sentences))
+    return orders, steps.sum(1).tolist()
+
+
+@pytest.mark.parametrize("folder", sorted(HERE.glob("format-*/*")), ids=lambda path: "/".join(path.parts[-2:]))
+def test_a_saved_model_predicts_what_it_did(folder):
+    expected = json.loads((folder / "expected.json").read_text())
+    results, scores = predictions(drnn.load(folder))
+    assert results == expected["results"]
+    assert scores == pytest.approx(expected["scores"], abs=1e-3)
+
+
+def test_every_format_version_has_a_model_of_each_family():
+    for version in range(1, FORMAT_VERSION + 1):
+        families = {json.loads(path.read_text())["family"] for path in HERE.glob(f"format-{version}/*/model.json")}
+        assert families == {"trees", "reordering"}
+
+
+if __name__ == "__main__":
+    (root := HERE / f"format-{FORMAT_VERSION}").mkdir()
+    small = {"state_size": 8, "word_size": 4, "label_size": 4, "learning_rate": 0.05, "dropout": 0.0, "epochs": 60}
+    tiny = {"state_size": 4, "learning_rate": 0.03, "epochs": 6}
+    ordered = list(zip(PARSES, ([0, 2, 1], [1, 2, 0]), strict=True)) * 8
+    drnn.train_parser(CALLS * 4, folder=root / "trees", **small)
+    drnn.train_parser(CLAUSES * 10, folder=root / "dependencies", preset="paper", cell="gru", ensemble=2, **small)
+    drnn.train_reorderer(ordered, folder=root / "context", **tiny)
+    drnn.train_reorderer(ordered, folder=root / "fragment", model="fragment", lexical=True, **tiny)
+    for folder in root.iterdir():
+        results, scores = predictions(drnn.load(folder))
+        (folder / "expected.json").write_text(json.dumps({"results": results, "scores": scores}) + "\n")
+        for older in sorted(folder.glob("checkpoints/*"), key=lambda path: int(path.name))[:-1]:
+            shutil.rmtree(older)
+        for marker in folder.rglob("commit_success.txt"):
+            marker.write_text("")  # Orbax notes the absolute path here, and reads only that the file exists
+        for spare in (".lock", "metrics.jsonl"):
+            (folder / spare).unlink()
