@@ -1,15 +1,28 @@
-"""The manual's Python examples run as they are written, and their own assertions hold."""
+"""The manual's examples run as they are written, and their own assertions hold."""
 
+import json
 import re
+import shlex
 from pathlib import Path
 
 import jax
 import numpy as np
 
+import drnn_jax as drnn
+from drnn_jax.cli.main import main
+from drnn_jax.formats.conllu import format_parse
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def examples(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
 
 def run(page):
-    text, names = (Path(__file__).parents[1] / page).read_text("utf-8"), {"__name__": __name__}
-    for example in re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+    names = {"__name__": __name__}
+    for example in examples(page, "python"):
         exec(compile(example, page, "exec"), names)
     return names
 
@@ -26,3 +39,39 @@ def test_reinforce_raises_its_reward_and_the_decoder_learns_on_a_foreign_encoder
     names = run("docs/python.md")
     assert np.mean(names["rewards"][-5:]) > 0.6
     assert "cell_0" in names["own"]["decoder"]["params"]["ancestral"]
+
+
+def test_the_reordering_example_learns_the_toy_language():
+    names = run("docs/reordering.md")
+    assert names["found"] == [order for _, order in names["new"]]
+
+
+def test_every_command_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    trees = "".join(f"flights to {city}\t(and (flight x) (to x {city}))\n" for city in ("Oslo", "Rome", "Lima"))
+    parses = [pair for pair in drnn.synthetic_parses(60) if len(pair[0]) <= 16]
+    for split in ("train", "dev", "test"):
+        Path(f"{split}.txt").write_text(trees * (100 if split == "train" else 1))
+        Path(f"{split}.de.conllu").write_text("".join(format_parse(parse) for parse, _ in parses))
+        links = (" ".join(f"{word}-{place}" for place, word in enumerate(order)) for _, order in parses)
+        Path(f"{split}.align").write_text("\n".join(links))
+
+    lines = [line for page in PAGES for example in examples(page, "sh") for line in example.splitlines()]
+    for line in dict.fromkeys(line for line in lines if line.startswith("drnn ") and "--coordinator" not in line):
+        command, _, target = line.partition(" > ")
+        main(shlex.split(command, comments=True)[1:])
+        out = capsys.readouterr().out
+        if target:
+            Path(target.split()[0]).write_text(out, "utf-8")
+    main(["tree", "score", "test.txt", "predicted.txt", "--json"])
+    assert json.loads(capsys.readouterr().out)["exact"] == 100
+    assert len(Path("test.orders").read_text().splitlines()) == len(parses)
+
+
+def test_every_link_leads_somewhere():
+    for page in PAGES:
+        for path, heading in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text("utf-8")):
+            target = page.parent / path if path else page
+            assert target.exists(), (page, path)
+            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE) if heading else [""]
+            assert heading in [title.lower().replace(" ", "-") for title in titles], (page, heading)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Annotated, Any, TypeVar
 
@@ -15,11 +15,9 @@ T = TypeVar("T")
 Switch = tyro.conf.FlagCreatePairsOff[bool]
 """A flag that is off by default, and so needs no `--no-` form."""
 
-_PYTHON_ONLY = {"autodiff"}
 
-
-def overrides(options: type) -> Any:
-    """A dataclass with one optional flag for each field of `options`."""
+def overrides(options: type, *, but: Collection[str] = ()) -> Any:
+    """A dataclass with one optional flag for each field of `options`, `but` those named."""
     fields = [
         (
             field.name,
@@ -31,7 +29,7 @@ def overrides(options: type) -> Any:
             None,
         )
         for field in dataclasses.fields(options)
-        if field.name not in _PYTHON_ONLY
+        if field.name not in but
     ]
     summary = str(options.__doc__).splitlines()[0]
     return dataclasses.make_dataclass(options.__name__, fields, frozen=True, namespace={"__doc__": summary})

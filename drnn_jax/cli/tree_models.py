@@ -33,7 +33,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-ModelFlags, RecipeFlags, JobFlags, SearchFlags = map(overrides, (TreeConfig, Recipe, Job, Search))
+RecipeFlags, JobFlags, SearchFlags = map(overrides, (Recipe, Job, Search))
+ModelFlags, ExportFlags = overrides(TreeConfig, but=["autodiff"]), overrides(Search, but=["n_best", "rerank"])
 
 
 def train(
@@ -155,7 +156,7 @@ def export(
     out: Path,
     sentences: int = 32,
     length: int = 64,
-    search: SearchFlags,  # type: ignore[valid-type]
+    search: ExportFlags,  # type: ignore[valid-type]
 ) -> None:
     """Save a model's search by jax.export, to be called without this package.
 

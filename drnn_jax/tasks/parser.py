@@ -119,7 +119,7 @@ class Parser:
         """
         (search,) = override(options, Search())
         if min(sentences, length) < 1 or search.n_best > 1:
-            raise InputError("an export gives one tree for each sentence. Give sizes of at least 1, and no --n-best.")
+            raise InputError("an export gives one tree for each sentence. Give sizes of at least 1, and no n_best.")
         max_nodes = search.max_nodes or room_for(self.largest, length)
 
         def exported(words: Array, spelling: Array) -> dict[str, Any]:

@@ -76,7 +76,7 @@ def interface():
     for command in COMMANDS:
         with redirect_stdout(io.StringIO()) as help, suppress(SystemExit):
             main([*command.split(), "--help"])
-        flags = re.findall(r"^  (--[\w-]+(?:, --[\w-]+| \{[^}]*\})?)", help.getvalue(), re.MULTILINE)
+        flags = re.findall(r"^  (--\w[\w-]*(?:, --[\w-]+| \{[^}]*\})?)", help.getvalue(), re.MULTILINE)
         yield from (f"drnn {command} {flag}" for flag in sorted(set(flags)) or [""])
 
 

@@ -3,7 +3,6 @@ import json
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -131,13 +130,6 @@ def test_training_refuses_bad_arguments(pairs, options, message):
 def test_the_commands_start_without_jax():
     code = "import sys, drnn_jax.cli.reorder_models; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
-
-
-def test_the_manual_example_runs():
-    page = (Path(__file__).parents[2] / "docs" / "reordering.md").read_text()
-    (code,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    exec(code, names := {})
-    assert names["found"] == [order for _, order in names["new"]]
 
 
 @pytest.mark.parametrize(
