@@ -43,9 +43,13 @@ class Job(NamedTuple):
     memory: int
 
 
+Lines = dict[str, tuple[tuple[int, ...], Callable[[int], Job]]]
+"""Each line of a plot: its sizes, and the job of each size."""
+
+
 def run(data: object, settings: Settings) -> dict[str, Any]:
     """Milliseconds and megabytes of one call at each point. The points of a sweep take turns."""
-    results = {}
+    results: dict[str, float] = {}
     for name, (axis, lines) in _sweeps().items():
         points = {(line, size): job(size) for line, (sizes, job) in lines.items() for size in sizes}
         rates = race({f"{point}": partial(_once, job) for point, job in points.items()}, settings)
@@ -56,14 +60,16 @@ def run(data: object, settings: Settings) -> dict[str, Any]:
     return results
 
 
-def _sweeps() -> dict[str, tuple[str, dict[str, tuple[tuple[int, ...], Callable[[int], Job]]]]]:
+def _sweeps() -> dict[str, tuple[str, Lines]]:
     def trees(field: str, measure: Callable[[Trees], Job] = _training, **fixed: Any) -> Callable[[int], Job]:
-        return lambda size: measure(Trees(**fixed, **{field: size}))
+        return lambda size: measure(Trees(**dict(fixed, **{field: size})))
 
     nodes, words, labels = (10, 300, 10_000), (10, 50, 250), (100, 3000, 60_000)
     shapes = {f"training, {shape}": (nodes, trees("nodes", batch=1, shape=shape)) for shape in PARENT}
-    searches = {"greedy": _search, "beam 5": partial(_search, beam=5)}
-    orders = {f"training, {model}": (words, partial(_order_training, model)) for model in ("context", "fragment")}
+    searches: dict[str, Callable[[Trees], Job]] = {"greedy": _search, "beam 5": partial(_search, beam=5)}
+    orders: Lines = {
+        f"training, {model}": (words, partial(_order_training, model)) for model in ("context", "fragment")
+    }
     orders["beam 4, context"] = words, partial(_order_search, "context")
     return {
         "batch": ("trees in a batch", {"training": ((20, 128, 1024), trees("batch"))}),

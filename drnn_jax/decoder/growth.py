@@ -54,7 +54,7 @@ class Node(struct.PyTreeNode):
     def from_rows(rows: Int[Array, "... fields"]) -> "Node":
         like, structure = jax.tree.flatten(jax.eval_shape(roots, np.int32(0)))
         columns = zip(jnp.unstack(rows, axis=-1), like, strict=True)
-        return structure.unflatten(column.astype(leaf.dtype) for column, leaf in columns)
+        return jax.tree.unflatten(structure, [column.astype(leaf.dtype) for column, leaf in columns])
 
 
 class Grown(struct.PyTreeNode):

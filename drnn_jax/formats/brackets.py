@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from drnn_jax.errors import InputError
 from drnn_jax.formats.limits import NODES
 from drnn_jax.formats.quoting import QUOTED, to_json, unquote
-from drnn_jax.formats.record import Record, format_row, located, split_row
+from drnn_jax.formats.record import SPREADSHEET, Record, format_row, located, split_row
 from drnn_jax.formats.text import Lines
 from drnn_jax.trees.drawing import UNPRINTABLE
 from drnn_jax.trees.tree import NO_PARENT, Tree
@@ -16,6 +16,7 @@ _BETWEEN_QUOTE_WORDS = r'\s*\)[^"]*\([^\s()"]+\s+"'
 _TOKEN = re.compile(rf'[()]|(?!"{_BETWEEN_QUOTE_WORDS}){QUOTED}(?![^\s()])|[^\s()]+')
 _NEEDS_QUOTES = re.compile(rf'\A\Z|\A"|[\s(){UNPRINTABLE}]')
 _NEXT_RECORD = re.compile(r"[^\s()][^\t]*\t\s*\S")
+_WIDE_OPENING, _WIDE_CLOSING = "\uff08\uff09"
 _UNCLOSED = "a bracket that opens in this tree is never closed. Add the missing ')'."
 
 # How the other formats begin. Nearly any text would pass as brackets, so they are refused by sight.
@@ -45,7 +46,7 @@ def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
     """One record's line."""
     if tree is None:
         return format_row(sentence, "")
-    if len(tree) == 1 and re.search(r",|\A[(\[{#]", tree.labels[0]):
+    if len(tree) == 1 and re.search(rf",|\A[(\[{{#{_WIDE_OPENING}]", tree.labels[0]):
         return format_row(sentence, f"({_atom(tree.labels[0])})")  # bare, the reader would refuse it
     inner, parts = set(tree.parents), []
     for node, entering in tree.walk():
@@ -85,7 +86,7 @@ def _records(lines: Lines, file: str) -> Iterator[tuple[Record, int]]:
             _refuse(line.strip(), ["ifttt", "conllu"] if first == 1 else [])
             sentence, text = split_row(line, first)
             _refuse(text, ["top", "prolog", "jsonl"])
-            _refuse_spreadsheet_slips(sentence, text)
+            _refuse_slips(sentence, text)
             tokens, last = _TOKEN.findall(text), first
             depth = tokens.count("(") - tokens.count(")")
             while depth > 0:
@@ -105,10 +106,12 @@ def _refuse(text: str, formats: Iterable[str]) -> None:
             raise InputError(f"this looks like the {format} format, not brackets. Read it with --format {format}.")
 
 
-def _refuse_spreadsheet_slips(sentence: Sequence[str] | None, text: str) -> None:
-    """Both would read as a valid tree, but not as the one that was meant."""
+def _refuse_slips(sentence: Sequence[str] | None, text: str) -> None:
+    """Each would read as a valid tree, but not as the one that was meant."""
     if text.startswith('"(') and text.endswith(')"'):
-        raise InputError("the whole tree is in quotes, as spreadsheets save it. Save the file without quoting.")
+        raise InputError(f"the whole tree {SPREADSHEET}")
+    if text.startswith(_WIDE_OPENING) and text.endswith(_WIDE_CLOSING):
+        raise InputError("the tree has full-width brackets. Write ( and ) in their place.")
     if sentence and sentence[0][0] == "(" and sentence[-1][-1] == ")" and " " in text and not re.search("[()]", text):
         raise InputError("the tree seems to come before the sentence. Swap the two columns.")
 

@@ -17,7 +17,7 @@ _NEEDS_QUOTES = re.compile(rf'\A\Z|[\s\\"()\[\]{UNPRINTABLE}]')
 
 def is_header(line: str) -> bool:
     """Whether a line names the columns."""
-    return {"Title", "Code"} <= set(line.strip().split("\t"))
+    return {"Title", "Code"} <= set(_names(line))
 
 
 def read(lines: Lines, file: str) -> Iterator[Record]:
@@ -25,7 +25,7 @@ def read(lines: Lines, file: str) -> Iterator[Record]:
     columns: Sequence[str] = COLUMNS
     for number, line in lines:
         if is_header(line):
-            columns = line.strip().split("\t")
+            columns = _names(line)
             continue
         cells, sentence, code = line.split("\t"), None, line
         if len(cells) >= len(columns) and line.strip() and not "".join(cells[len(columns) :]).strip():
@@ -45,6 +45,10 @@ def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
         return f"{code}\n"
     cells = {"Title": join_words(sentence), "Code": code}
     return "\t".join(cells.get(column, "") for column in COLUMNS) + "\n"
+
+
+def _names(header: str) -> list[str]:
+    return [cell.strip(' "').capitalize() for cell in header.strip().split("\t")]
 
 
 def _code(tree: Tree) -> str:

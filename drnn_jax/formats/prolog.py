@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from drnn_jax.errors import InputError
 from drnn_jax.formats.quoting import QUOTED, to_json, unquote
-from drnn_jax.formats.record import Record, format_row, read_rows
+from drnn_jax.formats.record import SPREADSHEET, Record, format_row, read_rows
 from drnn_jax.formats.text import Lines
 from drnn_jax.trees.drawing import UNPRINTABLE
 from drnn_jax.trees.tree import NO_PARENT, Tree
@@ -68,6 +68,8 @@ def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
 
 
 def _parse(text: str) -> Tree:
+    if text.startswith('"') and text.endswith((')"', ')."')):
+        raise InputError(f"the whole query {SPREADSHEET}")
     labels: list[str] = []
     parents: list[int] = []
 

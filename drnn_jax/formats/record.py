@@ -10,10 +10,12 @@ from drnn_jax.formats.text import Lines
 from drnn_jax.trees.tree import Tree
 
 _HEADER = re.compile(
-    r"(sentence|source|src|text|question|utterance|input|nl|query|words|tokens)s? *\t *"
+    r"(sentence|source|src|text|question|utterance|input|nl|query|words|tokens)s?[ \"]*\t[ \"]*"
     r"(tree|(semantic.)?parse|target|tgt|output|logical.?form|lf|mr|query|program|code|label|meaning|answer)s?",
     re.IGNORECASE,
 )
+_QUOTED_CELL = re.compile(r'"[^"]*+(?:""[^"]*+)+"')
+SPREADSHEET = "is in quotes, as spreadsheets save it. Save the file without quoting."
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,8 +52,8 @@ def read_rows(lines: Lines, file: str, parse: Callable[[str], Tree]) -> Iterator
 
 def split_row(line: str, number: int) -> tuple[tuple[str, ...] | None, str]:
     """A line's sentence, if it has one, and the text of its tree."""
-    if number == 1 and _HEADER.fullmatch(line.strip()):
-        raise InputError("this looks like a header row. Delete it: the first line must be a record.")
+    if number == 1:
+        refuse_header(line)
     before, tab, after = line.partition("\t")
     before, after = before.strip(), after.strip()
     # A tab that merely trails a tree must not make a sentence of it.
@@ -60,7 +62,14 @@ def split_row(line: str, number: int) -> tuple[tuple[str, ...] | None, str]:
     if "\t" in after:
         columns = len(re.split("\t+", after)) + 1
         raise InputError(f"the line has {columns} columns. Keep two, the sentence and the tree, with one tab between.")
+    if _QUOTED_CELL.fullmatch(before):
+        raise InputError(f"the sentence {SPREADSHEET}")
     return tuple(before.split()), after
+
+
+def refuse_header(line: str) -> None:
+    if _HEADER.fullmatch(line.strip().strip('"')):
+        raise InputError("this looks like a header row. Delete it: the first line must be a record.")
 
 
 def format_row(sentence: Sequence[str] | None, tree: str) -> str:

@@ -12,7 +12,7 @@ from typing import Literal, TextIO, TypeVar
 from drnn_jax.errors import InputError
 from drnn_jax.formats import brackets, dependencies, ifttt, jsonl, parents, prolog, top
 from drnn_jax.formats.limits import NODES, WORDS
-from drnn_jax.formats.record import Record
+from drnn_jax.formats.record import Record, located, refuse_header
 from drnn_jax.formats.text import File, Lines, create, name, paired, read_lines, read_sentences, split_sentence
 from drnn_jax.trees.tree import Tree
 
@@ -155,8 +155,11 @@ def _shown_by(path: File) -> Format | None:
 def _read(path: File, format: Format) -> Iterator[Record]:
     records = parents.read(path) if format == "parents" else _NOTATIONS[format].read(read_lines(path), name(path))
     first_lines: dict[bool, int] = {}  # of a record with a sentence, and of one without
-    most = NODES.most
+    most, title = NODES.most, False
     for record in records:
+        if title and record.tree and len(record.tree) > 1:
+            logger.warning("%s:1: this record is one word and one node. If it is a header row, delete it.", name(path))
+        title = record.line == 1 and len(record.sentence or ()) == len(record.tree or ()) == 1
         if record.tree and len(record.tree) > most:
             NODES.check(len(record.tree), name(path), record.line)
         has_sentence = record.sentence is not None
@@ -179,6 +182,8 @@ def _read_inputs(path: File) -> Iterator[Record]:
         return notation.read(lines, name(path))
     if _CONLLU.match(first):
         raise InputError("this looks like CoNLL-U. Give one sentence a line, or end its name in .conllu.", name(path))
+    with located(name(path), 1):
+        refuse_header(first)
     return (Record(tuple(split_sentence(line)), None, number) for number, line in lines)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
-from drnn_jax.arrays import gather
+from drnn_jax.arrays import Ints, gather
 from drnn_jax.recurrence.cells import CELLS
 from drnn_jax.recurrence.scan import Step, gated_scan, scan
 from drnn_jax.recurrence.schedule import Schedule
@@ -40,7 +40,7 @@ class Recurrent(nn.Module):
         read: ArrayLike,
         initial: Float[Array, "initials features"] | None = None,
         gradient_share: Float[Array, "rows"] | None = None,
-        lookup: Int[Array, "rows"] | None = None,
+        lookup: Int[Ints, "rows"] | None = None,
     ) -> Float[Array, "*read features"]:
         """Step the schedule's rows, and give the outputs of the rows in `read`.
 

@@ -88,8 +88,8 @@ class Parser:
             found = [list[Prediction]() for _ in chunk]
             context: dict[str, Any] = {"usual": self.usual, "largest": self.largest, "rescore": rescore, "first": done}
             for indices, ranked in search_all(self.module, self.params, examples, search, **context):
-                words = [chunk[index] for index in indices]
-                by_rank = [self._predictions(decoded, words) for decoded in ranked]
+                batch = [chunk[index] for index in indices]
+                by_rank = [self._predictions(decoded, batch) for decoded in ranked]
                 for index, *best in zip(indices, *by_rank, strict=True):
                     found[index] = list(filter(None, best))
             for words, best in zip(chunk, found, strict=True):

@@ -54,7 +54,7 @@ def search_all(
             results, full = _searcher(module, search, rescore, max_nodes)(params, batches), [indices[:0]]
             for group, ranked in zip(groups, results, strict=True):
                 last_nodes = [decoded.forest.tree[max_nodes - 1 :: max_nodes] for decoded in ranked]
-                full.append(group[np.not_equal(last_nodes, NO_TREE).any(0)[: len(group)]])
+                full.append(group[(np.array(last_nodes)[:, : len(group)] != NO_TREE).any(0)])
                 yield group, ranked
             indices = np.concatenate(full)
 

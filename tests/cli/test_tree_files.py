@@ -108,3 +108,8 @@ def test_running_out_of_memory_gets_a_message(drnn, monkeypatch, error):
     monkeypatch.setattr(tree_files, "read_trees", Mock(side_effect=error))
     status, _, err = drnn("tree show gold.txt")
     assert (status, err.startswith("Out of memory")) == (2, True)
+
+
+def test_a_header_row_of_unknown_names_gets_a_warning(drnn):
+    Path("gold.txt").write_text("Satz\tBaum\na\t(f a)\nb\t(f b)\n")
+    assert drnn("tree show gold.txt")[2].count("If it is a header row") == 1

@@ -99,6 +99,10 @@ def test_other_spellings_give_the_same_tree(save, format, text, same):
         ("brackets", r'(f "a\d")', "unknown escape"),
         ("brackets", "Sentence\tLogical form\na\tb\n", ":1: .*header"),
         ("brackets", '"a b"\t"(f a)"', "in quotes"),
+        ("brackets", '"say ""hi"""\t(f a)', "sentence is in quotes"),
+        ("brackets", '"text"\t"tree"', "header"),
+        ("brackets", "a\t\uff08f a\uff09", "full-width"),
+        ("prolog", '"a"\t"f(a), g(a)"', "in quotes"),
         ("brackets", "(f a)\ta b", "Swap"),
         ("brackets", "1\ta b\t(f a)", "3 columns"),
         ("brackets", "a\tjob ( A ) , uses ( A , c )", "--format prolog"),
@@ -146,3 +150,8 @@ def test_a_parents_folder_counts_from_one_and_may_be_gzipped(tmp_path):
         (tmp_path / "t.parents").write_text(parents)
         with pytest.raises(InputError, match=rf"t\.parents:1: .*{cause}"):
             list(read_trees(tmp_path))
+
+
+def test_the_header_of_an_ifttt_table_may_be_spelled_loosely(save):
+    [record] = read_trees(save(' TITLE \t"code"\na b\t(f (g (a)) (b))\n'), "ifttt")
+    assert (record.sentence, record.tree) == (("a", "b"), FGA)

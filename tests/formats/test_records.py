@@ -164,3 +164,11 @@ def test_real_data_has_its_known_size_and_survives(data, written, path, format, 
     assert len(records) == count
     assert sum(len(record.tree) for record in records) / count == pytest.approx(mean_size, abs=0.1)
     assert contents(read_trees(written(records, format), format)) == contents(records)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("sentence\ttree\na\tb\n", "header"), (format_record(TREE, "conllu", ["a"]), "CoNLL-U")]
+)
+def test_what_is_no_file_of_sentences_is_not_taken_for_one(save, text, cause):
+    with pytest.raises(InputError, match=cause):
+        list(read_inputs(save(text)))
