@@ -18,7 +18,7 @@ from train.results import Results, table
 from train.runs import MODEL, Run, carry_out, fingerprint, given, launch, save_trees
 
 Set = Literal["authors", "generated"]
-System = Literal["default", "paper", "width-token", "tokens"]
+System = Literal["default", "paper", "paper-rate", "width-token", "tokens"]
 Pairs = Sequence[tuple[list[str], drnn.Tree]]
 
 SETS = {"authors": "The authors' split", "generated": "Our generator"}
@@ -26,6 +26,7 @@ PAPER: dict[str, Any] = {"preset": "paper", "state_size": 50, "word_size": 50, "
 MODELS = {"paper": PAPER, "default": {}}
 # Appendix A's other two ways to predict a tree's shape, on the paper's model.
 VARIANTS = {name: PAPER | {"topology": name} for name in ("width-token", "tokens")}
+VARIANTS["paper-rate"] = PAPER | {"learning_rate": 0.05}  # table 3's, which is far above the preset's
 TOPOLOGIES = {"paper": "two bits (double)", "width-token": "a bit and a stop token (single)", "tokens": "stop tokens"}
 PUBLISHED = 75, 71
 SHAPES: dict[str, Callable[[drnn.Tree], int]] = {
@@ -55,10 +56,10 @@ def main(
         out: Where the runs and the results go.
         quick: One brief run of the first system on the first set, to see that all works.
         sets: The authors' own split, and trees from our generator of appendix C.1.
-        systems: Our default, the paper's model, and that model with appendix A's two other topologies.
+        systems: Our default, the paper's model, and that model at table 3's rate or with appendix A's topologies.
         sizes: How many training trees. The authors' split has 4,000, and the generator makes as many as are needed.
         seeds: Runs at each size. They differ in initial weights, batches and dropout, and share the trees.
-        variant_sets: Those of the sets on which the other topologies run, at the largest size.
+        variant_sets: Those of the sets on which those variants run, at the largest size.
         variant_seeds: Runs of each of them.
         epochs: Passes over the training data, in place of the number that suits each size.
     """
@@ -180,10 +181,11 @@ def _tables(name: str, sizes: Sequence[int], results: Results) -> list[str]:
     rows: list[list[object]] = [["published", 4000, *PUBLISHED]] if name == "authors" else []
     rows += [row("every letter under the root", "flat"), row("induced PCFG", "pcfg")]
     rows += [row("the paper's preset", "paper", size) for size in sizes]
+    rows += [row("the paper's preset, at table 3's rate", "paper-rate")]
     rows += [row("default", "default", size) for size in sizes] + [row("default, beam 5", "default", search="beam ")]
     measures = ["training trees", "node F1", "edge F1", "exact", "seeds"]
     parts = [table(["", *measures], filter(None, rows))]
-    if any(row("", system) for system in VARIANTS):
+    if sum(bool(row("", system)) for system in TOPOLOGIES) > 1:
         speeds = ("trained/s", 0), ("decoded/s", 0), ("minutes", 2)
         rows = [
             [*row(title, system), *(results.cell(name, f"{system} {sizes[-1]}", *speed) for speed in speeds)]

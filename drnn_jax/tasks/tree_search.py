@@ -16,11 +16,13 @@ from drnn_jax.decoder.examples import Examples
 from drnn_jax.decoder.growth import Decoded, Rescore
 from drnn_jax.decoder.model import Ensemble, TreeModel
 from drnn_jax.decoder.wavefront import greedy_trees, sample_trees
+from drnn_jax.errors import InputError
 from drnn_jax.tasks.tree_batches import default_tile
 from drnn_jax.training.devices import Spread, on_accelerator
 from drnn_jax.trees.forest import NO_TREE
 
 _USUAL_LENGTH = 64  # sentences up to this length share one compiled shape
+_MOST_NODES = 1 << 29  # in one search, which numbers them and their children in 32 bits
 
 
 def room_for(nodes: int, length: int) -> int:
@@ -67,7 +69,10 @@ def search_batch(
     params: PyTree,
     inputs: tuple[Sentences, Any],
 ) -> list[Decoded]:
+    """The trees of one batch, best first. `inputs` holds the sentences and the numbers that key their samples."""
     sentences, record = inputs
+    if len(record) * search.beam * max_nodes > _MOST_NODES:
+        raise InputError(f"{search.beam:,} trees of {max_nodes:,} nodes are too many. Lower --beam or --max-nodes.")
     stepper = module.stepper(params, sentences)
     limits: dict[str, Any] = {"max_nodes": max_nodes, "max_depth": search.max_depth, "rescore": rescore}
     if search.beam > 1:

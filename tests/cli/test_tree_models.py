@@ -107,3 +107,8 @@ def test_the_demo_draws_both_models(drnn):
     ours, source_order = (float(line.split()[-1]) for line in out.splitlines() if "BLEU" in line)
     assert ours > source_order
     assert out.count("predicted") == 3
+
+
+def test_a_search_too_large_to_number_is_refused(drnn, model):
+    status, _, log = drnn(f"tree predict {model} gold.txt --beam 100000000")
+    assert (status, "Lower --beam" in log) == (2, True)
