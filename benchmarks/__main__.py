@@ -41,7 +41,8 @@ def main(
         json: Print one object for each setting: medians, and their ranges under "spread".
         backend: By default, the best that JAX finds.
         precision: Of our training steps.
-        batch: Examples in a training batch, for every contender. By default, what training uses.
+        batch: Examples in a training batch, for every contender. By default, what training uses, and for trees also
+            the fastest of each side.
         tile: Lanes in a tile of the recurrence. By default, what training uses.
         seconds: The least time of one sample.
         repeats: Samples of each contender.

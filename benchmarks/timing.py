@@ -10,22 +10,15 @@ from typing import Literal, NamedTuple
 
 @dataclass(frozen=True)
 class Settings:
-    """What is measured, and for how long."""
+    """What is measured, and for how long. `python -m benchmarks --help` describes each field."""
 
     precision: Literal["float32", "bfloat16"] = "float32"
-    """Of our training steps."""
     batch: int | None = None
-    """Examples in a training batch, for every contender. By default, what training uses."""
     tile: int | None = None
-    """Lanes in a tile of the recurrence. By default, what training uses."""
     seconds: float = 1.0
-    """The least time of one sample."""
     repeats: int = 5
-    """Samples of each contender."""
     search: bool = True
-    """Time the searches as well as training."""
     plots: Path = Path("plots")
-    """Where the growth sweeps are drawn."""
 
 
 class Rate(NamedTuple):

@@ -70,10 +70,12 @@ def _measure(pairs: list[Any], preset: str, settings: Settings) -> dict[str, Any
     _, contenders["node_by_node"] = fastest({"": theirs(usual, by_level=False)}, settings)
     rates, flops = race(contenders, settings), _training_flops(parser, examples)
     results |= {"batch": large, "default_batch": usual}
-    results |= _compare("train", rates["ours"], {name: rates[name] for name in ("level_batched", "node_by_node")})
+    results |= _compare("train", rates["ours"], {"level_batched": rates["level_batched"]})
     results |= _compare(
         "default_batch_train", rates["default_batch"], {"level_batched": rates["default_batch_level_batched"]}
     )
+    results["train_node_by_node_trees_per_second"] = rates["node_by_node"]
+    results["train_vs_node_by_node"] = ratio(rates["default_batch"], rates["node_by_node"])  # at one batch size
     results["matmul_share"] = ratio(Rate.of([rate * flops for rate in rates["ours"].samples]), rates["matmul"])
     results["matmul_gflops"] = Rate.of([rate / 1e9 for rate in rates["matmul"].samples])
     return results | (_decoding(parser, pairs, settings) if settings.search else {})
@@ -141,15 +143,15 @@ def _matmul(size: int = 2048) -> Work:
 
 
 def _training_flops(parser: Parser, examples: Examples) -> float:
-    """The matrix FLOPs of one step for an average tree, without padding. The gradient costs twice the forward pass."""
+    """The matrix FLOPs that the equations ask of an average tree, without padding. The gradient costs twice more."""
     totals, encoder, decoder = examples.totals, parser.params["params"]["encoder"], parser.params["params"]["decoder"]
 
     def size(params: Any) -> int:
         return sum(leaf.size for leaf in jax.tree.leaves(params) if leaf.ndim == 2 and len(leaf) > 1)
 
     each_node = size([decoder["to_predictive"], decoder.get("attention"), decoder["readout"]["to_labels"]])
-    # Scores, context and the copied word's state, and the lexicon's votes.
-    each_pair = (3 * parser.codec.config.state_size + len(parser.codec.labels)) * parser.codec.config.attention
+    # Scores and context, and the lexicon's votes.
+    each_pair = (2 * parser.codec.config.state_size + len(parser.codec.labels)) * parser.codec.config.attention
     products = (
         totals["words"] * size([encoder["forward"], encoder.get("backward")])
         + totals["inner"] * size(decoder["ancestral"])

@@ -11,7 +11,7 @@ CHANNELS, FUNCTIONS, ARGUMENTS, WORDS = 1, 2, 3, 4  # depths
 def score_recipes(gold: Sequence[drnn.Tree], predicted: Sequence[drnn.Tree | None]) -> dict[str, float]:
     """In percent: `channel`, `function` and `productions`, and scores of `argument` and `word` nodes if there are any.
 
-    The last are the F1 of mean precision and mean recall, over the recipes that have such nodes.
+    The last are the F1 of mean precision and mean recall, over the recipes that have such nodes or were given some.
     """
     pairs = [(right, guess or drnn.Tree.node("")) for right, guess in zip(gold, predicted, strict=True)]
     scores = {
@@ -20,8 +20,9 @@ def score_recipes(gold: Sequence[drnn.Tree], predicted: Sequence[drnn.Tree | Non
         "productions": 100 * fmean(_f1(productions(right), productions(guess)) for right, guess in pairs),
     }
     for name, depth in (("argument", ARGUMENTS), ("word", WORDS)):
-        levels = [[drnn.Tree.node("", *level(tree, depth)) for tree in pair] for pair in pairs if level(pair[0], depth)]
-        if levels:
+        levels = [[drnn.Tree.node("", *level(tree, depth)) for tree in pair] for pair in pairs]
+        levels = [pair for pair in levels if max(map(len, pair)) > 1]
+        if any(len(right) > 1 for right, _ in levels):
             found = drnn.score_trees([right for right, _ in levels], [guess for _, guess in levels], ignore_root=True)
             scores |= {f"{name} {measure}": found[f"node_{measure}"] for measure in ("precision", "recall", "f1")}
     return scores

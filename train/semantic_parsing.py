@@ -105,7 +105,7 @@ def main(
 
 
 def _ensemble(seeds: Sequence[int], folder: Path) -> drnn.Parser:
-    """The default model's finished runs as one model, which is what `ensemble=` would train."""
+    """The default model's finished runs as one model. Unlike the members of `ensemble=`, they share no batches."""
     import jax  # not before `tune_process`
 
     parsers = [drnn.load(folder.parents[2] / "default" / f"seed-{seed}" / MODEL) for seed in seeds]

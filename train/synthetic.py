@@ -159,6 +159,9 @@ def report(sets: Sequence[str], sizes: Sequence[int], results: Results) -> str:
         "F1 on the test split without the root and its edges, as the paper's authors scored: the mean and standard "
         "deviation over seeds, which share their training trees. Decoding is greedy unless a row says otherwise. "
         "A flat tree then has no edges, and two such trees agree fully. Both baselines are given the nodes.",
+        "A PCFG writes depth-first, so it cannot be right on the third of our generator's trees whose breadth-first "
+        "string differs. Unless --epochs is given, models train for 10 epochs of 4,000 trees and more of fewer, but "
+        "the default at the largest size keeps its own number.",
     ]
     for name in sets:
         parts += [f"## {SETS[name]}", *_tables(name, sizes, results)]

@@ -21,7 +21,6 @@ from drnn_jax.formats.records import (
     read_inputs,
     read_pairs,
     read_with_sentences,
-    stream_format,
 )
 from drnn_jax.formats.text import name
 from drnn_jax.runtime import tune_process
@@ -77,7 +76,7 @@ def train(
         folder=out,
         preset=preset,
         vectors=vectors,
-        format=stream_format(format_of(trees, format)),
+        format=format_of(trees, format),
         job=Job(**given(job)),
         **given(model, recipe),
     )

@@ -107,7 +107,8 @@ def beam_trees(
 
     def unsettled(search: _Beam) -> Array:
         growing = (search.step < search.hypotheses.size) & (search.rank > FORBIDDEN / 2)
-        return growing.reshape(trees, width)[:, :n_best].any()
+        # A rank only falls as its tree grows, unless `rescore` adds to it.
+        return growing.reshape(trees, width)[:, : width if rescore else n_best].any()
 
     room, no = lanes * max_nodes, jnp.zeros(lanes, bool)
     own_root = jnp.broadcast_to(lane[:, None] // width, (lanes, max_nodes))

@@ -16,9 +16,11 @@ from drnn_jax.decoder.topology import STOP, TOPOLOGIES, Topology
 from drnn_jax.trees.forest import Site
 from drnn_jax.trees.vocabulary import UNKNOWN
 
+# Saved models depend on these four.
 _LEXICON_GAIN = 3.0
-_LEXICON_RANK = 64  # of a lexicon too large to hold whole
-_WHOLE_LEXICON = 1 << 20
+_LEXICON_RANK = 64  # of a lexicon with too many entries or labels to hold whole
+_WHOLE_ENTRIES, _WHOLE_LABELS = 1 << 20, 1 << 11
+
 _LOGITS_AT_ONCE = 1 << 25
 
 
@@ -44,7 +46,7 @@ class Readout(nn.Module):
 
     @property
     def factored(self) -> bool:
-        return self.words * self.labels > _WHOLE_LEXICON or self.labels > 1 << 11
+        return self.words * self.labels > _WHOLE_ENTRIES or self.labels > _WHOLE_LABELS
 
     def setup(self) -> None:
         config, bits, zeros = self.config, len(self.topology.bits), nn.initializers.zeros
@@ -107,7 +109,7 @@ class Readout(nn.Module):
             odds_against = jnp.exp(jnp.minimum(-logits, 80))[:, None]
             on = 1 / (1 + odds_against)
             joint *= jnp.where(choices[None, :, bit, None], jnp.where(logits[:, None] > -80, on, 0), odds_against * on)
-        return jnp.maximum(jnp.log(joint), FORBIDDEN)
+        return jnp.where(joint > 0, jnp.log(jnp.where(joint > 0, joint, 1)), FORBIDDEN)  # twice, for a finite gradient
 
     def likeliest(self, evidence: Evidence, site: Site) -> Outcome:
         """The best of `outcomes` when the label comes first. Each bit then takes its likelier value, by itself."""

@@ -29,4 +29,4 @@ LINE = Limit("DRNN_MAX_LINE", 4_000_000, "the line has over {} characters", "Put
 UNPACKED = Limit("DRNN_MAX_UNPACKED", 1_000_000_000, "the file unpacks to over {} bytes", "Unpack it first")
 NODES = Limit("DRNN_MAX_NODES", 100_000, "the tree has over {} nodes", "Check that it ends where it should")
 WORDS = Limit("DRNN_MAX_WORDS", 5_000, "the sentence has over {} words", "Split it")
-REORDERED_WORDS = WORDS._replace(default=1_000)  # every reordering model scores all pairs of words
+REORDERED_WORDS = WORDS._replace(variable="DRNN_MAX_REORDERED", default=1_000)  # these models score all pairs of words

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import Literal, TextIO, TypeVar
+from typing import Literal, TextIO, TypeVar, get_args
 
 from drnn_jax.errors import InputError
 from drnn_jax.formats import brackets, dependencies, ifttt, jsonl, parents, prolog, top
@@ -37,12 +37,12 @@ _NOTATIONS = {
 
 def format_of(path: File, format: Format | None = None) -> Format:
     """The format given, or else the one that the path shows: `.jsonl`, `.conllu`, a folder, or else `brackets`."""
-    return format or _shown_by(path) or "brackets"
+    return _known(format) if format else _shown_by(path) or "brackets"
 
 
 def stream_format(format: Format) -> Format:
     """The format in which to print trees of this one: itself, but `brackets` for the folder format `parents`."""
-    return "brackets" if format == "parents" else format
+    return "brackets" if format == "parents" else _known(format)
 
 
 def read_trees(path: File, format: Format | None = None, source: File | None = None) -> Iterator[Record]:
@@ -127,7 +127,7 @@ def format_record(tree: Tree | None, format: Format, sentence: Sequence[str] | N
     """The text of one record, with its final newline. Without a tree it is the format's empty record."""
     if format == "parents":
         raise InputError("the parents format is a folder, so it cannot be printed. Choose another, or convert --out.")
-    return _NOTATIONS[format].write(tree, sentence)
+    return _NOTATIONS[_known(format)].write(tree, sentence.split() if isinstance(sentence, str) else sentence)
 
 
 def write_trees(records: Iterable[Record], format: Format, out: TextIO | File) -> None:
@@ -143,6 +143,12 @@ def write_trees(records: Iterable[Record], format: Format, out: TextIO | File) -
         records = list(records)  # first, so that bad input leaves no file behind, and a file may replace itself
         with create(out) as stream:
             write_trees(records, format, stream)
+
+
+def _known(format: Format) -> Format:
+    if format not in get_args(Format):
+        raise InputError(f"there is no format {format!r}. Choose one of {', '.join(get_args(Format))}.")
+    return format
 
 
 def _shown_by(path: File) -> Format | None:

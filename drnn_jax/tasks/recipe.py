@@ -11,6 +11,7 @@ from jaxtyping import Array, PyTree
 
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.config import Job, Recipe
+from drnn_jax.training.folder import Description
 from drnn_jax.training.loop import fit
 from drnn_jax.training.optimizer import make_optimizer
 from drnn_jax.training.step import Loss
@@ -47,6 +48,6 @@ def follow(
         patience=recipe.patience,
         average=recipe.average,
         folder=folder,
-        description={**description, "recipe": asdict(recipe)},
+        description=Description(description, recipe=asdict(recipe)),
         job=job,
     )

@@ -17,6 +17,7 @@ from drnn_jax.decoder.config import TreeConfig
 from drnn_jax.decoder.coverage import Coverage
 from drnn_jax.decoder.topology import SENTENCE
 from drnn_jax.errors import InputError
+from drnn_jax.formats.records import Format, stream_format
 from drnn_jax.formats.vectors import read_vectors
 from drnn_jax.options import override
 from drnn_jax.tasks.parser import Parser
@@ -39,7 +40,7 @@ def train_parser(
     folder: str | PathLike[str] | None = None,
     preset: Literal["default", "paper"] = "default",
     vectors: str | PathLike[str] | None = None,
-    format: str = "brackets",
+    format: Format = "brackets",
     job: Job | None = None,
     **options: Any,
 ) -> Parser:
@@ -55,7 +56,7 @@ def train_parser(
         job: How to use the machine.
         options: Any field of `TreeConfig` or `Recipe`, over the preset's.
     """
-    job = job or Job()
+    job, format = job or Job(), stream_format(format)
     connect(job)
     if not pairs:
         raise InputError("there is nothing to train on. Give at least one sentence and its tree.")

@@ -44,11 +44,12 @@ def search_all(
     """Which examples each batch holds, and its results. `first` numbers the first example, and keys its samples.
 
     A search's memory grows with its node limit. So it first makes room for trees of the `usual` size, and an example
-    that fills it comes again in a later batch, with room for the `largest`.
+    that fills it comes again in a later batch, with room for the `largest`. That does not serve the best of several
+    samples, where a small tree would beat those that were cut short.
     """
     for length, indices in _length_classes(examples.lengths):
         modest, limit = room_for(usual, length), search.max_nodes or room_for(largest, length)
-        for max_nodes in (modest, limit) if limit > 2 * modest else (limit,):
+        for max_nodes in (modest, limit) if limit > 2 * modest and search.samples < 2 else (limit,):
             capacity = _capacity(len(indices), length, max_nodes * search.beam)
             groups, room = list(_fill(indices, examples.lengths, capacity)), capacity["examples"]
             pack = partial(examples.pack_sentences, tile=default_tile(room // 2), **capacity)

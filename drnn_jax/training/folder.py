@@ -29,6 +29,10 @@ _LOCK, _DRAFT = ".lock", ".model.json.draft"
 _OTHER_FOLDER = "Choose another --out, or replace this run with --overwrite."
 
 
+class Description(dict[str, Any]):
+    """The entries of a model's own `model.json`. Whatever else is given to `fit` is kept apart, under one key."""
+
+
 def digest(records: Iterable[object]) -> str:
     """A fingerprint of some data, by which a resumed run knows that it has not changed."""
     total = hashlib.sha256()

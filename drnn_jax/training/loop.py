@@ -22,7 +22,7 @@ from drnn_jax.training.batches import Batches
 from drnn_jax.training.checkpoints import Checkpoint, Progress
 from drnn_jax.training.config import Job
 from drnn_jax.training.devices import SPLIT, WHOLE, Bundle, agree, fetch, place
-from drnn_jax.training.folder import Run, digest, open_run, shapes_of
+from drnn_jax.training.folder import Description, Run, digest, open_run, shapes_of
 from drnn_jax.training.report import Reporter
 from drnn_jax.training.step import Loss, State, make_step
 
@@ -61,7 +61,7 @@ def fit(
         average: Evaluate and return a running average of the parameters.
         folder: Where checkpoints and curves go. A run that finds its own checkpoints there resumes.
         description: JSON that is saved in the folder, and tells this run from a different one. Put in it whatever
-            you may change between calls. By default only the plan of batches is compared.
+            you may change between calls. Besides it, only the plan of batches and the shapes are compared.
         job: How to use the machine.
     """
     job = job or Job()
@@ -75,7 +75,9 @@ def fit(
         run = None
         with _failing_together():
             if folder is not None and leader:
-                description = description or {"batches": digest(batch.tolist() for batch in batches.plan(0))}
+                if not isinstance(description, Description):
+                    plan = digest(batch.tolist() for batch in batches.plan(0))
+                    description = {"description": description, "batches": plan}
                 described = {**description, "shapes": shapes_of(params)}
                 run = stack.enter_context(open_run(folder, described, batches.epochs, job.overwrite))
                 saved = run.resume(saved)

@@ -117,6 +117,7 @@ class Tree:
 
     def sorted(self, unordered: Collection[str]) -> "Tree":
         """This tree with the children of `unordered` labels in a canonical order, by label and then by subtree."""
+        unordered = [unordered] if isinstance(unordered, str) else unordered
         if self.positions is not None or not any(label in unordered for label in self.labels):
             return self
         children, depths = self.children(), self.depths()

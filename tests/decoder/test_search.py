@@ -145,3 +145,17 @@ def test_a_wide_beam_finds_the_best_trees_that_brute_force_does(tiny):
     found = run(beam_trees, model, params, codec.pack_sentences(["x"]), width=64, n_best=4, max_nodes=12)
     best = sorted(probability, key=probability.get, reverse=True)[:4]
     assert [codec.unpack(one.forest, ["x"])[0] for one in found] == best
+
+
+def test_a_steppers_outcomes_have_a_finite_gradient():
+    codec, model, params = random_model(small(), pairs := random_pairs(0, 3))
+    sentences, forest = codec.pack(pairs)
+    roots = jax.tree.map(lambda column: column[forest.depth == 0], forest.sites())
+
+    def best(params):
+        stepper = model.stepper(params, sentences)
+        return stepper.outcomes(stepper.root, roots).max((1, 2)).sum()
+
+    gradient = jax.jit(jax.grad(best))(params)
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradient))
+    assert gradient["params"]["decoder"]["readout"]["to_labels"].any()

@@ -20,7 +20,7 @@ PARSE = ROW.format(1, 0) + "\n" + "".join(ROW.format(word + 1, word) for word in
         ("DRNN_MAX_NODES", read_trees, "file.conllu", PARSE, "file.conllu:3"),
         ("DRNN_MAX_WORDS", read_pairs, "file", "a\tf\na b c d e\tf", "file:2"),
         ("DRNN_MAX_WORDS", read_inputs, "file", "a\na b c d e", "file:2"),
-        ("DRNN_MAX_WORDS", read_parses, "file", PARSE, "file:3"),
+        ("DRNN_MAX_REORDERED", read_parses, "file", PARSE, "file:3"),
     ],
 )
 def test_a_limit_names_the_place_and_the_variable_that_raises_it(

@@ -172,3 +172,9 @@ def test_real_data_has_its_known_size_and_survives(data, written, path, format, 
 def test_what_is_no_file_of_sentences_is_not_taken_for_one(save, text, cause):
     with pytest.raises(InputError, match=cause):
         list(read_inputs(save(text)))
+
+
+def test_a_sentence_may_be_a_string_and_a_format_must_be_known():
+    assert format_record(TREE, "top", "call  Ada") == format_record(TREE, "top", ["call", "Ada"])
+    with pytest.raises(InputError, match="no format 'xml'"):
+        format_record(TREE, "xml")

@@ -12,17 +12,22 @@ from pathlib import Path
 
 import drnn_jax
 from drnn_jax.cli.main import COMMANDS, main
+from drnn_jax.decoder import encoder
 from drnn_jax.decoder.config import Search
 from drnn_jax.decoder.drnn import Likelihood
 from drnn_jax.decoder.growth import Decoded
 from drnn_jax.decoder.model import TreeModel
 from drnn_jax.decoder.stepper import Stepper
+from drnn_jax.decoder.topology import Topology
+from drnn_jax.formats import limits
 from drnn_jax.formats.record import Record
+from drnn_jax.reordering import sentences
 from drnn_jax.reordering.config import ReorderConfig
 from drnn_jax.reordering.model import ReorderModel
 from drnn_jax.reordering.search import Orders
 from drnn_jax.tasks.parser import NodeScore, Prediction
 from drnn_jax.training.config import Recipe
+from drnn_jax.trees.vocabulary import Vocabulary
 
 # The public members of each class. Those that are not exported are what public functions return.
 MEMBERS = {
@@ -33,7 +38,12 @@ MEMBERS = {
     drnn_jax.Forest: "label parent previous_sibling tree depth rank left goes_on sites sum_by_tree",
     drnn_jax.DRNN: "__call__ stepper",
     drnn_jax.Parser: "codec params module predict search likelihood export",
-    drnn_jax.Reorderer: "pack reorder export",
+    drnn_jax.Reorderer: "module params pack reorder export",
+    drnn_jax.Batches: "steps",
+    encoder.Sentences: "mask words spelling",
+    sentences.Sentences: "mask longest",
+    Vocabulary: "number numbers string",
+    Topology: "choices",
     drnn_jax.Prefix: "empty then",
     TreeModel: "__call__ stepper loss",
     ReorderModel: "__call__ scorer",
@@ -64,15 +74,21 @@ def is_flax(parameter):
     return parameter.name == "name" or (parameter.name == "parent" and parameter.default is not parameter.empty)
 
 
+def attributes(owner):
+    """The fields that a class declares, and those that it sets on itself."""
+    return {*owner.__annotations__, *re.findall(r"self\.(\w+)(?=[^(\n]*=)", inspect.getsource(owner))}
+
+
 def interface():
     for name in sorted(drnn_jax.__all__):
         yield name + ("" if name in MADE_BY_FUNCTIONS else signature(getattr(drnn_jax, name)))
     for owner, names in MEMBERS.items():
         for name in names.split():
-            member = None if name in owner.__annotations__ else getattr(owner, name)
+            member = None if name in attributes(owner) else getattr(owner, name)
             yield f"{owner.__name__}.{name}{signature(member) if callable(member) else ''}"
     for options in KEYWORDS:
         yield f"{options.__name__}: {' '.join(field.name for field in dataclasses.fields(options))}"
+    yield from (f"${limit.variable}" for limit in vars(limits).values() if isinstance(limit, limits.Limit))
     for command in COMMANDS:
         with redirect_stdout(io.StringIO()) as help, suppress(SystemExit):
             main([*command.split(), "--help"])

@@ -11,6 +11,7 @@ import jax
 import pytest
 
 import drnn_jax as drnn
+from drnn_jax.decoder.readout import Readout
 from drnn_jax.training.folder import FORMAT_VERSION
 
 HERE = Path(__file__).parent
@@ -49,6 +50,14 @@ def test_every_format_version_has_a_model_of_each_family():
     for version in range(1, FORMAT_VERSION + 1):
         families = {json.loads(path.read_text())["family"] for path in HERE.glob(f"format-{version}/*/model.json")}
         assert families == {"trees", "reordering"}
+
+
+@pytest.mark.parametrize(
+    ("words", "labels", "rank"), [(1024, 1024, 1024), (1025, 1024, 64), (2, 2048, 2048), (2, 2049, 64)]
+)
+def test_the_lexicon_is_factored_at_the_sizes_that_saved_models_assume(words, labels, rank):
+    lexicon = Readout(labels, words, drnn.TreeConfig()).init_with_output
+    assert jax.eval_shape(lambda: lexicon(jax.random.key(0), method=lambda own: own.lexicon))[0].shape == (words, rank)
 
 
 if __name__ == "__main__":

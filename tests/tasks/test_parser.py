@@ -138,7 +138,7 @@ def test_a_sample_depends_on_its_record_number_and_not_on_its_neighbours(trained
     assert parser.predict(sentences + ["twins"] * 1000, **options)[:8] == parser.predict(sentences, **options)
 
 
-@pytest.mark.parametrize("search", [{}, {"beam": 2}])
+@pytest.mark.parametrize("search", [{}, {"beam": 2}, {"samples": 30}])
 def test_a_tree_of_unusual_size_is_searched_again_with_more_room(trained, monkeypatch, search):
     monkeypatch.setattr("drnn_jax.tasks.tree_search.room_for", lambda nodes, length: nodes)
     sentences = ["Say w1 now", "twins", "Say w1 w2 w3 w4 now"]

@@ -12,7 +12,7 @@ import pytest
 
 from drnn_jax import Batches, InputError, Job, fit
 from drnn_jax.training.checkpoints import steps_in
-from drnn_jax.training.folder import open_run, read_folder
+from drnn_jax.training.folder import Description, open_run, read_folder
 from tests.training.toy import evaluate, loss, pack, train
 
 
@@ -67,10 +67,10 @@ def test_a_finished_run_is_left_alone_until_it_is_given_more_epochs(tmp_path):
 
 
 def test_a_different_run_is_named_and_replaced_only_when_asked(tmp_path):
-    first = train(1, folder=tmp_path, description={"config": {"state_size": 8}, "data": {"training": "a"}})
+    first = train(1, folder=tmp_path, description=Description(config={"state_size": 8}, data={"training": "a"}))
     changes = {"--state-size was 8 and is now 9": (9, "a"), "training data was not the same": (8, "b")}
     for message, (size, data) in changes.items():
-        description = {"config": {"state_size": size}, "data": {"training": data}}
+        description = Description(config={"state_size": size}, data={"training": data})
         with pytest.raises(InputError, match=message):
             train(1, folder=tmp_path, description=description)
     np.testing.assert_array_equal(read_folder(tmp_path)[1]["weights"], first)
@@ -160,3 +160,12 @@ def test_parameters_of_any_kind_and_an_optimiser_that_reads_the_loss_resume(tmp_
 def test_fit_says_that_it_cannot_join_other_processes():
     with pytest.raises(InputError, match=r"jax\.distributed\.initialize"):
         train(job=Job(coordinator="localhost:1", processes=2, process=0))
+
+
+def test_a_users_description_may_hold_any_keys_and_any_change_is_refused(tmp_path):
+    description = {"data": "train.txt", "checksum": "abc", "config": {"rate": 1}}
+    first, again = (train(1, folder=tmp_path, description=description) for _ in range(2))
+    np.testing.assert_array_equal(first, again)
+    for other in (None, {"data": "train.txt"}, description | {"config": {"rate": 1, "l2": 1}}):
+        with pytest.raises(InputError, match="description entry differs"):
+            train(1, folder=tmp_path, description=other)

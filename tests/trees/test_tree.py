@@ -75,3 +75,8 @@ def test_depth_is_no_limit():
 def test_what_is_no_tree_is_refused(arguments, cause):
     with pytest.raises(InputError, match=cause):
         Tree(*arguments)
+
+
+def test_one_unordered_label_may_be_a_string():
+    assert Tree.node("a", "y", "x").sorted("and") == Tree.node("a", "y", "x")
+    assert Tree.node("and", "y", "x").sorted("and") == Tree.node("and", "x", "y")
