@@ -19,6 +19,7 @@ def curves(
     """Figure 3, left: F1 against the number of training trees, with the standard deviation over seeds."""
     with results.plot(f"{name}-curves", columns=len(models), size=(4.8, 4)) as (panels,):
         for axes, model in zip(panels, models, strict=True):
+            axes.sharey(panels[0])  # before drawing, so that every panel's curves set the limits
             done = [size for size in sizes if results.seeds(name, f"{model} {size}")]
             for index, (kind, colour) in enumerate(COLOURS.items()):
                 values = [results.values(name, f"{model} {size}", f"{kind}_f1") for size in done]
@@ -30,7 +31,6 @@ def curves(
                 for value in results.values(name, f"{system} {sizes[-1]}", "edge_f1"):
                     axes.axhline(value, color="grey", linestyle=style, label=f"edge, {title}")
             axes.set(title=TITLES[model], xlabel="training trees", ylabel="F1")
-            axes.sharey(panels[0])
         labelled = panels[0].get_legend_handles_labels()
         panels[0].figure.legend(*labelled, loc="outside lower center", fontsize="small", ncols=3)
 
