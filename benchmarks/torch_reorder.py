@@ -92,7 +92,7 @@ class TorchReorderer(nn.Module):
         return np.array(order[::-1]).T.tolist()
 
     def _embed(self, words: Words, rows: np.ndarray) -> Sequence[Tensor]:
-        features = torch.from_numpy(words.features[rows.ravel()])
+        features = torch.from_numpy(words.features[rows.ravel()]).int()
         kept = functional.dropout(torch.ones(features.shape), self.dropout) if self.training else None
         vectors = functional.embedding_bag(features, self.words, mode="sum", per_sample_weights=kept)
         return vectors.view(*rows.shape, -1).chunk(2, -1)

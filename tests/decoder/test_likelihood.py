@@ -54,7 +54,7 @@ def test_log_probabilities_and_gradients_equal_the_equations_worked_node_by_node
 
 
 def test_a_large_vocabulary_follows_the_same_equations(monkeypatch):
-    monkeypatch.setattr(readout, "_WHOLE_LEXICON", 1)
+    monkeypatch.setattr(readout, "_WHOLE_ENTRIES", 1)
     monkeypatch.setattr(readout, "_LOGITS_AT_ONCE", 200)
     assert_equals_the_equations(small(), 8)
 
