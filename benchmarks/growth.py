@@ -145,7 +145,7 @@ def _order_search(model: str, words: int) -> Job:
 
 
 def _stepping(params: Any, loss: Any, batch: Any) -> Job:
-    steps = Steps(params, loss, Recipe(), alone=True)
+    steps = Steps(params, loss, Recipe(), devices=1)
     bundle = steps.place([batch])
     return Job(partial(steps.take, [(1, bundle)]), _bytes(steps.compiled(bundle)))
 

@@ -23,12 +23,12 @@ _THREADS = sorted({1, torch.get_num_threads()})
 
 
 class Steps:
-    """Our training loop's steps. As on the command line, a CPU is one device, however many it is for a search."""
+    """Our training loop's steps, on so many `devices`. By default, as on the command line, a CPU is one."""
 
     def __init__(
-        self, params: Any, loss: Loss, recipe: Recipe, precision: str = "float32", alone: bool = False
+        self, params: Any, loss: Loss, recipe: Recipe, precision: str = "float32", devices: int | None = None
     ) -> None:
-        self.mesh = mesh = make_mesh(jax.devices() if on_accelerator() and not alone else jax.devices()[:1])
+        self.mesh = mesh = make_mesh(jax.devices()[: devices or (None if on_accelerator() else 1)])
         optimizer = make_optimizer(recipe)
         start = State(np.int32(0), params, jax.jit(optimizer.init)(params), params if recipe.average else None)
         self.step, self.state = make_step(loss, optimizer, mesh, precision), place(mesh, WHOLE, start)
@@ -80,6 +80,11 @@ class TorchOptimizer:
 def fastest(forms: Mapping[str, Callable[[], float]], settings: Settings) -> tuple[str, Callable[[], float]]:
     """The name and the work of the PyTorch form and thread count that wins a short trial."""
     trials = {f"{name}, threads {n}": partial(_on_threads, n, work) for name, work in forms.items() for n in _THREADS}
+    return winner(trials, settings)
+
+
+def winner(trials: Mapping[str, Callable[[], float]], settings: Settings) -> tuple[str, Callable[[], float]]:
+    """The name and the work that wins a short trial."""
     rates = race(trials, replace(settings, repeats=2, seconds=settings.seconds / 2))
     best = max(rates, key=lambda trial: rates[trial].high)
     return best, trials[best]

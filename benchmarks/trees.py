@@ -14,7 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks.steps import TORCH_DEVICE, Steps, TorchOptimizer, fastest
+from benchmarks.steps import TORCH_DEVICE, Steps, TorchOptimizer, fastest, winner
 from benchmarks.timing import Rate, Settings, race, ratio
 from benchmarks.torch_trees import TorchDRNN, to_batch, to_text
 from drnn_jax.decoder.codec import Pair, TreeCodec
@@ -47,7 +47,7 @@ def _measure(pairs: list[Any], preset: str, settings: Settings) -> dict[str, Any
     params = jax.jit(model.init)(jax.random.key(0, impl="unsafe_rbg"), *codec.pack(pairs[:1]))
     steps = Steps(params, model.loss, recipe, settings.precision)
 
-    def ours(size: int) -> Work:
+    def ours(size: int, steps: Steps = steps) -> Work:
         tile = settings.tile or default_tile(size // steps.mesh.size)
         return steps.over(plan_batches(examples, size=size, epochs=1, seed=0, tile=tile))
 
@@ -55,13 +55,18 @@ def _measure(pairs: list[Any], preset: str, settings: Settings) -> dict[str, Any
         batches = plan_batches(examples, size=size, epochs=1, seed=0, tile=None).packed()
         return _torch_training(parser, recipe, [batch for _, (batch,) in islice(batches, 64)], by_level)
 
-    large = settings.batch or _LARGE * steps.mesh.size * (8 if on_accelerator() else 1)
-    contenders = {"default_batch": (small := ours(usual)), "ours": ours(large), "matmul": _matmul()}
+    contenders = {"default_batch": (small := ours(usual)), "matmul": _matmul()}
     results: dict[str, Any] = {"train_compile_seconds": _seconds(small) - _seconds(small)}
     for _ in range(40 * settings.search):  # decoding is timed on a model that has learned to write trees of usual size
         small()
     parser = Parser(codec, fetch(steps.state.model), int(examples.sizes.max()))
 
+    forms = {}
+    for devices in sorted({steps.mesh.size, jax.device_count()}):  # a CPU as one device, and as one for each core
+        large = settings.batch or _LARGE * devices * (8 if on_accelerator() else 1)
+        own = steps if devices == steps.mesh.size else Steps(params, model.loss, recipe, settings.precision, devices)
+        forms[f"batch {large}, devices {devices}"] = ours(large, own)
+    results["train_form"], contenders["ours"] = winner(forms, settings)
     sizes = [settings.batch] if settings.batch else sorted({usual, large // 2, large, 2 * large})
     results["train_level_batched_form"], contenders["level_batched"] = fastest(
         {f"batch {size}": theirs(size) for size in sizes}, settings
@@ -69,7 +74,7 @@ def _measure(pairs: list[Any], preset: str, settings: Settings) -> dict[str, Any
     _, contenders["default_batch_level_batched"] = fastest({"": theirs(usual)}, settings)
     _, contenders["node_by_node"] = fastest({"": theirs(usual, by_level=False)}, settings)
     rates, flops = race(contenders, settings), _training_flops(parser, examples)
-    results |= {"batch": large, "default_batch": usual}
+    results["default_batch"] = usual
     results |= _compare("train", rates["ours"], {"level_batched": rates["level_batched"]})
     results |= _compare(
         "default_batch_train", rates["default_batch"], {"level_batched": rates["default_batch_level_batched"]}

@@ -13,7 +13,7 @@ def tune_process(*, device_per_core: bool = False) -> None:
     """Keep compiled programs between runs and freed memory between steps, as the command line does.
 
     `device_per_core` makes a CPU's cores devices, if JAX is not imported yet. That speeds searches up, whose steps are
-    too small for XLA to share out, and slows training down.
+    too small for XLA to share out, and slows training on small batches down.
     """
     if device_per_core and "jax" not in sys.modules and "device_count" not in os.environ.get("XLA_FLAGS", ""):
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
