@@ -12,7 +12,7 @@ from drnn_jax.trees.tree import Tree
 
 log = logging.getLogger(__name__)
 
-_HELD_OUT, _DRAWN = 200, 3
+_HELD_OUT = 200
 
 
 def demo() -> None:
@@ -39,9 +39,12 @@ def _trees() -> str:
     )
     predicted = parser.predict(sentences)
 
-    lines = ["A DRNN recovers trees from their letters, read breadth-first.", ""]
-    deep = [index for index, tree in enumerate(gold) if tree.depths()[-1] > 1 and len(tree) < 9]
-    for index in deep[:_DRAWN]:
+    lines = ["A DRNN recovers trees from their letters, read breadth-first. Many trees fit one string.", ""]
+    nested = [index for index, tree in enumerate(gold) if tree.depths()[-1] > 1 and 4 < len(tree) < 9]
+    hits = [index for index in nested if predicted[index] == gold[index]]
+    misses = [index for index in nested if index not in hits]
+    lines += [f"It gets {len(hits)} of {len(nested)} small nested trees right. Here are hits and a miss.", ""]
+    for index in hits[:2] + misses[:1]:
         drawn = (draw_text(tree).splitlines() for tree in (gold[index], predicted[index]) if tree)
         rows = [("true tree", "predicted"), *zip_longest(*drawn, fillvalue="")]
         lines += [" ".join(sentences[index]), *(f"    {left:24}{right}".rstrip() for left, right in rows), ""]
