@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -66,6 +67,6 @@ def _peak(arguments: Sequence[object], stop: str | None = None) -> float:
                 process.terminate()
                 stopped = True
         _, status, usage = os.wait4(process.pid, 0)
-    if status and not stopped:
+    if os.waitstatus_to_exitcode(status) not in (0, 128 + signal.SIGTERM if stopped else 0):
         raise RuntimeError("".join(messages))
     return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9

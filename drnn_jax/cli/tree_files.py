@@ -40,7 +40,9 @@ def score(
         json: Print one JSON object.
     """
     refuse_swallowed(unordered, predicted)
-    pairs = [(right.tree, guess.tree) for right, guess in read_predictions(gold, predicted, format)]
+    records = list(read_predictions(gold, predicted, format))
+    _warn_of_wrong_file(records, name(predicted))
+    pairs = [(right.tree, guess.tree) for right, guess in records]
     scored = [pair for pair in pairs if any(pair)]
     if not any(right for right, _ in scored):
         raise InputError("the file holds no tree to score against. Name the gold file first.", name(gold))
@@ -123,6 +125,14 @@ def show(
         if record.sentence:
             print(printable(" ".join(record.sentence)))
         print(draw_text(record.tree) if record.tree else "(no tree)")
+
+
+def _warn_of_wrong_file(records: list[tuple[Record, Record]], file: str) -> None:
+    both = [(right.sentence, guess) for right, guess in records if right.sentence and guess.tree]
+    if other := [guess.line for sentence, guess in both if guess.sentence and guess.sentence != sentence]:
+        logger.warning("%s:%d: the sentence is not the gold file's. Records like this: %d.", file, other[0], len(other))
+    elif both and all(guess.tree and guess.tree.labels == sentence for sentence, guess in both):
+        logger.warning("%s: every tree only repeats its sentence. Is this the input, and not the predictions?", file)
 
 
 def _warn_of_word_order(records: Iterable[Record], format: Format) -> Iterator[Record]:

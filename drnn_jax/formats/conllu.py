@@ -86,7 +86,10 @@ def _parse(rows: list[list[str]], numbers: list[int], comments: list[str], file:
     for row, number in zip(rows, numbers, strict=True):
         if len(row) != 10:
             cause = f"a CoNLL-U row has 10 columns, but this one has {len(row)}"
-            raise InputError(f"{cause}. Separate them with tabs, and write _ in an empty one.", file, number)
+            remedy = "Separate them with tabs, and write _ in an empty one."
+            if len(row) == 1 and all(map(_MULTIWORD.fullmatch, row[0].split())):
+                remedy = "If these are alignments, name the parses first."
+            raise InputError(f"{cause}. {remedy}", file, number)
         due = len(words) + 1
         if row[0] == str(due):
             if not row[6].isdecimal() or len(row[6]) > 9:

@@ -26,10 +26,12 @@ class Progress(NamedTuple):
     stale: int = 0  # epochs since that score
     finished: bool = False
 
-    def after_epoch(self, score: float) -> "Progress":
-        """A tie goes to the later epoch, and so does a run with no dev data, whose score is NaN."""
+    def after_epoch(self, score: float) -> tuple["Progress", bool]:
+        """The progress, and whether to keep this epoch's model. A tie keeps it, as does having no score to beat."""
         score = float(np.float32(score))  # as it would come back from another host
-        return self._replace(stale=self.stale + 1) if score < self.score else self._replace(score=score, stale=0)
+        keep = score >= self.score or not self.score > -math.inf
+        better = score > self.score
+        return (self._replace(score=score, stale=0) if better else self._replace(stale=self.stale + 1)), keep
 
     def towards(self, epochs: int) -> "Progress":
         """This progress in a run that now plans `epochs`."""

@@ -64,7 +64,7 @@ def fit(
             you may change between calls. Besides it, only the plan of batches and the shapes are compared.
         job: How to use the machine.
     """
-    job = job or Job()
+    job, patience = job or Job(), patience if evaluate else 0
     if job.processes not in (None, jax.process_count()):
         raise InputError("`fit` cannot join other processes. Call jax.distributed.initialize before making parameters.")
     mesh, leader = devices.make_mesh(jax.devices()), jax.process_index() == 0
@@ -109,12 +109,12 @@ def fit(
                 reporter.step(number, examples, mean_loss)
 
             if epoch_ends:
-                model = fetch(state.model)
+                _check_finite(model := fetch(state.model), done, run)
                 scores = evaluate(model) if evaluate else {}
-                progress = progress.after_epoch(float(agree(scores["score"] if evaluate else math.nan)))
-                best = best if progress.stale else model
+                progress, keep = progress.after_epoch(float(agree(scores["score"] if evaluate else math.nan)))
+                best = model if keep else best
                 progress = progress._replace(finished=done == batches.steps or 0 < patience <= progress.stale)
-                reporter.epoch(done, scores, best=not progress.stale)
+                reporter.epoch(done, scores, best=keep)
 
             # The first epoch is saved too, so that a folder which cannot be written shows early.
             due = done == batches.epoch_ends[0] or time.monotonic() - last_saved > job.checkpoint_seconds
@@ -131,8 +131,8 @@ def fit(
 
     if failure or stop == _FAILED:
         raise failure or InputError(_ELSEWHERE)
-    if not progress.finished:
-        if run:
+    if stop := stop or received[-1]:  # a signal may come after the last step
+        if run and not progress.finished:
             log.info("Stopped at step %d and saved. The same command goes on from there.", done)
         raise KeyboardInterrupt if stop == signal.SIGINT else SystemExit(128 + stop)
     return best
@@ -147,9 +147,13 @@ def transfers(batches: Batches, first: int, mesh: jax.sharding.Mesh, job: Job) -
 
 
 def _save(run: Run, step: int, best: PyTree, state: State, progress: Progress) -> None:
-    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state.params)):
-        raise _diverged(step, run)
+    _check_finite(state.params, step, run)
     run.save(step, Checkpoint(best if math.isfinite(progress.score) else state.model, state, progress))
+
+
+def _check_finite(params: PyTree, step: int, run: Run | None) -> None:
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(params)):
+        raise _diverged(step, run)
 
 
 @contextmanager

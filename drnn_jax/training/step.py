@@ -10,6 +10,7 @@ from jax.sharding import Mesh
 from jax.typing import ArrayLike
 from jaxtyping import Array, PyTree
 
+from drnn_jax.errors import InputError
 from drnn_jax.training.devices import AXIS, SPLIT, WHOLE, Bundle
 
 Loss = Callable[[PyTree, Any, Array], tuple[Array, Array]]
@@ -44,8 +45,7 @@ def make_step(
         key = jax.random.fold_in(jax.random.key(seed), state.step)
 
         def gradient(index: Any) -> Any:
-            batch = batches.batch(index)
-            return jax.value_and_grad(lambda params: loss(cast(params), batch, key), has_aux=True)(state.params)
+            return jax.value_and_grad(sum_and_count, has_aux=True)(state.params, batches.batch(index), key)
 
         parts = len(jax.tree.leaves(batches)[0])
         if parts == 1:
@@ -66,8 +66,11 @@ def make_step(
         report = jnp.stack([extra["value"], jax.lax.pmax(signal[0], AXIS)])
         return State(state.step + 1, params, optimizer_state, average), report
 
-    def cast(params: PyTree) -> PyTree:
-        return optax.tree.cast(params, jnp.dtype(precision))
+    def sum_and_count(params: PyTree, batch: Any, key: Array) -> tuple[Array, Array]:
+        result = loss(optax.tree.cast(params, jnp.dtype(precision)), batch, key)
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise InputError("the loss must return two numbers: the batch's summed loss, and a count to divide it by.")
+        return result
 
     sharded = jax.shard_map(step, mesh=mesh, in_specs=(WHOLE, SPLIT, WHOLE, SPLIT), out_specs=WHOLE, check_vma=False)
     return jax.jit(sharded, donate_argnums=0)

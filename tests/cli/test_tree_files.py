@@ -20,6 +20,17 @@ def test_score_takes_its_flags_in_any_order(drnn):
     assert "exact      0.00" in drnn("tree score gold.txt predicted.txt")[1]
 
 
+@pytest.mark.parametrize(
+    ("predicted", "warning"),
+    [("a b\t(f a)\nc e\t(f c)\n", "other.txt:2: the sentence is not"), ("a b\nc d\n", "only repeats its sentence")],
+)
+def test_score_warns_of_a_file_that_holds_no_predictions_for_the_gold(drnn, predicted, warning):
+    Path("gold.txt").write_text("a b\t(f a)\nc d\t(f c)\n")
+    Path("other.txt").write_text(predicted)
+    assert warning in drnn("tree score gold.txt other.txt")[2]
+    assert drnn("tree score gold.txt gold.txt")[2] == ""
+
+
 def test_dependency_trees_are_scored_by_bleu_too_and_convert_to_their_words(drnn):
     tree = {"labels": list("bacd"), "parents": [-1, 0, 0, 0], "positions": [1, 0, 2, 3]}
     Path("gold.jsonl").write_text(json.dumps(tree))

@@ -111,3 +111,8 @@ def test_a_treebank_agrees_with_the_conllu_library(data, save, language):
     for parse, sentence in zip(parses, conllu.parse(text), strict=True):
         words = [(word["form"], word["head"] - 1) for word in sentence if isinstance(word["id"], int)]
         assert words == list(zip(parse.forms, parse.heads, strict=True))
+
+
+def test_alignments_in_place_of_parses_are_named(save):
+    with pytest.raises(InputError, match="name the parses first"):
+        list(read_parses(save("0-0 1-2 2-1\n")))

@@ -47,6 +47,30 @@ def test_patience_stops_early_with_the_best_parameters(tmp_path):
     np.testing.assert_array_equal(weights, seen[1]["weights"])
 
 
+@pytest.mark.parametrize(("scores", "best"), [([1, 1, 1], 2), ([9, np.nan, 1], 0), ([np.nan, np.nan], 1)])
+def test_neither_a_tie_nor_a_nan_is_a_better_score(scores, best):
+    seen = []
+    weights = train(9, patience=2, evaluate=lambda p: seen.append(p) or {"score": scores[len(seen) - 1]})
+    assert len(seen) == len(scores)
+    np.testing.assert_array_equal(weights, seen[best]["weights"])
+
+
+def test_a_signal_during_the_last_evaluation_is_obeyed_once_the_model_is_saved(tmp_path):
+    with pytest.raises(SystemExit):
+        train(1, folder=tmp_path, evaluate=lambda params: os.kill(os.getpid(), signal.SIGTERM) or evaluate(params))
+    np.testing.assert_array_equal(train(1, folder=tmp_path, evaluate=pytest.fail), train(1))
+
+
+@pytest.mark.parametrize(
+    ("own_loss", "message"),
+    [(lambda w, *_: (w.sum() ** 0.5, 1), "stopped being a number"), (lambda w, *_: w.sum(), "two numbers")],
+)
+def test_an_infinite_last_gradient_and_a_loss_without_its_count_are_refused(own_loss, message):
+    one_step = Batches(pack, totals={"size": np.ones(8, int)}, size=8, epochs=1)
+    with pytest.raises(InputError, match=message):
+        fit(np.zeros(3, np.float32), own_loss, one_step, optax.sgd(0.1))
+
+
 @pytest.mark.parametrize(("number", "ending"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)])
 def test_a_signal_saves_and_the_same_call_ends_where_an_undisturbed_one_does(tmp_path, number, ending, caplog):
     with pytest.raises(ending):
