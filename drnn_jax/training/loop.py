@@ -64,7 +64,7 @@ def fit(
             you may change between calls. Besides it, only the plan of batches and the shapes are compared.
         job: How to use the machine.
     """
-    job, patience = job or Job(), patience if evaluate else 0
+    job = job or Job()
     if job.processes not in (None, jax.process_count()):
         raise InputError("`fit` cannot join other processes. Call jax.distributed.initialize before making parameters.")
     mesh, leader = devices.make_mesh(jax.devices()), jax.process_index() == 0
@@ -110,8 +110,11 @@ def fit(
 
             if epoch_ends:
                 _check_finite(model := fetch(state.model), done, run)
-                scores = evaluate(model) if evaluate else {}
-                progress, keep = progress.after_epoch(float(agree(scores["score"] if evaluate else math.nan)))
+                if evaluate:
+                    scores = evaluate(model)
+                    progress, keep = progress.after_epoch(float(agree(scores["score"])))
+                else:
+                    scores, progress, keep = {}, Progress(batches.epochs), True
                 best = model if keep else best
                 progress = progress._replace(finished=done == batches.steps or 0 < patience <= progress.stale)
                 reporter.epoch(done, scores, best=keep)

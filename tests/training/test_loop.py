@@ -55,6 +55,13 @@ def test_neither_a_tie_nor_a_nan_is_a_better_score(scores, best):
     np.testing.assert_array_equal(weights, seen[best]["weights"])
 
 
+def test_without_evaluation_the_last_parameters_win_and_patience_stops_nothing(tmp_path):
+    train(1, folder=tmp_path, evaluate=evaluate)
+    weights = train(4, folder=tmp_path, evaluate=None, patience=1)
+    np.testing.assert_array_equal(weights, train(4, evaluate=None))
+    np.testing.assert_array_equal(read_folder(tmp_path)[1]["weights"], weights)
+
+
 def test_a_signal_during_the_last_evaluation_is_obeyed_once_the_model_is_saved(tmp_path):
     with pytest.raises(SystemExit):
         train(1, folder=tmp_path, evaluate=lambda params: os.kill(os.getpid(), signal.SIGTERM) or evaluate(params))
