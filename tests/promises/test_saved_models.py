@@ -1,11 +1,16 @@
 """Models that released versions saved still open, and predict what they did. Never make a folder here again.
 
-`python -m tests.promises.test_saved_models` trains the folders of a new format version.
+`python -m tests.promises.test_saved_models` trains the folders that the present format version lacks.
 """
 
 import json
+import os
 import shutil
+import signal
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import jax
 import pytest
@@ -13,6 +18,7 @@ import pytest
 import drnn_jax as drnn
 from drnn_jax.decoder.readout import Readout
 from drnn_jax.training.folder import FORMAT_VERSION
+from drnn_jax.training.report import Reporter
 
 HERE = Path(__file__).parent
 CALLS = [(f"call {name}", drnn.parse_tree(f"(call {name})")) for name in ("Ada", "Bob", "Eve")]
@@ -26,6 +32,27 @@ PARSES = [
     drnn.Parse(["Ada", "bread", "eats"], ["NOUN", "NOUN", "VERB"], ["nsubj", "obj", "root"], [2, 2, -1]),
     drnn.Parse(["bread", "Ada", "eats"], ["NOUN", "NOUN", "VERB"], ["obj", "nsubj", "root"], [2, 2, -1]),
 ]
+ORDERED = list(zip(PARSES, ([0, 2, 1], [1, 2, 0]), strict=True)) * 8
+
+SMALL = {"state_size": 8, "word_size": 4, "label_size": 4, "learning_rate": 0.05, "dropout": 0.0, "epochs": 60}
+parser = partial(drnn.train_parser, **SMALL)
+reorderer = partial(drnn.train_reorderer, ORDERED, state_size=4, learning_rate=0.03, epochs=6)
+FINISHED = {
+    "trees": partial(parser, CALLS * 4),
+    "dependencies": partial(parser, CLAUSES * 10, preset="paper", cell="gru", ensemble=2),
+    "width-token": partial(parser, CALLS * 4, topology="width-token"),
+    "tokens": partial(parser, CALLS * 4, topology="tokens"),
+    "sequence": partial(parser, CALLS * 4, topology="sequence"),
+    "context": reorderer,
+    "fragment": partial(reorderer, model="fragment", lexical=True),
+    "base": partial(reorderer, model="base"),
+    "gru": partial(reorderer, model="gru"),
+}
+# These were stopped early. Their `expected.json` is what the same version predicted after an undisturbed run.
+UNFINISHED = {
+    "trees": partial(parser, CALLS * 4, dropout=0.1, epochs=12, batch=8),
+    "context": partial(reorderer, layers=1),
+}
 
 
 def predictions(model):
@@ -38,12 +65,28 @@ def predictions(model):
     return orders, steps.sum(1).tolist()
 
 
-@pytest.mark.parametrize("folder", sorted(HERE.glob("format-*/*")), ids=lambda path: "/".join(path.parts[-2:]))
-def test_a_saved_model_predicts_what_it_did(folder):
+def each_folder(pattern):
+    return pytest.mark.parametrize("folder", sorted(HERE.glob(pattern)), ids=lambda path: "/".join(path.parts[-2:]))
+
+
+def assert_predicts_as_expected(model, folder):
     expected = json.loads((folder / "expected.json").read_text())
-    results, scores = predictions(drnn.load(folder))
+    results, scores = predictions(model)
     assert results == expected["results"]
     assert scores == pytest.approx(expected["scores"], abs=1e-3)
+
+
+@each_folder("format-*/*")
+def test_a_saved_model_predicts_what_it_did(folder):
+    assert_predicts_as_expected(drnn.load(folder), folder)
+
+
+@each_folder("unfinished-*/*")
+def test_an_unfinished_run_resumes_and_ends_where_it_would_have(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "run")
+    UNFINISHED[folder.name](folder=copy)
+    assert_predicts_as_expected(drnn.load(copy), folder)
+    assert json.loads((copy / "metrics.jsonl").read_text().splitlines()[0])["epoch"] > 1
 
 
 def test_every_format_version_has_a_model_of_each_family():
@@ -60,21 +103,30 @@ def test_the_lexicon_is_factored_at_the_sizes_that_saved_models_assume(words, la
     assert jax.eval_shape(lambda: lexicon(jax.random.key(0), method=lambda own: own.lexicon))[0].shape == (words, rank)
 
 
+def keep(folder, model):
+    """Record the model's predictions in the folder, and remove what the tests do not need."""
+    results, scores = predictions(model)
+    (folder / "expected.json").write_text(json.dumps({"results": results, "scores": scores}) + "\n")
+    for older in sorted(folder.glob("checkpoints/*"), key=lambda path: int(path.name))[:-1]:
+        shutil.rmtree(older)
+    for marker in folder.rglob("commit_success.txt"):
+        marker.write_text("")  # Orbax notes the absolute path here, and reads only that the file exists
+    for spare in (".lock", "metrics.jsonl"):
+        (folder / spare).unlink()
+
+
+def stop_at_step_five(reporter, step, *_, report=Reporter.step):
+    report(reporter, step, *_)
+    if step == 5:
+        os.kill(os.getpid(), signal.SIGTERM)
+
+
 if __name__ == "__main__":
-    (root := HERE / f"format-{FORMAT_VERSION}").mkdir()
-    small = {"state_size": 8, "word_size": 4, "label_size": 4, "learning_rate": 0.05, "dropout": 0.0, "epochs": 60}
-    tiny = {"state_size": 4, "learning_rate": 0.03, "epochs": 6}
-    ordered = list(zip(PARSES, ([0, 2, 1], [1, 2, 0]), strict=True)) * 8
-    drnn.train_parser(CALLS * 4, folder=root / "trees", **small)
-    drnn.train_parser(CLAUSES * 10, folder=root / "dependencies", preset="paper", cell="gru", ensemble=2, **small)
-    drnn.train_reorderer(ordered, folder=root / "context", **tiny)
-    drnn.train_reorderer(ordered, folder=root / "fragment", model="fragment", lexical=True, **tiny)
-    for folder in root.iterdir():
-        results, scores = predictions(drnn.load(folder))
-        (folder / "expected.json").write_text(json.dumps({"results": results, "scores": scores}) + "\n")
-        for older in sorted(folder.glob("checkpoints/*"), key=lambda path: int(path.name))[:-1]:
-            shutil.rmtree(older)
-        for marker in folder.rglob("commit_success.txt"):
-            marker.write_text("")  # Orbax notes the absolute path here, and reads only that the file exists
-        for spare in (".lock", "metrics.jsonl"):
-            (folder / spare).unlink()
+    for name, train in FINISHED.items():
+        if not (folder := HERE / f"format-{FORMAT_VERSION}" / name).exists():
+            keep(folder, train(folder=folder))
+    for name, train in UNFINISHED.items():
+        if not (folder := HERE / f"unfinished-{FORMAT_VERSION}" / name).exists():
+            with mock.patch.object(Reporter, "step", stop_at_step_five), suppress(SystemExit):
+                train(folder=folder)
+            keep(folder, train())
