@@ -13,7 +13,7 @@ import torch
 from benchmarks.timing import Settings, race
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.config import Job, Recipe
-from drnn_jax.training.devices import SPLIT, WHOLE, Bundle, ahead, make_mesh, on_accelerator, place
+from drnn_jax.training.devices import REPLICATED, SHARDED, StackedBatches, make_mesh, on_accelerator, place, prefetch
 from drnn_jax.training.loop import transfers
 from drnn_jax.training.optimizer import make_optimizer
 from drnn_jax.training.step import Loss, State, make_step
@@ -31,17 +31,17 @@ class Steps:
         self.mesh = mesh = make_mesh(jax.devices()[: devices or (None if on_accelerator() else 1)])
         optimizer = make_optimizer(recipe)
         start = State(np.int32(0), params, jax.jit(optimizer.init)(params), params if recipe.average else None)
-        self.step, self.state = make_step(loss, optimizer, mesh, precision), place(mesh, WHOLE, start)
-        self.run = place(mesh, WHOLE, np.array([0, 10**9], np.int32))
-        self.signal = place(mesh, SPLIT, np.zeros(mesh.size, np.float32))
+        self.step, self.state = make_step(loss, optimizer, mesh, precision), place(mesh, REPLICATED, start)
+        self.run = place(mesh, REPLICATED, np.array([0, 10**9], np.int32))
+        self.signal = place(mesh, SHARDED, np.zeros(mesh.size, np.float32))
 
     def over(self, batches: Batches, examples: int = 320) -> Callable[[], int]:
         """Work that packs, transfers and steps about so many examples of `batches`, which never run out."""
-        stream = ahead((item for _ in cycle([0]) for item in transfers(batches, 0, self.mesh, Job())), depth=1)
+        stream = prefetch((item for _ in cycle([0]) for item in transfers(batches, 0, self.mesh, Job())), depth=1)
         steps = max(examples // len(batches.plan(0)[0]), 3)
         return lambda: self.take(islice(stream, steps))
 
-    def take(self, bundles: Iterable[tuple[int, Bundle]]) -> int:
+    def take(self, bundles: Iterable[tuple[int, StackedBatches]]) -> int:
         done = 0
         for examples, bundle in bundles:
             self.state, _ = self.step(self.state, bundle, self.run, self.signal)
@@ -49,10 +49,10 @@ class Steps:
         jax.block_until_ready(self.state)
         return done
 
-    def place(self, batches: Sequence[Any]) -> Bundle:
-        return place(self.mesh, SPLIT, Bundle.of(batches))
+    def place(self, batches: Sequence[Any]) -> StackedBatches:
+        return place(self.mesh, SHARDED, StackedBatches.of(batches))
 
-    def compiled(self, bundle: Bundle) -> Any:
+    def compiled(self, bundle: StackedBatches) -> Any:
         return self.step.lower(self.state, bundle, self.run, self.signal).compile()  # type: ignore[attr-defined]
 
 

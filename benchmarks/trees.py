@@ -24,7 +24,7 @@ from drnn_jax.formats.records import read_pairs
 from drnn_jax.tasks.parser import Parser
 from drnn_jax.tasks.train_parser import settings_for
 from drnn_jax.tasks.tree_batches import default_tile, plan_batches
-from drnn_jax.tasks.tree_search import room_for, search_all
+from drnn_jax.tasks.tree_search import default_node_limit, search_all
 from drnn_jax.training.config import Recipe
 from drnn_jax.training.devices import fetch, on_accelerator
 
@@ -136,7 +136,7 @@ def _torch_greedy(parser: Parser, pairs: list[Pair], size: int) -> Work:
 
     def work() -> int:
         for text in texts:
-            model.greedy(text, room_for(parser.largest, 0))
+            model.greedy(text, default_node_limit(parser.largest, 0))
         return len(sentences)
 
     return work

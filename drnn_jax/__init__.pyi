@@ -1,12 +1,12 @@
 """The whole public API. `lazy_loader` reads this file, and imports each name when it is first used."""
 
-from .decoder.beam import beam_trees as beam_trees
 from .decoder.codec import TreeCodec as TreeCodec
 from .decoder.config import TreeConfig as TreeConfig
 from .decoder.drnn import DRNN as DRNN
 from .decoder.encoder import Encoding as Encoding
-from .decoder.wavefront import greedy_trees as greedy_trees
-from .decoder.wavefront import sample_trees as sample_trees
+from .decoder.search.beam import beam_trees as beam_trees
+from .decoder.search.wavefront import greedy_trees as greedy_trees
+from .decoder.search.wavefront import sample_trees as sample_trees
 from .errors import InputError as InputError
 from .formats.alignments import format_reordered as format_reordered
 from .formats.alignments import read_aligned as read_aligned

@@ -47,7 +47,7 @@ def spans(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return owner, np.arange(len(owner)) - (np.cumsum(sizes) - sizes)[owner]
 
 
-def widened(needed: Mapping[str, SupportsInt], wanted: Mapping[str, int] | None) -> dict[str, int]:
+def resolve_capacity(needed: Mapping[str, SupportsInt], wanted: Mapping[str, int] | None) -> dict[str, int]:
     """A batch's capacity: each size that is `needed`, or the larger one that the user has `wanted` in its place."""
     for name, room in (wanted or {}).items():
         if name not in needed:

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from drnn_jax.decoder.wavefront import greedy_trees
+from drnn_jax.decoder.search.wavefront import greedy_trees
 from tests.decoder.samples import random_model, random_pairs, small
 
 torch_trees = pytest.importorskip("benchmarks.torch_trees")

@@ -8,16 +8,17 @@ PACKAGES = {path.parent.name for path in ROOT.glob("drnn_jax/*/__init__.py")}
 MAY_IMPORT = {
     "recurrence": [],
     "trees": ["recurrence"],
-    "formats": ["trees"],
+    "text": ["recurrence", "trees"],
+    "formats": ["text", "trees"],
     "training": [],
-    "decoder": ["recurrence", "trees"],
-    "reordering": ["recurrence", "trees"],
-    "tasks": ["decoder", "formats", "reordering", "training", "trees"],
+    "decoder": ["recurrence", "text", "trees"],
+    "reordering": ["recurrence", "text", "trees"],
+    "tasks": ["decoder", "formats", "reordering", "text", "training", "trees"],
 }
 
 
-def imported(folder):
-    text = "".join(path.read_text("utf-8") for path in folder.glob("*.py"))
+def imported(folder, pattern="**/*.py"):
+    text = "".join(path.read_text("utf-8") for path in folder.glob(pattern))
     return set(re.findall(r"(?:from|import) drnn_jax\.(\w+)", text))
 
 
@@ -28,7 +29,7 @@ def test_imports_point_one_way(package):
 
 def test_every_package_has_its_place():
     assert {*MAY_IMPORT, "cli"} == PACKAGES
-    assert not imported(ROOT / "drnn_jax") & PACKAGES - {"cli"}
+    assert not imported(ROOT / "drnn_jax", "*.py") & PACKAGES - {"cli"}
 
 
 def test_the_experiments_use_the_public_names_alone():

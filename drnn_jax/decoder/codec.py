@@ -14,9 +14,9 @@ from drnn_jax.decoder.encoder import Sentences
 from drnn_jax.decoder.examples import Examples
 from drnn_jax.decoder.model import Ensemble, TreeModel
 from drnn_jax.decoder.topology import SENTENCE, TOPOLOGIES, Nodes, Topology
+from drnn_jax.text.vocabulary import UNKNOWN, Vocabulary
 from drnn_jax.trees.forest import NO_TREE, Forest
 from drnn_jax.trees.tree import NO_PARENT, Tree
-from drnn_jax.trees.vocabulary import UNKNOWN, Vocabulary
 
 Sentence: TypeAlias = str | Sequence[str]
 """A list of words, or a string of words between spaces."""

@@ -21,9 +21,9 @@ from drnn_jax.decoder.topology import TOPOLOGIES
 from drnn_jax.recurrence.dropout import Dropout
 from drnn_jax.recurrence.recurrent import Recurrent
 from drnn_jax.recurrence.schedule import ZEROS, initial
+from drnn_jax.text.vocabulary import UNKNOWN
 from drnn_jax.trees.forest import NO_TREE, Blocks, Forest, Site
 from drnn_jax.trees.tree import NO_PARENT
-from drnn_jax.trees.vocabulary import UNKNOWN
 
 
 class Likelihood(struct.PyTreeNode):

@@ -11,8 +11,8 @@ from drnn_jax.decoder.config import TreeConfig
 from drnn_jax.recurrence.dropout import Dropout, serials
 from drnn_jax.recurrence.recurrent import Recurrent
 from drnn_jax.recurrence.schedule import ZEROS, Schedule, column_schedule, schedule
+from drnn_jax.text.vocabulary import UNKNOWN
 from drnn_jax.trees.forest import NO_LABEL
-from drnn_jax.trees.vocabulary import UNKNOWN
 
 
 class Encoding(struct.PyTreeNode):

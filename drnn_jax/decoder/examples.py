@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from drnn_jax.arrays import spans, widened
+from drnn_jax.arrays import resolve_capacity, spans
 from drnn_jax.decoder.encoder import Sentences, pack_sentences
 from drnn_jax.recurrence.schedule import depths
 from drnn_jax.trees.forest import BLOCK, Forest, has_elder_sibling, pack_forest
@@ -44,7 +44,7 @@ class Examples:
         """The capacity of one batch of all these examples: what they need, or more where that is `wanted`."""
         totals = {name: sizes.sum() for name, sizes in self.totals.items()}
         longest = {name: sizes.max(initial=0) for name, sizes in self.longest.items()}
-        return widened({"examples": len(self.sizes), **totals, **longest}, wanted)
+        return resolve_capacity({"examples": len(self.sizes), **totals, **longest}, wanted)
 
     @cached_property
     def totals(self) -> dict[str, np.ndarray]:

@@ -13,8 +13,8 @@ from drnn_jax.decoder.config import TreeConfig
 from drnn_jax.decoder.source import Source
 from drnn_jax.decoder.stepper import Outcome
 from drnn_jax.decoder.topology import STOP, TOPOLOGIES, Topology
+from drnn_jax.text.vocabulary import UNKNOWN
 from drnn_jax.trees.forest import Site
-from drnn_jax.trees.vocabulary import UNKNOWN
 
 # Saved models depend on these four.
 _LEXICON_GAIN = 3.0

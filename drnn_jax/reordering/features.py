@@ -13,9 +13,9 @@ import numpy as np
 from jaxtyping import Int
 
 from drnn_jax.reordering.config import ReorderConfig
+from drnn_jax.text.vocabulary import UNKNOWN, Vocabulary
 from drnn_jax.trees.parse import Parse
 from drnn_jax.trees.tree import NO_PARENT
-from drnn_jax.trees.vocabulary import UNKNOWN, Vocabulary
 
 _VIRTUAL, _RESERVED = 1, 2  # in every vocabulary, the virtual root's number follows UNKNOWN
 _SUFFIX = 3  # letters

@@ -4,7 +4,7 @@ from drnn_jax.reordering.config import ReorderConfig
 from drnn_jax.reordering.context import ContextModel
 from drnn_jax.reordering.features import Features
 from drnn_jax.reordering.model import ReorderModel
-from drnn_jax.reordering.slides import BaseModel, FragmentModel
+from drnn_jax.reordering.rnn_rm import BaseModel, FragmentModel
 
 
 def make_model(config: ReorderConfig, features: Features) -> ReorderModel:

@@ -14,16 +14,16 @@ from jaxtyping import Array, PyTree
 
 from drnn_jax.decoder.codec import Pair, Sentence, TreeCodec
 from drnn_jax.decoder.config import Search, TreeConfig
-from drnn_jax.decoder.coverage import Coverage
 from drnn_jax.decoder.encoder import row_sentences
-from drnn_jax.decoder.growth import Decoded, Rescore
 from drnn_jax.decoder.model import Ensemble, TreeModel
+from drnn_jax.decoder.search.coverage import Coverage
+from drnn_jax.decoder.search.expansion import Decoded, Rescore
 from drnn_jax.decoder.topology import OPEN, STOP
 from drnn_jax.errors import InputError
 from drnn_jax.options import override
 from drnn_jax.tasks.tree_batches import default_tile, plan_batches
-from drnn_jax.tasks.tree_search import room_for, search_all, search_batch
-from drnn_jax.training.devices import WINDOW, Spread
+from drnn_jax.tasks.tree_search import default_node_limit, search_all, search_batch
+from drnn_jax.training.devices import SEARCH_WINDOW, DataParallel
 from drnn_jax.trees.forest import NO_TREE
 from drnn_jax.trees.tree import NO_PARENT, Tree
 
@@ -83,7 +83,7 @@ class Parser:
         wanted, reranked = search.n_best, self.coverage and search.rerank and search.beam > 1 and not steered
         search = replace(search, n_best=search.beam) if reranked else search
         sentences, done = iter(sentences), 0
-        while chunk := [self.codec.spelled(sentence) for sentence in islice(sentences, WINDOW)]:
+        while chunk := [self.codec.spelled(sentence) for sentence in islice(sentences, SEARCH_WINDOW)]:
             examples = self.codec.examples((words, None) for words in chunk)
             found = [list[Prediction]() for _ in chunk]
             context: dict[str, Any] = {"usual": self.usual, "largest": self.largest, "rescore": rescore, "first": done}
@@ -120,7 +120,7 @@ class Parser:
         (search,) = override(options, Search())
         if min(sentences, length) < 1 or search.n_best > 1:
             raise InputError("an export gives one tree for each sentence. Give sizes of at least 1, and no n_best.")
-        max_nodes = search.max_nodes or room_for(self.largest, length)
+        max_nodes = search.max_nodes or default_node_limit(self.largest, length)
 
         def exported(words: Array, spelling: Array) -> dict[str, Any]:
             inputs = row_sentences(words, spelling), np.arange(sentences)
@@ -169,4 +169,4 @@ def _scorer(module: Any) -> Callable[[PyTree, Iterable[Any]], Iterator[Any]]:
         terms = module.apply(params, *batch)
         return terms.label, terms.topology
 
-    return Spread(score)
+    return DataParallel(score)

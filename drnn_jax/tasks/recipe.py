@@ -19,7 +19,7 @@ from drnn_jax.training.step import Loss
 log = logging.getLogger(__name__)
 
 
-def follow(
+def run_training(
     recipe: Recipe,
     init: Callable[[Array, Any], PyTree],
     loss: Loss,

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from drnn_jax.arrays import round_up, widened
+from drnn_jax.arrays import resolve_capacity, round_up
 from drnn_jax.errors import InputError
 from drnn_jax.reordering.config import ReorderConfig
 from drnn_jax.reordering.features import Features, Words
@@ -18,9 +18,9 @@ from drnn_jax.reordering.model import ReorderModel
 from drnn_jax.reordering.models import make_model
 from drnn_jax.reordering.search import Orders, beam_orders
 from drnn_jax.reordering.sentences import Sentences, pack_sentences, sizes
+from drnn_jax.text.vocabulary import UNKNOWN
 from drnn_jax.training import devices
 from drnn_jax.trees.parse import Parse
-from drnn_jax.trees.vocabulary import UNKNOWN
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Reorderer:
         words = self.features.words(parses)
         needed = {name: size.sum() for name, size in sizes(words.length).items()}
         needed |= {"examples": len(parses), "longest": words.length.max(initial=0)}
-        return self._pack(words, np.arange(len(parses)), **widened(needed, capacity))
+        return self._pack(words, np.arange(len(parses)), **resolve_capacity(needed, capacity))
 
     def reorder(self, parses: Iterable[Parse], beam: int = 4) -> Iterator[list[int]]:
         """The best order that beam search finds for each parse, on all devices, lazily and in constant memory."""
@@ -80,7 +80,7 @@ class Reorderer:
         return pack_sentences(words, indices, model=self.module.config.model, tile=default_tile(), **capacity)
 
     def _windows(self, parses: Iterator[Parse]) -> Iterator[Words]:
-        while window := list(islice(parses, devices.WINDOW)):
+        while window := list(islice(parses, devices.SEARCH_WINDOW)):
             words = self.features.words(window)
             for column in self._unwarned.copy():
                 if (share := np.sum(getattr(words, column) == UNKNOWN) / max(words.length.sum(), 1)) > 0.5:
@@ -125,5 +125,5 @@ def _beam(module: ReorderModel, width: int, params: PyTree, sentences: Sentences
 
 
 @cache
-def _spread_beam(module: ReorderModel, width: int) -> devices.Spread:
-    return devices.Spread(partial(_beam, module, width))
+def _spread_beam(module: ReorderModel, width: int) -> devices.DataParallel:
+    return devices.DataParallel(partial(_beam, module, width))

@@ -14,14 +14,14 @@ from jaxtyping import Array, PyTree
 
 from drnn_jax.decoder.codec import Pair, TreeCodec, words_of
 from drnn_jax.decoder.config import TreeConfig
-from drnn_jax.decoder.coverage import Coverage
+from drnn_jax.decoder.search.coverage import Coverage
 from drnn_jax.decoder.topology import SENTENCE
 from drnn_jax.errors import InputError
 from drnn_jax.formats.records import Format, stream_format
 from drnn_jax.formats.vectors import read_vectors
 from drnn_jax.options import override
 from drnn_jax.tasks.parser import Parser
-from drnn_jax.tasks.recipe import follow
+from drnn_jax.tasks.recipe import run_training
 from drnn_jax.tasks.tree_batches import default_tile, plan_batches
 from drnn_jax.training.config import Job, Recipe
 from drnn_jax.training.devices import connect, on_accelerator
@@ -102,7 +102,7 @@ def train_parser(
             "score": (scores["exact"] + scores["edge_f1"]) / 2,
         }
 
-    params = follow(
+    params = run_training(
         recipe,
         init,
         model.loss,

@@ -18,7 +18,7 @@ from drnn_jax.reordering.metrics import score_orders
 from drnn_jax.reordering.model import ReorderModel
 from drnn_jax.reordering.models import make_model
 from drnn_jax.reordering.sentences import Sentences, pack_orders, pack_sentences, sizes
-from drnn_jax.tasks.recipe import follow
+from drnn_jax.tasks.recipe import run_training
 from drnn_jax.tasks.reorderer import Reorderer, default_tile
 from drnn_jax.training import devices
 from drnn_jax.training.batches import Batches
@@ -56,7 +56,7 @@ def train_reorderer(
     features = Features.of([parse for parse, _ in pairs], config)
     module = make_model(config, features)
     data = {"training": digest(map(_record, pairs)), "dev": digest(map(_record, dev))}
-    params = follow(
+    params = run_training(
         recipe,
         lambda key, batch: module.init(key, *batch),
         partial(reorder_loss, module),

@@ -9,23 +9,23 @@ import numpy as np
 from jaxtyping import PyTree
 
 from drnn_jax.arrays import round_up
-from drnn_jax.decoder.beam import beam_trees
 from drnn_jax.decoder.config import Search
 from drnn_jax.decoder.encoder import Sentences
 from drnn_jax.decoder.examples import Examples
-from drnn_jax.decoder.growth import Decoded, Rescore
 from drnn_jax.decoder.model import Ensemble, TreeModel
-from drnn_jax.decoder.wavefront import greedy_trees, sample_trees
+from drnn_jax.decoder.search.beam import beam_trees
+from drnn_jax.decoder.search.expansion import Decoded, Rescore
+from drnn_jax.decoder.search.wavefront import greedy_trees, sample_trees
 from drnn_jax.errors import InputError
 from drnn_jax.tasks.tree_batches import default_tile
-from drnn_jax.training.devices import Spread, on_accelerator
+from drnn_jax.training.devices import DataParallel, on_accelerator
 from drnn_jax.trees.forest import NO_TREE
 
 _USUAL_LENGTH = 64  # sentences up to this length share one compiled shape
 _MOST_NODES = 1 << 29  # in one search, which numbers them and their children in 32 bits
 
 
-def room_for(nodes: int, length: int) -> int:
+def default_node_limit(nodes: int, length: int) -> int:
     """A node limit for sentences padded to `length`, from a model that has seen trees of so many `nodes`."""
     return max(nodes, length, _USUAL_LENGTH) * 5 // 4
 
@@ -48,7 +48,7 @@ def search_all(
     samples, where a small tree would beat those that were cut short.
     """
     for length, indices in _length_classes(examples.lengths):
-        modest, limit = room_for(usual, length), search.max_nodes or room_for(largest, length)
+        modest, limit = default_node_limit(usual, length), search.max_nodes or default_node_limit(largest, length)
         for max_nodes in (modest, limit) if limit > 2 * modest and search.samples < 2 else (limit,):
             capacity = _capacity(len(indices), length, max_nodes * search.beam)
             groups, room = list(_fill(indices, examples.lengths, capacity)), capacity["examples"]
@@ -86,8 +86,8 @@ def search_batch(
 
 
 @lru_cache(maxsize=32)
-def _searcher(*settings: Any) -> Spread:
-    return Spread(partial(search_batch, *settings))
+def _searcher(*settings: Any) -> DataParallel:
+    return DataParallel(partial(search_batch, *settings))
 
 
 def _length_classes(lengths: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:

@@ -19,8 +19,8 @@ from drnn_jax.training.config import Job
 
 T = TypeVar("T")
 AXIS = "data"
-SPLIT, WHOLE = PartitionSpec(AXIS), PartitionSpec()
-WINDOW = 4096  # records that a search holds at once, so that a stream of any length takes constant memory
+SHARDED, REPLICATED = PartitionSpec(AXIS), PartitionSpec()
+SEARCH_WINDOW = 4096  # records that a search holds at once, so that a stream of any length takes constant memory
 
 
 def connect(job: Job) -> None:
@@ -65,7 +65,7 @@ def make_mesh(devices: Sequence[Any]) -> Mesh:
 
 
 def place(mesh: Mesh, spec: PartitionSpec, arrays: T) -> T:
-    """Put this process's `arrays` on its devices: a copy on each (`WHOLE`), or its rows among them (`SPLIT`)."""
+    """Put this process's `arrays` on its devices: a copy on each (`REPLICATED`), or its rows among them (`SHARDED`)."""
     sharding = NamedSharding(mesh, spec)
     return jax.tree.map(lambda array: jax.make_array_from_process_local_data(sharding, np.asarray(array)), arrays)
 
@@ -75,12 +75,12 @@ def fetch(arrays: T) -> T:
     return jax.tree.map(lambda array: np.array(array.addressable_data(0)), arrays)
 
 
-def agree(value: T) -> T:
+def broadcast_from_main_process(value: T) -> T:
     """Process 0's `value`, in every process."""
     return multihost_utils.broadcast_one_to_all(value) if jax.process_count() > 1 else value
 
 
-class Bundle(struct.PyTreeNode):
+class StackedBatches(struct.PyTreeNode):
     """Batches of one shape as one row each of one array for each dtype, because every transfer has a fixed cost."""
 
     rows: dict[str, Any]
@@ -88,7 +88,7 @@ class Bundle(struct.PyTreeNode):
     layout: tuple[tuple[str, tuple[int, ...]], ...] = struct.field(pytree_node=False)
 
     @classmethod
-    def of(cls, batches: Sequence[Any]) -> "Bundle":
+    def of(cls, batches: Sequence[Any]) -> "StackedBatches":
         flat = [[np.asarray(leaf) for leaf in jax.tree.leaves(batch)] for batch in batches]
         layout = tuple((leaf.dtype.str, leaf.shape) for leaf in flat[0])
         rows = {
@@ -106,7 +106,7 @@ class Bundle(struct.PyTreeNode):
         return self.structure.unflatten(leaves)
 
 
-def ahead(items: Iterator[T], depth: int = 4) -> Iterator[T]:
+def prefetch(items: Iterator[T], depth: int = 4) -> Iterator[T]:
     """`items`, made by a background thread a few ahead of their use."""
     with ThreadPoolExecutor(1) as thread:
         waiting = deque(thread.submit(next, items, None) for _ in range(depth))
@@ -115,27 +115,29 @@ def ahead(items: Iterator[T], depth: int = 4) -> Iterator[T]:
             yield item
 
 
-class Spread:
+class DataParallel:
     """`function(params, batch)` compiled to run on one batch for each device of this process."""
 
     def __init__(self, function: Callable[[Any, Any], Any]) -> None:
-        def on_one_device(params: Any, bundle: Bundle) -> Any:
+        def on_one_device(params: Any, bundle: StackedBatches) -> Any:
             return jax.tree.map(lambda result: result[None], function(params, bundle.batch(0)))
 
         self.mesh = make_mesh(jax.local_devices())
         self.compiled = jax.jit(
-            jax.shard_map(on_one_device, mesh=self.mesh, in_specs=(WHOLE, SPLIT), out_specs=SPLIT, check_vma=False)
+            jax.shard_map(
+                on_one_device, mesh=self.mesh, in_specs=(REPLICATED, SHARDED), out_specs=SHARDED, check_vma=False
+            )
         )
 
     def __call__(self, params: Any, batches: Iterable[Any]) -> Iterator[Any]:
         """The result for each of `batches`, which all have one shape, in NumPy."""
-        params, batches = place(self.mesh, WHOLE, params), iter(batches)
+        params, batches = place(self.mesh, REPLICATED, params), iter(batches)
 
         def results() -> Iterator[tuple[int, Any]]:
             while group := list(islice(batches, self.mesh.size)):
-                bundle = Bundle.of(group + group[-1:] * (self.mesh.size - len(group)))
-                yield len(group), self.compiled(params, place(self.mesh, SPLIT, bundle))
+                bundle = StackedBatches.of(group + group[-1:] * (self.mesh.size - len(group)))
+                yield len(group), self.compiled(params, place(self.mesh, SHARDED, bundle))
 
-        for count, stacked in ahead(results(), depth=2):
+        for count, stacked in prefetch(results(), depth=2):
             leaves, structure = jax.tree.flatten(jax.device_get(stacked))
             yield from (jax.tree.unflatten(structure, [leaf[index] for leaf in leaves]) for index in range(count))

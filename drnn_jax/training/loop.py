@@ -21,7 +21,7 @@ from drnn_jax.training import devices
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.checkpoints import Checkpoint, Progress
 from drnn_jax.training.config import Job
-from drnn_jax.training.devices import SPLIT, WHOLE, Bundle, agree, fetch, place
+from drnn_jax.training.devices import REPLICATED, SHARDED, StackedBatches, broadcast_from_main_process, fetch, place
 from drnn_jax.training.folder import Description, Run, digest, open_run, shapes_of
 from drnn_jax.training.report import Reporter
 from drnn_jax.training.step import Loss, State, make_step
@@ -81,22 +81,22 @@ def fit(
                 described = {**description, "shapes": shapes_of(params)}
                 run = stack.enter_context(open_run(folder, described, batches.epochs, job.overwrite))
                 saved = run.resume(saved)
-        best, state, progress = agree(saved)
+        best, state, progress = broadcast_from_main_process(saved)
         progress = progress.towards(batches.epochs)
         if progress.finished:
             log.info("This run has already finished. More --epochs would extend it.")
             return best
 
-        first, state = int(state.step), place(mesh, WHOLE, state)
+        first, state = int(state.step), place(mesh, REPLICATED, state)
         reporter = stack.enter_context(Reporter(batches, first, run.path if run else None, job, silent=not leader))
         received = stack.enter_context(_signals())
         step = make_step(loss, optimizer, mesh, job.precision)
-        seed_and_steps = place(mesh, WHOLE, np.array([batches.seed, batches.steps], np.int32))
-        signals = {n: place(mesh, SPLIT, np.full(jax.local_device_count(), n, np.float32)) for n in _MESSAGES}
+        seed_and_steps = place(mesh, REPLICATED, np.array([batches.seed, batches.steps], np.int32))
+        signals = {n: place(mesh, SHARDED, np.full(jax.local_device_count(), n, np.float32)) for n in _MESSAGES}
         in_flight: deque[tuple[int, int, jax.Array]] = deque()
         stop, last_saved, failure = 0, time.monotonic(), None
 
-        for done, (examples, bundle) in enumerate(devices.ahead(transfers(batches, first, mesh, job)), first + 1):
+        for done, (examples, bundle) in enumerate(devices.prefetch(transfers(batches, first, mesh, job)), first + 1):
             state, report = step(state, bundle, seed_and_steps, signals[received[-1]])
             in_flight.append((done, examples, report))
             epoch_ends = done in batches.epoch_ends
@@ -112,7 +112,7 @@ def fit(
                 _check_finite(model := fetch(state.model), done, run)
                 if evaluate:
                     scores = evaluate(model)
-                    progress, keep = progress.after_epoch(float(agree(scores["score"])))
+                    progress, keep = progress.after_epoch(float(broadcast_from_main_process(scores["score"])))
                 else:
                     scores, progress, keep = {}, Progress(batches.epochs), True
                 best = model if keep else best
@@ -141,12 +141,12 @@ def fit(
     return best
 
 
-def transfers(batches: Batches, first: int, mesh: jax.sharding.Mesh, job: Job) -> Iterator[tuple[int, Bundle]]:
+def transfers(batches: Batches, first: int, mesh: jax.sharding.Mesh, job: Job) -> Iterator[tuple[int, StackedBatches]]:
     """Each step's count of examples, and this process's share of them on its devices."""
     share = len(mesh.local_devices) * job.accumulate
     own = slice(jax.process_index() * share, (jax.process_index() + 1) * share)
     for examples, parts in batches.packed(first, mesh.size * job.accumulate, own):
-        yield examples, place(mesh, SPLIT, Bundle.of(parts))
+        yield examples, place(mesh, SHARDED, StackedBatches.of(parts))
 
 
 def _save(run: Run, step: int, best: PyTree, state: State, progress: Progress) -> None:
@@ -165,9 +165,9 @@ def _failing_together() -> Iterator[None]:
     try:
         yield
     except (InputError, OSError):
-        agree(True)
+        broadcast_from_main_process(True)
         raise
-    if agree(False):
+    if broadcast_from_main_process(False):
         raise InputError(_ELSEWHERE)
 
 

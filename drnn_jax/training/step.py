@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, PyTree
 
 from drnn_jax.errors import InputError
-from drnn_jax.training.devices import AXIS, SPLIT, WHOLE, Bundle
+from drnn_jax.training.devices import AXIS, REPLICATED, SHARDED, StackedBatches
 
 Loss = Callable[[PyTree, Any, Array], tuple[Array, Array]]
 """`loss(params, batch, key)` gives the sum of a batch's losses, and how many things that sum is over."""
@@ -32,7 +32,7 @@ class State(NamedTuple):
 
 def make_step(
     loss: Loss, optimizer: optax.GradientTransformation, mesh: Mesh, precision: str = "float32"
-) -> Callable[[State, Bundle, ArrayLike, ArrayLike], tuple[State, Array]]:
+) -> Callable[[State, StackedBatches, ArrayLike, ArrayLike], tuple[State, Array]]:
     """Compile `step(state, batches, [seed, steps], signal)`, which gives the next state and `[loss, top signal]`.
 
     `batches` holds one or more for each device, and `signal` one number for each: that is how all hosts come
@@ -40,7 +40,7 @@ def make_step(
     devices nor accumulation changes the gradient.
     """
 
-    def step(state: State, batches: Bundle, run: Array, signal: Array) -> tuple[State, Array]:
+    def step(state: State, batches: StackedBatches, run: Array, signal: Array) -> tuple[State, Array]:
         seed, steps = run
         key = jax.random.fold_in(jax.random.key(seed), state.step)
 
@@ -72,5 +72,7 @@ def make_step(
             raise InputError("the loss must return two numbers: the batch's summed loss, and a count to divide it by.")
         return result
 
-    sharded = jax.shard_map(step, mesh=mesh, in_specs=(WHOLE, SPLIT, WHOLE, SPLIT), out_specs=WHOLE, check_vma=False)
+    sharded = jax.shard_map(
+        step, mesh=mesh, in_specs=(REPLICATED, SHARDED, REPLICATED, SHARDED), out_specs=REPLICATED, check_vma=False
+    )
     return jax.jit(sharded, donate_argnums=0)

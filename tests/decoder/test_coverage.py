@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from drnn_jax.decoder.coverage import Coverage
+from drnn_jax.decoder.search.coverage import Coverage
 from drnn_jax.trees.tree import Tree
 
 PAIRS = [

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from drnn_jax.decoder.beam import beam_trees
-from drnn_jax.decoder.wavefront import greedy_trees, sample_trees
+from drnn_jax.decoder.search.beam import beam_trees
+from drnn_jax.decoder.search.wavefront import greedy_trees, sample_trees
 from drnn_jax.trees.tree import Tree
 from tests.decoder.samples import random_model, random_pairs, small
 

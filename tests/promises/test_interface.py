@@ -15,8 +15,8 @@ from drnn_jax.cli.main import COMMANDS, main
 from drnn_jax.decoder import encoder
 from drnn_jax.decoder.config import Search
 from drnn_jax.decoder.drnn import Likelihood
-from drnn_jax.decoder.growth import Decoded
 from drnn_jax.decoder.model import TreeModel
+from drnn_jax.decoder.search.expansion import Decoded
 from drnn_jax.decoder.stepper import Stepper
 from drnn_jax.decoder.topology import Topology
 from drnn_jax.formats import limits
@@ -26,8 +26,8 @@ from drnn_jax.reordering.config import ReorderConfig
 from drnn_jax.reordering.model import ReorderModel
 from drnn_jax.reordering.search import Orders
 from drnn_jax.tasks.parser import NodeScore, Prediction
+from drnn_jax.text.vocabulary import Vocabulary
 from drnn_jax.training.config import Recipe
-from drnn_jax.trees.vocabulary import Vocabulary
 
 # The public members of each class. Those that are not exported are what public functions return.
 MEMBERS = {

@@ -148,7 +148,7 @@ def test_training_in_bfloat16_and_search_lower_for_gpus_and_tpus(reorderer):
     step = make_step(lambda *a: reorder_loss(module, *a), optimizer, devices.make_mesh(jax.devices()[:1]), "bfloat16")
     state = State(np.int32(0), params, optimizer.init(params), None)
     export = jax.export.export(step, platforms=("cuda", "tpu"))
-    exported = export(state, devices.Bundle.of([batch]), np.ones(2, np.int32), np.zeros(1, np.float32))
+    exported = export(state, devices.StackedBatches.of([batch]), np.ones(2, np.int32), np.zeros(1, np.float32))
     assert "bf16" in exported.mlir_module()
     assert exported.out_avals[-1].dtype == jnp.float32
     assert jax.export.deserialize(bytearray(reorderer.export(sentences))).platforms == ("cpu", "cuda", "tpu")

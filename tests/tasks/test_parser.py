@@ -87,7 +87,7 @@ def test_a_training_step_lowers_for_cuda_and_tpu(trained, precision):
     _, parts = next(tree_batches(parser.codec, [TWINS]).packed())
     step = make_step(parser.module.loss, optimizer, devices.make_mesh(jax.devices()[:1]), precision)
     state = State(np.int32(0), parser.params, jax.eval_shape(optimizer.init, parser.params), parser.params)
-    arguments = state, devices.Bundle.of(parts), np.int32([0, 1]), np.float32([0])
+    arguments = state, devices.StackedBatches.of(parts), np.int32([0, 1]), np.float32([0])
     assert jax.export.export(step, platforms=("cuda", "tpu"))(*arguments).platforms == ("cuda", "tpu")
 
 
@@ -140,7 +140,7 @@ def test_a_sample_depends_on_its_record_number_and_not_on_its_neighbours(trained
 
 @pytest.mark.parametrize("search", [{}, {"beam": 2}, {"samples": 30}])
 def test_a_tree_of_unusual_size_is_searched_again_with_more_room(trained, monkeypatch, search):
-    monkeypatch.setattr("drnn_jax.tasks.tree_search.room_for", lambda nodes, length: nodes)
+    monkeypatch.setattr("drnn_jax.tasks.tree_search.default_node_limit", lambda nodes, length: nodes)
     sentences = ["Say w1 now", "twins", "Say w1 w2 w3 w4 now"]
     found = replace(trained[0], usual=3, largest=80).predict(sentences, **search)
     assert found == trained[0].predict(sentences, max_nodes=80, **search)

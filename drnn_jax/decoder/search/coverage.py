@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from drnn_jax.text.vocabulary import Vocabulary
 from drnn_jax.trees.tree import Tree
-from drnn_jax.trees.vocabulary import Vocabulary
 
 _ROUNDS, _SMOOTHING, _LEAST_COUNT = 6, 0.003, 0.02
 _MOST_LINKS = 5_000_000  # word-label pairs to learn from; more would cost memory and change little

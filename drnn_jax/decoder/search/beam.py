@@ -7,7 +7,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from drnn_jax.arrays import FORBIDDEN, gather
-from drnn_jax.decoder.growth import (
+from drnn_jax.decoder.search.expansion import (
     Decoded,
     Grown,
     Node,

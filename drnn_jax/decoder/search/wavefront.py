@@ -16,7 +16,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from drnn_jax.arrays import argmax, gather
-from drnn_jax.decoder.growth import (
+from drnn_jax.decoder.search.expansion import (
     Decoded,
     Grown,
     Node,

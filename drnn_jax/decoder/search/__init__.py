@@ -1,0 +1,1 @@
+"""The searches for trees. They see a model only through its `Stepper`."""

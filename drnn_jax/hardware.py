@@ -1,0 +1,106 @@
+"""Every choice that depends on the kind of device.
+
+A CPU pays for padding and for memory traffic, so it gets narrow tiles and skips work that is only padding. An
+accelerator pays for each kernel launch and each wait for the host, so it gets wide tiles and fixed control flow.
+Both tunings compute the same results up to rounding, and either one runs on any device.
+"""
+
+import os
+from dataclasses import dataclass
+
+from drnn_jax.errors import InputError
+
+TUNING_VARIABLE = "DRNN_TUNING"
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The settings that suit one kind of device.
+
+    A tile is the set of items that one step of a recurrence computes, and a lane is one place in a tile.
+
+    Attributes:
+        name: The value of `DRNN_TUNING` that selects these settings.
+        skip_padding: Whether loops and branches may depend on the data, in order to skip work that is only padding.
+            On a GPU, each such decision is a round trip to the host.
+        tree_tile_limits: The fewest and the most lanes in a tile of the tree model. None makes each tile one
+            average level of the batch wide.
+        order_tile: The lanes in a tile of the reordering models, or None for one average level.
+        max_batch: The largest default batch for training the tree model.
+        min_steps_per_epoch: The default batch grows only as far as an epoch keeps this many steps.
+        search_sentences: The most sentences in one batch of a tree search.
+        search_nodes: The most nodes whose states one batch of a tree search keeps.
+        search_words: The most words, over all hypotheses, in one batch of a reordering search.
+        packing_threads: The most threads that pack training batches. On a CPU they would compete with the training.
+    """
+
+    name: str
+    skip_padding: bool
+    tree_tile_limits: tuple[int, int] | None
+    order_tile: int | None
+    max_batch: int
+    min_steps_per_epoch: int
+    search_sentences: int
+    search_nodes: int
+    search_words: int
+    packing_threads: int
+
+    def tree_tile(self, trees: int) -> int | None:
+        """Return the tile width for a device's batch that has room for this many trees."""
+        if self.tree_tile_limits is None:
+            return None
+        narrowest, widest = self.tree_tile_limits
+        power_of_two = 1 << max(trees * 5 // 16 - 1, 0).bit_length()
+        return min(max(power_of_two, narrowest), widest)
+
+    def tree_batch(self, examples: int) -> int:
+        """Return the default number of trees in a training batch, for a data set of this size."""
+        return min(max(examples // self.min_steps_per_epoch, 20), self.max_batch)
+
+
+CPU = Tuning(
+    name="cpu",
+    skip_padding=True,
+    tree_tile_limits=(16, 64),
+    order_tile=32,
+    max_batch=64,
+    min_steps_per_epoch=500,
+    search_sentences=256,
+    search_nodes=1 << 15,
+    search_words=1 << 14,
+    packing_threads=1,
+)
+ACCELERATOR = Tuning(
+    name="accelerator",
+    skip_padding=False,
+    tree_tile_limits=None,
+    order_tile=None,
+    max_batch=1024,
+    min_steps_per_epoch=250,
+    search_sentences=2048,
+    search_nodes=1 << 20,
+    search_words=1 << 18,
+    packing_threads=8,
+)
+TUNINGS = {tuning.name: tuning for tuning in (CPU, ACCELERATOR)}
+
+
+def tuning_for(platform: str) -> Tuning:
+    """Return the tuning for one of JAX's platforms, such as `"cpu"` or `"cuda"`."""
+    return CPU if platform == "cpu" else ACCELERATOR
+
+
+def select_tuning() -> Tuning:
+    """Return the tuning that `DRNN_TUNING` names or, if it is unset, the one for JAX's default back end."""
+    if not (name := os.environ.get(TUNING_VARIABLE)):
+        import jax
+
+        return tuning_for(jax.default_backend())
+    if name not in TUNINGS:
+        raise InputError(f"{TUNING_VARIABLE} is {name!r}. Set it to cpu or accelerator, or unset it.")
+    return TUNINGS[name]
+
+
+def available_cores() -> int:
+    """Return the number of cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
