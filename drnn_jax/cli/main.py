@@ -5,10 +5,11 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from importlib import import_module
 from typing import NoReturn
 
+from drnn_jax.cli.messages import option_names, with_flags
 from drnn_jax.errors import InputError
 from drnn_jax.trees.drawing import printable
 
@@ -28,6 +29,8 @@ COMMANDS = {
     "reorder oracle": ("reorder_files", "oracle", "Reorder parsed sentences by their word alignments"),
     "reorder score": ("reorder_files", "score", "Compare orders with those that the alignments give"),
     "reorder show": ("reorder_files", "show", "Draw reorderings"),
+    "check": ("check", "check", "Verify the models on this machine's devices"),
+    "benchmark": ("benchmark", "benchmark", "Time training and search on this machine's devices"),
 }
 
 _BAD_INPUT, _INTERRUPTED = 2, 130
@@ -62,13 +65,18 @@ def _run(arguments: list[str]) -> None:
     import tyro
 
     module, function, _ = COMMANDS[command]
-    conf = tyro.conf
-    tyro.cli(
-        getattr(import_module(f"drnn_jax.cli.{module}"), function),
-        prog=f"drnn {command}",
-        args=arguments[len(command.split()) :],
-        config=(conf.OmitArgPrefixes, conf.DisallowNone, conf.PositionalMetavarFromFieldName),
-    )
+    run = getattr(import_module(f"drnn_jax.cli.{module}"), function)
+    options = option_names(run)
+    _set_up_logging(options)
+    try:
+        tyro.cli(
+            run,
+            prog=f"drnn {command}",
+            args=arguments[len(command.split()) :],
+            config=(tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone, tyro.conf.PositionalMetavarFromFieldName),
+        )
+    except InputError as error:
+        raise InputError(with_flags(error.message, options), error.file, error.line) from None
 
 
 def _offer_commands(arguments: list[str]) -> None:
@@ -90,18 +98,25 @@ def _offer_commands(arguments: list[str]) -> None:
 class _StandardError(logging.Handler):
     """Looks up `sys.stderr` for each message, because a progress bar replaces it in order to print above itself."""
 
+    def __init__(self, options: Collection[str]) -> None:
+        super().__init__()
+        self.options = options
+
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno == logging.WARNING else ""
-        print(printable(prefix + self.format(record), but="\n"), file=sys.stderr)
+        print(printable(prefix + with_flags(self.format(record), self.options), but="\n"), file=sys.stderr)
+
+
+def _set_up_logging(options: Collection[str]) -> None:
+    logger = logging.getLogger("drnn_jax")
+    logger.handlers, logger.propagate = [_StandardError(options)], False
+    logger.setLevel(logging.INFO)
 
 
 def _set_up_output() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    logger = logging.getLogger("drnn_jax")
-    logger.handlers, logger.propagate = [_StandardError()], False
-    logger.setLevel(logging.INFO)
     # When one array of a checkpoint is damaged, Orbax closes its event loop under the reads of the others.
     sys.unraisablehook = lambda error: str(error.exc_value) == "Event loop is closed" or sys.__unraisablehook__(error)
 
