@@ -85,17 +85,12 @@ ACCELERATOR = Tuning(
 TUNINGS = {tuning.name: tuning for tuning in (CPU, ACCELERATOR)}
 
 
-def tuning_for(platform: str) -> Tuning:
-    """Return the tuning for one of JAX's platforms, such as `"cpu"` or `"cuda"`."""
-    return CPU if platform == "cpu" else ACCELERATOR
-
-
 def select_tuning() -> Tuning:
     """Return the tuning that `DRNN_TUNING` names or, if it is unset, the one for JAX's default back end."""
     if not (name := os.environ.get(TUNING_VARIABLE)):
         import jax
 
-        return tuning_for(jax.default_backend())
+        return CPU if jax.default_backend() == "cpu" else ACCELERATOR
     if name not in TUNINGS:
         raise InputError(f"{TUNING_VARIABLE} is {name!r}. Set it to cpu or accelerator, or unset it.")
     return TUNINGS[name]

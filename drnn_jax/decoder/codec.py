@@ -14,6 +14,7 @@ from drnn_jax.decoder.encoder import Sentences
 from drnn_jax.decoder.examples import Examples
 from drnn_jax.decoder.model import Ensemble, TreeModel
 from drnn_jax.decoder.topology import SENTENCE, TOPOLOGIES, Nodes, Topology
+from drnn_jax.text.tokens import NO_BREAK_SPACES, split_words
 from drnn_jax.text.vocabulary import UNKNOWN, Vocabulary
 from drnn_jax.trees.forest import NO_TREE, Forest
 from drnn_jax.trees.tree import NO_PARENT, Tree
@@ -25,7 +26,7 @@ Pair: TypeAlias = tuple[Sentence, Tree]
 
 
 def words_of(sentence: Sentence) -> Sequence[str]:
-    return sentence.split() if isinstance(sentence, str) else sentence
+    return split_words(sentence) if isinstance(sentence, str) else sentence
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class TreeCodec:
     first_rare: int  # words from this number on were seen only once
     lower: bool  # every training sentence was in lower case, so input is lowered
     dependencies: bool  # the training trees were dependency trees
+    no_break: bool = False  # some training words held a no-break space, so input is not split at one
 
     @classmethod
     def fit(cls, pairs: Sequence[Pair], config: TreeConfig | None = None) -> "TreeCodec":
@@ -61,6 +63,7 @@ class TreeCodec:
             first_rare=1 + sum(count > 1 for count in words.values()),
             lower=all(word == word.lower() for word in words),
             dependencies=all(tree.positions is not None for _, tree in pairs),
+            no_break=any(space in word for word in words for space in NO_BREAK_SPACES),
         )
 
     def model(self) -> TreeModel | Ensemble:
@@ -129,7 +132,12 @@ class TreeCodec:
 
     def spelled(self, sentence: Sentence) -> Sequence[str]:
         """A sentence's words as the model reads and copies them."""
-        return [word.lower() for word in words_of(sentence)] if self.lower else words_of(sentence)
+        words = self.split(sentence) if isinstance(sentence, str) else sentence
+        return [word.lower() for word in words] if self.lower else words
+
+    def split(self, text: str) -> list[str]:
+        """Split a sentence into words, as the training sentences were split."""
+        return split_words(text) if self.no_break else text.split()
 
     def unfold(self, tree: Tree) -> Nodes:
         """The nodes that the decoder writes for `tree`."""
@@ -143,13 +151,23 @@ class TreeCodec:
     def to_json(self) -> dict[str, Any]:
         """All but the config."""
         vocabularies = {"words": self.words.entries, "labels": self.labels.entries}
-        return vocabularies | {name: getattr(self, name) for name in ("first_rare", "lower", "dependencies")}
+        return (
+            vocabularies
+            | {name: getattr(self, name) for name in ("first_rare", "lower", "dependencies")}
+            | ({"no_break": True} if self.no_break else {})
+        )
 
     @classmethod
     def from_json(cls, config: TreeConfig, saved: dict[str, Any]) -> "TreeCodec":
         labels = Vocabulary(saved["labels"], TOPOLOGIES[config.topology].reserved)
         return cls(
-            config, Vocabulary(saved["words"]), labels, saved["first_rare"], saved["lower"], saved["dependencies"]
+            config,
+            Vocabulary(saved["words"]),
+            labels,
+            saved["first_rare"],
+            saved["lower"],
+            saved["dependencies"],
+            saved.get("no_break", False),
         )
 
     @cached_property

@@ -18,6 +18,8 @@ from drnn_jax.decoder.readout import Evidence, Readout
 from drnn_jax.decoder.source import Memory, ScatteredSource, Source
 from drnn_jax.decoder.stepper import ANCESTRAL, NodeState, Stepper
 from drnn_jax.decoder.topology import TOPOLOGIES
+from drnn_jax.hardware import Tuning, select_tuning
+from drnn_jax.precision import Dense
 from drnn_jax.recurrence.dropout import Dropout
 from drnn_jax.recurrence.recurrent import Recurrent
 from drnn_jax.recurrence.schedule import ZEROS, initial
@@ -48,15 +50,16 @@ class DRNN(nn.Module):
     labels: int  # the size of the label vocabulary
     words: int = 1  # the size of the word vocabulary, for the lexicon
     config: TreeConfig = TreeConfig()
+    tuning: Tuning | None = None
 
     def setup(self) -> None:
         config, size = self.config, self.config.state_size
         self.label_vectors = self.param("label_vectors", nn.initializers.normal(0.3), (self.labels, config.label_size))
-        recurrent = partial(Recurrent, config.cell, size, config.layers, config.autodiff)
+        recurrent = partial(Recurrent, config.cell, size, config.layers, config.autodiff, self.tuning)
         self.ancestral = recurrent()
         self.fraternal = [recurrent() for _ in range(TOPOLOGIES[config.topology].sides)]
-        self.from_summary = nn.Dense(size)
-        self.to_predictive = nn.Dense(size, use_bias=False)
+        self.from_summary = Dense(size)
+        self.to_predictive = Dense(size, use_bias=False)
         self.attention = Attention()
         self.readout = Readout(self.labels, self.words, config)
         self.dropout = Dropout(config.dropout)
@@ -98,6 +101,7 @@ class DRNN(nn.Module):
             advance=partial(bound, memory, method=DRNN._advance),
             outcomes=partial(bound, memory, "outcomes", method=DRNN._read),
             likeliest=partial(bound, memory, "likeliest", method=DRNN._read) if self.config.label_first else None,
+            tuning=self.tuning or select_tuning(),
         )
 
     def _begin(self, encoding: Encoding) -> NodeState:
@@ -105,7 +109,7 @@ class DRNN(nn.Module):
         return NodeState(ancestral, jnp.zeros_like(ancestral))
 
     def _advance(self, memory: Memory | None, cell: int, state: NodeState, site: Site) -> NodeState:
-        inputs = self._inputs(_view(memory, site), site.parent if cell == ANCESTRAL else site.previous, site.tree)
+        inputs = self._inputs(self._view(memory, site), site.parent if cell == ANCESTRAL else site.previous, site.tree)
         if cell == ANCESTRAL:
             inputs = self._to_children(inputs, self.ancestral.output(state.fraternal))
             return NodeState(self.ancestral.step(state.ancestral, inputs), jnp.zeros_like(state.fraternal))
@@ -113,7 +117,7 @@ class DRNN(nn.Module):
 
     def _read(self, memory: Memory | None, question: str, state: NodeState, site: Site) -> Any:
         ancestral, fraternal = map(self.ancestral.output, state)
-        _, evidence = self._predict(_view(memory, site), site, ancestral, fraternal, site.tree)
+        _, evidence = self._predict(self._view(memory, site), site, ancestral, fraternal, site.tree)
         return getattr(self.readout, question)(evidence, site)
 
     @nn.nowrap
@@ -143,11 +147,11 @@ class DRNN(nn.Module):
         output, scores, weights = self.attention(predictive, source) if source else (predictive, None, None)
         return predictive, self.readout.weigh(self.dropout(output, serial), source, scores, weights)
 
-
-def _view(memory: Memory | None, site: Site) -> Source | None:
-    """The memory as a search's nodes see it: each is a block of its own."""
-    kind = ScatteredSource if jax.default_backend() == "cpu" else Source
-    return kind(memory, Blocks(site.tree), site.tree) if memory else None
+    @nn.nowrap
+    def _view(self, memory: Memory | None, site: Site) -> Source | None:
+        """The memory as a search's nodes see it: each is a block of its own."""
+        kind = ScatteredSource if (self.tuning or select_tuning()).skip_padding else Source
+        return kind(memory, Blocks(site.tree), site.tree) if memory else None
 
 
 class Attention(nn.Module):
@@ -156,10 +160,10 @@ class Attention(nn.Module):
     @nn.compact
     def __call__(self, predictive: Array, source: Source) -> tuple[Array, Array, Array]:
         """The node's output, and its score and its weight for each position."""
-        query = nn.Dense(source.width, use_bias=False, name="to_query")(predictive)
+        query = Dense(source.width, use_bias=False, name="to_query")(predictive)
         scores = source.compare(query).astype(jnp.float32) / math.sqrt(predictive.shape[-1])
         scores = jnp.where(source.mask, scores, FORBIDDEN)
         weights = jnp.where(source.mask, jax.nn.softmax(scores), 0)
         context = source.average(weights).astype(predictive.dtype)
-        output = jnp.tanh(nn.Dense(predictive.shape[-1], name="to_output")(jnp.hstack([predictive, context])))
+        output = jnp.tanh(Dense(predictive.shape[-1], name="to_output")(jnp.hstack([predictive, context])))
         return output, scores, weights

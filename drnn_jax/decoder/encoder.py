@@ -6,8 +6,9 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
-from drnn_jax.arrays import Ints, gather, padded, round_up, spans
+from drnn_jax.arrays import BatchArray, gather, padded, round_up, segment_positions
 from drnn_jax.decoder.config import TreeConfig
+from drnn_jax.hardware import Tuning
 from drnn_jax.recurrence.dropout import Dropout, serials
 from drnn_jax.recurrence.recurrent import Recurrent
 from drnn_jax.recurrence.schedule import ZEROS, Schedule, column_schedule, schedule
@@ -20,20 +21,20 @@ class Encoding(struct.PyTreeNode):
 
     summary: Float[Array, "trees width"]  # the root's ancestral state
     memory: Float[Array, "trees length width"] | None = None  # for attention
-    mask: Bool[Ints, "trees length"] | None = None  # false for padding; None if there is none
-    words: Int[Ints, "trees length"] | None = None  # for the lexicon
-    spelling: Int[Ints, "trees length"] | None = None  # for copying: the label that each position spells
-    row: Int[Ints, "trees length"] | None = None  # for a memory of shape [rows, width]: each position's row
+    mask: Bool[BatchArray, "trees length"] | None = None  # false for padding; None if there is none
+    words: Int[BatchArray, "trees length"] | None = None  # for the lexicon
+    spelling: Int[BatchArray, "trees length"] | None = None  # for copying: the label that each position spells
+    row: Int[BatchArray, "trees length"] | None = None  # for a memory of shape [rows, width]: each position's row
 
 
 class Sentences(struct.PyTreeNode):
     """A batch of sentences. Their tokens lie one after another, with padding last."""
 
-    word: Int[Ints, "tokens"]
-    rare: Bool[Ints, "tokens"]  # seen only once in training
-    serial: Int[Ints, "tokens"]  # keys the token's dropout
-    token: Int[Ints, "trees length"]  # the token at each position of each sentence; ZEROS past its end
-    spelling: Int[Ints, "trees length"]  # the label that copying the position gives; NO_LABEL past the end
+    word: Int[BatchArray, "tokens"]
+    rare: Bool[BatchArray, "tokens"]  # seen only once in training
+    serial: Int[BatchArray, "tokens"]  # keys the token's dropout
+    token: Int[BatchArray, "trees length"]  # the token at each position of each sentence; ZEROS past its end
+    spelling: Int[BatchArray, "trees length"]  # the label that copying the position gives; NO_LABEL past the end
     forward: Schedule
     backward: Schedule
 
@@ -59,7 +60,7 @@ def pack_sentences(
 ) -> Sentences:
     """Pack sentences of `lengths` tokens. `example` numbers them, for dropout."""
     tokens, shape = capacity["words"], (capacity["examples"], capacity["length"])
-    index, (sentence, position) = np.arange(len(word)), spans(lengths)
+    index, (sentence, position) = np.arange(len(word)), segment_positions(lengths)
     token, spelled = np.full(shape, ZEROS, np.int32), np.full(shape, NO_LABEL, np.int32)
     token[sentence, position], spelled[sentence, position] = index, spelling
     # A sentence has only one token ready at a time, and the longest is about twice as long as the average.
@@ -86,6 +87,7 @@ class Encoder(nn.Module):
 
     words: int
     config: TreeConfig
+    tuning: Tuning | None = None
 
     @nn.compact
     def __call__(self, sentences: Sentences) -> Encoding:
@@ -102,7 +104,12 @@ class Encoder(nn.Module):
         for name in names:
             order, last = directions[name]
             cell = Recurrent(
-                config.encoder_cell, config.state_size // len(names), config.layers, config.autodiff, name=name
+                config.encoder_cell,
+                config.state_size // len(names),
+                config.layers,
+                config.autodiff,
+                self.tuning,
+                name=name,
             )
             outputs = cell(order, vectors, jnp.concatenate([jnp.arange(len(word)), last]), lookup=lookup)
             states.append(outputs[: len(word)])

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from drnn_jax.arrays import resolve_capacity, spans
+from drnn_jax.arrays import resolve_capacity, segment_positions
 from drnn_jax.decoder.encoder import Sentences, pack_sentences
 from drnn_jax.recurrence.schedule import depths
 from drnn_jax.trees.forest import BLOCK, Forest, has_elder_sibling, pack_forest
@@ -90,5 +90,5 @@ class Examples:
 
 def _rows(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """The ranges of `sizes` from `starts`, joined."""
-    owner, place = spans(sizes)
+    owner, place = segment_positions(sizes)
     return starts[owner] + place

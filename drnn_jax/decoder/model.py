@@ -13,6 +13,7 @@ from drnn_jax.decoder.config import TreeConfig
 from drnn_jax.decoder.drnn import DRNN, Likelihood
 from drnn_jax.decoder.encoder import Encoder, Sentences
 from drnn_jax.decoder.stepper import NodeState, Stepper
+from drnn_jax.hardware import Tuning
 from drnn_jax.trees.forest import NO_TREE, Forest, Site
 
 
@@ -22,17 +23,22 @@ class TreeModel(nn.Module):
     labels: int
     words: int
     config: TreeConfig = TreeConfig()
+    tuning: Tuning | None = None
 
     @nn.compact
     def __call__(self, sentences: Sentences, forest: Forest) -> Likelihood:
-        encoding = Encoder(self.words, self.config, name="encoder")(sentences)
-        return DRNN(self.labels, self.words, self.config, name="decoder")(encoding, forest)
+        encoding = Encoder(self.words, self.config, self.tuning, name="encoder")(sentences)
+        return DRNN(self.labels, self.words, self.config, self.tuning, name="decoder")(encoding, forest)
 
     @nn.nowrap
     def stepper(self, params: PyTree, sentences: Sentences) -> Stepper:
         """What searches take: one step of the decoder on these sentences."""
-        encoding: Any = Encoder(self.words, self.config).apply({"params": params["params"]["encoder"]}, sentences)
-        return DRNN(self.labels, self.words, self.config).stepper({"params": params["params"]["decoder"]}, encoding)
+        encoding: Any = Encoder(self.words, self.config, self.tuning).apply(
+            {"params": params["params"]["encoder"]}, sentences
+        )
+        return DRNN(self.labels, self.words, self.config, self.tuning).stepper(
+            {"params": params["params"]["decoder"]}, encoding
+        )
 
     @nn.nowrap
     def loss(self, params: PyTree, batch: tuple[Sentences, Forest], key: Array) -> tuple[Array, Array]:
@@ -57,6 +63,9 @@ class Ensemble:
     @property
     def config(self) -> TreeConfig:
         return self.member.config
+
+    def clone(self, **changes: Any) -> "Ensemble":
+        return Ensemble(self.member.clone(**changes))
 
     def init(self, key: Array, sentences: Sentences, forest: Forest) -> PyTree:
         keys = jax.random.split(key, self.config.ensemble)
@@ -87,7 +96,7 @@ class Ensemble:
             each = [one.outcomes(state, site) for one, state in zip(members, states, strict=True)]
             return _log_mean(jnp.stack(each))
 
-        return Stepper(members[0].topology, [one.root for one in members], advance, outcomes)
+        return Stepper(members[0].topology, [one.root for one in members], advance, outcomes, tuning=members[0].tuning)
 
 
 def _log_mean(log_probabilities: Array) -> Array:

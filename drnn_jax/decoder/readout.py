@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from drnn_jax.arrays import FORBIDDEN, Ints, argmax, gather
+from drnn_jax.arrays import FORBIDDEN, BatchArray, argmax, gather
 from drnn_jax.decoder.config import TreeConfig
 from drnn_jax.decoder.source import Source
 from drnn_jax.decoder.stepper import Outcome
 from drnn_jax.decoder.topology import STOP, TOPOLOGIES, Topology
+from drnn_jax.precision import Dense
 from drnn_jax.text.vocabulary import UNKNOWN
 from drnn_jax.trees.forest import Site
 
@@ -54,14 +55,14 @@ class Readout(nn.Module):
         self.to_labels = self.param("to_labels", dense, (config.state_size, self.labels))
         self.label_bias = self.param("label_bias", zeros, (1, self.labels))
         if bits:
-            self.to_bits = nn.Dense(bits, kernel_init=zeros)
+            self.to_bits = Dense(bits, kernel_init=zeros)
             if config.label_first:
                 self.label_to_bits = self.param("label_to_bits", zeros, (self.labels, bits * config.state_size))
                 self.label_bit_bias = self.param("label_bit_bias", zeros, (self.labels, bits))
             else:
                 self.label_shifts = self.param("label_shifts", zeros, (bits, self.labels))
         if config.copy:
-            self.to_pointer = nn.Dense(1, kernel_init=zeros)
+            self.to_pointer = Dense(1, kernel_init=zeros)
         if config.lexicon:
             self.lexicon = self.param("lexicon", zeros, (self.words, _LEXICON_RANK if self.factored else self.labels))
             if self.factored:
@@ -133,13 +134,13 @@ class Readout(nn.Module):
             pointer, spelling = scores + self.to_pointer(output), source.spelling
         return Evidence(output, votes, pointer, spelling)
 
-    def _label_probabilities(self, evidence: Evidence, site: Site, bits: Ints) -> Float[Array, "nodes labels"]:
+    def _label_probabilities(self, evidence: Evidence, site: Site, bits: BatchArray) -> Float[Array, "nodes labels"]:
         logits = jnp.hstack([self._label_logits(evidence, site, bits[None]), evidence.pointer])
         written, copied = jnp.split(jax.nn.softmax(logits), [self.labels], axis=1)
         merged = jnp.pad(written, ((0, 0), (0, copied.shape[1])))
         return merged.at[jnp.arange(len(merged))[:, None], evidence.spelling].add(copied)
 
-    def _label_logits(self, evidence: Evidence, site: Site, bits: Ints) -> Float[Array, "nodes labels"]:
+    def _label_logits(self, evidence: Evidence, site: Site, bits: BatchArray) -> Float[Array, "nodes labels"]:
         output = evidence.output
         terms = [(output, self.to_labels), (jnp.ones_like(output[:, :1]), self.label_bias)]  # eq. 4
         if self.topology.bits and not self.config.label_first:

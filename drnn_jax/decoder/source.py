@@ -47,8 +47,8 @@ class Memory(NamedTuple):
         tree = jnp.arange(len(row))[:, None]
         copy = jnp.zeros((len(row), labels + row.shape[1]), int).at[tree, spelling].max(jnp.where(mask, 1 + row, 0))
         group = jnp.full(len(states), nowhere).at[jnp.where(mask, row, nowhere)].set(gather(copy, (tree, spelling)))
-        share = 1 / gather(jnp.bincount(group, length=nowhere + 1), group).astype(states.dtype)
-        copies = jax.ops.segment_sum(states * share[:, None], group, nowhere)
+        share = 1 / gather(jnp.bincount(group, length=nowhere + 1), group).astype(jnp.float32)
+        copies = jax.ops.segment_sum(states * share[:, None], group, nowhere).astype(states.dtype)
         return memory._replace(spelling=spelling, copies=copies, copy=copy)
 
 

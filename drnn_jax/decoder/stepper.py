@@ -1,13 +1,14 @@
 """One step of a decoder, as pure functions. It is all that a search needs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
 from jaxtyping import Array, Float, Int
 
 from drnn_jax.decoder.topology import Topology
+from drnn_jax.hardware import Tuning, select_tuning
 from drnn_jax.trees.forest import Site
 
 ANCESTRAL = 0
@@ -48,6 +49,7 @@ class Stepper:
     advance: Callable[[int, Any, Site], Any]
     outcomes: Callable[[Any, Site], Float[Array, "nodes choices labels"]]
     likeliest: Callable[[Any, Site], Outcome] | None = None
+    tuning: Tuning = field(default_factory=select_tuning)
 
     @property
     def trees(self) -> int:

@@ -10,7 +10,9 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
-from drnn_jax.arrays import Ints, gather
+from drnn_jax.arrays import BatchArray, gather
+from drnn_jax.hardware import Tuning, select_tuning
+from drnn_jax.precision import add_bias, at_least_float32
 from drnn_jax.recurrence.cells import CELLS
 from drnn_jax.recurrence.scan import Step, gated_scan, scan
 from drnn_jax.recurrence.schedule import Schedule
@@ -32,6 +34,7 @@ class Recurrent(nn.Module):
     features: int
     layers: int = 1
     autodiff: bool = False  # differentiate the scan by JAX's own rules: slower, but `jvp` works
+    tuning: Tuning | None = None
 
     def __call__(
         self,
@@ -40,7 +43,7 @@ class Recurrent(nn.Module):
         read: ArrayLike,
         initial: Float[Array, "initials features"] | None = None,
         gradient_share: Float[Array, "rows"] | None = None,
-        lookup: Int[Ints, "rows"] | None = None,
+        lookup: Int[BatchArray, "rows"] | None = None,
     ) -> Float[Array, "*read features"]:
         """Step the schedule's rows, and give the outputs of the rows in `read`.
 
@@ -102,11 +105,15 @@ class Recurrent(nn.Module):
         kernel = self.param(f"input_{index}", uniform, (width, size))
         bias = self.param(f"bias_{index}", nn.initializers.zeros, (1, size))
         weights = self.param(f"recurrent_{index}", uniform, (features, size))
+        skip_empty = (self.tuning or select_tuning()).skip_padding
+        wide = at_least_float32(weights)
         return _Layer(
-            project=lambda inputs: inputs @ kernel + bias,
-            step=lambda state, projected: cell.forward(state, projected, state[:, :features] @ weights)[0],
+            project=lambda inputs: add_bias(inputs @ kernel, bias),
+            step=lambda state, projected: cell.forward(
+                state, projected, state[:, :features] @ wide.astype(weights.dtype)
+            )[0],
             # A copy, which XLA drops, because `custom_vjp` rejects NumPy weights that `vmap` maps over inside `jit`.
-            fast_scan=lambda *arguments: gated_scan(cell, jnp.copy(weights), *arguments),
+            fast_scan=lambda *arguments: gated_scan(cell, skip_empty, jnp.copy(weights), *arguments),
         )
 
     def _flax_layer(self, index: int, width: int) -> _Layer:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from drnn_jax.arrays import gather
+from drnn_jax.precision import Dense
 from drnn_jax.recurrence.recurrent import Recurrent
 from drnn_jax.reordering.encoder import Encoder
 from drnn_jax.reordering.layers import (
@@ -47,11 +48,11 @@ class ContextModel(ReorderModel):
 
     def setup(self) -> None:
         width = self.config.state_size
-        self.encoder = Encoder(self.features, width, self.config.layers, self.config.dropout)
-        self.roles, self.overtaking = nn.Dense(4 * width), nn.Dense(2 * _RANK)
-        self.recurrent = Recurrent("gru", width)
+        self.encoder = Encoder(self.features, width, self.config.layers, self.config.dropout, self.tuning)
+        self.roles, self.overtaking = Dense(4 * width), Dense(2 * _RANK)
+        self.recurrent = Recurrent("gru", width, tuning=self.tuning)
         self.emitted_move, self.choice = Embeddings(width, _GAIN), Embeddings(width, _GAIN)
-        self.from_state, self.hidden, self.logit = nn.Dense(width), nn.Dense(width // 2), nn.Dense(1, use_bias=False)
+        self.from_state, self.hidden, self.logit = Dense(width), Dense(width // 2), Dense(1, use_bias=False)
 
     def encode(self, sentences: Sentences) -> _Memory:
         words = self.encoder(sentences)
@@ -60,7 +61,7 @@ class ContextModel(ReorderModel):
         left, right = jnp.split(gather(self.overtaking(words), sentences.row(sentence, word)), 2, axis=-1)
         overtaking = jnp.triu(left @ right.mT, 1) / _RANK
         ups = jnp.asarray(sentences.ups)[:, 1:, 1:]
-        below = ((ups > 0) & (ups.mT == 0)).astype(overtaking.dtype)
+        below = ((ups > 0) & (ups.mT == 0)).astype(jnp.float32)
         return _Memory(emitted, last, waiting, candidate, overtaking, below, below.sum(axis=1))
 
     def read(self, sentences: Sentences, memory: _Memory, move: Move) -> Array:
@@ -68,7 +69,7 @@ class ContextModel(ReorderModel):
         return word + self.emitted_move([binned(move.target - move.source), _path(sentences, move)])
 
     def query(self, sentences: Sentences, memory: _Memory, prefix: Prefix, state: Array) -> _Query:
-        sentence, remaining = jnp.arange(len(state))[:, None], prefix.remaining.astype(state.dtype)
+        sentence, remaining = jnp.arange(len(state))[:, None], prefix.remaining.astype(jnp.float32)
         before = count_before(prefix.remaining)
         leftmost = jnp.sum((before == 0) & ~prefix.remaining, axis=-1)
         vector = (
@@ -76,7 +77,7 @@ class ContextModel(ReorderModel):
             + gather(memory.last, sentences.row(sentence, prefix.last))
             + gather(memory.waiting, sentences.row(sentence, leftmost))
         )
-        return _Query(vector, before, remaining @ memory.below, remaining @ memory.overtaking)
+        return _Query(vector, before, remaining @ memory.below, remaining.astype(state.dtype) @ memory.overtaking)
 
     def score(self, sentences: Sentences, memory: _Memory, prefix: Prefix, query: _Query, choice: Choice) -> Array:
         sentence, lane, word = choice

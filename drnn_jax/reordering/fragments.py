@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from drnn_jax.arrays import gather
+from drnn_jax.hardware import Tuning
 from drnn_jax.recurrence.recurrent import Recurrent
 from drnn_jax.reordering.layers import WordEmbeddings
 from drnn_jax.reordering.model import Move
@@ -21,6 +22,7 @@ class FragmentTable(nn.Module):
     features: int
     width: int
     dropout: float
+    tuning: Tuning | None
 
     @nn.compact
     def __call__(self, sentences: Sentences) -> Float[Array, "paths width"]:
@@ -28,7 +30,7 @@ class FragmentTable(nn.Module):
         _, target, action, schedule = sentences.fragments
         words = WordEmbeddings(self.features, 3 * self.width, self.dropout, name="actions")(sentences)
         up_or_down, emit = words[:, self.width :].reshape(-1, self.width), words[:, : self.width]
-        recurrent = Recurrent("elman", self.width, name="recurrent")
+        recurrent = Recurrent("elman", self.width, tuning=self.tuning, name="recurrent")
         arrived = recurrent(schedule, up_or_down, jnp.arange(len(action)), lookup=action)
         return recurrent.step(arrived, gather(emit, target))
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from drnn_jax.hardware import Tuning, select_tuning
 from drnn_jax.reordering.config import ReorderConfig
 from drnn_jax.reordering.layers import count_before
 from drnn_jax.reordering.sentences import Sentences
@@ -45,6 +46,7 @@ class ReorderModel(nn.Module):
     features: int  # how many word features, tags and relations there are
     tags: int
     relations: int
+    tuning: Tuning | None = None
 
     def encode(self, sentences: Sentences) -> PyTree:
         """The memory: all that can be computed before any word is emitted."""
@@ -94,7 +96,11 @@ class ReorderModel(nn.Module):
         word = orders[sentence, later]
         choice = Choice(sentence, jnp.minimum(step, sentences.longest - 1), word)
         logits = self.score(sentences, memory, prefix, self.query(sentences, memory, prefix, state), choice)
-        square = jnp.zeros(prefix.remaining.shape, logits.dtype).at[sentence, step, word].add(logits, mode="drop")
+        square = (
+            jnp.zeros(prefix.remaining.shape, jnp.float32)
+            .at[sentence, step, word]
+            .add(logits.astype(jnp.float32), mode="drop")
+        )
         log_probabilities = permutation_log_softmax(square, prefix.remaining)
         return jnp.where(sentences.mask, jnp.take_along_axis(log_probabilities, orders[..., None], -1)[..., 0], 0)
 
@@ -107,7 +113,9 @@ class ReorderModel(nn.Module):
 
         def step(state: Array, prefix: Prefix) -> tuple[Array, Array]:
             state, query = apply(state, prefix, method="_advance")
-            return state, _score_remaining(partial(apply, prefix, query, method="score"), prefix.remaining)
+            return state, _score_remaining(
+                partial(apply, prefix, query, method="score"), prefix.remaining, self.tuning or select_tuning()
+            )
 
         dtype = jax.tree.leaves(params)[0].dtype
         return Scorer(step, sentences.mask, jnp.zeros((len(sentences.length), self.config.state_size), dtype))
@@ -119,10 +127,13 @@ class ReorderModel(nn.Module):
 
 
 def _score_remaining(
-    score: Callable[[Choice], Array], remaining: Bool[Array, "sentences lanes words"]
+    score: Callable[[Choice], Array], remaining: Bool[Array, "sentences lanes words"], tuning: Tuning
 ) -> Float[Array, "sentences lanes words"]:
     """The logits of the words that remain, a block of them at a time, so that a step costs less as they dwindle."""
     sentence, lane, word = jnp.indices(remaining.shape, sparse=True)
+    if not tuning.skip_padding:
+        every = Choice(*(index.ravel() for index in jnp.broadcast_arrays(sentence, lane, word)))
+        return score(every).reshape(remaining.shape).astype(jnp.float32)
     blocks, rank = -(-remaining.shape[-1] // _BLOCK), count_before(remaining)
     place = rank // _BLOCK, sentence, lane, rank % _BLOCK  # an emitted word shares the next remaining word's
     listed = jnp.zeros((blocks, *remaining.shape[:2], _BLOCK), jnp.int32)

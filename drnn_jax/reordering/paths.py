@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from drnn_jax.arrays import Ints, padded, spans
+from drnn_jax.arrays import BatchArray, padded, segment_positions
 from drnn_jax.recurrence.schedule import ZEROS, Schedule, schedule
 
 UP, DOWN = 0, 1
@@ -17,9 +17,9 @@ class Fragments(NamedTuple):
     A sentence of `n` rows has `n * n` of them, and this one is number `start + a * n + b`.
     """
 
-    start: Int[Ints, "sentences"]
-    target: Int[Ints, "paths"]  # b, as a row of the batch
-    action: Int[Ints, "paths"]  # twice the row of the edge's lower word, plus UP or DOWN
+    start: Int[BatchArray, "sentences"]
+    target: Int[BatchArray, "paths"]  # b, as a row of the batch
+    action: Int[BatchArray, "paths"]  # twice the row of the edge's lower word, plus UP or DOWN
     schedule: Schedule
 
 
@@ -43,7 +43,7 @@ def plan_fragments(
     """Schedule all fragments of sentences that have so many `rows`, padded to `paths`."""
     size, longest = rows * rows, parent.shape[1]
     start, first_row = np.cumsum(size) - size, np.cumsum(rows) - rows
-    sentence, place = spans(size)
+    sentence, place = segment_positions(size)
     path, (a, b) = np.arange(len(sentence)), np.divmod(place, rows[sentence])
     above = parent[sentence, b]
     rises = count_ups(parent)[sentence, b, a] == 0  # b is a, or an ancestor of a

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from drnn_jax.arrays import gather
+from drnn_jax.precision import Dense
 from drnn_jax.recurrence.recurrent import Recurrent
 from drnn_jax.reordering.fragments import FragmentTable, find_fragment
 from drnn_jax.reordering.layers import Category, Embeddings, WordEmbeddings, binned
@@ -30,7 +31,7 @@ class BaseModel(ReorderModel):
         width = self.config.state_size
         self.words = WordEmbeddings(self.features, 2 * width, self.config.dropout)
         self.emitted_pair, self.last_pair, self.second_last_pair = (Embeddings(width) for _ in range(3))
-        self.recurrent = Recurrent("gru" if self.config.model == "gru" else "elman", width)
+        self.recurrent = Recurrent("gru" if self.config.model == "gru" else "elman", width, tuning=self.tuning)
         self.theta = self.param("theta", nn.initializers.ones, (width,))
 
     def encode(self, sentences: Sentences) -> _Memory:
@@ -76,8 +77,8 @@ class FragmentModel(BaseModel):
 
     def setup(self) -> None:
         super().setup()
-        self.table = FragmentTable(self.features, _FRAGMENT_STATE, self.config.dropout)
-        self.emitted_fragment, self.last_fragment = (nn.Dense(self.config.state_size, use_bias=False) for _ in range(2))
+        self.table = FragmentTable(self.features, _FRAGMENT_STATE, self.config.dropout, self.tuning)
+        self.emitted_fragment, self.last_fragment = (Dense(self.config.state_size, use_bias=False) for _ in range(2))
 
     def encode(self, sentences: Sentences) -> _Memory:
         return super().encode(sentences)._replace(fragments=self.table(sentences))

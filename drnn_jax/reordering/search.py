@@ -9,6 +9,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PyTree
 
 from drnn_jax.arrays import FORBIDDEN
+from drnn_jax.hardware import Tuning, select_tuning
 from drnn_jax.reordering.softmax import Prefix, Scorer, permutation_log_softmax
 
 
@@ -19,18 +20,18 @@ class Orders(NamedTuple):
     log_probability: Float[Array, "sentences *lanes"]
 
 
-def greedy_orders(scorer: Scorer) -> Orders:
+def greedy_orders(scorer: Scorer, *, tuning: Tuning | None = None) -> Orders:
     """The likeliest word at each step."""
-    return _follow(scorer, lambda step, log_probabilities: log_probabilities.argmax(-1))
+    return _follow(scorer, lambda step, log_probabilities: log_probabilities.argmax(-1), tuning)
 
 
-def sample_orders(scorer: Scorer, key: Array, temperature: float = 1.0) -> Orders:
+def sample_orders(scorer: Scorer, key: Array, temperature: float = 1.0, *, tuning: Tuning | None = None) -> Orders:
     """One order for each sentence, drawn at `temperature`. Its log-probability is the model's own."""
 
     def draw(step: Array, scores: Array) -> Array:
         return (scores + temperature * jax.random.gumbel(jax.random.fold_in(key, step), scores.shape)).argmax(-1)
 
-    return _follow(scorer, draw)
+    return _follow(scorer, draw, tuning)
 
 
 def order_log_probability(
@@ -39,10 +40,10 @@ def order_log_probability(
     """The log-probability of `orders`, a step at a time. A model's own call gives the same much faster."""
     if orders.ndim > 2:
         return jax.vmap(lambda lane: order_log_probability(scorer, lane), 1, 1)(orders)
-    return _follow(scorer, lambda step, _: jnp.asarray(orders)[:, step, None]).log_probability
+    return _follow(scorer, lambda step, _: jnp.asarray(orders)[:, step, None], None).log_probability
 
 
-def beam_orders(scorer: Scorer, width: int = 4) -> Orders:
+def beam_orders(scorer: Scorer, width: int = 4, *, tuning: Tuning | None = None) -> Orders:
     """The `width` best orders that beam search finds for each sentence, best first.
 
     Where a sentence has fewer orders than that, the spare lanes have a log-probability of `-inf`.
@@ -57,14 +58,16 @@ def beam_orders(scorer: Scorer, width: int = 4) -> Orders:
         _, found = lax.top_k((totals[..., None] + log_probabilities).reshape(len(totals), -1), width)
         return jnp.divmod(found, log_probabilities.shape[-1])
 
-    order, total = _search(scorer, width, best)
+    order, total = _search(scorer, width, best, tuning)
     real = total > FORBIDDEN / 2
     return Orders(jnp.where(real[..., None], order, order[:, :1]), jnp.where(real, total, -jnp.inf))
 
 
-def _follow(scorer: Scorer, pick: Callable[[Array, Array], Array]) -> Orders:
+def _follow(scorer: Scorer, pick: Callable[[Array, Array], Array], tuning: Tuning | None) -> Orders:
     """Search with one lane, which takes the word `pick(step, log_probabilities)`."""
-    order, total = _search(scorer, 1, lambda step, totals, scores: (jnp.zeros(totals.shape, int), pick(step, scores)))
+    order, total = _search(
+        scorer, 1, lambda step, totals, scores: (jnp.zeros(totals.shape, int), pick(step, scores)), tuning
+    )
     return Orders(order[:, 0], total[:, 0])
 
 
@@ -75,7 +78,9 @@ class _Beam(NamedTuple):
     total: Float[Array, "sentences lanes"]
 
 
-def _search(scorer: Scorer, lanes: int, choose: Callable[[Array, Array, Array], tuple[Array, Array]]) -> Orders:
+def _search(
+    scorer: Scorer, lanes: int, choose: Callable[[Array, Array, Array], tuple[Array, Array]], tuning: Tuning | None
+) -> Orders:
     """`choose(step, totals, log_probabilities)` gives, for each new lane, the lane that it extends and the word."""
     mask = jnp.asarray(scorer.mask)
     sentences, words = mask.shape
@@ -92,6 +97,8 @@ def _search(scorer: Scorer, lanes: int, choose: Callable[[Array, Array, Array], 
         return _Beam(beam.state, beam.prefix.then(word.astype(jnp.int32)), beam.order.at[..., step].set(word), total)
 
     def advance_if_needed(beam: _Beam, step: Array) -> tuple[_Beam, None]:
+        if not (tuning or select_tuning()).skip_padding:
+            return advance(beam, step), None
         return lax.cond(mask[:, step].any(), advance, lambda beam, step: beam, beam, step), None
 
     first = _Beam(

@@ -9,7 +9,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Int
 
-from drnn_jax.arrays import Ints, padded, spans
+from drnn_jax.arrays import BatchArray, padded, segment_positions
 from drnn_jax.recurrence.dropout import serials
 from drnn_jax.recurrence.schedule import ZEROS, Schedule, schedule
 from drnn_jax.reordering.features import Words
@@ -26,23 +26,23 @@ class Sentences(struct.PyTreeNode):
     Padding sentences have no words, and padding rows and choices come last.
     """
 
-    length: Int[Ints, "sentences"]
-    start: Int[Ints, "sentences"]  # the row of the virtual root
+    length: Int[BatchArray, "sentences"]
+    start: Int[BatchArray, "sentences"]  # the row of the virtual root
 
-    sentence: Int[Ints, "rows"]
-    position: Int[Ints, "rows"]  # NO_PARENT at a virtual root, and in padding
-    head: Int[Ints, "rows"]  # a position, or NO_PARENT, which is the virtual root's
-    tag: Int[Ints, "rows"]
-    relation: Int[Ints, "rows"]
-    features: Int[Ints, "rows templates"]
-    serial: Int[Ints, "rows"]  # keys the row's dropout
+    sentence: Int[BatchArray, "rows"]
+    position: Int[BatchArray, "rows"]  # NO_PARENT at a virtual root, and in padding
+    head: Int[BatchArray, "rows"]  # a position, or NO_PARENT, which is the virtual root's
+    tag: Int[BatchArray, "rows"]
+    relation: Int[BatchArray, "rows"]
+    features: Int[BatchArray, "rows templates"]
+    serial: Int[BatchArray, "rows"]  # keys the row's dropout
 
     # Step t of an order chooses among the words that it emits at steps t and later: (sentence, t, later step).
-    choices: Int[Ints, "3 choices"]  # padding has the step `longest`
+    choices: Int[BatchArray, "3 choices"]  # padding has the step `longest`
     forward: Schedule  # each row after the row before it
 
     backward: Schedule | None  # for the context model
-    ups: Int[Ints, "sentences longest+1 longest+1"] | None  # for the context model: see `count_ups`
+    ups: Int[BatchArray, "sentences longest+1 longest+1"] | None  # for the context model: see `count_ups`
     fragments: Fragments | None  # for the fragment model
 
     longest: int = struct.field(pytree_node=False)  # the width of an order
@@ -52,7 +52,7 @@ class Sentences(struct.PyTreeNode):
         """Which positions hold a word."""
         return jnp.arange(self.longest)[None] < self.length[:, None]
 
-    def row(self, sentence: Ints, position: Ints) -> Int[Array, "..."]:
+    def row(self, sentence: BatchArray, position: BatchArray) -> Int[Array, "..."]:
         """The row of each word. A position past the sentence's end gives a row that means nothing."""
         return jnp.minimum(self.start[sentence] + 1 + position, len(self.head) - 1)
 
@@ -79,7 +79,7 @@ def pack_sentences(
     Search needs no `choices`. `tile` is the width of the recurrences' tiles.
     """
     length = words.length[indices]
-    sentence, place = spans(length + 1)
+    sentence, place = segment_positions(length + 1)
     row, source = np.arange(len(place)), words.start[indices][sentence] + place
 
     def chain(depends_on: np.ndarray) -> Schedule:
@@ -88,7 +88,7 @@ def pack_sentences(
 
     parent = np.zeros((examples, longest + 1), np.int32)
     parent[sentence, place] = words.head[source] + 1
-    step, ahead = spans((length[sentence] - place) * (choices > 0))
+    step, ahead = segment_positions((length[sentence] - place) * (choices > 0))
     fragments = None
     if model == "fragment":
         paths = 2 * choices + rows if choices else rows * (longest + 1)
@@ -129,7 +129,7 @@ def pack_orders(orders: Sequence[Sequence[int]], sentences: Sentences) -> Int[np
     return packed
 
 
-def unpack_orders(orders: Int[Ints, "sentences *lanes longest"], sentences: Sentences) -> list[list[Any]]:
+def unpack_orders(orders: Int[BatchArray, "sentences *lanes longest"], sentences: Sentences) -> list[list[Any]]:
     """Each sentence's order, or a beam's several, as lists of its length. A padding sentence's are empty."""
     return [
         own[..., :length].tolist() for own, length in zip(np.asarray(orders), sentences.length.tolist(), strict=True)

@@ -20,8 +20,10 @@ from drnn_jax.decoder.search.coverage import Coverage
 from drnn_jax.decoder.search.expansion import Decoded, Rescore
 from drnn_jax.decoder.topology import OPEN, STOP
 from drnn_jax.errors import InputError
+from drnn_jax.hardware import Tuning
 from drnn_jax.options import override
-from drnn_jax.tasks.tree_batches import default_tile, plan_batches
+from drnn_jax.tasks.export import export_for_all_platforms
+from drnn_jax.tasks.tree_batches import plan_batches
 from drnn_jax.tasks.tree_search import default_node_limit, search_all, search_batch
 from drnn_jax.training.devices import SEARCH_WINDOW, DataParallel
 from drnn_jax.trees.forest import NO_TREE
@@ -57,6 +59,7 @@ class Parser:
     format: str = "brackets"  # the notation that the command line writes
     coverage: Coverage | None = None
     usual: int = 0  # nodes that nearly all training trees keep within
+    column: str | int | None = None  # the column of a table that the training sentences came from
 
     @property
     def module(self) -> TreeModel | Ensemble:
@@ -104,7 +107,7 @@ class Parser:
         if not pairs:
             return []
         examples, scores = self.codec.examples(pairs), [list[NodeScore]() for _ in pairs]
-        batches = plan_batches(examples, size=64, epochs=1, seed=0, tile=default_tile(64))
+        batches = plan_batches(examples, size=64, epochs=1, seed=0, tile=None)
         for indices, (_, packed) in zip(batches.plan(0), batches.packed(), strict=True):
             terms = zip(*(row.tolist() for row in next(_scorer(self.module)(self.params, packed))), strict=True)
             for index in indices:
@@ -122,9 +125,9 @@ class Parser:
             raise InputError("an export gives one tree for each sentence. Give sizes of at least 1, and no n_best.")
         max_nodes = search.max_nodes or default_node_limit(self.largest, length)
 
-        def exported(words: Array, spelling: Array) -> dict[str, Any]:
+        def exported(tuning: Tuning, words: Array, spelling: Array) -> dict[str, Any]:
             inputs = row_sentences(words, spelling), np.arange(sentences)
-            found = search_batch(self.module, search, None, max_nodes, self.params, inputs)[0]
+            found = search_batch(self.module.clone(tuning=tuning), search, None, max_nodes, self.params, inputs)[0]
             forest = found.forest
             label, parent, left, tree = (
                 rows.reshape(sentences, -1) for rows in (forest.label, forest.parent, forest.left, forest.tree)
@@ -134,11 +137,12 @@ class Parser:
             return nodes | {"score": found.score, "cut": found.cut}
 
         rows = jax.ShapeDtypeStruct((sentences, length), np.int32)
-        return bytes(jax.export.export(jax.jit(exported), platforms=("cpu", "cuda", "tpu"))(rows, rows).serialize())
+        return export_for_all_platforms(exported, rows, rows)
 
     def describe(self) -> dict[str, Any]:
         """What a model folder needs to make this parser again, besides the parameters."""
         own: dict[str, Any] = {"family": FAMILY, "format": self.format, "largest": self.largest, "usual": self.usual}
+        own["column"] = self.column
         own["coverage"] = vars(self.coverage) if self.coverage else None
         return own | {"config": asdict(self.codec.config), "vocabularies": self.codec.to_json()}
 
@@ -146,7 +150,15 @@ class Parser:
     def from_saved(cls, description: dict[str, Any], params: PyTree) -> "Parser":
         codec = TreeCodec.from_json(TreeConfig(**description["config"]), description["vocabularies"])
         coverage = description["coverage"] and Coverage(**description["coverage"])
-        return cls(codec, params, description["largest"], description["format"], coverage, description["usual"])
+        return cls(
+            codec,
+            params,
+            description["largest"],
+            description["format"],
+            coverage,
+            description["usual"],
+            description.get("column"),
+        )
 
     def _predictions(self, decoded: Decoded, sentences: Sequence[Sentence]) -> list[Prediction | None]:
         fields = decoded.score.tolist(), decoded.cut.tolist(), decoded.blocked.tolist()

@@ -12,12 +12,14 @@ from jaxtyping import PyTree
 
 from drnn_jax.arrays import resolve_capacity, round_up
 from drnn_jax.errors import InputError
+from drnn_jax.hardware import Tuning, select_tuning
 from drnn_jax.reordering.config import ReorderConfig
 from drnn_jax.reordering.features import Features, Words
 from drnn_jax.reordering.model import ReorderModel
 from drnn_jax.reordering.models import make_model
 from drnn_jax.reordering.search import Orders, beam_orders
 from drnn_jax.reordering.sentences import Sentences, pack_sentences, sizes
+from drnn_jax.tasks.export import export_for_all_platforms
 from drnn_jax.text.vocabulary import UNKNOWN
 from drnn_jax.training import devices
 from drnn_jax.trees.parse import Parse
@@ -44,7 +46,9 @@ class Reorderer:
         """The model that a folder's description and parameters hold."""
         return cls(ReorderConfig(**description["config"]), Features.from_json(description["features"]), params)
 
-    def pack(self, parses: Sequence[Parse], *, capacity: Mapping[str, int] | None = None) -> Sentences:
+    def pack(
+        self, parses: Sequence[Parse], *, capacity: Mapping[str, int] | None = None, tuning: Tuning | None = None
+    ) -> Sentences:
         """`parses` as arrays for `module`.
 
         The shapes just fit them, unless `capacity` gives more `examples`, `rows`, `choices` or `longest`. A sentence of
@@ -53,7 +57,9 @@ class Reorderer:
         words = self.features.words(parses)
         needed = {name: size.sum() for name, size in sizes(words.length).items()}
         needed |= {"examples": len(parses), "longest": words.length.max(initial=0)}
-        return self._pack(words, np.arange(len(parses)), **resolve_capacity(needed, capacity))
+        return self._pack(
+            words, np.arange(len(parses)), tuning or select_tuning(), **resolve_capacity(needed, capacity)
+        )
 
     def reorder(self, parses: Iterable[Parse], beam: int = 4) -> Iterator[list[int]]:
         """The best order that beam search finds for each parse, on all devices, lazily and in constant memory."""
@@ -71,13 +77,15 @@ class Reorderer:
         """
         leaves, structure = jax.tree.flatten(sentences)
 
-        def search(*arrays: jax.Array) -> tuple[jax.Array, ...]:
-            return tuple(_beam(self.module, beam, self.params, jax.tree.unflatten(structure, arrays)))
+        def search(tuning: Tuning, *arrays: jax.Array) -> tuple[jax.Array, ...]:
+            return tuple(
+                _beam(self.module.clone(tuning=tuning), beam, self.params, jax.tree.unflatten(structure, arrays))
+            )
 
-        return bytes(jax.export.export(jax.jit(search), platforms=("cpu", "cuda", "tpu"))(*leaves).serialize())
+        return export_for_all_platforms(search, *leaves)
 
-    def _pack(self, words: Words, indices: np.ndarray, **capacity: int) -> Sentences:
-        return pack_sentences(words, indices, model=self.module.config.model, tile=default_tile(), **capacity)
+    def _pack(self, words: Words, indices: np.ndarray, tuning: Tuning, **capacity: int) -> Sentences:
+        return pack_sentences(words, indices, model=self.module.config.model, tile=tuning.order_tile, **capacity)
 
     def _windows(self, parses: Iterator[Parse]) -> Iterator[Words]:
         while window := list(islice(parses, devices.SEARCH_WINDOW)):
@@ -93,25 +101,23 @@ class Reorderer:
 
     def _search(self, words: Words, beam: int) -> list[list[int]]:
         orders: list[list[int]] = [[] for _ in words.length]
+        tuning = select_tuning()
         by_length = np.argsort(words.length, kind="stable")
         widths = np.array([_padded_length(length) for length in words.length[by_length].tolist()])
         for longest in np.unique(widths).tolist():
             members = by_length[widths == longest]
             # Words in all lanes of a batch. Wide batches are faster, but a few sentences should not pay for them.
-            room = 2**11 if len(members) < 64 or len(orders) < 512 else 2**18 if devices.on_accelerator() else 2**14
+            room = 2**11 if len(members) < 64 or len(orders) < 512 else tuning.search_words
             examples = max(room // (longest * max(beam, 4)), 1)
             groups = np.split(members, range(examples, len(members), examples))
             capacity = {"examples": examples, "longest": longest, "rows": examples * (longest + 1), "choices": 0}
-            batches = (self._pack(words, group, **capacity) for group in groups)
-            for group, found in zip(groups, _spread_beam(self.module, beam)(self.params, batches), strict=True):
+            batches = (self._pack(words, group, tuning, **capacity) for group in groups)
+            for group, found in zip(
+                groups, _spread_beam(self.module.clone(tuning=tuning), beam)(self.params, batches), strict=True
+            ):
                 for index, order in zip(group, found.order[:, 0].tolist(), strict=False):
                     orders[index] = order[: words.length[index]]
         return orders
-
-
-def default_tile() -> int | None:
-    """The width of the recurrences' tiles that suits the back end."""
-    return None if devices.on_accelerator() else 32
 
 
 def _padded_length(length: int) -> int:
@@ -121,7 +127,7 @@ def _padded_length(length: int) -> int:
 
 
 def _beam(module: ReorderModel, width: int, params: PyTree, sentences: Sentences) -> Orders:
-    return beam_orders(module.scorer(params, sentences), width)
+    return beam_orders(module.scorer(params, sentences), width, tuning=module.tuning)
 
 
 @cache

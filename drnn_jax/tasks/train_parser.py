@@ -19,12 +19,13 @@ from drnn_jax.decoder.topology import SENTENCE
 from drnn_jax.errors import InputError
 from drnn_jax.formats.records import Format, stream_format
 from drnn_jax.formats.vectors import read_vectors
+from drnn_jax.hardware import select_tuning
 from drnn_jax.options import override
 from drnn_jax.tasks.parser import Parser
 from drnn_jax.tasks.recipe import run_training
-from drnn_jax.tasks.tree_batches import default_tile, plan_batches
+from drnn_jax.tasks.tree_batches import plan_batches
 from drnn_jax.training.config import Job, Recipe
-from drnn_jax.training.devices import connect, on_accelerator
+from drnn_jax.training.devices import connect
 from drnn_jax.training.folder import digest
 from drnn_jax.trees.bleu import corpus_bleu
 from drnn_jax.trees.metrics import score_trees
@@ -42,6 +43,7 @@ def train_parser(
     vectors: str | PathLike[str] | None = None,
     format: Format = "brackets",
     job: Job | None = None,
+    column: str | int | None = None,
     **options: Any,
 ) -> Parser:
     """Train on `(sentence, tree)` pairs, with sizes and a schedule that suit them.
@@ -78,7 +80,7 @@ def train_parser(
     examples, model = codec.examples(pairs), codec.model()
     coverage = Coverage.fit((words_of(sentence), tree) for sentence, tree in pairs) if config.coverage else None
     largest, usual = np.quantile(examples.sizes, [1, 0.99], method="lower").tolist()
-    untrained = Parser(codec, None, largest, format, coverage, usual)
+    untrained = Parser(codec, None, largest, format, coverage, usual, column)
 
     def init(key: Array, batch: Any) -> PyTree:
         params = model.init(key, *batch)
@@ -111,7 +113,7 @@ def train_parser(
             size=recipe.batch,
             epochs=recipe.epochs,
             seed=recipe.seed,
-            tile=job.tile or default_tile(recipe.batch),
+            tile=job.tile,
         ),
         evaluate=evaluate if dev else None,
         folder=folder,
@@ -125,7 +127,7 @@ def settings_for(pairs: Sequence[Pair], preset: str, options: Mapping[str, Any])
     """A preset's model and recipe for this data, with `options` over them."""
     count = len(pairs)
     # Larger data affords larger batches, and an accelerator needs them.
-    batch = min(max(count // 250, 20), 1024) if on_accelerator() else min(max(count // 500, 20), 64)
+    batch = select_tuning().tree_batch(count)
     recipe = Recipe(batch=batch, epochs=min(max(round(40 * (600 / count) ** 0.6), 4), 300))
     if preset == "paper":
         config = TreeConfig.paper()

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from drnn_jax.errors import InputError
+from drnn_jax.hardware import select_tuning
 from drnn_jax.options import override
 from drnn_jax.reordering.config import ReorderConfig, defaults
 from drnn_jax.reordering.features import Features
@@ -19,7 +20,7 @@ from drnn_jax.reordering.model import ReorderModel
 from drnn_jax.reordering.models import make_model
 from drnn_jax.reordering.sentences import Sentences, pack_orders, pack_sentences, sizes
 from drnn_jax.tasks.recipe import run_training
-from drnn_jax.tasks.reorderer import Reorderer, default_tile
+from drnn_jax.tasks.reorderer import Reorderer
 from drnn_jax.training import devices
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.config import Job, Recipe
@@ -60,7 +61,7 @@ def train_reorderer(
         recipe,
         lambda key, batch: module.init(key, *batch),
         partial(reorder_loss, module),
-        reorder_batches(pairs, config, features, recipe, job.tile or default_tile()),
+        reorder_batches(pairs, config, features, recipe, job.tile),
         evaluate=_evaluation(dev, config, features) if dev else None,
         folder=folder,
         description={"family": "reordering", "config": asdict(config), "data": data, "features": features.to_json()},
@@ -88,10 +89,12 @@ def untrained_reorderer(key: Array, parses: Sequence[Parse], *, model: str = "co
     )
 
 
-def order_batches(reorderer: Reorderer, pairs: Pairs, *, size: int = 32, epochs: int = 1, seed: int = 0) -> Batches:
+def order_batches(
+    reorderer: Reorderer, pairs: Pairs, *, size: int = 32, epochs: int = 1, seed: int = 0, tile: int | None = None
+) -> Batches:
     """Batches of `(sentences, orders)` for `fit`, each with about `size` sentences."""
     recipe = Recipe(seed=seed, epochs=epochs, batch=size)
-    return reorder_batches(pairs, reorderer.module.config, reorderer.features, recipe, default_tile())
+    return reorder_batches(pairs, reorderer.module.config, reorderer.features, recipe, tile)
 
 
 def reorder_loss(
@@ -107,10 +110,10 @@ def reorder_batches(
     pairs: Pairs, config: ReorderConfig, features: Features, recipe: Recipe, tile: int | None
 ) -> Batches:
     """Batches of sentences with their orders."""
-    words = features.words([parse for parse, _ in pairs])
+    words, tuning = features.words([parse for parse, _ in pairs]), select_tuning()
 
     def pack(indices: np.ndarray, **capacity: int) -> tuple[Sentences, np.ndarray]:
-        sentences = pack_sentences(words, indices, model=config.model, tile=tile, **capacity)
+        sentences = pack_sentences(words, indices, model=config.model, tile=tile or tuning.order_tile, **capacity)
         return sentences, pack_orders([pairs[index][1] for index in indices], sentences)
 
     return Batches(
@@ -123,6 +126,7 @@ def reorder_batches(
         epochs=recipe.epochs,
         seed=recipe.seed,
         unit="sentences",
+        threads=tuning.packing_threads,
     )
 
 

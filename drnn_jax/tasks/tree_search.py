@@ -17,8 +17,8 @@ from drnn_jax.decoder.search.beam import beam_trees
 from drnn_jax.decoder.search.expansion import Decoded, Rescore
 from drnn_jax.decoder.search.wavefront import greedy_trees, sample_trees
 from drnn_jax.errors import InputError
-from drnn_jax.tasks.tree_batches import default_tile
-from drnn_jax.training.devices import DataParallel, on_accelerator
+from drnn_jax.hardware import Tuning, select_tuning
+from drnn_jax.training.devices import DataParallel
 from drnn_jax.trees.forest import NO_TREE
 
 _USUAL_LENGTH = 64  # sentences up to this length share one compiled shape
@@ -47,12 +47,14 @@ def search_all(
     that fills it comes again in a later batch, with room for the `largest`. That does not serve the best of several
     samples, where a small tree would beat those that were cut short.
     """
+    tuning = select_tuning()
+    module = module.clone(tuning=tuning)
     for length, indices in _length_classes(examples.lengths):
         modest, limit = default_node_limit(usual, length), search.max_nodes or default_node_limit(largest, length)
         for max_nodes in (modest, limit) if limit > 2 * modest and search.samples < 2 else (limit,):
-            capacity = _capacity(len(indices), length, max_nodes * search.beam)
+            capacity = _capacity(len(indices), length, max_nodes * search.beam, tuning)
             groups, room = list(_fill(indices, examples.lengths, capacity)), capacity["examples"]
-            pack = partial(examples.pack_sentences, tile=default_tile(room // 2), **capacity)
+            pack = partial(examples.pack_sentences, tile=tuning.tree_tile(room // 2), **capacity)
             batches = ((pack(group), np.resize(first + group, room).astype(np.int32)) for group in groups)
             results, full = _searcher(module, search, rescore, max_nodes)(params, batches), [indices[:0]]
             for group, ranked in zip(groups, results, strict=True):
@@ -102,9 +104,9 @@ def _length_classes(lengths: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
         order = order[count:]
 
 
-def _capacity(sentences: int, length: int, nodes: int) -> dict[str, int]:
+def _capacity(sentences: int, length: int, nodes: int, tuning: Tuning) -> dict[str, int]:
     """Room for enough sentences to fill the tiles, but few enough that `nodes` states for each stay small."""
-    most, states = (2048, 1 << 20) if on_accelerator() else (256, 1 << 15)
+    most, states = tuning.search_sentences, tuning.search_nodes
     most = most if sentences > 512 else most // 4  # a few sentences should not pay for a wide batch
     room = min(most, max(states // nodes, 1))
     return {

@@ -37,8 +37,10 @@ class Batches:
         epochs: int,
         seed: int = 0,
         unit: str = "examples",
+        threads: int = 1,
     ) -> None:
         self.pack, self.epochs, self.seed, self.unit = pack, epochs, seed, unit
+        self.threads = threads
         self._names, self._longest = ["examples", *totals], dict(longest or {})
         sizes = np.stack(list(totals.values()), axis=1)
         if not len(sizes):

@@ -5,7 +5,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Int, Shaped
 
-from drnn_jax.arrays import Ints, gather, padded, spans
+from drnn_jax.arrays import BatchArray, gather, padded, segment_positions
 from drnn_jax.recurrence.dropout import serials
 from drnn_jax.recurrence.schedule import Schedule, column_schedule, initial, schedule
 from drnn_jax.trees.tree import NO_PARENT
@@ -21,9 +21,9 @@ BLOCK = 16
 class Blocks(struct.PyTreeNode):
     """The nodes in blocks that each belong to one tree, so that attention costs time linear in the batch."""
 
-    tree: Int[Ints, "blocks"]
-    node: Int[Ints, "blocks block"] | None = None  # None if the nodes already lie block by block
-    slot: Int[Ints, "nodes"] | None = None  # each node's place in the blocks, flattened
+    tree: Int[BatchArray, "blocks"]
+    node: Int[BatchArray, "blocks block"] | None = None  # None if the nodes already lie block by block
+    slot: Int[BatchArray, "nodes"] | None = None  # each node's place in the blocks, flattened
 
     def spread(self, rows: Shaped[Array, "nodes *rest"]) -> Shaped[Array, "blocks block *rest"]:
         return rows.reshape(len(self.tree), -1, *rows.shape[1:]) if self.node is None else gather(rows, self.node)
@@ -51,15 +51,15 @@ class Forest(struct.PyTreeNode):
     length, in the order of generation. Either way a node comes after its parent and its previous sibling.
     """
 
-    label: Int[Ints, "nodes"]  # from the vocabulary's size upward, a position in the sentence to copy from
-    parent: Int[Ints, "nodes"]  # NO_PARENT at a root
-    previous_sibling: Int[Ints, "nodes"]  # NO_SIBLING at a first child
-    tree: Int[Ints, "nodes"]  # NO_TREE for padding
-    depth: Int[Ints, "nodes"]
-    rank: Int[Ints, "nodes"]
-    left: Bool[Ints, "nodes"]  # left children run outward from their head, in a sibling chain of their own
-    goes_on: Bool[Ints, "nodes 3"]  # has a CHILD, a next SIBLING, a LEFT_CHILD
-    serial: Int[Ints, "nodes"]  # keys the node's dropout
+    label: Int[BatchArray, "nodes"]  # from the vocabulary's size upward, a position in the sentence to copy from
+    parent: Int[BatchArray, "nodes"]  # NO_PARENT at a root
+    previous_sibling: Int[BatchArray, "nodes"]  # NO_SIBLING at a first child
+    tree: Int[BatchArray, "nodes"]  # NO_TREE for padding
+    depth: Int[BatchArray, "nodes"]
+    rank: Int[BatchArray, "nodes"]
+    left: Bool[BatchArray, "nodes"]  # left children run outward from their head, in a sibling chain of their own
+    goes_on: Bool[BatchArray, "nodes 3"]  # has a CHILD, a next SIBLING, a LEFT_CHILD
+    serial: Int[BatchArray, "nodes"]  # keys the node's dropout
     ancestral: Schedule  # steps the nodes that have children
     fraternal: tuple[Schedule, ...]  # steps the nodes that have a next sibling: one schedule for each side
     blocks: Blocks
@@ -102,7 +102,7 @@ def pack_forest(
     The children on one side of a node must lie together. `example` numbers the trees, for dropout.
     """
     count, nodes = len(label), capacity["nodes"]
-    index, (tree, position) = np.arange(count), spans(sizes)
+    index, (tree, position) = np.arange(count), segment_positions(sizes)
     is_root, has_elder = parent == NO_PARENT, has_elder_sibling(parent, left)
     parent = np.where(is_root, NO_PARENT, parent + index - position)
     previous = padded(np.where(has_elder, index - 1, NO_SIBLING), nodes, NO_SIBLING)
@@ -143,7 +143,7 @@ def pack_forest(
         serial=padded(serials(example[tree], position), nodes),
         ancestral=ancestral,
         fraternal=fraternal,
-        blocks=Blocks(padded(spans(blocks)[0], len(node)), node, padded(slot, nodes)),
+        blocks=Blocks(padded(segment_positions(blocks)[0], len(node)), node, padded(slot, nodes)),
     )
 
 

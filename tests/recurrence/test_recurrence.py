@@ -30,10 +30,15 @@ def test_every_item_is_scheduled_once_and_after_what_it_needs(seed, rows, width)
         done.update(tile)
 
 
-def test_without_a_width_each_tile_is_one_level():
-    plan = schedule(np.array([ZEROS, 0, 0, 1, ZEROS, 4]), np.ones(6, bool), width=None)
-    tiles = [sorted(tile) for tile in np.split(plan.row, plan.bounds) if len(tile)]
-    assert tiles == [[0, 4], [1, 2, 5], [3]]
+def test_without_a_width_a_tile_is_one_average_level_wide():
+    twenty_chains_of_ten = np.where(np.arange(200) % 10, np.arange(200) - 1, ZEROS)
+    assert schedule(twenty_chains_of_ten, np.ones(200, bool), width=None).width == 24  # the next multiple of 8
+
+
+def test_very_long_chains_fit_the_tiles_that_their_shape_promises():
+    depends_on = np.arange(-1, 29_999)
+    depends_on[[10_000, 19_999]] = ZEROS
+    assert schedule(depends_on, np.ones(30_000, bool), width=32).bounds[-1] == 30_000
 
 
 def test_short_chains_top_up_the_tiles_of_a_long_one():

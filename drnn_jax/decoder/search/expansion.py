@@ -116,6 +116,12 @@ def states_of(stepper: Stepper, node: Node, wanted: Bool[Array, "lanes"], table:
     """
     lanes = len(wanted)
     cell_of = jnp.where(wanted & (node.site.depth > 0), node.cell, stepper.cells)
+    states = take(lax.stop_gradient(stepper.root), node.site.tree)
+    if not stepper.tuning.skip_padding:
+        for cell in range(stepper.cells):
+            stepped = lax.stop_gradient(stepper.advance(cell, take(table, node.spawner), node.site))
+            states = jax.tree.map(partial(jax.vmap(jnp.where), cell_of == cell), stepped, states)
+        return states
     order = jnp.argsort(cell_of)
 
     def step(cell: int, start: Array, end: Array, index: Array, states: Any) -> Any:
@@ -124,7 +130,6 @@ def states_of(stepper: Stepper, node: Node, wanted: Bool[Array, "lanes"], table:
         stepped = lax.stop_gradient(stepper.advance(cell, take(table, node.spawner[own]), take(node.site, own)))
         return jax.tree.map(lambda old, new: old.at[jnp.where(place < end, own, lanes)].set(new), states, stepped)
 
-    states = take(lax.stop_gradient(stepper.root), node.site.tree)
     for cell in range(stepper.cells):
         start, end = jnp.sum(cell_of < cell), jnp.sum(cell_of <= cell)
         states = lax.fori_loop(0, (end - start + tile - 1) // tile, partial(step, cell, start, end), states)
