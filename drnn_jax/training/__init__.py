@@ -1,1 +1,1 @@
-"""One training loop, model folder and device mesh for every model."""
+"""The training loop, the model folder and the device mesh, which every model shares."""

@@ -1,55 +1,28 @@
-"""Data parallelism: one packed batch to a device, on one host or many."""
+"""Data parallelism, in which each device gets one packed batch, on one host or many."""
 
-import os
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from importlib.util import find_spec
 from itertools import islice
-from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from flax import struct
-from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from drnn_jax.training.config import Job
+from drnn_jax.runtime import refuse_forked_process
+from drnn_jax.training.cluster import connect as connect
 
 T = TypeVar("T")
 AXIS = "data"
 SHARDED, REPLICATED = PartitionSpec(AXIS), PartitionSpec()
-SEARCH_WINDOW = 4096  # records that a search holds at once, so that a stream of any length takes constant memory
-
-
-def connect(job: Job) -> None:
-    """Join the job's other processes, if it has any. This must come before any computation."""
-    if jax.distributed.is_initialized():
-        return
-    # This service would swallow a SIGTERM that comes before the training loop is listening.
-    jax.config.update("jax_enable_preemption_service", False)
-    if job.coordinator:
-        host, _, port = job.coordinator.rpartition(":")
-        jax.distributed.initialize(
-            job.coordinator,
-            job.processes,
-            job.process,
-            cluster_detection_method="deactivate",
-            coordinator_bind_address=f"127.0.0.1:{port}" if host in ("localhost", "127.0.0.1") else None,
-        )
-    elif int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1 or _has_tpu():
-        jax.distributed.initialize()
-
-
-def _has_tpu() -> bool:
-    """Told from the runtime and the device files, because asking JAX would start its back end too early."""
-    chips = [*Path("/dev").glob("accel[0-9]*"), *Path("/dev/vfio").glob("[0-9]*")]
-    return bool(chips and find_spec("libtpu")) and os.environ.get("JAX_PLATFORMS") != "cpu"
+# A search holds this many records at once, so that a stream of any length takes constant memory.
+SEARCH_WINDOW = 4096
 
 
 def describe() -> str:
-    """The job's devices, in words."""
+    """Describe the job's devices, as in "8 x NVIDIA H100 in 2 processes"."""
     kinds = ", ".join(f"{count} x {kind}" for kind, count in Counter(d.device_kind for d in jax.devices()).items())
     return kinds + (f" in {jax.process_count()} processes" if jax.process_count() > 1 else "")
 
@@ -60,28 +33,38 @@ def on_accelerator() -> bool:
 
 
 def make_mesh(devices: Sequence[Any]) -> Mesh:
-    # Not `jax.make_mesh`, whose explicit axes break gathers.
+    """Return a mesh with one axis, on which each process's devices are adjacent."""
+    # `jax.make_mesh` would make the axis explicit, which breaks gathers.
     return Mesh(np.array(sorted(devices, key=lambda device: device.process_index)), (AXIS,))
 
 
 def place(mesh: Mesh, spec: PartitionSpec, arrays: T) -> T:
-    """Put this process's `arrays` on its devices: a copy on each (`REPLICATED`), or its rows among them (`SHARDED`)."""
+    """Put this process's arrays on its devices. `REPLICATED` copies them to each, and `SHARDED` divides their rows."""
     sharding = NamedSharding(mesh, spec)
     return jax.tree.map(lambda array: jax.make_array_from_process_local_data(sharding, np.asarray(array)), arrays)
 
 
 def fetch(arrays: T) -> T:
-    """A NumPy copy of arrays that are whole on every device."""
+    """Return a NumPy copy of replicated arrays. This waits until they have been computed."""
     return jax.tree.map(lambda array: np.array(array.addressable_data(0)), arrays)
 
 
-def broadcast_from_main_process(value: T) -> T:
-    """Process 0's `value`, in every process."""
-    return multihost_utils.broadcast_one_to_all(value) if jax.process_count() > 1 else value
+def snapshot(arrays: T) -> T:
+    """Return a copy of replicated arrays on one local device, which stays valid after they are donated.
+
+    The copy is queued behind the computation of the arrays, and this does not wait for either.
+    """
+    return jax.device_put(jax.tree.map(lambda array: array.addressable_data(0), arrays), may_alias=False)
 
 
 class StackedBatches(struct.PyTreeNode):
-    """Batches of one shape as one row each of one array for each dtype, because every transfer has a fixed cost."""
+    """Batches of one shape, flattened into few arrays because every transfer to a device has a fixed cost.
+
+    Attributes:
+        rows: One array for each dtype. Its row `i` holds all the leaves of that dtype in batch `i`, end to end.
+        structure: The tree structure of a batch.
+        layout: The dtype and shape of each leaf of a batch.
+    """
 
     rows: dict[str, Any]
     structure: Any = struct.field(pytree_node=False)
@@ -89,6 +72,7 @@ class StackedBatches(struct.PyTreeNode):
 
     @classmethod
     def of(cls, batches: Sequence[Any]) -> "StackedBatches":
+        """Stack these batches on the host."""
         flat = [[np.asarray(leaf) for leaf in jax.tree.leaves(batch)] for batch in batches]
         layout = tuple((leaf.dtype.str, leaf.shape) for leaf in flat[0])
         rows = {
@@ -98,7 +82,7 @@ class StackedBatches(struct.PyTreeNode):
         return cls(rows, jax.tree.structure(batches[0]), layout)
 
     def batch(self, index: Any) -> Any:
-        """One of the batches, under `jit`."""
+        """Rebuild one of the batches. This works under `jit`."""
         leaves, used = [], dict.fromkeys(self.rows, 0)
         for dtype, shape in self.layout:
             start, used[dtype] = used[dtype], used[dtype] + int(np.prod(shape))
@@ -107,7 +91,7 @@ class StackedBatches(struct.PyTreeNode):
 
 
 def prefetch(items: Iterator[T], depth: int = 4) -> Iterator[T]:
-    """`items`, made by a background thread a few ahead of their use."""
+    """Yield the items, while a background thread produces up to `depth` of them in advance."""
     with ThreadPoolExecutor(1) as thread:
         waiting = deque(thread.submit(next, items, None) for _ in range(depth))
         while (item := waiting.popleft().result()) is not None:
@@ -116,11 +100,11 @@ def prefetch(items: Iterator[T], depth: int = 4) -> Iterator[T]:
 
 
 class DataParallel:
-    """`function(params, batch)` compiled to run on one batch for each device of this process."""
+    """A compiled `function(params, batch)` that runs one batch on each device of this process."""
 
     def __init__(self, function: Callable[[Any, Any], Any]) -> None:
-        def on_one_device(params: Any, bundle: StackedBatches) -> Any:
-            return jax.tree.map(lambda result: result[None], function(params, bundle.batch(0)))
+        def on_one_device(params: Any, stacked: StackedBatches) -> Any:
+            return jax.tree.map(lambda result: result[None], function(params, stacked.batch(0)))
 
         self.mesh = make_mesh(jax.local_devices())
         self.compiled = jax.jit(
@@ -130,13 +114,14 @@ class DataParallel:
         )
 
     def __call__(self, params: Any, batches: Iterable[Any]) -> Iterator[Any]:
-        """The result for each of `batches`, which all have one shape, in NumPy."""
+        """Yield the result for each batch, as NumPy arrays. The batches must all have the same shape."""
+        refuse_forked_process()
         params, batches = place(self.mesh, REPLICATED, params), iter(batches)
 
         def results() -> Iterator[tuple[int, Any]]:
             while group := list(islice(batches, self.mesh.size)):
-                bundle = StackedBatches.of(group + group[-1:] * (self.mesh.size - len(group)))
-                yield len(group), self.compiled(params, place(self.mesh, SHARDED, bundle))
+                stacked = StackedBatches.of(group + group[-1:] * (self.mesh.size - len(group)))
+                yield len(group), self.compiled(params, place(self.mesh, SHARDED, stacked))
 
         for count, stacked in prefetch(results(), depth=2):
             leaves, structure = jax.tree.flatten(jax.device_get(stacked))

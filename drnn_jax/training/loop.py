@@ -1,13 +1,11 @@
-"""The training loop. It knows a task only as batches, a loss and an evaluation."""
+"""The training loop. It knows a task only through its batches, its loss and its evaluation."""
 
 import logging
 import math
-import signal
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing
 from os import PathLike
 from typing import Any
 
@@ -16,23 +14,22 @@ import numpy as np
 import optax
 from jaxtyping import PyTree
 
-from drnn_jax.errors import InputError
-from drnn_jax.training import devices
+from drnn_jax.hardware import select_tuning
+from drnn_jax.runtime import refuse_forked_process
+from drnn_jax.training import cluster
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.checkpoints import Checkpoint, Progress
 from drnn_jax.training.config import Job
-from drnn_jax.training.devices import REPLICATED, SHARDED, StackedBatches, broadcast_from_main_process, fetch, place
-from drnn_jax.training.folder import Description, Run, digest, open_run, shapes_of
+from drnn_jax.training.devices import REPLICATED, SHARDED, StackedBatches, fetch, make_mesh, place, prefetch
+from drnn_jax.training.folder import Description, Run, digest, local_folder, newest_step, open_run, shapes_of
 from drnn_jax.training.report import Reporter
+from drnn_jax.training.saver import BackgroundSaver, all_finite, divergence_error
 from drnn_jax.training.step import Loss, State, make_step
+from drnn_jax.training.stopping import SAVE_FAILED, STOP_CODES, catch_signals, exception_for
 
 log = logging.getLogger(__name__)
 
-_LAG = 3  # a step's loss is read this many steps later, when reading it no longer stalls the device
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_FAILED = 255  # sent like a signal, when process 0 cannot save
-_MESSAGES = (0, *_SIGNALS, _FAILED)
-_ELSEWHERE = "process 0 could not go on. Its message gives the cause."
+_STEPS_IN_FLIGHT = 3  # A loss is read this many steps late, so that the device always has work queued.
 
 
 def fit(
@@ -52,146 +49,158 @@ def fit(
 
     Args:
         params: The initial parameters.
-        loss: `loss(params, batch, key)` gives the sum of a batch's losses and the count to divide it by.
+        loss: A function `loss(params, batch, key)` that returns the sum of a batch's losses and the count to divide
+            that sum by.
         batches: The data, the number of epochs and the seed.
-        optimizer: Any Optax optimiser that needs no line search. `batches.steps` is the length of its schedule.
-        evaluate: Gives dev scores after each epoch. The highest `"score"` decides which parameters are best.
-            Without it, the last are.
+        optimizer: Any Optax optimiser that needs no line search. Give its schedule the length `batches.steps`.
+        evaluate: A function of the parameters that returns dev scores. It is called after each epoch, and the
+            parameters with the highest `"score"` are the best. Without it, the last parameters are.
         patience: Stop after this many epochs without a better score. 0 never stops early.
-        average: Evaluate and return a running average of the parameters.
-        folder: Where checkpoints and curves go. A run that finds its own checkpoints there resumes.
-        description: JSON that is saved in the folder, and tells this run from a different one. Put in it whatever
-            you may change between calls. Besides it, only the plan of batches and the shapes are compared.
+        average: Whether to evaluate and return a running average of the parameters.
+        folder: A local folder for checkpoints and metrics. A run that finds its own checkpoints there resumes.
+        description: Any JSON value. It is saved in the folder, and a call with a different one refuses to resume. Put
+            in it whatever you may change between calls, because otherwise only the plan of batches and the
+            parameters' shapes are compared.
         job: How to use the machine.
+
+    Returns:
+        The best parameters, as NumPy arrays.
+
+    Example:
+        Fit the slope of a line. `pack` pads each batch with zeros, which add nothing to this loss.
+
+        >>> import numpy as np, optax
+        >>> import drnn_jax as drnn
+        >>> inputs = np.linspace(1, 2, 32, dtype=np.float32)
+        >>> def pack(indices, examples, size):
+        ...     return np.pad(inputs[indices], (0, examples - len(indices)))
+        >>> def loss(slope, x, key):
+        ...     return ((slope * x - 3 * x) ** 2).sum(), (x > 0).sum()
+        >>> batches = drnn.Batches(pack, totals={"size": np.ones(32, int)}, size=8, epochs=5)
+        >>> round(float(drnn.fit(np.float32(0), loss, batches, optax.sgd(0.1))), 2)
+        3.0
     """
-    job = job or Job()
-    if job.processes not in (None, jax.process_count()):
-        raise InputError("`fit` cannot join other processes. Call jax.distributed.initialize before making parameters.")
-    mesh, leader = devices.make_mesh(jax.devices()), jax.process_index() == 0
-    start = State(np.int32(0), params, jax.jit(optimizer.init)(params), params if average else None)
-    saved = Checkpoint(jax.device_get(params), jax.device_get(start), Progress(batches.epochs))
+    job, path = job or Job(), None if folder is None else local_folder(folder)
+    refuse_forked_process()
+    cluster.require_connected(job)
+    tuning, mesh, params = select_tuning(), make_mesh(jax.devices()), jax.device_get(params)
+    main = cluster.choose_main_process(newest_step(path) if path else 0)
+    is_main = jax.process_index() == main
 
     with ExitStack() as stack:
+        # The main process resumes or starts the run, and sends its state to the others.
         run = None
-        with _failing_together():
-            if folder is not None and leader:
-                if not isinstance(description, Description):
-                    plan = digest(batch.tolist() for batch in batches.plan(0))
-                    description = {"description": description, "batches": plan}
-                described = {**description, "shapes": shapes_of(params)}
-                run = stack.enter_context(open_run(folder, described, batches.epochs, job.overwrite))
-                saved = run.resume(saved)
-        best, state, progress = broadcast_from_main_process(saved)
-        progress = progress.towards(batches.epochs)
+        with cluster.share_errors(main):
+            if path and is_main:
+                described = _describe_run(description, params, batches)
+                run = stack.enter_context(open_run(path, described, batches.epochs, job.overwrite))
+            start = _starting_checkpoint(run, params, optimizer, average, batches.epochs)
+        best, state, progress = cluster.broadcast_from_main_process(start, main)
+        progress = progress.with_epochs(batches.epochs)
         if progress.finished:
-            log.info("This run has already finished. More --epochs would extend it.")
+            log.info("This run has already finished. More `epochs` would extend it.")
             return best
 
-        first, state = int(state.step), place(mesh, REPLICATED, state)
-        reporter = stack.enter_context(Reporter(batches, first, run.path if run else None, job, silent=not leader))
-        received = stack.enter_context(_signals())
-        step = make_step(loss, optimizer, mesh, job.precision)
+        start_step, state = int(state.step), place(mesh, REPLICATED, state)
+        train_step = make_step(loss, optimizer, mesh, job.precision)
         seed_and_steps = place(mesh, REPLICATED, np.array([batches.seed, batches.steps], np.int32))
-        signals = {n: place(mesh, SHARDED, np.full(jax.local_device_count(), n, np.float32)) for n in _MESSAGES}
+        stop_codes = {n: place(mesh, SHARDED, np.full(jax.local_device_count(), n, np.float32)) for n in STOP_CODES}
+        reporter = stack.enter_context(
+            Reporter(batches, start_step, path if run else None, job, tuning, silent=not is_main)
+        )
+        signals = stack.enter_context(catch_signals())
+        saver = stack.enter_context(closing(BackgroundSaver(run))) if run else None
         in_flight: deque[tuple[int, int, jax.Array]] = deque()
-        stop, last_saved, failure = 0, time.monotonic(), None
+        stop_code, last_saved = 0, time.monotonic()
 
-        for done, (examples, bundle) in enumerate(devices.prefetch(transfers(batches, first, mesh, job)), first + 1):
-            state, report = step(state, bundle, seed_and_steps, signals[received[-1]])
-            in_flight.append((done, examples, report))
-            epoch_ends = done in batches.epoch_ends
-            while len(in_flight) > (0 if epoch_ends else _LAG):
-                number, examples, report = in_flight.popleft()
-                mean_loss, sent = fetch(report).tolist()
+        for step, (examples, batch) in enumerate(prefetch(transfers(batches, start_step, mesh, job)), start_step + 1):
+            own_code = SAVE_FAILED if saver and saver.failure else signals[-1]
+            state, outputs = train_step(state, batch, seed_and_steps, stop_codes[own_code])
+            in_flight.append((step, examples, outputs))
+
+            # Read the losses of earlier steps. Wait for this step too if its parameters are needed, if the run is
+            # stopping, or if it is the first, after which the reporter starts its clock.
+            ends_epoch = step in batches.epoch_ends
+            needs_model = step == batches.steps or (ends_epoch and evaluate is not None)
+            while len(in_flight) > (0 if needs_model or stop_code or step == start_step + 1 else _STEPS_IN_FLIGHT):
+                finished_step, examples, outputs = in_flight.popleft()
+                mean_loss, highest_code = fetch(outputs).tolist()
                 if not math.isfinite(mean_loss):
-                    raise _diverged(number, run)
-                stop = stop or int(sent)
-                reporter.step(number, examples, mean_loss)
+                    raise _diverged(finished_step, saver)
+                stop_code = stop_code or int(highest_code)
+                reporter.step(finished_step, examples, mean_loss)
+                if evaluate is None and finished_step in batches.epoch_ends:
+                    reporter.epoch(finished_step, {}, best=False)
 
-            if epoch_ends:
-                _check_finite(model := fetch(state.model), done, run)
-                if evaluate:
+            # At the end of an epoch, choose the best model and decide whether to go on.
+            if needs_model and not all_finite(model := fetch(state.model)):
+                raise _diverged(step, saver)
+            if ends_epoch and evaluate is not None:
+                with reporter.paused():
                     scores = evaluate(model)
-                    progress, keep = progress.after_epoch(float(broadcast_from_main_process(scores["score"])))
-                else:
-                    scores, progress, keep = {}, Progress(batches.epochs), True
-                best = model if keep else best
-                progress = progress._replace(finished=done == batches.steps or 0 < patience <= progress.stale)
-                reporter.epoch(done, scores, best=keep)
+                    score = float(cluster.broadcast_from_main_process(scores["score"], main))
+                progress, is_best = progress.after_epoch(score)
+                best = model if is_best else best
+                out_of_patience = 0 < patience <= progress.epochs_since_best
+                progress = progress._replace(finished=step == batches.steps or out_of_patience)
+                reporter.epoch(step, scores, best=is_best)
+            elif ends_epoch:
+                progress = Progress(batches.epochs, finished=step == batches.steps)
+                best = model if progress.finished else best
 
-            # The first epoch is saved too, so that a folder which cannot be written shows early.
-            due = done == batches.epoch_ends[0] or time.monotonic() - last_saved > job.checkpoint_seconds
-            if run and not failure and (due or stop or progress.finished):
-                try:
-                    with reporter.paused():
-                        _save(run, done, best, fetch(state), progress)
-                except InputError as error:
-                    failure = error
-                    received.append(_FAILED)
+            # Save. The first epoch always has a checkpoint, so that a folder that cannot be written is noticed early.
+            is_last = stop_code or progress.finished
+            is_due = step == batches.epoch_ends[0] or time.monotonic() - last_saved > job.checkpoint_seconds
+            if saver and (is_due or is_last):
+                saver.save(step, Checkpoint(best, state, progress))
                 last_saved = time.monotonic()
-            if stop or progress.finished:
+            if is_last:
                 break
 
-    if failure or stop == _FAILED:
-        raise failure or InputError(_ELSEWHERE)
-    if stop := stop or received[-1]:  # a signal may come after the last step
+        if saver:
+            saver.wait()
+            if saver.failure:
+                raise saver.failure
+
+    if stop_code == SAVE_FAILED:
+        raise cluster.main_process_error(main)
+    if stop_code := stop_code or signals[-1]:  # A signal may arrive after the last step.
         if run and not progress.finished:
-            log.info("Stopped at step %d and saved. The same command goes on from there.", done)
-        raise KeyboardInterrupt if stop == signal.SIGINT else SystemExit(128 + stop)
+            log.info("Stopped at step %d and saved. The same command goes on from there.", step)
+        raise exception_for(stop_code)
     return best
 
 
 def transfers(batches: Batches, first: int, mesh: jax.sharding.Mesh, job: Job) -> Iterator[tuple[int, StackedBatches]]:
-    """Each step's count of examples, and this process's share of them on its devices."""
+    """Yield, for each step after `first`, the number of examples and this process's share of them on its devices."""
     share = len(mesh.local_devices) * job.accumulate
     own = slice(jax.process_index() * share, (jax.process_index() + 1) * share)
     for examples, parts in batches.packed(first, mesh.size * job.accumulate, own):
         yield examples, place(mesh, SHARDED, StackedBatches.of(parts))
 
 
-def _save(run: Run, step: int, best: PyTree, state: State, progress: Progress) -> None:
-    _check_finite(state.params, step, run)
-    run.save(step, Checkpoint(best if math.isfinite(progress.score) else state.model, state, progress))
+def _describe_run(description: Mapping[str, Any] | None, params: PyTree, batches: Batches) -> dict[str, Any]:
+    """Return the entries of `model.json`, which tell this run from a different one."""
+    if not isinstance(description, Description):
+        description = {"description": description, "batches": digest(batch.tolist() for batch in batches.plan(0))}
+    return {**description, "shapes": shapes_of(params)}
 
 
-def _check_finite(params: PyTree, step: int, run: Run | None) -> None:
-    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(params)):
-        raise _diverged(step, run)
+def _starting_checkpoint(
+    run: Run | None, params: PyTree, optimizer: optax.GradientTransformation, average: bool, epochs: int
+) -> Checkpoint:
+    """Return the run's newest checkpoint if it has one, and otherwise the state before the first step."""
+
+    def initial(optimizer_state: optax.OptState) -> Checkpoint:
+        state = State(np.int32(0), params, optimizer_state, params if average else None)
+        return Checkpoint(params, state, Progress(epochs))
+
+    if run and run.has_checkpoint:
+        return run.resume(like=initial(jax.eval_shape(optimizer.init, params)))
+    return initial(jax.device_get(jax.jit(optimizer.init)(params)))
 
 
-@contextmanager
-def _failing_together() -> Iterator[None]:
-    """If process 0 meets bad input here, the others stop too, instead of waiting for it."""
-    try:
-        yield
-    except (InputError, OSError):
-        broadcast_from_main_process(True)
-        raise
-    if broadcast_from_main_process(False):
-        raise InputError(_ELSEWHERE)
-
-
-def _diverged(step: int, run: Run | None) -> InputError:
-    kept = " The last good checkpoint is kept." if run and run.has_checkpoint else ""
-    return InputError(
-        f"the loss stopped being a number at step {step}.{kept} Try a lower --learning-rate, with another --out."
-    )
-
-
-@contextmanager
-def _signals() -> Iterator[list[int]]:
-    """A list that ends with the signal received, or with 0. A second Ctrl-C interrupts at once."""
-    received = [0]
-
-    def note(number: int, frame: object) -> None:
-        if number == received[-1] == signal.SIGINT:
-            raise KeyboardInterrupt
-        received.append(number)
-
-    may_handle = threading.current_thread() is threading.main_thread()
-    before = {number: signal.signal(number, note) for number in _SIGNALS if may_handle}
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler or signal.SIG_DFL)
+def _diverged(step: int, saver: BackgroundSaver | None) -> Exception:
+    if saver:
+        saver.wait()  # The message says whether there is a checkpoint.
+    return divergence_error(step, saver.run if saver else None)

@@ -10,12 +10,13 @@ from drnn_jax.training.config import Recipe
 
 
 def make_optimizer(recipe: Recipe) -> optax.GradientTransformationExtraArgs:
-    """AdamW whose rate rises, holds, and falls to zero at the run's end.
+    """Return AdamW with a learning rate that rises, holds, and falls to zero at the end of the run.
 
-    It takes the run's length from `update(..., step=, steps=)`, so that runs of any length share compiled code.
+    The step and the run's length are arguments of `update(..., step=, steps=)`, and not constants, so that runs of any
+    length share compiled code.
     """
 
-    def follow_schedule(
+    def apply_schedule(
         updates: Any, state: Any, params: Any, *, step: Array, steps: Array, **_: Any
     ) -> tuple[Any, Any]:
         rising = (step + 1) / jnp.maximum(jnp.minimum(recipe.warmup, steps // 4), 1)
@@ -23,7 +24,7 @@ def make_optimizer(recipe: Recipe) -> optax.GradientTransformationExtraArgs:
         return optax.tree.scale(jnp.clip(jnp.minimum(rising, falling), 0, 1), updates), state
 
     def clip_norm(updates: Any, params: Any) -> Any:
-        # As one factor this fuses into Adam's own passes, which `optax.clip_by_global_norm` does not.
+        # XLA fuses a single factor into Adam's passes over the gradient. It does not fuse `optax.clip_by_global_norm`.
         return optax.tree.scale(recipe.clip_norm / jnp.maximum(optax.tree.norm(updates), recipe.clip_norm), updates)
 
     return optax.chain(
@@ -31,5 +32,5 @@ def make_optimizer(recipe: Recipe) -> optax.GradientTransformationExtraArgs:
         optax.clip(recipe.clip_element) if recipe.clip_element else optax.identity(),
         optax.stateless(clip_norm) if recipe.clip_norm else optax.identity(),
         optax.adamw(recipe.learning_rate, b2=0.99, weight_decay=recipe.weight_decay),
-        optax.GradientTransformationExtraArgs(optax.init_empty_state, follow_schedule),  # type: ignore[arg-type]
+        optax.GradientTransformationExtraArgs(optax.init_empty_state, apply_schedule),  # type: ignore[arg-type]
     )

@@ -1,19 +1,21 @@
-"""What a run shows of itself: a progress bar or log lines, curves, and a profiler trace."""
+"""Report on a training run, with a progress bar or log lines, metrics files and a profiler trace."""
 
 import json
 import logging
+import socket
 import sys
 import time
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
+from drnn_jax.hardware import Tuning
 from drnn_jax.training import devices
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.config import Job
@@ -23,27 +25,54 @@ log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LINES = 30
 _TRACED_STEPS = 10
+# Losses arrive a few steps late and sometimes in a burst, so a speed that is measured over fewer steps can be far off.
+_MIN_TIMED_STEPS = 50
+
+
+class _Timestamp(NamedTuple):
+    """A step, with the examples and the training time up to its end."""
+
+    step: int
+    examples: int
+    seconds: float
 
 
 class Reporter(ExitStack):
-    """Told of each step and each epoch. It reports at each epoch's end, and twice a minute within a long one."""
+    """A context manager that reports at the end of each epoch, and twice a minute within a long one.
 
-    def __init__(self, batches: Batches, first: int, folder: Path | None, job: Job, *, silent: bool) -> None:
+    Args:
+        batches: The run's plan of batches.
+        start_step: The number of steps that were done before this process started.
+        folder: The model folder, if metrics are to be written.
+        job: The options of the run.
+        tuning: The hardware settings, which the first line names.
+        silent: Whether to report nothing, as every process but the main one does.
+    """
+
+    def __init__(
+        self, batches: Batches, start_step: int, folder: Path | None, job: Job, tuning: Tuning, *, silent: bool
+    ) -> None:
         super().__init__()
-        self.batches, self.first, self.folder, self.job, self.silent = batches, first, folder, job, silent
+        self.batches, self.start_step, self.folder = batches, start_step, folder
+        self.job, self.tuning, self.silent = job, tuning, silent
         self.bar: Progress | None = None
         self.board: Any = None
         self.trace = ExitStack()
-        self._restart()
+        self.losses: list[float] = []  # since the last line
+        self.examples_per_second, self.paused_seconds = 0.0, 0.0
+        self.latest = _Timestamp(start_step, 0, time.perf_counter())
+        self.timestamps = [self.latest]  # of the start, and of each line since
 
     def __enter__(self) -> "Reporter":
         if self.silent:
             return self
-        resumed = f", resuming at step {self.first}" if self.first else ""
-        plan = f"{self.batches.epochs} epochs, {self.batches.steps} steps"
-        log.info("Training on %s in %s: %s%s.", devices.describe(), self.job.precision, plan, resumed)
+        setting = f"{devices.describe()} in {self.job.precision}, with the {self.tuning.name} tuning"
+        resumed = f", resuming at step {self.start_step}" if self.start_step else ""
+        log.info("Training on %s: %d epochs, %d steps%s.", setting, self.batches.epochs, self.batches.steps, resumed)
+        if self.folder and jax.process_count() > 1:
+            log.info("Process %d, on %s, writes the model folder.", jax.process_index(), socket.gethostname())
         if self.folder:
-            _forget_after(self.folder / METRICS, self.first)
+            _truncate_metrics(self.folder / METRICS, self.start_step)
             if self.job.tensorboard:
                 from tensorboard.summary import Writer
 
@@ -53,59 +82,59 @@ class Reporter(ExitStack):
             self.bar = self.enter_context(
                 Progress(*columns, console=Console(file=sys.stderr, soft_wrap=True), transient=True)
             )
-            self.task = self.bar.add_task("compiling", total=self.batches.steps, completed=self.first)
+            self.task = self.bar.add_task("compiling", total=self.batches.steps, completed=self.start_step)
         self.enter_context(self.trace)
         return self
 
     def step(self, step: int, examples: int, loss: float) -> None:
+        """Record that a step has finished. The caller must report the first step before it starts the second."""
         if self.silent:
             return
-        if step == self.first + 1:
-            self.since = time.perf_counter()  # the first step is mostly compilation
+        self.losses.append(loss)
+        self.latest = now = _Timestamp(step, self.latest.examples + examples, time.perf_counter() - self.paused_seconds)
+        old_enough = (one for one in reversed(self.timestamps) if step - one.step >= _MIN_TIMED_STEPS)
+        since = next(old_enough, self.timestamps[0])
+        self.examples_per_second = (now.examples - since.examples) / (now.seconds - since.seconds)
+        if step == self.start_step + 1:
+            self.timestamps = [now]  # The first step is mostly compilation, so later speeds leave it out.
             if self.job.profile:
                 self.trace.enter_context(jax.profiler.trace(self.job.profile))
-        elif step == self.first + 1 + _TRACED_STEPS:
+        elif step == self.start_step + 1 + _TRACED_STEPS:
             self.trace.close()
-        self.losses.append(loss)
-        self.examples += examples
-        self.seconds = time.perf_counter() - self.since
         if self.bar:
-            self.bar.update(self.task, completed=step, description=self._in_words(self._measure(step)))
-        if self.seconds > _SECONDS_BETWEEN_LINES and step not in self.batches.epoch_ends:
-            self._record(self._measure(step))
+            self.bar.update(self.task, completed=step, description=self._format(self._metrics(step)))
+        if now.seconds - self.timestamps[-1].seconds > _SECONDS_BETWEEN_LINES and step not in self.batches.epoch_ends:
+            self._write(self._metrics(step))
 
     def epoch(self, step: int, scores: Mapping[str, float], *, best: bool) -> None:
+        """Report the epoch that ends at this step, with its dev scores and whether they are the best so far."""
         if not self.silent:
             dev = {f"dev_{name}": float(score) for name, score in scores.items()}
-            self._record(self._measure(step) | dev, " (best)" if best and scores else "")
+            self._write(self._metrics(step) | dev, " (best)" if best and scores else "")
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Keep this time out of the rate of examples."""
+        """Leave the time of this block out of the speed. No step may be running during it."""
         start = time.perf_counter()
         yield
-        self.since += time.perf_counter() - start
+        self.paused_seconds += time.perf_counter() - start
 
-    def _restart(self) -> None:
-        self.losses: list[float] = []
-        self.examples, self.seconds, self.since = 0, 0.0, time.perf_counter()
-
-    def _measure(self, step: int) -> dict[str, float]:
+    def _metrics(self, step: int) -> dict[str, float]:
         return {
             "step": step,
             "epoch": bisect_left(self.batches.epoch_ends, step) + 1,
             "loss": sum(self.losses) / len(self.losses),
-            "examples_per_second": self.examples / max(self.seconds, 1e-3),
+            "examples_per_second": self.examples_per_second,
         }
 
-    def _in_words(self, metrics: Mapping[str, float]) -> str:
+    def _format(self, metrics: Mapping[str, float]) -> str:
         dev = [f"dev {name[4:]} {value:.2f}" for name, value in metrics.items() if name.startswith("dev_")]
         where = f"epoch {metrics['epoch']}/{self.batches.epochs}  step {metrics['step']}"
         speed = f"{metrics['examples_per_second']:,.0f} {self.batches.unit}/s"
         return "  ".join([where, f"loss {metrics['loss']:.3f}", speed, *dev])
 
-    def _record(self, metrics: dict[str, float], remark: str = "") -> None:
-        log.info("%s%s", self._in_words(metrics), remark)
+    def _write(self, metrics: dict[str, float], remark: str = "") -> None:
+        log.info("%s%s", self._format(metrics), remark)
         if self.folder:
             with (self.folder / METRICS).open("a") as file:
                 file.write(json.dumps(metrics) + "\n")
@@ -113,11 +142,12 @@ class Reporter(ExitStack):
             for name in metrics.keys() - {"step"}:
                 self.board.add_scalar(name, metrics[name], int(metrics["step"]))
             self.board.flush()
-        self._restart()
+        self.losses.clear()
+        self.timestamps.append(self.latest)
 
 
-def _forget_after(path: Path, step: int) -> None:
-    """Cut the metrics that a killed run wrote after its last checkpoint, since those steps are run again."""
+def _truncate_metrics(path: Path, step: int) -> None:
+    """Remove the metrics that a killed run wrote after its last checkpoint, because those steps are run again."""
     with path.open("a+b") as file:
         file.seek(0)
         file.truncate(sum(len(line) for line in file if line.endswith(b"}\n") and json.loads(line)["step"] <= step))

@@ -8,13 +8,13 @@ import numpy as np
 import optax
 
 from drnn_jax import Job, tree_batches
-from drnn_jax.training import devices
+from drnn_jax.training import cluster, devices
 from drnn_jax.training.loop import transfers
 from drnn_jax.training.step import State, make_step
 from tests.decoder.samples import random_model, random_pairs, small
 
 if __name__ == "__main__":
-    devices.connect(Job(**json.loads(sys.argv[1])))
+    cluster.connect(Job(**json.loads(sys.argv[1])))
     pairs, results = random_pairs(0, 30), []
     codec, model, params = random_model(small(), pairs)
     for count in (1, 2, 4) if jax.process_count() == 1 else (jax.device_count(),):

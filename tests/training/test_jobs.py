@@ -15,6 +15,8 @@ import pytest
 from drnn_jax.training.checkpoints import steps_in
 from drnn_jax.training.folder import read_folder
 
+pytestmark = pytest.mark.slow
+
 
 def start(*arguments, devices=1, module="tests.training.toy", before=()):
     return subprocess.Popen(
@@ -72,6 +74,19 @@ def test_two_hosts_stop_together_and_the_run_resumes_on_four_devices(tmp_path, u
     np.testing.assert_allclose(finish(start(tmp_path, "{}", devices=4)), undisturbed, rtol=1e-5)
 
 
+def test_a_run_on_a_local_disk_is_found_when_its_host_is_no_longer_process_0(tmp_path, undisturbed):
+    with start(tmp_path / "old", "{}") as job:
+        await_progress(job, tmp_path / "old")
+        job.terminate()
+    jobs = [start(tmp_path / disk, options) for disk, options in zip(("new", "old"), two_processes(), strict=True)]
+    results = [job.communicate(timeout=300) for job in jobs]
+    assert "resuming at step" in results[1][1]
+    for output, _ in results:
+        np.testing.assert_allclose(json.loads(output.splitlines()[-1]), undisturbed, rtol=1e-5)
+    np.testing.assert_allclose(read_folder(tmp_path / "old")[1]["weights"], undisturbed, rtol=1e-5)
+    assert not (tmp_path / "new").exists()
+
+
 def test_when_process_0_is_refused_the_other_stops_with_a_message_too(tmp_path):
     (tmp_path / "notes.txt").touch()
     first, second = [job.communicate(timeout=300)[1] for job in [start(tmp_path, own) for own in two_processes()]]
@@ -89,6 +104,12 @@ def test_a_full_disk_is_named_and_the_last_model_is_kept(tmp_path, undisturbed):
     assert "a checkpoint could not be written" in job.communicate(timeout=300)[1]
     np.testing.assert_array_equal(read_folder(tmp_path)[1]["weights"], kept)
     assert finish(start(tmp_path, "{}")) == undisturbed
+
+
+def test_a_worker_that_is_forked_after_jax_has_started_is_told_to_use_spawn(tmp_path):
+    before, *after = finish(start(tmp_path, module="tests.training.forking"))
+    assert before == "done"
+    assert ["spawn" in message for message in after] == [True] * 4
 
 
 def test_the_tree_model_has_the_same_loss_and_gradient_on_any_devices():

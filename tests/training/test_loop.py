@@ -1,8 +1,14 @@
+import errno
+import fcntl
+import itertools
 import json
 import logging
 import os
 import shutil
 import signal
+import threading
+from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import chex
@@ -10,9 +16,11 @@ import numpy as np
 import optax
 import pytest
 
-from drnn_jax import Batches, InputError, Job, fit
+from drnn_jax import Batches, InputError, Job, fit, load
+from drnn_jax.hardware import CPU
+from drnn_jax.training import checkpoints, loop, report, saver
 from drnn_jax.training.checkpoints import steps_in
-from drnn_jax.training.folder import Description, open_run, read_folder
+from drnn_jax.training.folder import Description, local_folder, open_run, read_folder
 from tests.training.toy import evaluate, loss, pack, train
 
 
@@ -93,13 +101,13 @@ def test_a_finished_run_is_left_alone_until_it_is_given_more_epochs(tmp_path):
     first = train(2, folder=tmp_path)
     np.testing.assert_array_equal(train(2, folder=tmp_path, evaluate=pytest.fail), first)
     assert evaluate({"weights": train(4, folder=tmp_path)})["score"] > evaluate({"weights": first})["score"]
-    with pytest.raises(InputError, match="--epochs was 4"):
+    with pytest.raises(InputError, match="`epochs` was 4"):
         train(3, folder=tmp_path)
 
 
 def test_a_different_run_is_named_and_replaced_only_when_asked(tmp_path):
     first = train(1, folder=tmp_path, description=Description(config={"state_size": 8}, data={"training": "a"}))
-    changes = {"--state-size was 8 and is now 9": (9, "a"), "training data was not the same": (8, "b")}
+    changes = {"`state_size` was 8 and is now 9": (9, "a"), "training data was not the same": (8, "b")}
     for message, (size, data) in changes.items():
         description = Description(config={"state_size": size}, data={"training": data})
         with pytest.raises(InputError, match=message):
@@ -128,7 +136,6 @@ def damage(checkpoint):
         path.write_bytes(path.read_bytes()[:-9])
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # from Orbax's other reads
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, caplog):
     weights = train(1, folder=tmp_path, job=Job(checkpoint_seconds=0))
     newest, older = (tmp_path / "checkpoints" / str(step) for step in steps_in(tmp_path / "checkpoints"))
@@ -176,7 +183,13 @@ class Line(NamedTuple):
     bias: np.ndarray
 
 
-def test_parameters_of_any_kind_and_an_optimiser_that_reads_the_loss_resume(tmp_path):
+@pytest.mark.parametrize("process", [0, 1])
+def test_parameters_of_any_kind_and_an_optimiser_that_reads_the_loss_resume(tmp_path, monkeypatch, process):
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints.jax, "process_index", lambda: process)
+        handlers = checkpoints._type_handlers()
+    monkeypatch.setattr(checkpoints, "_type_handlers", lambda: handlers)
+
     def line_loss(params, batch, key):
         return loss({"weights": params[10].weights + params[10].bias * params[2]}, batch, key)
 
@@ -188,9 +201,10 @@ def test_parameters_of_any_kind_and_an_optimiser_that_reads_the_loss_resume(tmp_
     chex.assert_trees_all_equal(first, again)
 
 
-def test_fit_says_that_it_cannot_join_other_processes():
+@pytest.mark.parametrize("job", [Job(coordinator="localhost:1", processes=2, process=0), Job(cluster="detect")])
+def test_fit_says_that_it_cannot_join_other_processes(job):
     with pytest.raises(InputError, match=r"jax\.distributed\.initialize"):
-        train(job=Job(coordinator="localhost:1", processes=2, process=0))
+        train(job=job)
 
 
 def test_a_users_description_may_hold_any_keys_and_any_change_is_refused(tmp_path):
@@ -200,3 +214,101 @@ def test_a_users_description_may_hold_any_keys_and_any_change_is_refused(tmp_pat
     for other in (None, {"data": "train.txt"}, description | {"config": {"rate": 1, "l2": 1}}):
         with pytest.raises(InputError, match="description entry differs"):
             train(1, folder=tmp_path, description=other)
+
+
+@pytest.mark.parametrize("folder", ["gs://bucket/run", Path("gs://bucket/run")])
+def test_a_url_is_refused_before_anything_is_compiled_or_made(tmp_path, monkeypatch, folder):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(loop.jax, "jit", pytest.fail)
+    for call in (lambda: train(folder=folder), lambda: load(folder)):
+        with pytest.raises(InputError, match=r"^gs://bucket/run: .*cannot be a URL. Mount"):
+            call()
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_local_folder_may_have_a_colon_in_its_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("old:/run/checkpoints/5").mkdir(parents=True)
+    for name in ("run-12:30/model", "C:/model", "/data/gs:/run", "old:/run"):
+        assert local_folder(name) == Path(name)
+
+
+def fail_locks_with(number, monkeypatch):
+    def flock(*_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+
+
+@pytest.mark.parametrize("number", [errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_file_system_without_locks_gets_a_warning_and_a_model(tmp_path, monkeypatch, caplog, number):
+    fail_locks_with(number, monkeypatch)
+    weights = train(1, folder=tmp_path)
+    assert "has no locks" in caplog.text
+    np.testing.assert_array_equal(read_folder(tmp_path)[1]["weights"], weights)
+
+
+def test_any_other_failure_to_lock_is_raised(tmp_path, monkeypatch):
+    fail_locks_with(errno.EIO, monkeypatch)
+    with pytest.raises(OSError, match="Input/output"):
+        train(1, folder=tmp_path)
+
+
+def test_training_goes_on_while_a_checkpoint_is_copied_and_that_checkpoint_resumes_exactly(tmp_path, monkeypatch):
+    epochs, third_epoch_ended, fetch = itertools.count(1), threading.Event(), saver.fetch
+
+    def late_fetch(state):
+        assert third_epoch_ended.wait(60), "the loop waited for the copy"
+        return fetch(state)
+
+    def count_epochs(params):
+        if next(epochs) == 3:
+            third_epoch_ended.set()
+        return evaluate(params)
+
+    monkeypatch.setattr(saver, "fetch", late_fetch)
+    weights = train(folder=tmp_path, evaluate=count_epochs)
+    last, first = steps_in(tmp_path / "checkpoints")
+    assert first == metrics(tmp_path)[0]["step"]
+    shutil.rmtree(tmp_path / "checkpoints" / str(last))
+    np.testing.assert_array_equal(train(folder=tmp_path), weights)
+
+
+def test_without_evaluation_the_loop_waits_only_for_its_first_and_last_steps(tmp_path, monkeypatch):
+    events, make_step, fetch = [], loop.make_step, loop.fetch
+
+    def logged(letter, function):
+        return lambda *arguments: events.append(letter) or function(*arguments)
+
+    monkeypatch.setattr(loop, "make_step", lambda *arguments: logged("S", make_step(*arguments)))
+    monkeypatch.setattr(loop, "fetch", logged("f", fetch))
+    train(folder=tmp_path, evaluate=None)
+    assert [line["epoch"] for line in metrics(tmp_path)] == [1, 2, 3]
+    # Three steps stay ahead of the losses that are read. The last three losses and the model are fetched at the end.
+    assert "".join(events) == "Sf" + "SSS" + "Sf" * (metrics(tmp_path)[-1]["step"] - 4) + "ffff"
+
+
+@pytest.mark.parametrize("steps", [4, 200])
+def test_tiny_epochs_report_the_true_speed_although_their_losses_arrive_in_a_burst(tmp_path, monkeypatch, steps):
+    clock = SimpleNamespace(perf_counter=lambda: now)
+    monkeypatch.setattr(report, "time", clock)
+    now, batches = 0, Batches(pack, totals={"size": np.ones(8, int)}, size=8, epochs=steps)
+    with report.Reporter(batches, 0, tmp_path, Job(), CPU, silent=False) as reporter:
+        for step in range(1, steps + 1):
+            # Compiling takes 20 seconds and a step of 8 examples takes one. Later losses are read three steps late.
+            now = 20 + (1 if step == 1 else min(step + 3, steps))
+            reporter.step(step, 8, 1.0)
+            reporter.epoch(step, {}, best=False)
+    speeds = [line["examples_per_second"] for line in metrics(tmp_path)]
+    assert max(speeds) < 8.6
+    assert speeds[-1] >= 8
+
+
+def test_the_first_line_names_the_tuning_and_a_bad_one_makes_no_folder(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("DRNN_TUNING", "accelerator")
+    train(1)
+    assert "with the accelerator tuning" in caplog.messages[0]
+    monkeypatch.setenv("DRNN_TUNING", "gpu")
+    with pytest.raises(InputError, match="DRNN_TUNING is 'gpu'"):
+        train(1, folder=tmp_path / "run")
+    assert not list(tmp_path.iterdir())

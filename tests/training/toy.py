@@ -12,7 +12,7 @@ import optax
 from drnn_jax import Batches, Job, fit
 from drnn_jax.arrays import padded
 from drnn_jax.recurrence.dropout import Dropout
-from drnn_jax.training.devices import connect
+from drnn_jax.training.cluster import connect
 
 INPUTS = np.random.default_rng(0).normal(size=(90, 3)).astype(np.float32)
 TARGETS = INPUTS @ [1, -2, 3]
