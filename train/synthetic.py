@@ -156,9 +156,11 @@ def report(sets: Sequence[str], sizes: Sequence[int], results: Results) -> str:
     """For each set: the scores at each size, the topologies, and figures 2 to 4."""
     parts = [
         "# Synthetic tree recovery",
-        "F1 on the test split without the root and its edges, as the paper's authors scored: the mean and standard "
+        "F1 on the test split without the root and its edges: the mean and standard "
         "deviation over seeds, which share their training trees. Decoding is greedy unless a row says otherwise. "
-        "A flat tree then has no edges, and two such trees agree fully. Both baselines are given the nodes.",
+        "A flat tree then has no edges, and two such trees agree fully. Both baselines are given the nodes. "
+        "The published figures are not strictly comparable, because the authors' released scorer counts the root, "
+        "and matches an edge by its parent's label alone.",
         "A PCFG writes depth-first, so it cannot be right on the third of our generator's trees whose breadth-first "
         "string differs. Unless --epochs is given, models train for 10 epochs of 4,000 trees and more of fewer, but "
         "the default at the largest size keeps its own number.",

@@ -1,4 +1,4 @@
-"""Flags that override a preset: each defaults to None, which leaves the choice to the preset and the data."""
+"""Flag types and checks that several commands share."""
 
 import dataclasses
 import os
@@ -16,8 +16,15 @@ Switch = tyro.conf.FlagCreatePairsOff[bool]
 """A flag that is off by default, and so needs no `--no-` form."""
 
 
+Columns = Annotated[tuple[str, str] | None, tyro.conf.arg(metavar="SOURCE TREE")]
+"""The sentence's and the tree's columns in a table."""
+
+
 def overrides(options: type, *, but: Collection[str] = ()) -> Any:
-    """A dataclass with one optional flag for each field of `options`, `but` those named."""
+    """Return a dataclass with one optional flag for each field of `options`, except those named in `but`.
+
+    Each flag defaults to None, which leaves the choice to the preset and the data.
+    """
     fields = [
         (
             field.name,
@@ -35,19 +42,22 @@ def overrides(options: type, *, but: Collection[str] = ()) -> Any:
     return dataclasses.make_dataclass(options.__name__, fields, frozen=True, namespace={"__doc__": summary})
 
 
-def refuse_swallowed(unordered: Sequence[str] | None, file: str) -> None:
-    """`--unordered` takes every word after it. If that includes the file, don't wait on standard input instead."""
+def refuse_file_as_label(unordered: Sequence[str] | None, file: str) -> None:
+    """Refuse a file name among the labels of `--unordered`, which takes every word after it.
+
+    Otherwise the command would wait for standard input.
+    """
     if file == "-" and unordered and os.path.exists(unordered[-1]):
         raise InputError(f"--unordered took {unordered[-1]} for a label. Name the files before --unordered.")
 
 
 def given(*flags: Any) -> dict[str, Any]:
-    """The flags that the user set."""
+    """Return the flags that the user set."""
     return {name: value for group in flags for name, value in vars(group).items() if value is not None}
 
 
 def only_first(count: int | None, records: Iterable[T]) -> Iterator[T]:
-    """The records that `--first` leaves."""
+    """Return the first `count` records, or all of them if `count` is None."""
     if count is not None and count < 1:
         raise InputError(f"--first is {count}. It must be at least 1.")
     return islice(records, count)

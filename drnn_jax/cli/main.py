@@ -1,4 +1,4 @@
-"""Find the command, import it alone, and turn its failures into a message and an exit status."""
+"""Find the requested command, import only its module, and turn its failures into a message and an exit status."""
 
 import io
 import logging
@@ -10,11 +10,12 @@ from importlib import import_module
 from typing import NoReturn
 
 from drnn_jax.cli.messages import option_names, with_flags
+from drnn_jax.cli.output import ClosedOutput
 from drnn_jax.errors import InputError
 from drnn_jax.trees.drawing import printable
 
-# A command's module in `drnn_jax.cli`, its function and its line of help. Naming them here, and importing only the one
-# that runs, spares `--help` and the file commands the seconds that JAX takes to import.
+# Each command has a module in `drnn_jax.cli`, a function in that module, and a line of help. Only the module of the
+# command that runs is imported, so `--help` and the file commands do not wait seconds for JAX.
 COMMANDS = {
     "demo": ("demo", "demo", "Train small models on generated data and draw their predictions"),
     "tree train": ("tree_models", "train", "Train a model that maps sentences to trees"),
@@ -42,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     _set_up_output()
     try:
         _run(list(sys.argv[1:] if argv is None else argv))
-        sys.stdout.flush()  # here, so that a closed pipe or a full disk is met inside this `try`
+        sys.stdout.flush()  # Flush here, so that a closed pipe or a full disk is handled below.
     except BrokenPipeError:
         _discard_output()
     except InputError as error:
@@ -61,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 def _run(arguments: list[str]) -> None:
     command = next((name for name in COMMANDS if name.split() == arguments[: len(name.split())]), None)
     if command is None:
-        return _offer_commands(arguments)
+        return _list_commands(arguments)
     import tyro
 
     module, function, _ = COMMANDS[command]
@@ -79,7 +80,7 @@ def _run(arguments: list[str]) -> None:
         raise InputError(with_flags(error.message, options), error.file, error.line) from None
 
 
-def _offer_commands(arguments: list[str]) -> None:
+def _list_commands(arguments: list[str]) -> None:
     """Answer `--help` and `--version`, or list the commands that might have been meant."""
     if arguments == ["--version"]:
         from importlib.metadata import version
@@ -95,8 +96,11 @@ def _offer_commands(arguments: list[str]) -> None:
     sys.exit(_BAD_INPUT)
 
 
-class _StandardError(logging.Handler):
-    """Looks up `sys.stderr` for each message, because a progress bar replaces it in order to print above itself."""
+class _StderrHandler(logging.Handler):
+    """Prints log messages with options spelled as flags.
+
+    It looks up `sys.stderr` for each message, because a progress bar replaces that stream to print above itself.
+    """
 
     def __init__(self, options: Collection[str]) -> None:
         super().__init__()
@@ -109,21 +113,26 @@ class _StandardError(logging.Handler):
 
 def _set_up_logging(options: Collection[str]) -> None:
     logger = logging.getLogger("drnn_jax")
-    logger.handlers, logger.propagate = [_StandardError(options)], False
+    logger.handlers, logger.propagate = [_StderrHandler(options)], False
     logger.setLevel(logging.INFO)
 
 
 def _set_up_output() -> None:
+    # Python sets a stream to None if it was closed at startup. `print` would then drop results, or send messages
+    # to standard output.
+    sys.stdout = sys.stdout or ClosedOutput()
+    sys.stderr = sys.stderr or io.StringIO()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    # When one array of a checkpoint is damaged, Orbax closes its event loop under the reads of the others.
+    # When one array of a checkpoint is damaged, Orbax closes its event loop while it is still reading the others.
     sys.unraisablehook = lambda error: str(error.exc_value) == "Event loop is closed" or sys.__unraisablehook__(error)
 
 
 def _discard_output() -> None:
-    """Python flushes standard output once more as it exits, and would report the same failure again."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    """Redirect standard output to the null device. Python flushes it on exit, and would repeat the failure."""
+    if not isinstance(sys.stdout, ClosedOutput):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _fail(message: str) -> NoReturn:

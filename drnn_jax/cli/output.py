@@ -1,17 +1,58 @@
-"""Standard output, for records that hold users' text."""
+"""Send a command's results to standard output or to a file, without harming the terminal or the inputs."""
 
 import io
+import os
 import sys
-from typing import TextIO, cast
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NoReturn, TextIO, cast
 
+from drnn_jax.errors import InputError
+from drnn_jax.formats import parents
+from drnn_jax.formats.output import write_files
 from drnn_jax.trees.drawing import printable
 
 
-def records_out() -> TextIO:
-    """A file or a pipe gets the text as it is. A terminal gets its control characters spelled out."""
-    return cast(TextIO, _Terminal()) if sys.stdout.isatty() else sys.stdout
+class ClosedOutput(io.TextIOBase):
+    """Replaces a standard output that was closed, so that only a command that writes to it fails."""
+
+    def write(self, text: str) -> NoReturn:
+        raise InputError("standard output is closed. Redirect it to a file, or to /dev/null.")
+
+    @property
+    def buffer(self) -> "ClosedOutput":
+        return self
 
 
 class _Terminal(io.TextIOBase):
     def write(self, text: str) -> int:
         return sys.stdout.write(printable(text, but="\t\n"))
+
+
+def safe_stdout() -> TextIO:
+    """Return standard output for text from users' files. Control characters are escaped only if it is a terminal."""
+    return cast(TextIO, _Terminal()) if sys.stdout.isatty() else sys.stdout
+
+
+def write_text(parts: Iterable[str], out: str | None) -> None:
+    """Write text atomically to the file `out`, or to standard output if that is None or `-`."""
+    if out and out != "-":
+        write_files({out: "".join(parts)})
+    else:
+        safe_stdout().writelines(parts)
+
+
+def refuse_to_replace_input(flag: str, out: str | None, *inputs: str | None) -> None:
+    """Raise `InputError` if `out` is one of the input files, under any of its names."""
+    if out is None or out == "-" or not os.path.isfile(out):
+        return
+    for path in filter(None, inputs):
+        files = parents.input_files(path) if os.path.isdir(path) else [Path("/dev/stdin" if path == "-" else path)]
+        if any(file.exists() and file.samefile(out) for file in files):
+            raise InputError(f"this is an input of the command, and {flag} would replace it. Name another file.", out)
+
+
+def refuse_stdout_as_folder(out: Path | str) -> None:
+    """Raise `InputError` if `--out -` is given to a command that writes a folder."""
+    if str(out) == "-":
+        raise InputError("--out - means standard output, but this command writes a folder. Name the folder.")

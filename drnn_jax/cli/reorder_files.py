@@ -1,14 +1,14 @@
-"""`drnn reorder oracle`, `score` and `show`: the commands that need no model, and so no JAX."""
+"""`drnn reorder oracle`, `score` and `show`. These commands need no model, so they do not import JAX."""
 
 from collections.abc import Iterable, Sequence
 from itertools import tee
 from json import dumps
 
 from drnn_jax.cli.flags import Switch, only_first
-from drnn_jax.cli.output import records_out
+from drnn_jax.cli.output import refuse_to_replace_input, safe_stdout, write_text
+from drnn_jax.errors import InputError
 from drnn_jax.formats.alignments import Output, format_reordered, read_aligned, read_orders, read_references
 from drnn_jax.formats.conllu import read_parses
-from drnn_jax.formats.text import create
 from drnn_jax.reordering.automaton import execution_of, format_execution
 from drnn_jax.reordering.drawing import draw_reordering, draw_reorderings_svg
 from drnn_jax.reordering.metrics import score_orders
@@ -18,7 +18,7 @@ from drnn_jax.trees.parse import Parse
 
 
 def oracle(parses: str, alignments: str, /, to: Output = "text") -> None:
-    """Put each sentence in its reference order: by the leftmost target word that each word is linked to.
+    """Put each sentence in its reference order, which sorts words by the leftmost target word they are linked to.
 
     Args:
         parses: Source sentences in CoNLL-U or CoNLL-X. `-` is standard input.
@@ -30,12 +30,12 @@ def oracle(parses: str, alignments: str, /, to: Output = "text") -> None:
 
 
 def score(parses: str, alignments: str, permutations: str | None = None, /, json: Switch = False) -> None:
-    """Compare orders with the reference orders by BLEU, Kendall's tau and FRS, beside the source order.
+    """Score orders against the reference orders by BLEU, Kendall's tau and FRS, with the source order as a baseline.
 
     Args:
         parses: Source sentences in CoNLL-U or CoNLL-X.
         alignments: A line of source-target links for each sentence, counted from 0.
-        permutations: As `apply --to permutation` writes them; `-` is standard input. Without them, the source order.
+        permutations: The output of `apply --to permutation`, or `-`. Without it, only the source order is scored.
         json: Print one JSON object.
     """
     pairs = read_references(parses, alignments)
@@ -62,11 +62,14 @@ def show(
 
     Args:
         parses: Source sentences in CoNLL-U or CoNLL-X.
-        permutations: As `apply` and `oracle` write them with `--to permutation`. `-` is standard input.
-        svg: Draw into this SVG file instead of the terminal.
+        permutations: The output of `apply` or `oracle` with `--to permutation`. `-` is standard input.
+        svg: Draw into this SVG file instead of the terminal. `-` is standard output.
         actions: Also print the reordering automaton's actions.
-        first: Draw only so many sentences.
+        first: Draw only this many sentences.
     """
+    refuse_to_replace_input("--svg", svg, parses, permutations)
+    if svg == "-" and actions:
+        raise InputError("--svg - and --actions would both write to standard output. Name a file for --svg.")
     drawn, checked = tee(read_parses(parses))
     pairs = []
     for parse, order in only_first(first, zip(drawn, read_orders(checked, parses, permutations), strict=True)):
@@ -77,10 +80,9 @@ def show(
         if actions:
             print(printable(format_execution(parse, execution_of(parse, order)), but="\n"), end="\n\n")
     if svg is not None:
-        with create(svg) as stream:
-            stream.write(draw_reorderings_svg(pairs))
+        write_text([draw_reorderings_svg(pairs)], svg)
 
 
 def write_reordered(sentences: Iterable[tuple[Parse, Sequence[Link], Sequence[int]]], to: Output) -> None:
     """Write each parse in its order, one record for each."""
-    records_out().writelines(format_reordered(parse, order, to, links) for parse, links, order in sentences)
+    safe_stdout().writelines(format_reordered(parse, order, to, links) for parse, links, order in sentences)

@@ -8,6 +8,7 @@ from typing import Annotated
 from tyro.conf import arg
 
 from drnn_jax.cli.flags import given, overrides
+from drnn_jax.cli.output import refuse_stdout_as_folder
 from drnn_jax.cli.reorder_files import write_reordered
 from drnn_jax.errors import InputError
 from drnn_jax.formats.alignments import Output, read_aligned, read_references
@@ -34,14 +35,15 @@ def train(
 ) -> None:
     """Train a model that puts parsed sentences in the order of their translations.
 
-    The same command again resumes an unfinished run. Options that are not given suit the model and the data.
+    Repeat the command to resume an unfinished run. The default options depend on the model and the data.
 
     Args:
         parses: Source sentences in CoNLL-U or CoNLL-X. `-` is standard input.
         alignments: A line of source-target links for each sentence, counted from 0.
         out: The model's folder.
-        dev: Parses and alignments by whose BLEU the best epoch is chosen.
+        dev: Held-out parses and alignments. The epoch with the best BLEU on them is kept.
     """
+    refuse_stdout_as_folder(out)
     pairs, held_out = read_references(parses, alignments), read_references(*dev) if dev else []
     tune_process()
     from drnn_jax.tasks.train_reorderer import train_reorderer
@@ -57,7 +59,7 @@ def apply(model: Path, parses: str = "-", /, to: Output = "text", beam: int = 4,
         parses: Sentences in CoNLL-U or CoNLL-X, parsed as the training data was. `-` is standard input.
         to: What to write: the words, their old positions, the parse, or the links, each in the new order.
         beam: How many hypotheses the search keeps. 1 is greedy.
-        alignments: The links that `--to alignment` carries to the new order. The model never sees them.
+        alignments: The links that `--to alignment` renumbers for the new order. The model never sees them.
     """
     if (to == "alignment") != (alignments is not None):
         raise InputError("--to alignment and --alignments FILE go together. Give both or neither.")

@@ -1,18 +1,18 @@
-"""`drnn tree score`, `convert` and `show`: the commands that need no model, and so no JAX."""
+"""`drnn tree score`, `convert` and `show`. These commands need no model, so they do not import JAX."""
 
 import logging
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
 from json import dumps
 from typing import Literal
 
-from drnn_jax.cli.flags import Switch, only_first, refuse_swallowed
-from drnn_jax.cli.output import records_out
+from drnn_jax.cli.flags import Columns, Switch, only_first, refuse_file_as_label
+from drnn_jax.cli.output import refuse_stdout_as_folder, refuse_to_replace_input, safe_stdout, write_text
 from drnn_jax.errors import InputError
 from drnn_jax.formats.dependencies import words
+from drnn_jax.formats.notations import Format
 from drnn_jax.formats.record import Record, join_words
-from drnn_jax.formats.records import Format, read_predictions, read_trees, write_trees
-from drnn_jax.formats.text import create, name
+from drnn_jax.formats.records import read_predictions, read_trees, write_trees
+from drnn_jax.formats.text import display_name
 from drnn_jax.trees.bleu import corpus_bleu
 from drnn_jax.trees.drawing import draw_svg, draw_text, printable
 from drnn_jax.trees.metrics import score_trees
@@ -28,32 +28,36 @@ def score(
     unordered: tuple[str, ...] = (),
     ignore_root: Switch = False,
     json: Switch = False,
+    columns: Columns = None,
 ) -> None:
     """Compare predicted trees with gold ones: exact match, node and edge F1, and BLEU for dependency trees.
 
     Args:
-        gold: The right trees.
-        predicted: One tree for each, as `predict` writes them. `-` is standard input.
-        format: The format of the files whose suffix shows none.
+        gold: The correct trees.
+        predicted: One tree for each gold tree, as `predict` writes them. `-` is standard input.
+        format: The format of the files whose suffix does not imply one.
         unordered: Labels whose children may come in any order, such as `and` and `or`.
         ignore_root: Leave the root and its edges out of the node and edge scores.
         json: Print one JSON object.
+        columns: The sentence's and the tree's columns, if the gold file is a table: header names, or numbers from 1.
     """
-    refuse_swallowed(unordered, predicted)
-    records = list(read_predictions(gold, predicted, format))
-    _warn_of_wrong_file(records, name(predicted))
-    pairs = [(right.tree, guess.tree) for right, guess in records]
+    refuse_file_as_label(unordered, predicted)
+    records = list(read_predictions(gold, predicted, format, columns))
+    _warn_of_wrong_file(records, display_name(predicted))
+    pairs = [(expected.tree, found.tree) for expected, found in records]
     scored = [pair for pair in pairs if any(pair)]
-    if not any(right for right, _ in scored):
-        raise InputError("the file holds no tree to score against. Name the gold file first.", name(gold))
+    if not any(expected for expected, _ in scored):
+        raise InputError("the file holds no tree to score against. Name the gold file first.", display_name(gold))
     if len(scored) < len(pairs):
         logger.warning("Records with a tree in neither file are not scored: %d.", len(pairs) - len(scored))
-    rights, guesses = zip(*scored, strict=True)
-    if absent := set(unordered).difference(*(tree.labels for tree in rights if tree)):
+    gold_trees, predicted_trees = zip(*scored, strict=True)
+    if absent := set(unordered).difference(*(tree.labels for tree in gold_trees if tree)):
         logger.warning("No gold tree has the unordered label %s.", ", ".join(map(repr, sorted(absent))))
-    scores = score_trees(rights, guesses, unordered, ignore_root)
+    scores = score_trees(gold_trees, predicted_trees, unordered, ignore_root)
     if all(tree.positions for pair in scored for tree in pair if tree):
-        hypotheses, references = ([words(tree) if tree else [] for tree in trees] for trees in (guesses, rights))
+        hypotheses, references = (
+            [words(tree) if tree else [] for tree in trees] for trees in (predicted_trees, gold_trees)
+        )
         scores["bleu"] = corpus_bleu(hypotheses, references)
     if json:
         return print(dumps(scores | {"trees": len(scored)}))
@@ -74,6 +78,7 @@ def convert(
     format: Format | None = None,
     source: str | None = None,
     out: str | None = None,
+    columns: Columns = None,
 ) -> None:
     """Write trees, with their sentences, in another format.
 
@@ -83,16 +88,18 @@ def convert(
         format: The format to read. By default the suffix decides: .jsonl, .conllu, a folder, or else brackets.
         source: A file with the sentence of each tree, one on each line.
         out: The file to write instead of standard output, or the folder that `--to parents` needs.
+        columns: Read a table, with the sentence and the tree in these columns: header names, or numbers from 1.
     """
-    if to == "parents" and out is None:
-        raise InputError("the parents format is a folder of three files. Name it with --out FOLDER.")
-    records = read_trees(trees, format, source)
+    if to == "parents":
+        if not out:
+            raise InputError("the parents format is a folder of three files. Name it with --out FOLDER.")
+        refuse_stdout_as_folder(out)
+    records = read_trees(trees, format, source, columns)
     if to != "text":
         records = records if to in ("conllu", "jsonl") else _warn_of_word_order(records, to)
-        return write_trees(records, to, out or records_out())
+        return write_trees(records, to, out if out and out != "-" else safe_stdout())
     lines = [join_words(words(record.tree) if record.tree else ()) + "\n" for record in records]
-    with create(out) if out else nullcontext(records_out()) as stream:
-        stream.writelines(lines)
+    write_text(lines, out)
 
 
 def show(
@@ -102,6 +109,7 @@ def show(
     source: str | None = None,
     svg: str | None = None,
     first: int | None = None,
+    columns: Columns = None,
 ) -> None:
     """Draw trees, each under its sentence.
 
@@ -109,16 +117,16 @@ def show(
         trees: A file or folder of trees. `-` is standard input.
         format: The format to read. By default the suffix decides: .jsonl, .conllu, a folder, or else brackets.
         source: A file with the sentence of each tree, one on each line.
-        svg: Draw into this SVG file instead of the terminal.
-        first: Draw only so many trees.
+        svg: Draw into this SVG file instead of the terminal. `-` is standard output.
+        first: Draw only this many trees.
+        columns: Read a table, with the sentence and the tree in these columns: header names, or numbers from 1.
     """
-    records: Iterable[Record] = only_first(first, read_trees(trees, format, source))
+    refuse_to_replace_input("--svg", svg, trees, source)
+    records: Iterable[Record] = only_first(first, read_trees(trees, format, source, columns))
     if svg is not None:
         records = list(records)
         picture = draw_svg([record.tree for record in records], [" ".join(record.sentence or ()) for record in records])
-        with create(svg) as stream:
-            stream.write(picture)
-        return
+        return write_text([picture], svg)
     for index, record in enumerate(records):
         if index:
             print()
@@ -128,10 +136,11 @@ def show(
 
 
 def _warn_of_wrong_file(records: list[tuple[Record, Record]], file: str) -> None:
-    both = [(right.sentence, guess) for right, guess in records if right.sentence and guess.tree]
-    if other := [guess.line for sentence, guess in both if guess.sentence and guess.sentence != sentence]:
+    """Warn if the predictions are for other sentences, or if they are the input sentences themselves."""
+    both = [(expected.sentence, found) for expected, found in records if expected.sentence and found.tree]
+    if other := [found.line for sentence, found in both if found.sentence and found.sentence != sentence]:
         logger.warning("%s:%d: the sentence is not the gold file's. Records like this: %d.", file, other[0], len(other))
-    elif both and all(guess.tree and guess.tree.labels == sentence for sentence, guess in both):
+    elif both and all(found.tree and found.tree.labels == sentence for sentence, found in both):
         logger.warning("%s: every tree only repeats its sentence. Is this the input, and not the predictions?", file)
 
 
@@ -139,6 +148,6 @@ def _warn_of_word_order(records: Iterable[Record], format: Format) -> Iterator[R
     warned = False
     for record in records:
         if not warned and record.tree and record.tree.positions:
-            logger.warning("%s cannot say where a head stands among its dependents. jsonl and conllu can.", format)
+            logger.warning("%s does not keep a dependency tree's word order. jsonl and conllu do.", format)
             warned = True
         yield record

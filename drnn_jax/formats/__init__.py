@@ -1,1 +1,1 @@
-"""One reader and one writer for each file format. Nothing here imports JAX."""
+"""Readers and writers for every file format. Nothing here imports JAX."""

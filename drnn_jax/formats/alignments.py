@@ -1,69 +1,123 @@
-"""Pharaoh word alignments and permutations. Line N of either belongs to sentence N of a file of parses."""
+"""Pharaoh word alignments and permutations. Line N of either file belongs to sentence N of a file of parses."""
 
+import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 from drnn_jax.errors import InputError
 from drnn_jax.formats.conllu import format_parse, read_parses
-from drnn_jax.formats.record import located
-from drnn_jax.formats.text import File, name, paired, read_lines
+from drnn_jax.formats.text import File, FileWarnings, Lines, display_name, errors_at, read_lines, zip_records
 from drnn_jax.trees.bleu import spaced
 from drnn_jax.trees.links import Link, carry_links, reference_order
 from drnn_jax.trees.parse import Parse, check_order
 
 Output = Literal["text", "permutation", "conllu", "alignment"]
 
-_LINK = re.compile(r"([0-9]{1,9})-([0-9]{1,9})")
+logger = logging.getLogger(__name__)
+
+# Gold alignments mark a link as sure or possible: 1-0, 1p0, 1?0, 1-0-S or 1-0-P.
+_LINK = re.compile(r"([0-9]{1,9})[-?ps]([0-9]{1,9})(?:-?[SP])?", re.IGNORECASE)
+_SENTENCE_ID = re.compile(r"\s*(?:\S+ *\t|(?:[0-9]+|[A-Za-z][\w.]*):?(?:\s|$))")
 _POSITION = re.compile(r"[0-9]{1,9}")
+_COUNTED_FROM_ONE = "no link in the file uses position 0, so the positions seem to be counted from 1"
 
 
 def read_aligned(parses: File, alignments: File) -> Iterator[tuple[Parse, list[tuple[int, int]]]]:
-    """Each sentence with its links, which are (source position, target position) and count from 0."""
-    _two_files(parses, alignments, "alignments")
-    for parse, (number, line) in paired(read_parses(parses), read_lines(alignments), parses, alignments):
-        links = [_link(text, name(alignments), number) for text in line.split()]
+    r"""Read parsed sentences with their word alignments, one at a time.
+
+    Args:
+        parses: A file of source sentences in CoNLL-U or CoNLL-X.
+        alignments: A file with a line of links for each sentence, such as `0-1 1-0`. Possible links, such as `1p0`,
+            count as links, and a first column of sentence ids is ignored.
+
+    Returns:
+        An iterator of `(parse, links)` pairs. A link is `(source position, target position)`, counted from 0.
+
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     parses, links = pathlib.Path(folder, "de.conllu"), pathlib.Path(folder, "de-en.align")
+    ...     _ = parses.write_text("1\tja\t_\tX\t_\t_\t0\troot\t_\t_\n"), links.write_text("0-0 0-1\n")
+    ...     [(parse.forms, links) for parse, links in read_aligned(parses, links)]
+    [(('ja',), [(0, 0), (0, 1)])]
+    """
+    _check_two_files(parses, alignments, "alignments")
+    file, has_links, uses_zero = display_name(alignments), False, False
+    lines = _drop_sentence_ids(read_lines(alignments), file)
+    for parse, (number, line) in zip_records(read_parses(parses), lines, parses, alignments):
+        links = [_parse_link(text, file, number) for text in line.split()]
+        has_links, uses_zero = has_links or bool(links), uses_zero or any(0 in link for link in links)
         source, target = max(links, default=(-1, -1))
         if source >= len(parse):
-            cause = f"link {source}-{target} needs {source + 1} source words, but sentence {number} of {name(parses)}"
+            sentence = f"sentence {number} of {display_name(parses)}"
+            cause = f"link {source}-{target} needs {source + 1} source words, but {sentence} has {len(parse)}"
             remedy = "Were the two files tokenised alike, and does the source position come first?"
-            raise InputError(f"{cause} has {len(parse)}. {remedy}", name(alignments), number)
+            if source == len(parse) and not uses_zero and not _any_link_uses_zero(lines):
+                remedy = f"{_COUNTED_FROM_ONE.capitalize()}. Subtract 1 from each."
+            raise InputError(f"{cause}. {remedy}", file, number)
         yield parse, links
+    if has_links and not uses_zero:
+        logger.warning("%s: %s. They are read as counted from 0.", file, _COUNTED_FROM_ONE)
 
 
 def read_references(parses: File, alignments: File) -> list[tuple[Parse, list[int]]]:
-    """Each sentence with its reference order, as training takes them. There must be some words.
+    r"""Read parsed sentences with their reference orders, in the form that `train_reorderer` takes.
 
-    The parses keep only what models read, which is less than half of their memory.
+    Args:
+        parses: A file of source sentences in CoNLL-U or CoNLL-X. It must contain at least one word.
+        alignments: A file with a line of links for each sentence, as in `read_aligned`.
+
+    Returns:
+        A list of `(parse, order)` pairs, where the order is that of `reference_order`. The parses keep only the
+        fields that models read, which takes less than half the memory.
+
+    >>> import pathlib, tempfile
+    >>> rows = "1\tihn\t_\tX\t_\t_\t2\tobj\t_\t_\n2\tsehen\t_\tX\t_\t_\t0\troot\t_\t_\n"
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     parses, links = pathlib.Path(folder, "de.conllu"), pathlib.Path(folder, "de-en.align")
+    ...     _ = parses.write_text(rows), links.write_text("0-1 1-0\n")
+    ...     [(parse.forms, order) for parse, order in read_references(parses, links)]
+    [(('ihn', 'sehen'), [1, 0])]
     """
     pairs = [
         (Parse(parse.forms, parse.tags, parse.relations, parse.heads), reference_order(len(parse), links))
         for parse, links in read_aligned(parses, alignments)
     ]
     if not any(order for _, order in pairs):
-        raise InputError("the file holds no words. Give parsed sentences in CoNLL-U.", name(parses))
+        raise InputError("the file holds no words. Give parsed sentences in CoNLL-U.", display_name(parses))
     return pairs
 
 
 def read_orders(parses: Iterable[Parse], parses_path: File, permutations: File) -> Iterator[list[int]]:
-    """The order that `permutations` gives each of `parses`, which were read from `parses_path`."""
-    _two_files(parses_path, permutations, "permutations")
-    for parse, (number, line) in paired(parses, read_lines(permutations), parses_path, permutations):
+    """Yield the order that the file `permutations` gives each of `parses`, which were read from `parses_path`."""
+    _check_two_files(parses_path, permutations, "permutations")
+    file = display_name(permutations)
+    for parse, (number, line) in zip_records(parses, read_lines(permutations), parses_path, permutations):
         if text := next((text for text in line.split() if not _POSITION.fullmatch(text)), None):
-            remedy = "A permutation is a line of numbers from 0, as `--to permutation` writes it."
-            raise InputError(f"{text[:40]!r} is not a position. {remedy}", name(permutations), number)
+            remedy = "A permutation is a line of numbers from 0, as in the output format 'permutation'."
+            raise InputError(f"{text[:40]!r} is not a position. {remedy}", file, number)
         order = [int(text) for text in line.split()]
-        with located(name(permutations), number):
-            check_order(order, len(parse), f"the order of sentence {number} of {name(parses_path)}")
+        with errors_at(file, number):
+            check_order(order, len(parse), f"the order of sentence {number} of {display_name(parses_path)}")
         yield order
 
 
 def format_reordered(parse: Parse, order: Sequence[int], to: Output = "text", links: Iterable[Link] = ()) -> str:
-    """One record, with its final newline: the words, their old positions, the parse or `links`, in the new order.
+    r"""Write a sentence in a new order as a string.
+
+    Args:
+        parse: The sentence in its source order.
+        order: The source positions, counted from 0, in their new order.
+        to: What to write: the words (`text`), their source positions (`permutation`), the parse (`conllu`), or the
+            links (`alignment`).
+        links: The sentence's word alignment, which only `alignment` needs.
+
+    Returns:
+        The text of one record, with its final newline.
 
     >>> parse = Parse(["dogs", "bark"], ["NNS", "VBP"], ["nsubj", "root"], [1, -1])
     >>> format_reordered(parse, [1, 0]), format_reordered(parse, [1, 0], "alignment", [(0, 2)])
-    ('bark dogs\\n', '1-2\\n')
+    ('bark dogs\n', '1-2\n')
     """
     match to:
         case "text":
@@ -78,16 +132,39 @@ def format_reordered(parse: Parse, order: Sequence[int], to: Output = "text", li
 
 
 def format_links(links: Iterable[tuple[int, int]]) -> str:
-    """A line of a Pharaoh file, without its ending."""
+    """Return a line of a Pharaoh file, without its ending."""
     return " ".join(f"{source}-{target}" for source, target in links)
 
 
-def _two_files(parses: File, other: File, role: str) -> None:
-    if name(parses) == name(other):
-        raise InputError(f"this is given as both the parses and the {role}. Give two files.", name(parses))
+def _check_two_files(parses: File, other: File, role: str) -> None:
+    if display_name(parses) == display_name(other):
+        raise InputError(f"this is given as both the parses and the {role}. Give two files.", display_name(parses))
 
 
-def _link(text: str, file: str, line: int) -> tuple[int, int]:
+def _drop_sentence_ids(lines: Lines, file: str) -> Iterator[tuple[int, str]]:
+    """Remove the first field of every line, if the file's first field is an id and not a link."""
+    warnings, has_ids, previous_id = FileWarnings(file), None, -1
+    for number, line in lines:
+        if line.strip() and has_ids is not False:
+            first, *rest = line.split()
+            if has_ids is None:
+                has_ids = bool(_SENTENCE_ID.match(line)) and not _LINK.fullmatch(first)
+            if has_ids:
+                if _LINK.fullmatch(first):
+                    raise InputError("the first line starts with an id, but this one does not. Add it.", file, number)
+                if _POSITION.fullmatch(first):
+                    if int(first) <= previous_id:
+                        warnings.warn("the ids are out of order, but line N is still paired with sentence N.", number)
+                    previous_id = int(first)
+                line = " ".join(rest)
+        yield number, line
+
+
+def _parse_link(text: str, file: str, line: int) -> tuple[int, int]:
     if not (link := _LINK.fullmatch(text)):
         raise InputError(f"{text[:40]!r} is not a link. Write source-target with both from 0, such as 3-5.", file, line)
     return int(link[1]), int(link[2])
+
+
+def _any_link_uses_zero(lines: Lines) -> bool:
+    return any(0 in map(int, link) for _, line in lines for link in _LINK.findall(line))

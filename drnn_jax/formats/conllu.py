@@ -1,4 +1,4 @@
-"""CoNLL-U and CoNLL-X: a row of ten columns for each word, and a blank line after each sentence."""
+"""CoNLL-U, CoNLL-U Plus and CoNLL-X, which have a row for each word and a blank line after each sentence."""
 
 import re
 import sys
@@ -7,50 +7,83 @@ from itertools import chain
 
 from drnn_jax.errors import InputError
 from drnn_jax.formats.limits import NODES, REORDERED_WORDS
-from drnn_jax.formats.text import File, Lines, name, read_lines
+from drnn_jax.formats.text import File, FileWarnings, Lines, display_name, read_lines
 from drnn_jax.trees.parse import Parse, find_bad_head
 
-# The format has no sentence without words, but output record N must answer input record N.
+# The format has no way to write an empty sentence, but output record N must answer input record N.
 EMPTY_SENTENCE = "# text ="
 
+FIRST_ROW = re.compile(r"1(-\d+)?(\t[^\t]+){9}")
+"""The row of a sentence's first word or multiword token."""
+
+_COLUMNS = ["ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC"]
+_GLOBAL_COLUMNS = re.compile(r"#\s*global\.columns\s*=(.*)")
 _MULTIWORD = re.compile(r"([0-9]{1,9})-([0-9]{1,9})")
 _IDENTIFIER, _NO_TEXT = re.compile(r"#\s*sent_id\b"), re.compile(r"#\s*text\s*=$")
 _EMPTY_NODE = re.compile(r"([0-9]{1,9})\.[0-9]{1,9}")
 
 
 def read_parses(path: File) -> Iterator[Parse]:
-    """The sentences of a CoNLL-U or CoNLL-X file, one at a time."""
-    for parse in split_parses(read_lines(path), name(path)):
-        REORDERED_WORDS.check(len(parse), name(path), parse.line)
+    r"""Read parsed sentences one at a time.
+
+    Args:
+        path: A file in CoNLL-U, CoNLL-U Plus or CoNLL-X, which may be gzipped. `-` is standard input.
+
+    Returns:
+        An iterator of parses, each with all of CoNLL-U's columns and its comments.
+
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "en.conllu")
+    ...     _ = path.write_text("1\tHello\t_\tINTJ\tUH\t_\t0\troot\t_\t_\n")
+    ...     [(parse.forms, parse.tags, parse.heads) for parse in read_parses(path)]
+    [(('Hello',), ('UH',), (-1,))]
+    """
+    for parse in split_parses(read_lines(path), display_name(path)):
+        REORDERED_WORDS.check(len(parse), display_name(path), parse.line)
         yield parse
 
 
+def starts_conllu(first_line: str, first_row: str) -> bool:
+    """Return whether a file is CoNLL-U, given its first line and its first line that is not a comment."""
+    if FIRST_ROW.match(first_row.strip()) or _GLOBAL_COLUMNS.match(first_line.strip()):
+        return True
+    # After comments, even a malformed row is convincing. A file of empty sentences has no row at all.
+    has_comments = first_line != first_row
+    return has_comments and bool(re.match(r"\d+(-\d+)?\t.*\t", first_row) if first_row else "=" in first_line)
+
+
 def split_parses(lines: Lines, file: str) -> Iterator[Parse]:
-    """`read_parses`, for a file that is open already."""
+    """Yield the parses in the lines of a file that is already open."""
     comments: list[str] = []
     rows: list[list[str]] = []
     numbers: list[int] = []
-    start, most = 0, NODES.most
+    start, max_rows = 0, NODES.maximum
+    plus_columns: list[str] = []
     for number, line in chain(lines, [(0, "")]):
         if line := line.strip():
             if not rows and _IDENTIFIER.match(line) and any(map(_IDENTIFIER.match, comments)):
-                yield _parse([], [], comments, file, start)  # a sentence that has an identifier and no words
+                yield _build_parse([], [], comments, file, start)  # This sentence has an id but no words.
                 comments, start = [], 0
             start = start or number
             if line[0] == "#":
-                comments.append(line)
+                if declared := _GLOBAL_COLUMNS.match(line):
+                    plus_columns = _check_plus_columns(declared[1].upper().split(), file, number)
+                if not (declared and plus_columns):  # Parses are written in ten columns, which would contradict it.
+                    comments.append(line)
             else:
-                rows.append(line.split("\t"))
+                row = line.split("\t")
+                rows.append(_to_ten_columns(row, plus_columns, file, number) if plus_columns else row)
                 numbers.append(number)
-                if len(rows) > most:
+                if len(rows) > max_rows:
                     NODES.check(len(rows), file, start)
-        elif rows or any(map(_NO_TEXT.match, comments)):  # other comments that stand alone join the next sentence
-            yield _parse(rows, numbers, comments, file, start)
+        elif rows or any(map(_NO_TEXT.match, comments)):  # Other comments on their own join the next sentence.
+            yield _build_parse(rows, numbers, comments, file, start)
             comments, rows, numbers, start = [], [], [], 0
 
 
 def format_parse(parse: Parse) -> str:
-    """One sentence in CoNLL-U, with the blank line that ends it."""
+    """Return one sentence in CoNLL-U, with the blank line that ends it."""
     unknown = ("_",) * len(parse)
     columns = (
         [str(word + 1) for word in range(len(parse))],
@@ -64,25 +97,45 @@ def format_parse(parse: Parse) -> str:
         parse.enhanced or unknown,
         parse.misc or unknown,
     )
-    rows = sorted([*parse.multiwords, *zip(*columns, strict=True), *parse.empty_nodes], key=_place)
+    rows = sorted([*parse.multiwords, *zip(*columns, strict=True), *parse.empty_nodes], key=_row_order)
     lines = [*parse.comments, *map("\t".join, rows)]
     if not rows and EMPTY_SENTENCE not in lines:
         lines.append(EMPTY_SENTENCE)
     return "\n".join(lines) + "\n\n"
 
 
-def _place(row: tuple[str, ...]) -> tuple[int, int]:
-    """`3-4` comes before word 3, and `3.1` after it."""
+def _check_plus_columns(names: list[str], file: str, line: int) -> list[str]:
+    """Return the columns that a CoNLL-U Plus file declares, or none if its rows can be read as plain CoNLL-U."""
+    if len(names) == len(_COLUMNS) and (names[:2], names[6]) == (["ID", "FORM"], "HEAD"):
+        return []
+    if missing := [name for name in ("ID", "FORM", "HEAD") if name not in names]:
+        message = f"this CoNLL-U Plus file has no {missing[0]} column. Give one with at least ID, FORM and HEAD."
+        raise InputError(message, file, line)
+    if extra := [name for name in names if name not in _COLUMNS]:
+        FileWarnings(file).warn(f"these columns of CoNLL-U Plus are left out: {' '.join(extra)}.", line)
+    return names
+
+
+def _to_ten_columns(row: list[str], names: list[str], file: str, line: int) -> list[str]:
+    if len(row) != len(names):
+        cause = f"this CoNLL-U Plus file declares {len(names)} columns, but the row has {len(row)}"
+        raise InputError(f"{cause}. Separate them with tabs, and write _ in an empty one.", file, line)
+    cells = dict(zip(names, row, strict=True))
+    return [cells.get(name, "_") for name in _COLUMNS]
+
+
+def _row_order(row: tuple[str, ...]) -> tuple[int, int]:
+    """Return a sort key that puts `3-4` before word 3, and `3.1` after it."""
     if "-" in row[0]:
         return int(row[0].partition("-")[0]), -1
     word, _, empty_node = row[0].partition(".")
     return int(word), int(empty_node or 0)
 
 
-def _parse(rows: list[list[str]], numbers: list[int], comments: list[str], file: str, start: int) -> Parse:
+def _build_parse(rows: list[list[str]], numbers: list[int], comments: list[str], file: str, start: int) -> Parse:
     words: list[list[str]] = []
     word_lines, heads, multiwords, empty_nodes = [], [], [], []
-    covered, covered_line = 0, 0
+    multiword_end, multiword_line = 0, 0
     for row, number in zip(rows, numbers, strict=True):
         if len(row) != 10:
             cause = f"a CoNLL-U row has 10 columns, but this one has {len(row)}"
@@ -90,29 +143,29 @@ def _parse(rows: list[list[str]], numbers: list[int], comments: list[str], file:
             if len(row) == 1 and all(map(_MULTIWORD.fullmatch, row[0].split())):
                 remedy = "If these are alignments, name the parses first."
             raise InputError(f"{cause}. {remedy}", file, number)
-        due = len(words) + 1
-        if row[0] == str(due):
+        next_id = len(words) + 1
+        if row[0] == str(next_id):
             if not row[6].isdecimal() or len(row[6]) > 9:
                 cause = f"the head of {row[1]!r} is {row[6]!r}"
                 raise InputError(f"{cause}. Give the ID of a word, or 0 for a root. Is the file parsed?", file, number)
             words.append(row)
             word_lines.append(number)
             heads.append(int(row[6]) - 1)
-        elif (span := _MULTIWORD.fullmatch(row[0])) and covered < int(span[1]) == due <= int(span[2]):
+        elif (span := _MULTIWORD.fullmatch(row[0])) and multiword_end < int(span[1]) == next_id <= int(span[2]):
             multiwords.append(tuple(row))
-            covered, covered_line = int(span[2]), number
-        elif (node := _EMPTY_NODE.fullmatch(row[0])) and int(node[1]) == due - 1:
+            multiword_end, multiword_line = int(span[2]), number
+        elif (node := _EMPTY_NODE.fullmatch(row[0])) and int(node[1]) == next_id - 1:
             empty_nodes.append(tuple(row))
         else:
             remedy = "Number each sentence's words from 1, and leave a blank line after it."
             if row[0].upper() == "ID":
                 remedy = "Delete this header row."
-            raise InputError(f"the ID is {row[0]!r} where word {due} is due. {remedy}", file, number)
-    if covered > len(words):
-        cause = f"the multiword token ends at word {covered}, but the sentence has {len(words)}"
-        raise InputError(f"{cause}. Correct its range.", file, covered_line)
+            raise InputError(f"the ID is {row[0]!r} where word {next_id} is expected. {remedy}", file, number)
+    if multiword_end > len(words):
+        cause = f"the multiword token ends at word {multiword_end}, but the sentence has {len(words)}"
+        raise InputError(f"{cause}. Correct its range.", file, multiword_line)
 
-    # Interning makes a corpus several times smaller in memory, since nearly every value recurs.
+    # Interning makes a corpus several times smaller in memory, because nearly every value recurs.
     columns = [tuple(map(sys.intern, column)) for column in zip(*words, strict=True)] or [()] * 10
     _, forms, lemmas, upos, xpos, features, _, relations, enhanced, misc = columns
     tags = [fine if fine != "_" else coarse for coarse, fine in zip(upos, xpos, strict=True)] if "_" in xpos else xpos

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from drnn_jax.errors import InputError
 from drnn_jax.formats import brackets
-from drnn_jax.formats.record import Record, join_words, located
-from drnn_jax.formats.text import Lines
+from drnn_jax.formats.record import Record, join_words
+from drnn_jax.formats.text import Lines, errors_at
+from drnn_jax.text.tokens import split_words
 from drnn_jax.trees.drawing import UNPRINTABLE
 from drnn_jax.trees.tree import Tree
 
@@ -16,41 +17,46 @@ _NEEDS_QUOTES = re.compile(rf'\A\Z|[\s\\"()\[\]{UNPRINTABLE}]')
 
 
 def is_header(line: str) -> bool:
-    """Whether a line names the columns."""
-    return {"Title", "Code"} <= set(_names(line))
+    """Return whether a line names the columns."""
+    return {"Title", "Code"} <= set(_column_names(line))
 
 
 def read(lines: Lines, file: str) -> Iterator[Record]:
-    """The records of a file. The header is optional, and a line may hold the code alone, as predictions do."""
+    """Yield the records of a file. The header is optional, and a line may hold the code alone, as predictions do."""
     columns: Sequence[str] = COLUMNS
     for number, line in lines:
         if is_header(line):
-            columns = _names(line)
+            columns = _column_names(line)
             continue
         cells, sentence, code = line.split("\t"), None, line
         if len(cells) >= len(columns) and line.strip() and not "".join(cells[len(columns) :]).strip():
-            sentence, code = tuple(cells[columns.index("Title")].split()), cells[columns.index("Code")]
+            sentence, code = tuple(split_words(cells[columns.index("Title")])), cells[columns.index("Code")]
         elif "\t" in line.rstrip():
             cause = f"the row has {len(cells)} columns"
             raise InputError(f"{cause}. Give these {len(columns)}, with tabs: {' '.join(columns)}.", file, number)
-        with located(file, number):
-            tree = brackets.parse(code) if code.strip() else None
+        with errors_at(file, number):
+            tree = parse(code) if code.strip() else None
         yield Record(sentence, tree, number)
 
 
 def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
-    """One record's row, or the code alone if there is no sentence. Leaves have parentheses too."""
-    code = "" if tree is None else _code(tree)
+    """Return one record's row, or the code alone if there is no sentence. Leaves have parentheses too."""
+    code = "" if tree is None else _format_code(tree)
     if sentence is None or not (sentence or code):
         return f"{code}\n"
     cells = {"Title": join_words(sentence), "Code": code}
     return "\t".join(cells.get(column, "") for column in COLUMNS) + "\n"
 
 
-def _names(header: str) -> list[str]:
+def parse(text: str) -> Tree:
+    """Parse the code of one recipe."""
+    return brackets.parse_expression(text)
+
+
+def _column_names(header: str) -> list[str]:
     return [cell.strip(' "').capitalize() for cell in header.strip().split("\t")]
 
 
-def _code(tree: Tree) -> str:
+def _format_code(tree: Tree) -> str:
     names = [brackets.quote(label) if _NEEDS_QUOTES.search(label) else label for label in tree.labels]
     return "".join(f" ({names[node]}" if entering else ")" for node, entering in tree.walk())[1:]

@@ -1,36 +1,41 @@
 """JSON Lines: `{"source": "a b", "labels": ["f", "x"], "parents": [-1, 0]}`, and "positions" in a dependency tree."""
 
-import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from drnn_jax.errors import InputError
 from drnn_jax.formats.quoting import to_json
-from drnn_jax.formats.record import Record, join_words, located
-from drnn_jax.formats.text import Lines
+from drnn_jax.formats.record import Record, join_words
+from drnn_jax.formats.tables import describe_keys, parse_json
+from drnn_jax.formats.text import Lines, errors_at
+from drnn_jax.text.tokens import split_words
 from drnn_jax.trees.tree import Tree
+
+SUFFIX = ".jsonl"
+KEYS = {"source", "labels", "parents"}
 
 _EXAMPLE = '{"source": "a b", "labels": ["f", "x"], "parents": [-1, 0]}'
 
 
 def read(lines: Lines, file: str) -> Iterator[Record]:
-    """The records of a file. Keys other than the four are ignored."""
+    """Yield the records of a file. Unknown keys are ignored."""
     for number, line in lines:
-        with located(file, number):
-            record = _parse(line, number) if line.strip() else Record(None, None, number)
+        with errors_at(file, number):
+            record = _parse_record(line, number) if line.strip() else Record(None, None, number)
         yield record
 
 
-def is_record(line: str) -> bool:
-    """Whether a line is a JSON object with a sentence, rather than a sentence itself."""
-    try:
-        return line.lstrip().startswith("{") and "source" in json.loads(line)
-    except (ValueError, RecursionError):
-        return False
+def parse(text: str) -> Tree:
+    """Parse the tree in one JSON object."""
+    if not text.startswith("{"):
+        raise InputError("the tree is not a JSON object. `format` must name the notation of the tree itself.")
+    if not (tree := _parse_record(text, 1).tree):
+        raise InputError(f"this object has no tree. Write one such as {_EXAMPLE}")
+    return tree
 
 
 def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
-    """One record's line."""
+    """Return the line of one record."""
     if tree is None and not sentence:
         return "\n"
     fields = {
@@ -42,28 +47,27 @@ def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
     return to_json({key: value for key, value in fields.items() if value is not None}) + "\n"
 
 
-def _parse(line: str, number: int) -> Record:
-    try:
-        fields = json.loads(line.strip())
-    except (ValueError, RecursionError) as error:
-        cause = f" ({error.msg}, column {error.colno})" if isinstance(error, json.JSONDecodeError) else ""
-        raise InputError(f"this is not JSON{cause}. Put one whole object on each line, such as {_EXAMPLE}") from None
+def _parse_record(line: str, number: int) -> Record:
+    fields = parse_json(line, f"Put one whole object on each line, such as {_EXAMPLE}")
     if not isinstance(fields, dict):
         raise InputError(f"this is not a JSON object. Put one on each line, such as {_EXAMPLE}")
+    if not fields.keys() & KEYS:
+        remedy = f"Choose the sentence and the tree with `columns`, or write records such as {_EXAMPLE}"
+        raise InputError(f'this record has {describe_keys(fields)}, and "labels" is missing. {remedy}')
     source = fields.get("source")
     if source is not None and not isinstance(source, str):
-        source = " ".join(_list(fields, "source", str))
+        source = " ".join(_list_field(fields, "source", str))
     if source is not None and not fields.keys() & {"labels", "parents"}:
-        return Record(tuple(source.split()), None, number)
-    labels, parents = _list(fields, "labels", str), _list(fields, "parents", int)
-    positions = None if fields.get("positions") is None else _list(fields, "positions", int)
+        return Record(tuple(split_words(source)), None, number)
+    labels, parents = _list_field(fields, "labels", str), _list_field(fields, "parents", int)
+    positions = None if fields.get("positions") is None else _list_field(fields, "positions", int)
     tree = Tree(labels, parents, positions) if labels or parents else None
-    return Record(None if source is None else tuple(source.split()), tree, number)
+    return Record(None if source is None else tuple(split_words(source)), tree, number)
 
 
-def _list(fields: dict[str, Any], key: str, kind: type) -> list[Any]:
+def _list_field(fields: dict[str, Any], key: str, kind: type) -> list[Any]:
     values = fields.get(key)
     if not isinstance(values, list) or any(type(value) is not kind for value in values):
-        fault = f"is not a list of {'strings' if kind is str else 'whole numbers'}" if key in fields else "is missing"
-        raise InputError(f'"{key}" {fault}. Write records such as {_EXAMPLE}')
+        problem = f"is not a list of {'strings' if kind is str else 'whole numbers'}" if key in fields else "is missing"
+        raise InputError(f'"{key}" {problem}. Write records such as {_EXAMPLE}')
     return values

@@ -5,35 +5,37 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from drnn_jax.errors import InputError
+from drnn_jax.formats.output import write_files
 from drnn_jax.formats.quoting import escape, unescape
-from drnn_jax.formats.record import Record, join_words, located
-from drnn_jax.formats.text import File, create, name, paired, read_lines
+from drnn_jax.formats.record import Record, join_words
+from drnn_jax.formats.text import File, display_name, errors_at, read_lines, zip_records
+from drnn_jax.text.tokens import split_words
 from drnn_jax.trees.tree import Tree
 
 logger = logging.getLogger(__name__)
 
 
 def read(folder: File) -> Iterator[Record]:
-    """The trees of a folder, without their sentences. Parents count from 1, and 0 marks the root."""
+    """Yield the trees of a folder, without their sentences. Parents count from 1, and 0 marks the root."""
     labels_file, parents_file = _find(folder, "t.toks"), _find(folder, "t.parents")
     if not labels_file or not parents_file:
         cause = "this is not a folder with the files t.toks and t.parents"
-        raise InputError(f"{cause}. Name such a folder, or a file of trees.", name(folder))
-    lines = paired(read_lines(labels_file), read_lines(parents_file), labels_file, parents_file)
+        raise InputError(f"{cause}. Name such a folder, or a file of trees.", display_name(folder))
+    lines = zip_records(read_lines(labels_file), read_lines(parents_file), labels_file, parents_file)
     for (number, labels), (_, parents) in lines:
-        with located(name(parents_file), number):
-            tree = _tree(labels.split(), parents.split())
+        with errors_at(display_name(parents_file), number):
+            tree = _build_tree(split_words(labels), parents.split())
         yield Record(None, tree, number)
 
 
 def sentences_file(folder: File) -> Path | None:
-    """The folder's file of sentences, if it has one."""
+    """Return the folder's file of sentences, if it has one."""
     return _find(folder, "s.toks")
 
 
 def write(records: Iterable[Record], folder: File) -> None:
     """Write the folder, with `s.toks` if there are sentences."""
-    records = list(records)  # first, so that bad input leaves no folder behind
+    records = list(records)  # Read everything first, so that bad input leaves no folder behind.
     trees = [record.tree for record in records]
     files = {
         "t.toks": [" ".join(map(escape, tree.labels)) if tree else "" for tree in trees],
@@ -44,16 +46,19 @@ def write(records: Iterable[Record], folder: File) -> None:
     elif earlier := sentences_file(folder):
         logger.warning("These trees have no sentences, so %s stays as it was.", earlier)
     Path(folder).mkdir(parents=True, exist_ok=True)
-    for file, lines in files.items():
-        with create(Path(folder, file)) as out:
-            out.writelines(f"{line}\n" for line in lines)
+    write_files({Path(folder, file): "".join(f"{line}\n" for line in lines) for file, lines in files.items()})
+
+
+def input_files(folder: File) -> list[Path]:
+    """Return the files that reading the folder opens."""
+    return [path for file in ("s.toks", "t.toks", "t.parents") if (path := _find(folder, file))]
 
 
 def _find(folder: File, file: str) -> Path | None:
     return next((path for path in (Path(folder, file), Path(folder, f"{file}.gz")) if path.exists()), None)
 
 
-def _tree(labels: list[str], parents: list[str]) -> Tree | None:
+def _build_tree(labels: list[str], parents: list[str]) -> Tree | None:
     for parent in parents:
         if not parent.isdecimal() or len(parent) > 9:
             raise InputError(f"{parent[:40]!r} is not a node's number. Count nodes from 1, and write 0 for the root.")

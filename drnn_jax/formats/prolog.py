@@ -9,15 +9,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from drnn_jax.errors import InputError
-from drnn_jax.formats.quoting import QUOTED, to_json, unquote
-from drnn_jax.formats.record import SPREADSHEET, Record, format_row, read_rows
+from drnn_jax.formats.quoting import QUOTED, to_json, unquote, word_pattern
+from drnn_jax.formats.record import Record
+from drnn_jax.formats.rows import format_row, read_rows
+from drnn_jax.formats.tables import SPREADSHEET_QUOTING
 from drnn_jax.formats.text import Lines
 from drnn_jax.trees.drawing import UNPRINTABLE
 from drnn_jax.trees.tree import NO_PARENT, Tree
 
 _NOT = "\\+"
 _SEPARATORS = {"and": ", ", "or": " ; "}
-_ATOM = rf"""'(?:[^'\\]|\\.|'')*+'|{QUOTED}|\[\]|[^\s(),;\[\]'"][^\s(),;\[\]]*"""
+_ATOM = rf"""'(?:[^'\\]|\\.|'')*+'|{QUOTED}|\[\]|(?!['"]){word_pattern("(),;[]")}"""
 _TOKEN = re.compile(rf"(?!\\\+)({_ATOM})(\s*\()?|(\\\+|\S)")
 _NEEDS_QUOTES = re.compile(rf"""\A\Z|\A\\\+|\.\Z|[\s(),;\[\]'"{UNPRINTABLE}]""")
 
@@ -26,26 +28,26 @@ _NEEDS_QUOTES = re.compile(rf"""\A\Z|\A\\\+|\.\Z|[\s(),;\[\]'"{UNPRINTABLE}]""")
 class _Level:
     """The nodes read so far within one pair of parentheses, or outside them all."""
 
-    functor: str | None = None  # None where the parentheses only group
+    functor: str | None = None  # It is None if the parentheses only group.
     arguments: list[int] = field(default_factory=list)
     alternatives: list[int] = field(default_factory=list)
     goals: list[int] = field(default_factory=list)
-    negations: int = 0  # that wait for the next goal
+    negations: int = 0  # These apply to the next goal.
 
 
 def read(lines: Lines, file: str) -> Iterator[Record]:
-    """The records of a file."""
-    return read_rows(lines, file, _parse)
+    """Yield the records of a file."""
+    return read_rows(lines, file, parse)
 
 
 def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
-    """One record's line. An operator with too few or too many children is written as an ordinary functor."""
+    """Return the line of one record. An operator with the wrong number of children becomes an ordinary functor."""
     if tree is None:
         return format_row(sentence, "")
     children = tree.children()
     operators = [
-        label if (label in _SEPARATORS and len(family) > 1) or (label == _NOT and len(family) == 1) else ""
-        for label, family in zip(tree.labels, children, strict=True)
+        label if (label in _SEPARATORS and len(child_nodes) > 1) or (label == _NOT and len(child_nodes) == 1) else ""
+        for label, child_nodes in zip(tree.labels, children, strict=True)
     ]
     parts: list[str] = []
     closings: list[str] = []
@@ -67,9 +69,10 @@ def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
     return format_row(sentence, "".join(parts))
 
 
-def _parse(text: str) -> Tree:
+def parse(text: str) -> Tree:
+    """Parse the text of one query. The parser keeps its own stack, so depth is not limited by recursion."""
     if text.startswith('"') and text.endswith((')"', ')."')):
-        raise InputError(f"the whole query {SPREADSHEET}")
+        raise InputError(f"the whole query {SPREADSHEET_QUOTING}")
     labels: list[str] = []
     parents: list[int] = []
 
@@ -95,42 +98,43 @@ def _parse(text: str) -> Tree:
         level.negations = 0
         level.goals.append(node)
 
-    levels, wants_goal = [_Level()], True
+    levels, expects_goal = [_Level()], True
     for atom, call, mark in _TOKEN.findall(text.removesuffix(".")):
         level = levels[-1]
-        if wants_goal and (call or mark == "("):
+        if expects_goal and (call or mark == "("):
             levels.append(_Level(_label(atom) if call else None))
-        elif wants_goal and mark == _NOT:
+        elif expects_goal and mark == _NOT:
             level.negations += 1
-        elif wants_goal and atom:
+        elif expects_goal and atom:
             end_goal(level, add(_label(atom)))
-            wants_goal = False
-        elif not wants_goal and mark in (",", ";"):
+            expects_goal = False
+        elif not expects_goal and mark in (",", ";"):
             if mark == ";":
                 level.alternatives.append(join("and", level.goals))
             elif level.functor is not None:
                 level.arguments.append(end_term(level))
-            wants_goal = True
-        elif not wants_goal and mark == ")" and len(levels) > 1:
+            expects_goal = True
+        elif not expects_goal and mark == ")" and len(levels) > 1:
             last = end_term(levels.pop())
             end_goal(levels[-1], last if level.functor is None else add(level.functor, [*level.arguments, last]))
         else:
-            raise InputError(_unexpected(atom or mark, wants_goal))
+            raise InputError(_unexpected_token_message(atom or mark, expects_goal))
     if len(levels) > 1:
         raise InputError("a parenthesis is never closed. Add the missing ')'.")
-    if wants_goal:
-        raise InputError("the query ends where a goal is due. Add the goal, or delete the operator before it.")
+    if expects_goal:
+        raise InputError("the query ends where a goal is expected. Add the goal, or delete the operator before it.")
     end_term(levels[0])
     return Tree(labels, parents)
 
 
-def _unexpected(token: str, wants_goal: bool) -> str:
+def _unexpected_token_message(token: str, expects_goal: bool) -> str:
     if token in ("'", '"'):
         return f"a quotation mark is never closed. Add the missing {token}."
-    if token == ")" and not wants_goal:
+    if token == ")" and not expects_goal:
         return "a closing parenthesis has no opening one. Delete it."
-    cause = f"{token[:40]!r} stands where {'a term' if wants_goal else 'a comma'} is due"
-    return f"{cause}. Write terms as name(argument, ...), with no lists or infix operators."
+    cause = f"{token[:40]!r} was found where {'a term' if expects_goal else 'a comma'} is expected"
+    remedy = "Write terms as name(argument, ...), with no lists or infix operators, and put a tab after a sentence."
+    return f"{cause}. {remedy}"
 
 
 def _label(atom: str) -> str:

@@ -1,9 +1,10 @@
-"""Two ways to write a label that a notation cannot hold as it is: in double quotes, or with escapes in a bare word."""
+"""Write labels that contain a notation's special characters, either in double quotes or with escapes."""
 
 import json
 import re
 
 from drnn_jax.errors import InputError
+from drnn_jax.text.tokens import NO_BREAK_SPACES
 from drnn_jax.trees.drawing import UNPRINTABLE
 
 QUOTED = r'"(?:[^"\\]|\\.)*+"'
@@ -12,13 +13,22 @@ _EMPTY_WORD = r"\&"
 _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})")
 
 
+def word_pattern(delimiters: str) -> str:
+    """Return a regular expression for a word that ends at white space or at one of `delimiters`.
+
+    As in `split_words`, a no-break space between two other characters is part of the word.
+    """
+    part = rf"[^\s{re.escape(delimiters)}]++"
+    return rf"{part}(?:[{NO_BREAK_SPACES}]++{part})*+"
+
+
 def to_json(value: object) -> str:
-    """JSON on one line, with every script as it is and unprintable characters escaped. A string comes out quoted."""
-    return re.sub(f"[{UNPRINTABLE}]", _code, json.dumps(value, ensure_ascii=False))
+    """Return one line of JSON in which only unprintable characters are escaped. A string comes out quoted."""
+    return re.sub(f"[{UNPRINTABLE}]", _unicode_escape, json.dumps(value, ensure_ascii=False))
 
 
 def unquote(text: str) -> str:
-    """The label that stands between double quotes, with JSON's escapes."""
+    """Return the label inside double quotes, after decoding JSON's escapes."""
     try:
         return json.loads(text, strict=False)
     except ValueError:
@@ -26,22 +36,24 @@ def unquote(text: str) -> str:
 
 
 def escape(label: str, special: str = r"\s") -> str:
-    r"""A label as a bare word, for notations in which a quotation mark is a word like any other.
+    r"""Return a label as a bare word, for notations in which a quotation mark is an ordinary word.
 
-    What matches the pattern `special` becomes `\uXXXX`. A backslash changes only where it would read as an escape.
+    Characters that match `special` become `\uXXXX`. A backslash is escaped only if it would be read as an escape.
 
     >>> print(escape("New York"), escape(r"a\b"), escape(""))
     New\u0020York a\b \&
     """
-    return re.sub(rf"{special}|[{UNPRINTABLE}]|\\(?=u[0-9a-fA-F]{{4}})|^\\(?=&\Z)", _code, label) or _EMPTY_WORD
+    return (
+        re.sub(rf"{special}|[{UNPRINTABLE}]|\\(?=u[0-9a-fA-F]{{4}})|^\\(?=&\Z)", _unicode_escape, label) or _EMPTY_WORD
+    )
 
 
 def unescape(word: str) -> str:
-    """The inverse of `escape`."""
+    """Undo `escape`."""
     if "\\" not in word:
         return word
     return "" if word == _EMPTY_WORD else _ESCAPE.sub(lambda code: chr(int(code[1], 16)), word)
 
 
-def _code(character: re.Match[str]) -> str:
+def _unicode_escape(character: re.Match[str]) -> str:
     return f"\\u{ord(character[0]):04x}"

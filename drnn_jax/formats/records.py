@@ -1,219 +1,247 @@
-"""Read and write trees in any format."""
+"""Read and write files of trees in any format."""
 
-import logging
 import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
-from typing import Literal, TextIO, TypeVar, get_args
+from typing import TextIO, TypeVar
 
 from drnn_jax.errors import InputError
-from drnn_jax.formats import brackets, dependencies, ifttt, jsonl, parents, prolog, top
+from drnn_jax.formats import brackets, conllu, ifttt, parents, tables
 from drnn_jax.formats.limits import NODES, WORDS
-from drnn_jax.formats.record import Record, located, refuse_header
-from drnn_jax.formats.text import File, Lines, create, name, paired, read_lines, read_sentences, split_sentence
+from drnn_jax.formats.notations import Format, format_of, implied_format, notation_module, stream_format
+from drnn_jax.formats.output import write_files
+from drnn_jax.formats.record import Record
+from drnn_jax.formats.sentences import read_plain_sentences
+from drnn_jax.formats.tables import Column
+from drnn_jax.formats.text import File, FileWarnings, display_name, errors_at, peek, read_lines, zip_records
+from drnn_jax.text.tokens import split_words
 from drnn_jax.trees.tree import Tree
 
-Notation = Literal["brackets", "top", "prolog", "jsonl", "conllu", "ifttt"]  # the formats that a stream can hold
-Format = Literal[Notation, "parents"]
 Item = TypeVar("Item", Record, tuple[Record, Record])
 
-logger = logging.getLogger(__name__)
-
-_CONLLU = re.compile(r"# *(sent_id|text|source_text) *=|# *newdoc\b|1(-\d+)?(\t[^\t]+){9}")
-
-# Each has `read(lines, file)` and `write(tree, sentence)`. `parents` is not here, because it is a folder.
-_NOTATIONS = {
-    "brackets": brackets,
-    "top": top,
-    "prolog": prolog,
-    "jsonl": jsonl,
-    "conllu": dependencies,
-    "ifttt": ifttt,
-}
+_HASH_COMMENT = re.compile(r"\s*#[^\t]*$")
 
 
-def format_of(path: File, format: Format | None = None) -> Format:
-    """The format given, or else the one that the path shows: `.jsonl`, `.conllu`, a folder, or else `brackets`."""
-    return _known(format) if format else _shown_by(path) or "brackets"
+def read_trees(
+    path: File, format: Format | None = None, source: File | None = None, columns: Sequence[Column] | None = None
+) -> Iterator[Record]:
+    r"""Read the records of a tree file one at a time.
 
+    Args:
+        path: A file, which may be gzipped, or a folder in the `parents` format. `-` is standard input.
+        format: The format of the trees. By default it is `jsonl` or `conllu` for a file with that suffix, `parents`
+            for a folder, and otherwise `brackets`. With `columns`, it is the notation in the tree's column.
+        source: A file with one sentence on each line. These replace any sentences that the records have.
+        columns: Read the file as a table, and take the sentence and the tree from these two columns. Give names if
+            the table has a header, and numbers from 1 if not. A `.csv` file is CSV, a `.jsonl` file has one JSON
+            object on each line, and any other file is tab-separated.
 
-def stream_format(format: Format) -> Format:
-    """The format in which to print trees of this one: itself, but `brackets` for the folder format `parents`."""
-    return "brackets" if format == "parents" else _known(format)
+    Returns:
+        An iterator of records. A blank line is a record too, except at the end of the file.
 
-
-def read_trees(path: File, format: Format | None = None, source: File | None = None) -> Iterator[Record]:
-    """The records of a file or folder, but for blank ones at its end.
-
-    `source` names a line-aligned file of sentences, which take the place of any that the records carry.
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "trees.txt")
+    ...     _ = path.write_text("call Ada\t(call Ada)\n")
+    ...     [(record.sentence, record.tree.labels) for record in read_trees(path)]
+    [(('call', 'Ada'), ('call', 'Ada'))]
     """
-    format = format_of(path, format)
+    format = format_of(path, format) if columns is None else format or "brackets"
     _check_one_stdin(path, source)
-    records = _read(path, format)
+    records = _read(path, format, columns)
     if source is None and format == "parents":
         source = parents.sentences_file(path)
     if source is not None:
-        pairs = paired(records, read_sentences(source), path, source)
-        records = (replace(record, sentence=tuple(sentence)) for record, sentence in pairs)
-    return _up_to_last(records, path)
+        sentences = read_plain_sentences(read_lines(source), display_name(source), "Put one sentence on each line.")
+        pairs = zip_records(records, sentences, path, source)
+        records = (replace(record, sentence=line.sentence) for record, line in pairs)
+    return _drop_trailing_blanks(records, path)
 
 
-def read_with_sentences(path: File, format: Format | None = None, source: File | None = None) -> Iterator[Record]:
-    """`read_trees`, where every tree must have a sentence."""
-    for number, record in enumerate(read_trees(path, format, source), 1):
+def read_with_sentences(
+    path: File, format: Format | None = None, source: File | None = None, columns: Sequence[Column] | None = None
+) -> Iterator[Record]:
+    """Yield the records that `read_trees` does, but refuse a tree that has no sentence."""
+    for number, record in enumerate(read_trees(path, format, source, columns), 1):
         if record.tree and record.sentence is None:
-            remedy = "Put it before the tree with a tab between, or name a file of them with --source or --dev-source."
-            raise InputError(f"this tree has no sentence. {remedy}", name(path), record.line)
-        WORDS.check(len(record.sentence or ()), name(source or path), number if source else record.line)
+            remedy = "Put it before the tree with a tab between them, or name a file of sentences with `source`."
+            raise InputError(f"this tree has no sentence. {remedy}", display_name(path), record.line)
+        WORDS.check(len(record.sentence or ()), display_name(source or path), number if source else record.line)
         yield record
 
 
-def read_pairs(path: File, format: Format | None = None, source: File | None = None) -> list[tuple[list[str], Tree]]:
-    """The `(sentence, tree)` pairs of a file or folder, as training takes them."""
+def read_pairs(
+    path: File, format: Format | None = None, source: File | None = None, columns: Sequence[Column] | None = None
+) -> list[tuple[list[str], Tree]]:
+    r"""Read sentences with their trees, in the form that `train_parser` takes.
+
+    Args:
+        path: A file or folder of trees. `-` is standard input.
+        format: The format of the trees, as in `read_trees`.
+        source: A file with one sentence on each line, if the trees do not come with their sentences.
+        columns: The sentence's and the tree's columns, if the file is a table. See `read_trees`.
+
+    Returns:
+        A list of `(words, tree)` pairs. Blank records are left out.
+
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "train.csv")
+    ...     _ = path.write_text("id,text,parse\n7,play jazz,(play jazz)\n")
+    ...     read_pairs(path, columns=("text", "parse")) == [(["play", "jazz"], Tree.node("play", "jazz"))]
+    True
+    """
     pairs = []
-    for record in read_with_sentences(path, format, source):
+    for record in read_with_sentences(path, format, source, columns):
         if record.tree:
             pairs.append((list(map(sys.intern, record.sentence or ())), record.tree))
         elif record.sentence:
-            raise InputError("this sentence has no tree. Give it one, or remove it.", name(path), record.line)
+            raise InputError("this sentence has no tree. Give it one, or remove it.", display_name(path), record.line)
     return pairs
 
 
-def read_predictions(gold: File, predicted: File, format: Format | None = None) -> Iterator[tuple[Record, Record]]:
-    """Each gold record with its prediction. `format` is that of the files whose paths show none.
+def read_predictions(
+    gold: File, predicted: File, format: Format | None = None, columns: Sequence[Column] | None = None
+) -> Iterator[tuple[Record, Record]]:
+    """Yield each gold record with its prediction.
 
-    Predictions are often saved under any name at all, so their first line tells JSON and CoNLL-U from the rest, which
-    are taken to be in the gold file's notation, or in brackets if that is no `sentence TAB tree` notation.
+    `format` applies to the files whose paths imply none, and `columns` applies to the gold file only.
     """
     _check_one_stdin(gold, predicted)
-    gold_format = _shown_by(gold) or format or "brackets"
-    if shown := _shown_by(predicted):
-        predictions = _read(predicted, shown)
-    else:
-        first, lines = _peek(read_lines(predicted))
-        expected = format or gold_format
-        by_sight = (other for other in ("jsonl", "conllu") if brackets.OTHER_FORMATS[other].match(first))
-        notation = next(by_sight, expected if expected in ("top", "prolog", "ifttt") else "brackets")
-        predictions = _NOTATIONS[notation].read(lines, name(predicted))
-    return _up_to_last(paired(_read(gold, gold_format), predictions, gold, predicted), gold)
-
-
-def read_inputs(path: File) -> Iterator[list[str]]:
-    """The sentences to predict from: one on each line, or those of a tree file that keeps them in another way."""
-    for record in _read_inputs(path):
-        if record.sentence is None and record.tree is not None:
-            raise InputError("this tree has no sentence. Give a file of sentences instead.", name(path), record.line)
-        WORDS.check(len(record.sentence or ()), name(path), record.line)
-        yield list(record.sentence or ())
+    gold_format = (implied_format(gold) if columns is None else None) or format or "brackets"
+    predictions = _read_predicted(predicted, format or gold_format)
+    return _drop_trailing_blanks(zip_records(_read(gold, gold_format, columns), predictions, gold, predicted), gold)
 
 
 def parse_tree(text: str, format: Format = "brackets") -> Tree:
-    """The one tree that `text` writes.
+    """Parse one tree from a string.
 
-    >>> parse_tree("(f a b)") == Tree.node("f", "a", "b")
+    Args:
+        text: One record. If it has a sentence, the sentence is ignored.
+        format: The notation of the text.
+
+    Returns:
+        The tree.
+
+    >>> parse_tree("(f a b)") == parse_tree("f(a, b)", "prolog") == Tree.node("f", "a", "b")
     True
     """
     lines = enumerate(text.strip().split("\n"), 1)
-    trees = [record.tree for record in _NOTATIONS[stream_format(format)].read(lines, "the text") if record.tree]
+    trees = [record.tree for record in notation_module(format).read(lines, "the text") if record.tree]
     if len(trees) != 1:
         raise InputError(f"the text holds {len(trees)} trees. Give exactly one.")
     return trees[0]
 
 
 def format_record(tree: Tree | None, format: Format, sentence: Sequence[str] | None = None) -> str:
-    """The text of one record, with its final newline. Without a tree it is the format's empty record."""
+    r"""Write one record as a string.
+
+    Args:
+        tree: The tree. None gives the format's empty record.
+        format: Any format except `parents`, which is a folder.
+        sentence: The tree's sentence, as words or as one string. None writes the tree alone.
+
+    Returns:
+        The text of the record, with its final newline.
+
+    >>> format_record(Tree.node("call", "Ada"), "prolog", "ring Ada")
+    'ring Ada\tcall(Ada)\n'
+    """
     if format == "parents":
-        raise InputError("the parents format is a folder, so it cannot be printed. Choose another, or convert --out.")
-    return _NOTATIONS[_known(format)].write(tree, sentence.split() if isinstance(sentence, str) else sentence)
+        raise InputError("the parents format is a folder, so it cannot be printed. Choose another format.")
+    return notation_module(format).write(tree, split_words(sentence) if isinstance(sentence, str) else sentence)
 
 
 def write_trees(records: Iterable[Record], format: Format, out: TextIO | File) -> None:
-    """Write records to a stream or a path, which for `parents` is a folder. A name that ends in `.gz` is gzipped."""
+    """Write records to a stream, or atomically to a path. For the `parents` format the path is a folder."""
     if not isinstance(out, str | os.PathLike):
-        for index, record in enumerate(records):
-            if format == "ifttt" and index == 0 and record.sentence is not None:
-                out.write("\t".join(ifttt.COLUMNS) + "\n")
-            out.write(format_record(record.tree, format, record.sentence))
+        out.writelines(_format_records(records, format))
     elif format == "parents":
         parents.write(records, out)
     else:
-        records = list(records)  # first, so that bad input leaves no file behind, and a file may replace itself
-        with create(out) as stream:
-            write_trees(records, format, stream)
+        write_files({out: "".join(_format_records(records, format))})
 
 
-def _known(format: Format) -> Format:
-    if format not in get_args(Format):
-        raise InputError(f"there is no format {format!r}. Choose one of {', '.join(get_args(Format))}.")
-    return format
+def _format_records(records: Iterable[Record], format: Format) -> Iterator[str]:
+    for index, record in enumerate(records):
+        if format == "ifttt" and index == 0 and record.sentence is not None:
+            yield "\t".join(ifttt.COLUMNS) + "\n"
+        yield format_record(record.tree, format, record.sentence)
 
 
-def _shown_by(path: File) -> Format | None:
-    if os.fspath(path) != "-" and os.path.isdir(path):
-        return "parents"
-    suffixes: dict[str, Format] = {".jsonl": "jsonl", ".conllu": "conllu"}
-    return suffixes.get(os.path.splitext(os.fspath(path).lower().removesuffix(".gz"))[1])
-
-
-def _read(path: File, format: Format) -> Iterator[Record]:
-    records = parents.read(path) if format == "parents" else _NOTATIONS[format].read(read_lines(path), name(path))
-    first_lines: dict[bool, int] = {}  # of a record with a sentence, and of one without
-    most, title = NODES.most, False
+def _read(path: File, format: Format, columns: Sequence[Column] | None = None) -> Iterator[Record]:
+    """Yield a file's records, with the checks that apply to every format."""
+    file = display_name(path)
+    if columns is not None:
+        records = _read_table(path, format, columns)
+    else:
+        records = parents.read(path) if format == "parents" else notation_module(format).read(read_lines(path), file)
+    warnings, max_nodes, may_be_header = FileWarnings(file), NODES.maximum, False
+    first_line: dict[bool, int] = {}  # The key is whether the record has a sentence.
     for record in records:
-        if title and record.tree and len(record.tree) > 1:
-            logger.warning("%s:1: this record is one word and one node. If it is a header row, delete it.", name(path))
-        title = record.line == 1 and len(record.sentence or ()) == len(record.tree or ()) == 1
-        if record.tree and len(record.tree) > most:
-            NODES.check(len(record.tree), name(path), record.line)
+        if may_be_header and record.tree and len(record.tree) > 1:
+            remedy = "If it is a header row, delete it, or give its names to `columns`."
+            warnings.warn(f"this record is one word and one node. {remedy}", 1)
+        may_be_header = record.line == 1 and len(record.sentence or ()) == len(record.tree or ()) == 1
+        if record.tree and len(record.tree) > max_nodes:
+            NODES.check(len(record.tree), file, record.line)
         has_sentence = record.sentence is not None
-        if record and has_sentence not in first_lines:
-            first_lines[has_sentence] = record.line
-            if len(first_lines) == 2:
-                message = "%s:%d: this record has no sentence, though others have. Is it a title, or is a tab missing?"
-                logger.warning(message, name(path), first_lines[False])
+        if record and has_sentence not in first_line:
+            first_line[has_sentence] = record.line
+            if len(first_line) == 2:
+                message = "this record has no sentence, though others have. Is it a title, or is a tab missing?"
+                warnings.warn(message, first_line[False])
         yield record
 
 
-def _read_inputs(path: File) -> Iterator[Record]:
-    format = _shown_by(path)
-    source = parents.sentences_file(path) if format == "parents" else None
-    if format and not source:
-        return _read(path, format)
-    first, lines = _peek(read_lines(source or path))
-    # A pipe has no suffix to go by.
-    if notation := ifttt if ifttt.is_header(first) else jsonl if jsonl.is_record(first) else None:
-        return notation.read(lines, name(path))
-    if _CONLLU.match(first):
-        raise InputError("this looks like CoNLL-U. Give one sentence a line, or end its name in .conllu.", name(path))
-    with located(name(path), 1):
-        refuse_header(first)
-    return (Record(tuple(split_sentence(line)), None, number) for number, line in lines)
+def _read_table(path: File, format: Format, columns: Sequence[Column]) -> Iterator[Record]:
+    if isinstance(columns, str) or len(columns) != 2:
+        raise InputError(f"`columns` is {columns!r}. Give two columns: the sentence's and the tree's.")
+    if tables.normalize_column(columns[0]) == tables.normalize_column(columns[1]):
+        raise InputError(f"`columns` has {columns[0]!r} twice. Give the sentence's column, and then the tree's.")
+    if stream_format(format) != format:
+        raise InputError("the parents format is a folder, so it has no columns. Leave out `columns` or `format`.")
+    file, parse = display_name(path), notation_module(format).parse
+    warnings = FileWarnings(file)
+    for number, (sentence, text) in tables.read_columns(read_lines(path), file, columns):
+        with errors_at(file, number):
+            tree = parse(text) if text else None
+        if format == "brackets" and (problem := brackets.cell_warning(sentence, text)):
+            warnings.warn(problem, number)
+        yield Record(tuple(split_words(sentence)) if sentence or tree else None, tree, number)
 
 
-def _peek(lines: Iterator[tuple[int, str]]) -> tuple[str, Lines]:
-    """The first line that is not blank, and all the lines still unread. Standard input cannot be opened twice."""
-    seen = []
-    for number, line in lines:
-        seen.append((number, line))
-        if line.strip():
-            return line.strip(), chain(seen, lines)
-    return "", seen
+def _read_predicted(path: File, expected: Format) -> Iterator[Record]:
+    """Read predictions, which are often saved under an arbitrary name.
+
+    JSON and CoNLL-U are recognised by their first lines. Any other file is read in the `expected` notation, or as
+    brackets if the expected one is JSON, CoNLL-U or a folder.
+    """
+    if implied := implied_format(path):
+        return _read(path, implied)
+    first, lines = peek(read_lines(path))
+    first_row, lines = peek(lines, skip=_HASH_COMMENT)
+    notation: Format = "brackets" if expected in ("jsonl", "conllu") else expected
+    if brackets.OTHER_FORMATS["jsonl"].match(first.strip()):
+        notation = "jsonl"
+    elif conllu.starts_conllu(first, first_row):
+        notation = "conllu"
+    return notation_module(notation).read(lines, display_name(path))
 
 
-def _up_to_last(items: Iterable[Item], path: File) -> Iterator[Item]:
-    """Leave out the blank records at the end, and refuse a file that has no others."""
-    held: list[Item] = []
-    empty = True
+def _drop_trailing_blanks(items: Iterable[Item], path: File) -> Iterator[Item]:
+    """Leave out the blank records at the end of a file, and refuse a file that has no others."""
+    pending: list[Item] = []
+    is_empty = True
     for item in items:
-        held.append(item)
+        pending.append(item)
         if any(item) if isinstance(item, tuple) else item:
-            yield from held
-            held, empty = [], False
-    if empty:
-        raise InputError("the file is empty. Give one that holds at least one tree.", name(path))
+            yield from pending
+            pending, is_empty = [], False
+    if is_empty:
+        raise InputError("the file is empty. Give one that holds at least one tree.", display_name(path))
 
 
 def _check_one_stdin(first: File, second: File | None) -> None:

@@ -1,14 +1,15 @@
-"""The one place that opens text: a file or standard input, gzipped or not, always UTF-8, a line at a time."""
+"""Read UTF-8 text line by line, from a file, a gzipped file or standard input. Every reader starts here."""
 
 import gzip
 import io
+import logging
 import os
 import re
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import count, zip_longest
+from itertools import chain, count, zip_longest
 from typing import Any, TextIO, TypeAlias, TypeVar
 
 from drnn_jax.errors import InputError
@@ -16,108 +17,172 @@ from drnn_jax.formats.limits import LINE, UNPACKED
 
 File: TypeAlias = str | os.PathLike[str]
 Lines: TypeAlias = Iterable[tuple[int, str]]
+"""Lines without their endings, each with its number, counted from 1."""
 First = TypeVar("First")
 Second = TypeVar("Second")
 
-_PACKING = 100  # gzip shrinks no real corpus by so many times
+logger = logging.getLogger(__name__)
 
 # Decoding turns a byte that is not UTF-8 into a lone surrogate, so the error can name its line. UTF-16 is full of NULs.
-_NOT_UTF8 = re.compile("[\0\udc80-\udcff]")
-_ENDED: Any = object()
+NOT_UTF8 = re.compile("[\0\udc80-\udcff]")
+
+# `cat` leaves a file's byte-order mark at the start of a line, and `paste` leaves it at the start of a column.
+_LEADING_BYTE_ORDER_MARK = re.compile("^\ufeff+|(?<=\t)\ufeff+(?=[^\t])")
+_INVISIBLE = {"\u200b": "a zero-width space (U+200B)", "\ufeff": "a byte-order mark (U+FEFF)"}
+_MAX_COMPRESSION_RATIO = 100  # No real corpus compresses this well.
+_END: Any = object()
 
 
-def name(path: File) -> str:
-    """What messages call this path."""
+class FileWarnings:
+    """Logs each distinct warning about a file once, at the first line that causes it."""
+
+    def __init__(self, file: str) -> None:
+        self.file = file
+        self.logged: set[str] = set()
+
+    def warn(self, message: str, line: int) -> None:
+        if message not in self.logged:
+            self.logged.add(message)
+            logger.warning("%s:%d: %s", self.file, line, message)
+
+
+@contextmanager
+def errors_at(file: str, line: int) -> Iterator[None]:
+    """Add this file and line to an `InputError` from code that does not know where its text came from."""
+    try:
+        yield
+    except InputError as error:
+        if error.file is not None:
+            raise
+        raise InputError(error.message, file, line) from None
+
+
+def display_name(path: File) -> str:
+    """Return the name that messages use for a path."""
     return "standard input" if os.fspath(path) == "-" else os.fspath(path)
 
 
+def suffix(path: File) -> str:
+    """Return a path's suffix in lower case, ignoring `.gz`."""
+    return os.path.splitext(os.fspath(path).lower().removesuffix(".gz"))[1]
+
+
+def is_gzipped(path: File) -> bool:
+    """Return whether the name ends in `.gz`."""
+    return os.fspath(path).lower().endswith(".gz")
+
+
 def read_lines(path: File) -> Iterator[tuple[int, str]]:
-    """Each line's number, from 1, and its text without the line ending. `-` is standard input."""
-    file, longest, number = name(path), LINE.most, None
+    """Yield each line's number and its text without the line ending. The path `-` is standard input."""
+    warnings = FileWarnings(display_name(path))
+    first_carriage_return, has_line_feeds = 0, False
+    for number, line in read_raw_lines(path):
+        has_line_feeds = has_line_feeds or line[-1] == "\n"
+        if first_carriage_return and has_line_feeds:
+            cause = "a carriage return splits this line in two, although other lines end in line feeds"
+            warnings.warn(f"{cause}. That adds a record, so remove it if it is not meant to.", first_carriage_return)
+        if line[-1] == "\r":
+            first_carriage_return = first_carriage_return or number
+        line = line.rstrip("\r\n")
+        if "\0" in line or not line.isascii():
+            line = _check_characters(line, number, warnings)
+        yield number, line
+
+
+def read_raw_lines(path: File) -> Iterator[tuple[int, str]]:
+    """Yield numbered lines with their endings, without checking their characters. See `NOT_UTF8`."""
+    file, max_length, number = display_name(path), LINE.maximum, None
     try:
-        if _is_gzipped(path) and os.path.isfile(path):
-            _check_unpacked(path)
+        if is_gzipped(path) and os.path.isfile(path):
+            _check_unpacked_size(path)
         with _open(path) as stream:
             for number in count(1):
-                if not (line := stream.readline(longest + 1)):
+                if not (line := stream.readline(max_length + len("\r\n"))):
                     return
-                line = line.removesuffix("\n")
-                if ("\0" in line or not line.isascii()) and _NOT_UTF8.search(line):
-                    remedy = "Save it as UTF-8; if it is gzipped, its name must end in .gz."
-                    raise InputError(f"this is not UTF-8 text. {remedy}", file, number)
-                if len(line) > longest:
-                    LINE.check(len(line), file, number)
+                if len(line) > max_length:
+                    LINE.check(len(line.rstrip("\r\n")), file, number)
                 yield number, line
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        remedy = "Copy it again, or take .gz off its name if it is plain text."
+        remedy = "Copy it again, or remove .gz from its name if it is plain text."
         raise InputError(f"the gzip data is damaged ({error}). {remedy}", file, number) from None
     except OSError as error:
         raise InputError(f"cannot read this file ({error.strerror}). Check the path.", file, number) from None
 
 
-def read_sentences(path: File) -> Iterator[list[str]]:
-    """The words of each line, up to its first tab. A blank line is an empty sentence."""
-    return (split_sentence(line) for _, line in read_lines(path))
+def peek(lines: Lines, skip: re.Pattern[str] | None = None) -> tuple[str, Lines]:
+    """Return the first line that is not blank and does not match `skip`, and all the lines, still unread.
+
+    Standard input cannot be opened twice, so the caller must go on with the lines returned here.
+    """
+    lines, seen = iter(lines), []
+    for number, line in lines:
+        seen.append((number, line))
+        if line.strip() and not (skip and skip.match(line)):
+            return line, chain(seen, lines)
+    return "", seen
 
 
-def split_sentence(line: str) -> list[str]:
-    """The words of a line, up to its first tab."""
-    return line.partition("\t")[0].split()
-
-
-def paired(
+def zip_records(
     first: Iterable[First], second: Iterable[Second], first_path: File, second_path: File
 ) -> Iterator[tuple[First, Second]]:
-    """Zip the records of two files, which must have equally many but for blank ones at the end.
+    """Zip the records of two files, which must be equally long apart from blank records at the end.
 
-    A blank record is a false one, such as an empty list, or a blank line as `read_lines` gives it.
+    A record is blank if it is false, like an empty list, or if it is a blank line from `read_lines`.
     """
-    pairs = zip_longest(first, second, fillvalue=_ENDED)
+    pairs = zip_longest(first, second, fillvalue=_END)
     for done, (one, other) in enumerate(pairs):
-        if one is not _ENDED and other is not _ENDED:
+        if one is not _END and other is not _END:
             yield one, other
             continue
-        side, short, long = (1, first_path, second_path) if one is _ENDED else (0, second_path, first_path)
+        side, short, long = (1, first_path, second_path) if one is _END else (0, second_path, first_path)
         total = done if _is_blank((one, other)[side]) else done + 1
         for number, pair in enumerate(pairs, done + 2):
             total = total if _is_blank(pair[side]) else number
         if total > done:
-            cause = f"the file ends after {done} record{'s' * (done != 1)}, but {name(long)} has {total}"
-            raise InputError(f"{cause}. Make them equal in length: record N of each must belong together.", name(short))
+            cause = f"the file ends after {done} record{'s' * (done != 1)}, but {display_name(long)} has {total}"
+            remedy = "Make them equal in length: record N of each must belong together."
+            raise InputError(f"{cause}. {remedy}", display_name(short))
 
 
-def create(path: File) -> TextIO:
-    """Open a file for writing, gzipped if its name ends in `.gz`."""
-    if _is_gzipped(path):
-        return gzip.open(path, "wt", encoding="utf-8", errors="backslashreplace", newline="\n")
-    return open(path, "w", encoding="utf-8", errors="backslashreplace", newline="\n")
+def _check_characters(line: str, number: int, warnings: FileWarnings) -> str:
+    """Refuse a line that is not UTF-8, warn of invisible characters, and return it without byte-order marks."""
+    if NOT_UTF8.search(line):
+        remedy = "Save it as UTF-8; if it is gzipped, its name must end in .gz."
+        raise InputError(f"this is not UTF-8 text. {remedy}", warnings.file, number)
+    if "\ufeff" in line:
+        line = _LEADING_BYTE_ORDER_MARK.sub("", line)
+    for character, description in _INVISIBLE.items():
+        if character in line:
+            effect = "It is invisible, but it makes a different word or label. Remove it if that is not meant."
+            warnings.warn(f"this line contains {description}. {effect}", number)
+    return line
 
 
 @contextmanager
 def _open(path: File) -> Iterator[TextIO]:
+    options: dict[str, Any] = {"encoding": "utf-8-sig", "errors": "surrogateescape", "newline": ""}
     if os.fspath(path) != "-":
-        opener: Any = gzip.open if _is_gzipped(path) else open
-        with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as stream:
+        opener: Any = gzip.open if is_gzipped(path) else open
+        with opener(path, "rt", **options) as stream:
             yield stream
         return
-    wrapper = io.TextIOWrapper(sys.stdin.buffer, encoding="utf-8-sig", errors="surrogateescape")
+    if sys.stdin is None:
+        raise InputError("standard input is closed. Name a file instead.")
+    wrapper = io.TextIOWrapper(sys.stdin.buffer, **options)
     try:
         yield wrapper
     finally:
         if not wrapper.closed:
-            wrapper.detach()  # or the wrapper would close standard input
+            wrapper.detach()  # Otherwise the wrapper would close standard input.
 
 
-def _check_unpacked(path: File) -> None:
-    """Unpacking is far quicker than parsing, so a first pass refuses a file at once, and not hours into it."""
-    limit, size = UNPACKED._replace(default=max(UNPACKED.default, _PACKING * os.path.getsize(path))), 0
+def _check_unpacked_size(path: File) -> None:
+    """Refuse an oversized file in a first pass. Unpacking is much faster than parsing, which could take hours."""
+    limit = UNPACKED._replace(default=max(UNPACKED.default, _MAX_COMPRESSION_RATIO * os.path.getsize(path)))
+    size = 0
     with gzip.open(path) as stream:
         while chunk := stream.read(1 << 20):
-            limit.check(size := size + len(chunk), name(path))
-
-
-def _is_gzipped(path: File) -> bool:
-    return os.fspath(path).lower().endswith(".gz")
+            limit.check(size := size + len(chunk), display_name(path))
 
 
 def _is_blank(record: object) -> bool:

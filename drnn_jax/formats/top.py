@@ -4,21 +4,22 @@ import re
 from collections.abc import Iterator, Sequence
 
 from drnn_jax.errors import InputError
-from drnn_jax.formats.quoting import escape, unescape
-from drnn_jax.formats.record import Record, format_row, read_rows
+from drnn_jax.formats.quoting import escape, unescape, word_pattern
+from drnn_jax.formats.record import Record
+from drnn_jax.formats.rows import format_row, read_rows
 from drnn_jax.formats.text import Lines
 from drnn_jax.trees.tree import NO_PARENT, Tree
 
-_TOKEN = re.compile(r"(\[\s*)?([^\s\[\]]+)|([\[\]])")
+_TOKEN = re.compile(rf"(\[\s*)?({word_pattern('[]')})|([\[\]])")
 
 
 def read(lines: Lines, file: str) -> Iterator[Record]:
-    """The records of a file."""
-    return read_rows(lines, file, _parse)
+    """Yield the records of a file."""
+    return read_rows(lines, file, parse)
 
 
 def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
-    """One record's line."""
+    """Return the line of one record."""
     if tree is None:
         return format_row(sentence, "")
     # An intent or a slot keeps its brackets when it holds no words.
@@ -32,23 +33,24 @@ def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
     return format_row(sentence, " ".join(parts))
 
 
-def _parse(text: str) -> Tree:
+def parse(text: str) -> Tree:
+    """Parse the text of one tree."""
     labels: list[str] = []
     parents: list[int] = []
-    path = [NO_PARENT]
+    ancestors = [NO_PARENT]
     for opening, word, bracket in _TOKEN.findall(text):
         if bracket == "[":
             raise InputError("an opening bracket has no label. Write one after it, as in [IN:GREET.")
-        if len(path) == 1 and (labels or not opening):
-            cause = f"{(opening + word or bracket)[:40]!r} stands outside the tree's square brackets"
+        if len(ancestors) == 1 and (labels or not opening):
+            cause = f"{(opening + word or bracket)[:40]!r} is outside the tree's square brackets"
             raise InputError(f"{cause}. Write the sentence, a tab, and one tree such as [IN:GREET hello ].")
         if bracket:
-            path.pop()
+            ancestors.pop()
             continue
         labels.append(unescape(word))
-        parents.append(path[-1])
+        parents.append(ancestors[-1])
         if opening:
-            path.append(len(labels) - 1)
-    if len(path) > 1:
-        raise InputError(f"the bracket of {labels[path[-1]]!r} is never closed. Add the missing ']'.")
+            ancestors.append(len(labels) - 1)
+    if len(ancestors) > 1:
+        raise InputError(f"the bracket of {labels[ancestors[-1]]!r} is never closed. Add the missing ']'.")
     return Tree(labels, parents)

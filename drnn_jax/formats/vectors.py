@@ -1,34 +1,42 @@
-"""Word vectors in GloVe's text format: a word and its numbers on each line."""
+"""Word vectors in GloVe's text format, which has a word and its numbers on each line."""
 
 from collections.abc import Container
-from os import PathLike
 
 import numpy as np
 
 from drnn_jax.errors import InputError
-from drnn_jax.formats.text import name, read_lines
+from drnn_jax.formats.text import NOT_UTF8, File, FileWarnings, display_name, read_raw_lines
+
+_BINARY = (
+    "this is binary data, and not UTF-8 text. For a .bin file of fastText or word2vec, give the text version (.vec) "
+    "instead. Otherwise save the file as UTF-8; if it is gzipped, its name must end in .gz."
+)
 
 
-def read_vectors(path: str | PathLike[str], wanted: Container[str]) -> dict[str, np.ndarray]:
-    """The vectors of the `wanted` words. The line of two counts that word2vec and fastText write first is allowed."""
-    vectors, width = dict[str, np.ndarray](), 0
-    for number, line in read_lines(path):
-        fields = [field for field in line.replace("\t", " ").split(" ") if field]
+def read_vectors(path: File, wanted: Container[str]) -> dict[str, np.ndarray]:
+    """Return the vectors of the `wanted` words. The header of word2vec and fastText, two counts, is skipped."""
+    file, vectors, width = display_name(path), dict[str, np.ndarray](), 0
+    warnings = FileWarnings(file)
+    for number, line in read_raw_lines(path):
+        fields = [field for field in line.rstrip("\r\n").replace("\t", " ").split(" ") if field]
         if not fields or (number == 1 and len(fields) == 2 and "".join(fields).isdigit()):
             continue
+        if ("\0" in line or not line.isascii()) and NOT_UTF8.search(line):
+            if "\0" in line or len(fields) < 2 or not all(map(_is_number, fields[-width or 1 :])):
+                raise InputError(_BINARY, file, number)
+            # word2vec cuts long words at a fixed number of bytes, which can fall inside a character.
+            warnings.warn("this word is not valid UTF-8, so it and any others like it are skipped.", number)
         width = width or len(fields) - 1
-        # A few of GloVe's own words hold a space, so a long line is wrong only if its second field is a number.
+        # A few of GloVe's own words contain a space, so a long line is wrong only if its extra field is a number.
         if not width or len(fields) <= width or (len(fields) > width + 1 and _is_number(fields[-width - 1])):
             cause = f"this vector has {len(fields) - 1} numbers" + (f", but the first has {width}" if width else "")
-            raise InputError(f"{cause}. Give each word the same count of numbers.", name(path), number)
-        if (word := " ".join(fields[:-width])) in wanted:
+            raise InputError(f"{cause}. Give each word the same count of numbers.", file, number)
+        if (word := " ".join(fields[:-width]).removeprefix("\ufeff")) in wanted:
             if not all(map(_is_number, fields[-width:])):
-                raise InputError(
-                    f"the vector of {word!r} holds something that is no number. Mend it.", name(path), number
-                )
+                raise InputError(f"the vector of {word!r} holds something that is no number. Correct it.", file, number)
             vectors.setdefault(word, np.array(fields[-width:], np.float32))
     if not vectors:
-        raise InputError("this has no vector for any training word. Is it for the sentences' language?", name(path))
+        raise InputError("this has no vector for any training word. Is it for the sentences' language?", file)
     return vectors
 
 

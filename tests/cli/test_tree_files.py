@@ -38,7 +38,7 @@ def test_dependency_trees_are_scored_by_bleu_too_and_convert_to_their_words(drnn
     scores = json.loads(drnn("tree score gold.jsonl predicted.txt --json")[1])
     assert (scores["exact"], round(scores["bleu"])) == (100, 100)
     assert drnn("tree convert gold.jsonl --to text") == (0, "a b c d\n", "")
-    assert drnn("tree convert gold.jsonl --to brackets")[2].startswith("warning: brackets cannot say where")
+    assert drnn("tree convert gold.jsonl --to brackets")[2].startswith("warning: brackets does not keep")
 
 
 def test_convert_goes_through_a_folder_and_back(drnn):
@@ -124,3 +124,13 @@ def test_running_out_of_memory_gets_a_message(drnn, monkeypatch, error):
 def test_a_header_row_of_unknown_names_gets_a_warning(drnn):
     Path("gold.txt").write_text("Satz\tBaum\na\t(f a)\nb\t(f b)\n")
     assert drnn("tree show gold.txt")[2].count("If it is a header row") == 1
+
+
+def test_the_file_commands_read_a_table_and_score_applies_its_columns_to_the_gold_only(drnn):
+    Path("gold.jsonl").write_text('{"id": 1, "text": "call Bo", "parse": "[IN:CALL Bo ]"}\n')
+    Path("predicted.txt").write_text("[IN:CALL Bo ]\n")
+    table = "gold.jsonl --columns text parse --format top"
+    assert drnn(f"tree convert {table} --to brackets") == (0, "call Bo\t(IN:CALL Bo)\n", "")
+    assert drnn(f"tree show {table}") == (0, "call Bo\nIN:CALL\n└── Bo\n", "")
+    assert json.loads(drnn(f"tree score {table} predicted.txt --json")[1])["exact"] == 100
+    assert "with --columns" in drnn("tree show gold.jsonl")[2]

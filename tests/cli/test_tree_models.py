@@ -9,13 +9,15 @@ from drnn_jax.cli.main import main
 
 TINY = "--state-size 16 --word-size 8 --label-size 8 --dropout 0 --learning-rate 0.03"
 JOBS = "jobs in rome\tjob(X), loc(X, rome)\njobs not in oslo\tjob(X), \\+ loc(X, oslo)\n"
+TABLE = "id\ttext\tquery\n" + "".join(f"7\t{line}\n" for line in JOBS.splitlines() * 10)
+COLUMNS = "--columns text query --format prolog"
 
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("jobs")
-    (folder / "jobs.txt").write_text(JOBS * 10)
-    main(f"tree train {folder}/jobs.txt --format prolog --out {folder}/model --epochs 60 {TINY}".split())
+    (folder / "jobs.txt").write_text(TABLE)
+    main(f"tree train {folder}/jobs.txt {COLUMNS} --out {folder}/model --epochs 60 {TINY}".split())
     return folder / "model"
 
 
@@ -34,6 +36,31 @@ def test_json_lines_are_known_without_a_suffix_and_need_no_trees(drnn, model):
     assert drnn(f"tree predict {model} piped")[1] == "job(X), loc(X, rome)\n"
 
 
+def test_a_model_remembers_its_column_and_the_flag_chooses_another(drnn, model):
+    Path("in.csv").write_text('query,text,other\n"job(X), loc(X, rome)",jobs in rome,jobs not in oslo\n')
+    assert drnn(f"tree predict {model} in.csv") == (0, "job(X), loc(X, rome)\n", "")
+    assert drnn(f"tree predict {model} in.csv --column other")[1] == "job(X), \\+ loc(X, oslo)\n"
+    Path("plain.txt").write_text(JOBS.splitlines()[0])
+    expected = drnn(f"tree likelihood {model} plain.txt --format prolog")[1]
+    assert drnn(f"tree likelihood {model} in.csv {COLUMNS}")[1] == expected
+
+
+def test_the_dev_file_has_its_own_flags(drnn):
+    Path("table.txt").write_text("id\ta\t(f a)\n")
+    Path("trees.txt").write_text("(f a)\n")
+    assert "with --dev-columns" in drnn("tree train gold.txt --dev table.txt --out model")[2]
+    assert "with --dev-source" in drnn("tree train gold.txt --dev trees.txt --out model")[2]
+    assert "gold.txt:1: there is no column 3" in drnn("tree train table.txt --columns 2 3 --dev gold.txt --out m")[2]
+    assert "no column 4" in drnn("tree train table.txt --columns 2 3 --dev gold.txt --dev-columns 1 4 --out m")[2]
+
+
+def test_an_export_goes_to_a_new_file_only(drnn, model):
+    command = f"tree export {model} --sentences 1 --length 4 --out search.bin"
+    assert drnn(command)[0] == 0
+    assert jax.export.deserialize(bytearray(Path("search.bin").read_bytes())).in_avals[0].shape == (1, 4)
+    assert "exists already" in drnn(command)[2]
+
+
 def test_a_file_that_unordered_took_for_a_label_is_named(drnn):
     assert "took gold.txt for a label" in drnn("tree train --unordered and or gold.txt --out model")[2]
 
@@ -49,7 +76,7 @@ def test_the_n_best_come_with_the_scores_that_likelihood_gives(drnn, model):
 
 
 def test_the_same_command_leaves_a_finished_run_alone_and_another_is_refused(drnn, model):
-    command = f"tree train {model.parent}/jobs.txt --format prolog --out {model} --epochs 60 {TINY}"
+    command = f"tree train {model.parent}/jobs.txt {COLUMNS} --out {model} --epochs 60 {TINY}"
     status, _, log = drnn(command)
     assert (status, "already finished" in log) == (0, True)
     status, _, log = drnn(f"{command} --seed 1")

@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from drnn_jax import InputError, read_pairs, read_parses, read_trees
-from drnn_jax.formats.records import read_inputs
+from drnn_jax.formats.sentences import read_sentences
 from drnn_jax.formats.text import read_lines
 
 ROW = "{}\ta\t_\t_\t_\t_\t{}\t_\t_\t_\n"
@@ -19,7 +19,7 @@ PARSE = ROW.format(1, 0) + "\n" + "".join(ROW.format(word + 1, word) for word in
         ("DRNN_MAX_NODES", read_trees, "file", "a\n(f\n(a)\n(b)\n(c)\n(d))", "file:2"),
         ("DRNN_MAX_NODES", read_trees, "file.conllu", PARSE, "file.conllu:3"),
         ("DRNN_MAX_WORDS", read_pairs, "file", "a\tf\na b c d e\tf", "file:2"),
-        ("DRNN_MAX_WORDS", read_inputs, "file", "a\na b c d e", "file:2"),
+        ("DRNN_MAX_WORDS", read_sentences, "file", "a\na b c d e", "file:2"),
         ("DRNN_MAX_REORDERED", read_parses, "file", PARSE, "file:3"),
     ],
 )

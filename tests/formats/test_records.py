@@ -9,17 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drnn_jax.errors import InputError
-from drnn_jax.formats.records import (
-    Format,
-    Record,
-    format_of,
-    format_record,
-    read_inputs,
-    read_predictions,
-    read_trees,
-    stream_format,
-    write_trees,
-)
+from drnn_jax.formats.notations import Format, format_of, stream_format
+from drnn_jax.formats.record import Record
+from drnn_jax.formats.records import format_record, read_predictions, read_trees, write_trees
+from drnn_jax.formats.sentences import read_sentences
 from drnn_jax.trees.tree import Tree
 from tests.trees.strategies import AWKWARD, awkward_labels, deep, trees, wide
 
@@ -121,7 +114,7 @@ def test_predictions_pair_with_gold_under_any_name(written, save, format):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_file_of_trees_serves_as_its_sentences(written, format):
-    assert list(read_inputs(written(RECORDS, format))) == [["a", "語"], [], ["c"]]
+    assert list(read_sentences(written(RECORDS, format))) == ["a 語", "", "c"]
 
 
 def test_the_suffix_decides_the_format_under_gzip_too(written, tmp_path):
@@ -171,7 +164,7 @@ def test_real_data_has_its_known_size_and_survives(data, written, path, format, 
 )
 def test_what_is_no_file_of_sentences_is_not_taken_for_one(save, text, cause):
     with pytest.raises(InputError, match=cause):
-        list(read_inputs(save(text)))
+        list(read_sentences(save(text)))
 
 
 def test_a_sentence_may_be_a_string_and_a_format_must_be_known():

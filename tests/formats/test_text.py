@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from drnn_jax.errors import InputError
-from drnn_jax.formats.text import paired, read_lines, read_sentences
+from drnn_jax.formats.sentences import read_sentences
+from drnn_jax.formats.text import read_lines, zip_records
 
 
 @pytest.mark.parametrize("text", ["a\n\né\n", "\ufeffa\r\n\r\né\r\n", "a\r\ré"])
@@ -20,7 +21,7 @@ def test_unicode_separators_do_not_end_a_line(save):
 
 def test_standard_input_is_utf8_and_stays_open(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("語 b\tignored\n\n".encode()), encoding="ascii"))
-    assert list(read_sentences("-")) == [["語", "b"], []]
+    assert list(read_sentences("-")) == ["語 b", ""]
     assert not sys.stdin.closed
 
 
@@ -45,8 +46,11 @@ def test_a_missing_file_and_a_folder_are_named(tmp_path):
 
 
 def test_pairing_forgives_only_blank_records_at_the_end():
-    assert list(paired([["a"], []], [(1, "x"), (2, ""), (3, " ")], "one", "two")) == [(["a"], (1, "x")), ([], (2, ""))]
+    assert list(zip_records([["a"], []], [(1, "x"), (2, ""), (3, " ")], "one", "two")) == [
+        (["a"], (1, "x")),
+        ([], (2, "")),
+    ]
     with pytest.raises(InputError, match="two: the file ends after 1 record, but one has 3"):
-        list(paired([["a"], [], ["b"], []], [["x"]], "one", "two"))
+        list(zip_records([["a"], [], ["b"], []], [["x"]], "one", "two"))
     with pytest.raises(InputError, match="standard input: the file ends after 0 records, but two has 1"):
-        list(paired([], [["x"]], "-", "two"))
+        list(zip_records([], [["x"]], "-", "two"))
