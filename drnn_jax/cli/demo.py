@@ -30,6 +30,7 @@ def demo() -> None:
 
 
 def _trees() -> str:
+    """Train a DRNN, and return drawings and scores of its predictions."""
     from drnn_jax import train_parser
 
     pairs = [(sentence, tree) for sentence, tree in synthetic_pairs(3000) if len(sentence) <= 16]
@@ -57,6 +58,7 @@ def _trees() -> str:
 
 
 def _reordering() -> str:
+    """Train a reordering model, and return a drawing and the scores of its predictions."""
     from drnn_jax import score_orders, synthetic_parses, train_reorderer
     from drnn_jax.reordering.drawing import draw_reordering
 

@@ -1,1 +1,1 @@
-"""Trees as Python objects and as arrays, with their vocabularies, metrics and pictures."""
+"""Trees as Python objects and as arrays, with their metrics and drawings."""

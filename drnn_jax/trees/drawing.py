@@ -1,4 +1,4 @@
-"""Pictures of trees: text for a terminal, and SVG."""
+"""Draw trees as text for a terminal, or as SVG."""
 
 import re
 import unicodedata
@@ -10,16 +10,17 @@ from drnn_jax.trees.tree import Tree
 # Control characters, line separators, direction overrides, the byte-order mark, and what UTF-8 or XML cannot hold.
 UNPRINTABLE = r"\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff\ufffe\uffff"
 
-# Below this depth a line states its depth instead, or the text would grow with the square of a deep tree's size.
-_DEEPEST_INDENT = 40
+# A deeper node prints its depth instead of being indented further. Otherwise the text would grow with the square of
+# a deep tree's size.
+_MAX_INDENT = 40
 
-# In pixels. The font is monospaced, so a label's width is known without measuring it.
-_FONT, _CELL, _BOX_HEIGHT, _PADDING, _GAP, _LEVEL, _MARGIN, _CAPTION = 14, 8.5, 26, 9, 12, 58, 20, 34
-_INK, _EDGE, _INNER_FILL, _LEAF_FILL = "#1f2937", "#94a3b8", "#dbeafe", "#fef3c7"
+# These sizes are in pixels. The font is monospaced, so a label's width is known without measuring it.
+_FONT, _CHAR_WIDTH, _BOX_HEIGHT, _PADDING, _GAP, _LEVEL, _MARGIN, _CAPTION = 14, 8.5, 26, 9, 12, 58, 20, 34
+_TEXT_COLOUR, _EDGE, _INNER_FILL, _LEAF_FILL = "#1f2937", "#94a3b8", "#dbeafe", "#fef3c7"
 
 
 def printable(text: str, but: str = "") -> str:
-    r"""Text that cannot steer a terminal: all control characters `but` those given are spelled out.
+    r"""Escape all control characters except those in `but`, so that the text cannot control a terminal.
 
     >>> print(printable("\x1b[31mred"))
     \x1b[31mred
@@ -28,7 +29,13 @@ def printable(text: str, but: str = "") -> str:
 
 
 def draw_text(tree: Tree) -> str:
-    """The tree with a node on each line, and no final newline. A dependency tree's words show their places, from 1.
+    """Draw a tree as text, with one node on each line.
+
+    Args:
+        tree: The tree. Each word of a dependency tree is followed by its position, counted from 1.
+
+    Returns:
+        The drawing, without a final newline.
 
     >>> print(draw_text(Tree.node("f", Tree.node("g", "a"), "b")))
     f
@@ -38,22 +45,34 @@ def draw_text(tree: Tree) -> str:
     """
     last_child = {parent: node for node, parent in enumerate(tree.parents)}
     lines: list[str] = []
-    rails: list[str] = []  # what each ancestor leaves in the lines below it
+    indents: list[str] = []  # Each ancestor adds one to the lines below it.
     for node, entering in tree.walk():
         if not entering:
-            rails.pop()
+            indents.pop()
             continue
-        last, depth = last_child[tree.parents[node]] == node, len(rails)
-        indent = "".join(rails[1:_DEEPEST_INDENT]) + (f"(depth {depth}) " if depth > _DEEPEST_INDENT else "")
+        last, depth = last_child[tree.parents[node]] == node, len(indents)
+        indent = "".join(indents[1:_MAX_INDENT]) + (f"(depth {depth}) " if depth > _MAX_INDENT else "")
         branch = "" if not node else "└── " if last else "├── "
-        place = "" if tree.positions is None else f" ({tree.positions[node] + 1})"
-        lines.append(indent + branch + _shown(tree.labels[node]) + place)
-        rails.append("    " if last else "│   ")
+        position = "" if tree.positions is None else f" ({tree.positions[node] + 1})"
+        lines.append(indent + branch + _display_label(tree.labels[node]) + position)
+        indents.append("    " if last else "│   ")
     return "\n".join(lines)
 
 
 def draw_svg(trees: Sequence[Tree | None], captions: Sequence[str] = ()) -> str:
-    """An SVG of the trees, one below the other, each under its caption. A dependency tree's words stand in order."""
+    """Draw trees one below the other as an SVG image.
+
+    Args:
+        trees: The trees. None draws only its caption. A dependency tree's words are drawn in sentence order.
+        captions: A line of text to put above each tree.
+
+    Returns:
+        The text of an SVG file.
+
+    >>> svg = draw_svg([Tree.node("call", "Ada")], ["ring Ada"])
+    >>> svg.startswith("<svg"), ">ring Ada</text>" in svg
+    (True, True)
+    """
     parts, width, top = [], 0.0, _MARGIN
     for index, tree in enumerate(trees):
         if caption := printable(captions[index]) if index < len(captions) else "":
@@ -67,16 +86,16 @@ def draw_svg(trees: Sequence[Tree | None], captions: Sequence[str] = ()) -> str:
 
 
 def svg_page(shapes: Sequence[str], width: float, height: int) -> str:
-    """A whole SVG file around some shapes."""
+    """Return a complete SVG file that contains these shapes."""
     size = f'width="{width:.0f}" height="{height}" viewBox="0 0 {width:.0f} {height}"'
-    font = f'font-family="Menlo, Consolas, DejaVu Sans Mono, monospace" font-size="{_FONT}" fill="{_INK}"'
-    ground = '<rect width="100%" height="100%" rx="8" fill="#fff"/>'  # to read on a dark page too
-    return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size} {font}>', ground, *shapes, "</svg>\n"])
+    font = f'font-child_nodes="Menlo, Consolas, DejaVu Sans Mono, monospace" font-size="{_FONT}" fill="{_TEXT_COLOUR}"'
+    background = '<rect width="100%" height="100%" rx="8" fill="#fff"/>'  # It keeps the text legible on a dark page.
+    return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size} {font}>', background, *shapes, "</svg>\n"])
 
 
 def _draw_tree(tree: Tree) -> tuple[str, float, int]:
-    """A tree's shapes, width and height."""
-    labels = [_shown(label) for label in tree.labels]
+    """Return a tree's shapes, width and height."""
+    labels = [_display_label(label) for label in tree.labels]
     widths = [text_width(label) + 2 * _PADDING for label in labels]
     xs = _centres(tree, widths) if tree.positions is None else _centres_in_word_order(tree.positions, widths)
     ys = [depth * _LEVEL for depth in tree.depths()]
@@ -95,22 +114,25 @@ def _draw_tree(tree: Tree) -> tuple[str, float, int]:
 
 
 def _centres(tree: Tree, widths: list[float]) -> list[float]:
-    """Give each subtree a strip of its own, and centre its root over its children as far as the strip allows."""
+    """Return the x coordinate of each node's centre.
+
+    Each subtree gets its own vertical strip, and its root is centred over its children as far as the strip allows.
+    """
     children = tree.children()
-    strips, families = widths.copy(), [0.0] * len(tree)
+    strips, children_widths = widths.copy(), [0.0] * len(tree)
     for node in reversed(range(len(tree))):
-        families[node] = sum(strips[child] + _GAP for child in children[node]) - _GAP
-        strips[node] = max(widths[node], families[node])
+        children_widths[node] = sum(strips[child] + _GAP for child in children[node]) - _GAP
+        strips[node] = max(widths[node], children_widths[node])
     lefts = [0.0] * len(tree)
-    for node, family in enumerate(children):
-        left = lefts[node] + (strips[node] - families[node]) / 2
-        for child in family:
+    for node, child_nodes in enumerate(children):
+        left = lefts[node] + (strips[node] - children_widths[node]) / 2
+        for child in child_nodes:
             lefts[child], left = left, left + strips[child] + _GAP
     centres = [left + strip / 2 for left, strip in zip(lefts, strips, strict=True)]
     for node in reversed(range(len(tree))):
-        if family := children[node]:
+        if child_nodes := children[node]:
             slack = (strips[node] - widths[node]) / 2
-            middle = (centres[family[0]] + centres[family[-1]]) / 2
+            middle = (centres[child_nodes[0]] + centres[child_nodes[-1]]) / 2
             centres[node] = min(max(middle, centres[node] - slack), centres[node] + slack)
     return centres
 
@@ -122,9 +144,12 @@ def _centres_in_word_order(positions: Sequence[int], widths: list[float]) -> lis
     return centres
 
 
-def _shown(label: str) -> str:
+def _display_label(label: str) -> str:
     return printable(label) if label.strip() else f'"{printable(label)}"'
 
 
 def text_width(text: str) -> float:
-    return _CELL * sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text if not unicodedata.combining(c))
+    """Return the width of text in pixels. A wide East Asian character counts twice, and a combining mark not at all."""
+    return _CHAR_WIDTH * sum(
+        1 + (unicodedata.east_asian_width(c) in "WF") for c in text if not unicodedata.combining(c)
+    )

@@ -1,15 +1,22 @@
-"""Word alignments, and the order that one asks for."""
+"""Word alignments, and the reference order that an alignment implies."""
 
 from collections.abc import Iterable, Sequence
 
 Link = tuple[int, int]
-"""A source position and a target position, both from 0."""
+"""A source position and a target position, both counted from 0."""
 
 
 def reference_order(length: int, links: Iterable[Link]) -> list[int]:
-    """The positions of a source sentence's words, sorted by the leftmost target position that each is linked to.
+    """Sort a source sentence's words by the leftmost target position that each is linked to.
 
-    Ties keep the source order. An unaligned word follows the word before it, and leading ones stay first.
+    Ties keep the source order. An unaligned word follows the word before it, and leading unaligned words stay first.
+
+    Args:
+        length: The number of words in the source sentence.
+        links: Pairs of a source position and a target position, both counted from 0.
+
+    Returns:
+        The source positions in their new order.
 
     >>> reference_order(4, [(0, 0), (1, 2), (3, 1)])
     [0, 3, 1, 2]
@@ -22,10 +29,10 @@ def reference_order(length: int, links: Iterable[Link]) -> list[int]:
 
 
 def carry_links(links: Iterable[Link], order: Sequence[int]) -> list[Link]:
-    """The same alignment, for the source sentence in `order`.
+    """Return the same alignment with its source positions renumbered, after the words are moved into `order`.
 
     >>> carry_links([(0, 1), (1, 0)], [1, 0])
     [(0, 0), (1, 1)]
     """
-    moved_to = {word: place for place, word in enumerate(order)}
-    return sorted((moved_to[source], target) for source, target in links)
+    new_position = {word: position for position, word in enumerate(order)}
+    return sorted((new_position[source], target) for source, target in links)

@@ -1,4 +1,4 @@
-"""A sentence with its dependency parse, and all else that a treebank says about it."""
+"""A sentence with its dependency parse, and a treebank's other annotations."""
 
 import re
 from collections.abc import Sequence
@@ -17,29 +17,44 @@ _NODE_ID = re.compile(r"([0-9]{1,9})(?:\.([0-9]{1,9}))?")
 class Parse:
     """A parsed sentence. It may have several roots, and its arcs may cross.
 
-    Models read the first four fields, and equality compares only those. The others keep what a CoNLL-U file held,
-    so that it can be written back; each is empty in a parse that came from no file. All are stored as tuples.
+    Models read the first four fields, and equality compares only those. The others keep the rest of a CoNLL-U file,
+    so that it can be written back, and are empty by default. Every sequence is stored as a tuple.
+
+    Args:
+        forms: The words.
+        tags: Each word's part of speech. From a file, it is XPOS if that is given, and otherwise UPOS.
+        relations: Each word's relation to its head.
+        heads: The position of each word's head, counted from 0, or `NO_PARENT` for a root.
+        lemmas: The LEMMA column.
+        upos: The UPOS column.
+        xpos: The XPOS column.
+        features: The FEATS column.
+        enhanced: The DEPS column, or PHEAD in CoNLL-X.
+        misc: The MISC column.
+        comments: Whole comment lines, with their `#`.
+        multiwords: The ten columns of each multiword token. These tokens are not words.
+        empty_nodes: The ten columns of each empty node. These nodes are not words either.
+        line: The line on which the sentence starts in its file.
 
     >>> Parse(["dogs", "bark"], ["NNS", "VBP"], ["nsubj", "root"], [1, NO_PARENT]).reordered([1, 0]).heads
     (-1, 0)
     """
 
     forms: Sequence[str]
-    tags: Sequence[str]  # XPOS where a file gives it, else UPOS
+    tags: Sequence[str]
     relations: Sequence[str]
-    heads: Sequence[int]  # counted from 0; NO_PARENT at a root
+    heads: Sequence[int]
     _: KW_ONLY
     lemmas: Sequence[str] = field(default=(), compare=False, repr=False)
     upos: Sequence[str] = field(default=(), compare=False, repr=False)
     xpos: Sequence[str] = field(default=(), compare=False, repr=False)
     features: Sequence[str] = field(default=(), compare=False, repr=False)
-    enhanced: Sequence[str] = field(default=(), compare=False, repr=False)  # DEPS, or CoNLL-X's PHEAD
+    enhanced: Sequence[str] = field(default=(), compare=False, repr=False)
     misc: Sequence[str] = field(default=(), compare=False, repr=False)
-    comments: Sequence[str] = field(default=(), compare=False, repr=False)  # whole lines, with their `#`
-    # Multiword tokens and empty nodes are not words. Each is kept as its row's ten columns.
+    comments: Sequence[str] = field(default=(), compare=False, repr=False)
     multiwords: Sequence[tuple[str, ...]] = field(default=(), compare=False, repr=False)
     empty_nodes: Sequence[tuple[str, ...]] = field(default=(), compare=False, repr=False)
-    line: int | None = field(default=None, compare=False, repr=False)  # where the sentence starts in its file
+    line: int | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         for name in (*_WORD_COLUMNS, "comments", "multiwords", "empty_nodes"):
@@ -48,18 +63,27 @@ class Parse:
             size = len(getattr(self, name))
             if size != len(self) and (size or index < 4):
                 raise InputError(f"the parse has {len(self)} forms but {size} {name}. Give one for each word.")
-        if fault := find_bad_head(self.forms, self.heads):
-            raise InputError(fault[1])
+        if bad_head := find_bad_head(self.forms, self.heads):
+            raise InputError(bad_head[1])
 
     def __len__(self) -> int:
         return len(self.forms)
 
     def reordered(self, order: Sequence[int]) -> "Parse":
-        """The same parse with its words moved. `order` lists the present positions, from 0, in their new order.
+        """Move the words into a new order.
 
         Heads and enhanced dependencies are renumbered, and an empty node moves with the word before it. A multiword
-        token stays if its words stay together and in order; otherwise only its words do. The old spacing no longer
-        holds, so notes of it go, and a `# text` comment becomes the new tokens with spaces between them.
+        token is kept only if its words stay together and in order. The old spacing no longer applies, so spacing
+        annotations are removed, and a `# text` comment becomes the new tokens with spaces between them.
+
+        Args:
+            order: The current positions, counted from 0, in their new order.
+
+        Returns:
+            A new parse with the same dependencies.
+
+        >>> Parse(["dogs", "bark"], ["NNS", "VBP"], ["nsubj", "root"], [1, NO_PARENT]).reordered([1, 0]).forms
+        ('bark', 'dogs')
         """
         order = [int(position) for position in order]
         check_order(order, len(self), "the order")
@@ -90,11 +114,11 @@ class Parse:
 
 
 def find_bad_head(forms: Sequence[str], heads: Sequence[int]) -> tuple[int, str] | None:
-    """The first word whose head is out of range or on a cycle, with a message that says so."""
+    """Return the first word whose head is out of range or on a cycle, with a message that says so."""
     size = len(heads)
     for word, head in enumerate(heads):
         if not NO_PARENT <= head < size:
-            return word, f"the head of {forms[word]!r} is none of the sentence's {size} words. Check the heads."
+            return word, f"the head of {forms[word]!r} is not one of the sentence's {size} words. Check the heads."
     # Climbing from each word stops at the first word seen before, so the whole check takes linear time.
     seen_from = [size] * size
     for start in range(size):
@@ -108,7 +132,7 @@ def find_bad_head(forms: Sequence[str], heads: Sequence[int]) -> tuple[int, str]
 
 
 def _renumber_arcs(arcs: str, new_id: dict[int, int]) -> str:
-    """Renumber `7`, `7.1` or `7:nsubj|8.1:obj`. CoNLL-U wants the arcs sorted by head."""
+    """Renumber `7`, `7.1` or `7:nsubj|8.1:obj`. CoNLL-U requires the arcs to be sorted by head."""
     renumbered = []
     for arc in arcs.split("|"):
         if not (head := _NODE_ID.match(arc)):
@@ -123,6 +147,6 @@ def _without_spacing(misc: str) -> str:
 
 
 def check_order(order: Sequence[int], words: int, what: str) -> None:
-    """Refuse an `order` that is no permutation of a sentence of so many words."""
+    """Raise `InputError` unless `order` is a permutation of `words` positions. The message calls it `what`."""
     if sorted(order) != list(range(words)):
         raise InputError(f"{what} is no permutation of its {words} words. Give each position once, counting from 0.")

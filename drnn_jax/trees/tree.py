@@ -1,4 +1,4 @@
-"""An ordered, labelled tree. It is stored flat, so nothing recurses and depth is no limit."""
+"""An ordered, labelled tree. It is stored in flat tuples, so no method recurses and any depth works."""
 
 import sys
 from collections.abc import Collection, Iterator, Sequence
@@ -7,22 +7,28 @@ from dataclasses import dataclass
 from drnn_jax.errors import InputError
 
 NO_PARENT = -1
+"""The parent of a root."""
 
 
 @dataclass(frozen=True, init=False, slots=True)
 class Tree:
     """A labelled tree, given by each node's parent.
 
-    Nodes may come in any order; siblings keep the order in which they come. They are stored breadth-first,
-    so equal trees compare and hash equal. A dependency tree also has `positions`, each word's place in its
-    sentence, and these then order the siblings.
+    Nodes may be given in any order, and siblings keep their relative order. The tree renumbers its nodes
+    breadth-first, so the root is node 0, and equal trees compare and hash equal.
+
+    Args:
+        labels: Each node's label.
+        parents: The index of each node's parent, or `NO_PARENT` (-1) for the root.
+        positions: For a dependency tree, each word's position in its sentence, counted from 0. The positions then
+            decide the order of siblings.
 
     >>> Tree(["a", "f", "b"], [1, -1, 1]) == Tree.node("f", "a", "b")
     True
     """
 
     labels: tuple[str, ...]
-    parents: tuple[int, ...]  # NO_PARENT at the root, which is node 0
+    parents: tuple[int, ...]
     positions: tuple[int, ...] | None
 
     def __init__(self, labels: Sequence[str], parents: Sequence[int], positions: Sequence[int] | None = None) -> None:
@@ -31,11 +37,11 @@ class Tree:
             raise InputError(f"the tree has {size} labels but {len(parents)} parents. Give one parent for each label.")
         if positions is not None and sorted(positions) != list(range(size)):
             raise InputError(f"the positions of {size} words must be the numbers 0 to {size - 1}, once each.")
-        children: list[list[int]] = [[] for _ in range(size + 1)]  # the last list holds the roots
+        children: list[list[int]] = [[] for _ in range(size + 1)]  # The last list holds the roots.
         for node in range(size) if positions is None else sorted(range(size), key=positions.__getitem__):
             if not NO_PARENT <= parents[node] < size:
                 raise InputError(
-                    f"the parent of {labels[node]!r} is none of the tree's {size} nodes. Check the parents."
+                    f"the parent of {labels[node]!r} is not one of the tree's {size} nodes. Check the parents."
                 )
             children[parents[node]].append(node)
         order = children.pop()
@@ -43,17 +49,30 @@ class Tree:
             raise InputError(f"the tree has {len(order)} roots. Give exactly one node no parent.")
         for node in order:
             order.extend(children[node])
-        place = {node: index for index, node in enumerate(order)}
+        new_index = {node: index for index, node in enumerate(order)}
         if len(order) < size:
-            lost = next(node for node in range(size) if node not in place)
-            raise InputError(f"the parents form a cycle, so {labels[lost]!r} never reaches a root. Break the cycle.")
+            unreachable = next(node for node in range(size) if node not in new_index)
+            raise InputError(
+                f"the parents form a cycle, so {labels[unreachable]!r} never reaches a root. Break the cycle."
+            )
         object.__setattr__(self, "labels", tuple(sys.intern(str(labels[node])) for node in order))
-        object.__setattr__(self, "parents", tuple(place.get(parents[node], NO_PARENT) for node in order))
+        object.__setattr__(self, "parents", tuple(new_index.get(parents[node], NO_PARENT) for node in order))
         object.__setattr__(self, "positions", None if positions is None else tuple(positions[node] for node in order))
 
     @classmethod
     def node(cls, label: str, *children: "Tree | str") -> "Tree":
-        """The tree with this root and these subtrees. A string is a leaf."""
+        """Build a tree from its root and its subtrees.
+
+        Args:
+            label: The root's label.
+            *children: The subtrees, from left to right. A string is a leaf.
+
+        Returns:
+            The tree.
+
+        >>> Tree.node("f", Tree.node("g", "a"), "b").labels
+        ('f', 'g', 'b', 'a')
+        """
         labels, parents = [label], [NO_PARENT]
         for child in children:
             subtree = cls([child], [NO_PARENT]) if isinstance(child, str) else child
@@ -63,20 +82,29 @@ class Tree:
 
     @classmethod
     def from_sides(cls, labels: Sequence[str], parents: Sequence[int], left: Sequence[bool]) -> "Tree":
-        """The projective dependency tree in which the nodes marked `left` precede their heads.
+        """Build a projective dependency tree from the side of its head on which each word lies.
 
-        Node 0 is the root, and the children on each side come outward from their head.
+        Args:
+            labels: Each node's word. Node 0 is the root, and the children on each side are listed nearest first.
+            parents: The index of each node's head.
+            left: Whether each node comes before its head.
+
+        Returns:
+            The tree, with its `positions`.
+
+        >>> Tree.from_sides(["cat", "black", "the"], [-1, 0, 0], [False, True, True]).words()
+        ['the', 'black', 'cat']
         """
         before: list[list[int]] = [[] for _ in labels]
         after: list[list[int]] = [[] for _ in labels]
         for node in range(1, len(labels)):
             (before if left[node] else after)[parents[node]].append(node)
-        positions, stack, written = [0] * len(labels), [(0, False)], 0
+        positions, stack, next_position = [0] * len(labels), [(0, False)], 0
         while stack:
-            node, opened = stack.pop()
-            if opened:
-                positions[node] = written
-                written += 1
+            node, is_expanded = stack.pop()
+            if is_expanded:
+                positions[node] = next_position
+                next_position += 1
             else:
                 stack += [(child, False) for child in reversed(after[node])]
                 stack += [(node, True), *((child, False) for child in before[node])]
@@ -86,21 +114,42 @@ class Tree:
         return len(self.labels)
 
     def children(self) -> list[list[int]]:
-        """Each node's children, in order."""
+        """List the children of every node.
+
+        Returns:
+            For each node, the indices of its children from left to right.
+
+        >>> Tree.node("f", "a", "b").children()
+        [[1, 2], [], []]
+        """
         children: list[list[int]] = [[] for _ in self.labels]
         for node in range(1, len(self)):
             children[self.parents[node]].append(node)
         return children
 
     def depths(self) -> list[int]:
-        """Each node's distance from the root."""
+        """Compute the depth of every node.
+
+        Returns:
+            Each node's distance from the root.
+
+        >>> Tree.node("f", Tree.node("g", "a"), "b").depths()
+        [0, 1, 1, 2]
+        """
         depths = [0]
         for parent in self.parents[1:]:
             depths.append(depths[parent] + 1)
         return depths
 
     def walk(self) -> Iterator[tuple[int, bool]]:
-        """Go depth-first, yielding `(node, True)` on entering a node and `(node, False)` on leaving it."""
+        """Traverse the tree depth-first.
+
+        Returns:
+            An iterator that yields `(node, True)` on entering a node, and `(node, False)` on leaving it.
+
+        >>> list(Tree.node("f", "a").walk())
+        [(0, True), (1, True), (1, False), (0, False)]
+        """
         children, stack = self.children(), [(0, True)]
         while stack:
             node, entering = stack.pop()
@@ -109,14 +158,31 @@ class Tree:
                 stack += [(node, False), *((child, True) for child in reversed(children[node]))]
 
     def words(self) -> list[str]:
-        """The sentence of a dependency tree; the leaves, from left to right, of any other."""
+        """List the tree's words.
+
+        Returns:
+            The sentence of a dependency tree, or the leaves of any other tree from left to right.
+
+        >>> Tree.node("f", Tree.node("g", "a"), "b").words()
+        ['a', 'b']
+        """
         if self.positions is not None:
             return [label for _, label in sorted(zip(self.positions, self.labels, strict=True))]
         inner = set(self.parents)
         return [self.labels[node] for node, entering in self.walk() if entering and node not in inner]
 
     def sorted(self, unordered: Collection[str]) -> "Tree":
-        """This tree with the children of `unordered` labels in a canonical order, by label and then by subtree."""
+        """Put the children of some labels in a canonical order, by label and then by subtree.
+
+        Args:
+            unordered: The labels whose children may come in any order.
+
+        Returns:
+            The sorted tree. A dependency tree is returned unchanged.
+
+        >>> Tree.node("and", "b", "a").sorted(["and"]) == Tree.node("and", "a", "b")
+        True
+        """
         unordered = [unordered] if isinstance(unordered, str) else unordered
         if self.positions is not None or not any(label in unordered for label in self.labels):
             return self
@@ -135,6 +201,8 @@ class Tree:
             ranks = {key: index for index, key in enumerate(sorted(set(keys.values())))}
             for node in level:
                 rank[node] = ranks[keys[node]]
-        order = [0, *(child for family in children for child in family)]
-        place = {node: index for index, node in enumerate(order)}
-        return Tree([self.labels[node] for node in order], [place.get(self.parents[node], NO_PARENT) for node in order])
+        order = [0, *(child for child_nodes in children for child in child_nodes)]
+        new_index = {node: index for index, node in enumerate(order)}
+        return Tree(
+            [self.labels[node] for node in order], [new_index.get(self.parents[node], NO_PARENT) for node in order]
+        )

@@ -84,7 +84,7 @@ def test_a_bad_parse_or_order_is_refused():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("\t4\tcase", "\t9\tcase", ":6: the head of 'zu' is none"),
+        ("\t4\tcase", "\t9\tcase", ":6: the head of 'zu' is not one"),
         ("\t4\tcase", "\t_\tcase", ":6: the head of 'zu' is '_'"),
         ("\t1\tobl", "\t2\tobl", ":6: .*cycle"),
         ("\tder\t", " der ", ":7: .*has 8"),
