@@ -20,7 +20,7 @@ _BETWEEN_QUOTE_WORDS = r'\s*\)[^"]*\([^\s()"]+\s+"'
 _TOKEN = re.compile(rf'[()]|(?!"{_BETWEEN_QUOTE_WORDS}){QUOTED}(?![^\s()])|{word_pattern("()")}')
 _NEEDS_QUOTES = re.compile(rf'\A\Z|\A"|[\s(){UNPRINTABLE}]')
 _NEXT_RECORD = re.compile(r"[^\s()][^\t]*\t\s*\S")
-_HASH_COMMENT = re.compile(r"\s*#(?!.*\t).*[ =]")
+_HASH_COMMENT = re.compile(r" *#(?!.*\t).*[ =]")
 _WIDE_OPENING, _WIDE_CLOSING = "\uff08\uff09"
 _UNCLOSED = "a bracket that opens in this tree is never closed. Add the missing ')'."
 

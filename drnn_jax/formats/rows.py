@@ -53,9 +53,9 @@ def split_row(line: str, number: int, parse: ParseTree, continues: bool = False)
         return None, before
     if not after and before.endswith((")", "]")) and (continues or _is_meant_as_tree(before, parse)):
         return None, before
-    if _leaves_bracket_open(before) and (continues or (_parses(line.strip(), parse) and not _parses(after, parse))):
+    if _first_tab_is_inside_tree(line, parse, continues) and (continues or not _parses(after, parse)):
         return None, line.strip()
-    if "\t" in after and not (_leaves_bracket_open(after.partition("\t")[0]) and (continues or _parses(after, parse))):
+    if "\t" in after and not _first_tab_is_inside_tree(after, parse, continues):
         columns = tables.describe_columns(line.rstrip().split("\t"))
         raise InputError(f"the line has {columns}. {tables.CHOOSE_COLUMNS}")
     if tables.QUOTED_CELL.fullmatch(before):
@@ -78,10 +78,15 @@ def _is_meant_as_tree(text: str, parse: ParseTree) -> bool:
     return bool(_FIRST_WORD_OPENS.match(text) and not _STARTS_WITH_ASIDE.match(text)) or _parses(text, parse)
 
 
-def _leaves_bracket_open(text: str) -> bool:
-    return bool(_FIRST_WORD_OPENS.match(text)) and (
-        text.count("(") > text.count(")") or text.count("[") > text.count("]")
-    )
+def _first_tab_is_inside_tree(text: str, parse: ParseTree, continues: bool) -> bool:
+    """Return whether `text` is one tree, with a bracket that is still open at its first tab."""
+    before, _, after = text.partition("\t")
+    if not _FIRST_WORD_OPENS.match(before.lstrip()):
+        return False
+    open_kinds = [closing for opening, closing in ("()", "[]") if before.count(opening) > before.count(closing)]
+    if continues:
+        return bool(open_kinds)
+    return any(closing in after for closing in open_kinds) and _parses(text.strip(), parse)
 
 
 def _parses(text: str, parse: ParseTree) -> bool:

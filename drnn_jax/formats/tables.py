@@ -29,6 +29,12 @@ _TWO_COLUMN_HEADER = re.compile(rf'{_SENTENCE_HEADING}[ "]*\t[ "]*{_TREE_HEADING
 # Prose has a space after each comma, and Prolog has parentheses after a name. A line of CSV has neither.
 _CSV_CELL = r'(?:"(?:[^"]|"")*+"|[(\[][^",]*+|(?! )[^",()]*+)'
 _CSV_LINE = re.compile(rf'(?=.*(?:"|,[(\[])|[^\W\d]\S*$){_CSV_CELL}(?:,{_CSV_CELL})++')
+_SEPARATORS = {
+    '{"': "JSON",
+    "\t": "tab-separated text",
+    ",": "CSV",
+    ";": "cells separated by semicolons, which must be saved with commas or tabs instead",
+}
 _MAX_LISTED = 20
 
 
@@ -174,9 +180,10 @@ def _column_index(first_row: Sequence[str], column: Column) -> int:
     if len(matches) > 1:
         raise InputError(f"the header has {len(matches)} columns named {column!r}. Rename all but one.")
     if not matches:
-        remedy = "Choose among them. A name needs a header in the first row."
-        if len(first_row) == 1:
-            remedy = f"Delete any title above the table, and check the separator. {KINDS_OF_TABLE}"
+        remedy = "Choose among them, or delete any title above the table. A name needs a header in the first row."
+        separators = [name for mark, name in _SEPARATORS.items() if len(first_row) == 1 and mark in first_row[0]]
+        if separators:
+            remedy = f"This row looks like {separators[0]}. {KINDS_OF_TABLE}"
         raise InputError(f"there is no column {column!r}. The first row has {describe_columns(first_row)}. {remedy}")
     return matches[0]
 
@@ -193,7 +200,7 @@ def _read_json_columns(lines: Lines, file: str, columns: Sequence[Column]) -> It
             yield number, [""] * len(columns)
             continue
         with errors_at(file, number):
-            row = parse_json(line, "Put one whole object on each line.")
+            row = parse_json(line, "Put one whole object on each line, with no array around them.")
             cells = [_json_cell(row, column) for column in columns]
         yield number, cells
 

@@ -63,7 +63,7 @@ def test_a_tab_inside_a_tree_is_white_space(save, format, text, sentence):
 
 
 @pytest.mark.parametrize("format", ["brackets", "top", "prolog"])
-@pytest.mark.parametrize("sentence", ["good night :)", "(sighs) fine :)", "yes, please (today)"])
+@pytest.mark.parametrize("sentence", ["good night :)", "(sighs) fine :)", "[ok", "yes, please (today)"])
 def test_a_sentence_without_a_tree_may_end_in_a_bracket(save, format, sentence):
     if format == "prolog" and sentence.startswith("yes"):  # That is a valid query.
         sentence = f"oh {sentence}"
