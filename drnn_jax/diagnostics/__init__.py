@@ -1,0 +1,1 @@
+"""Verify and time the library on the devices at hand."""

@@ -1,0 +1,127 @@
+"""List the checks of `drnn check`, run them, and gather their results."""
+
+import logging
+import math
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import Any, get_args
+
+import jax
+
+from drnn_jax.decoder.config import TopologyName
+from drnn_jax.diagnostics import comparisons
+from drnn_jax.diagnostics.comparisons import Comparison, Mismatch
+from drnn_jax.diagnostics.environment import describe_environment
+from drnn_jax.diagnostics.specimens import OrderSpecimen, TreeSpecimen
+from drnn_jax.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+def run_checks(only: Sequence[str] = ()) -> dict[str, Any]:
+    """Run tiny models on the default devices, and compare their results with a float32 reference on the CPU.
+
+    The checks cover both families, every topology, precision and search, and saving, resuming and exporting. They
+    need no data and no network. A check that raises an exception fails, and the others still run.
+
+    Args:
+        only: Run only the checks whose names contain one of these strings, such as `"bfloat16"` or `"trees/bits"`.
+
+    Returns:
+        The object that `drnn check --json` prints. It has the counts `passed` and `failed`, a list of `checks`, and
+        the `environment`. A check has a `name`, `passed`, its `error` and the `limit` of that, a `note` and `seconds`.
+        One that raised an exception also has its `traceback`.
+
+    Example:
+        >>> report = run_checks(["matrix-product"])
+        >>> report["passed"], report["failed"]
+        (1, 0)
+    """
+    checks, only = _list_checks(), [only] if isinstance(only, str) else only
+    for part in only:
+        if not any(part in name for name in checks):
+            raise InputError(f"`only` names {part!r}, which matches no check. The checks are {', '.join(checks)}.")
+    names = [name for name in checks if not only or any(part in name for part in only)]
+    _keep_cpu_available()
+    environment, rows = describe_environment(), list[dict[str, Any]]()
+    for number, name in enumerate(names, 1):
+        log.info("Check %d of %d: %s", number, len(names), name)
+        with _quiet_training():
+            rows.append({"name": name} | _run_check(checks[name]))
+    passed = sum(row["passed"] for row in rows)
+    return {"passed": passed, "failed": len(rows) - passed, "checks": rows, "environment": environment}
+
+
+def _list_checks() -> dict[str, Callable[[], Comparison]]:
+    """Name every check. The checks of one model share its specimen, and so its training and its reference."""
+    trees: dict[str, dict[str, Any]] = {
+        topology: {"float32-gradient": comparisons.float32_gradient, "greedy": comparisons.tree_search}
+        for topology in get_args(TopologyName)
+    }
+    trees["bits"] |= {
+        "beam": partial(comparisons.tree_search, beam=3),
+        "samples": comparisons.tree_samples,
+        "likelihood": comparisons.tree_likelihood,
+        "bfloat16-gradient": comparisons.bfloat16_gradient,
+        "save": comparisons.tree_saving,
+        "export": comparisons.tree_export,
+    }
+    orders: dict[str, dict[str, Any]] = {
+        model: {"float32-gradient": comparisons.float32_gradient, "beam": comparisons.order_beam}
+        for model in ("base", "fragment", "gru", "context")
+    }
+    orders["base"] |= {"resume": comparisons.order_resuming}
+    orders["gru"] |= {
+        "greedy": comparisons.order_greedy,
+        "samples": comparisons.order_samples,
+        "export": comparisons.order_export,
+    }
+    orders["context"] |= {"bfloat16-gradient": comparisons.bfloat16_gradient}
+
+    checks: dict[str, Callable[[], Comparison]] = {"device/matrix-product": comparisons.matrix_product}
+    for family, make, models in (("trees", cache(TreeSpecimen), trees), ("reorder", cache(OrderSpecimen), orders)):
+        for model, own in models.items():
+            for name, compare in own.items():
+                checks[f"{family}/{model}/{name}"] = partial(_compare, compare, make, model)
+    return checks
+
+
+def _compare(compare: Callable[[Any], Comparison], make_specimen: Callable[[Any], Any], model: str) -> Comparison:
+    return compare(make_specimen(model))
+
+
+def _run_check(check: Callable[[], Comparison]) -> dict[str, Any]:
+    start, row = time.perf_counter(), dict[str, Any](passed=False, error=None, limit=None)
+    try:
+        error, limit, note = check()
+        if math.isfinite(error):
+            row |= {"passed": error <= limit, "error": error, "limit": limit, "note": note}
+        else:
+            row |= {"limit": limit, "note": f"the error is {error}: {note}"}  # JSON has no NaN.
+    except Mismatch as mismatch:
+        row["note"] = str(mismatch)
+    except Exception as exception:
+        summary = traceback.format_exception_only(exception)[0].splitlines()[0]
+        row |= {"note": summary, "traceback": traceback.format_exc()}
+    return row | {"seconds": time.perf_counter() - start}
+
+
+def _keep_cpu_available() -> None:
+    """Add the CPU, for the reference, after the platforms that `JAX_PLATFORMS` names. The first stays the default."""
+    platforms = jax.config.jax_platforms  # type: ignore[attr-defined]
+    if platforms and "cpu" not in platforms.split(","):
+        jax.config.update("jax_platforms", f"{platforms},cpu")
+
+
+@contextmanager
+def _quiet_training() -> Iterator[None]:
+    logger = logging.getLogger("drnn_jax")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,212 @@
+"""The comparisons that `drnn check` makes. Each returns its error, and the largest error that rounding explains."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from drnn_jax.diagnostics.specimens import EXAMPLES, LONGEST, MAX_NODES, OrderSpecimen, Specimen, TreeSpecimen
+from drnn_jax.reordering.search import greedy_orders, sample_orders
+from drnn_jax.reordering.sentences import unpack_orders
+from drnn_jax.tasks.load import load
+from drnn_jax.tasks.train_parser import train_parser
+from drnn_jax.tasks.train_reorderer import train_reorderer
+from drnn_jax.training.config import Job
+from drnn_jax.trees.tree import Tree
+
+_BFLOAT16_LIMIT = 0.05
+_ALONE = Job(cluster="none")  # The checks have a folder of their own, so they must not join other processes.
+_CERTAIN = math.log(0.6)
+_HOT = 3.0  # A temperature at which a model that knows its examples by heart still draws other outputs.
+
+
+class Comparison(NamedTuple):
+    """An error with its limit, and a note on where the error was largest."""
+
+    error: float
+    limit: float
+    note: str = ""
+
+
+class Mismatch(Exception):
+    """A result that is wrong, whatever the rounding."""
+
+
+def matrix_product() -> Comparison:
+    """Compare a float32 product on the device with NumPy's float64. The limit allows TF32 and a TPU's bfloat16."""
+    error = _product_error()
+    return Comparison(error, 0.01, "full float32" if error < 1e-5 else "rounded operands, as in TF32 or on a TPU")
+
+
+def float32_gradient(specimen: Specimen) -> Comparison:
+    """Compare each parameter's gradient in the real training step with the reference."""
+    return _compare_gradients(specimen.float32_run[0], specimen.reference_gradient(specimen.pairs), _float32_limit())
+
+
+def bfloat16_gradient(specimen: Specimen) -> Comparison:
+    """Compare each parameter's gradient on a large batch, in the real bfloat16 training step, with the reference."""
+    expected = specimen.reference_gradient(specimen.large_batch)
+    return _compare_gradients(specimen.large_batch_gradient("bfloat16"), expected, _BFLOAT16_LIMIT)
+
+
+def tree_likelihood(specimen: TreeSpecimen) -> Comparison:
+    """Compare the log-probabilities of trees that are paired with the wrong sentences, and so are far from zero."""
+    trees = [tree for _, tree in specimen.pairs[::-1]]
+    terms = specimen.parser.likelihood([(words, tree) for (words, _), tree in zip(specimen.pairs, trees, strict=True)])
+    return _compare_scores(specimen, trees, [sum(n.of_label + n.of_topology for n in nodes) for nodes in terms])
+
+
+def tree_search(specimen: TreeSpecimen, beam: int = 1) -> Comparison:
+    """Check the best trees of a greedy or beam search, and the scores of the last trees in the beam."""
+    sentences = [words for words, _ in specimen.pairs]
+    found = list(specimen.parser.search(sentences, beam=beam, n_best=beam, max_nodes=MAX_NODES))
+    _require_certain_outputs(specimen, [ranked[0].tree for ranked in found])
+    last = [ranked[-1] for ranked in found]
+    # An uncertain output may have unbalanced brackets or stop tokens, and then it has no tree of the same score.
+    exact = specimen.codec.config.topology == "bits"
+    judged = [not one.cut and (exact or gold > _CERTAIN) for one, gold in zip(last, specimen.gold_scores, strict=True)]
+    return _compare_scores(specimen, [one.tree for one in last], [one.score for one in last], judged)
+
+
+def tree_samples(specimen: TreeSpecimen) -> Comparison:
+    """Check that samples vary, and that each has the score that the reference gives it."""
+    sentences = [words for words, _ in specimen.pairs]
+    found = [one for (one,) in specimen.parser.search(sentences, samples=1, temperature=_HOT, max_nodes=MAX_NODES)]
+    _require_variety(specimen, trees := [one.tree for one in found])
+    return _compare_scores(specimen, trees, [one.score for one in found], [not one.cut for one in found])
+
+
+def tree_export(specimen: TreeSpecimen) -> Comparison:
+    """Serialise the greedy search, read it back, and check what it finds."""
+    serialised = specimen.parser.export(sentences=EXAMPLES, length=LONGEST, max_nodes=MAX_NODES)
+    sentences, codec = [words for words, _ in specimen.pairs], specimen.codec
+    packed = codec.pack_sentences(sentences, capacity={"length": LONGEST})
+    found = jax.device_get(jax.export.deserialize(bytearray(serialised)).call(packed.words, packed.spelling))
+    trees = []
+    for words, labels, parents, size in zip(sentences, found["label"], found["parent"], found["size"], strict=True):
+        names = [*map(codec.labels.string, range(len(codec.labels))), *words]
+        trees.append(Tree([names[label] for label in labels[:size]], parents[:size].tolist()))
+    _require_certain_outputs(specimen, trees)
+    return _compare_scores(specimen, trees, found["score"], ~found["cut"])
+
+
+def tree_saving(specimen: TreeSpecimen) -> Comparison:
+    """Train the paper's model, with dropout, and load it from its folder. It must come back bit for bit."""
+    options: dict[str, Any] = {"state_size": 8, "word_size": 8, "label_size": 8, "dropout": 0.2}
+    with TemporaryDirectory() as folder:
+        parser = train_parser(specimen.pairs, folder=folder, preset="paper", epochs=2, job=_ALONE, **options)
+        loaded = load(folder)
+    if loaded.codec.to_json() != parser.codec.to_json():
+        raise Mismatch("the loaded vocabularies differ from the saved ones")
+    return Comparison(_relative_error(_flatten(loaded.params), _flatten(parser.params)), 0.0)
+
+
+def order_beam(specimen: OrderSpecimen) -> Comparison:
+    """Check the orders of `Reorderer.reorder`. It gives no scores, so a wrong order is the only error."""
+    certain = _require_certain_outputs(specimen, list(specimen.reorderer.reorder(specimen.parses)))
+    return Comparison(0.0, 0.0, f"found all {certain} orders that the reference is certain of")
+
+
+def order_greedy(specimen: OrderSpecimen) -> Comparison:
+    """Check the orders of the greedy search, and their scores."""
+    orders, scores = _search_orders(specimen, greedy_orders)
+    _require_certain_outputs(specimen, orders)
+    return _compare_scores(specimen, orders, scores)
+
+
+def order_samples(specimen: OrderSpecimen) -> Comparison:
+    """Check that samples vary, and that each has the score that the reference gives it."""
+    orders, scores = _search_orders(specimen, lambda scorer: sample_orders(scorer, jax.random.key(0), _HOT))
+    _require_variety(specimen, orders)
+    return _compare_scores(specimen, orders, scores)
+
+
+def order_export(specimen: OrderSpecimen) -> Comparison:
+    """Serialise the beam search and read it back. Check its best orders, and the scores of its last ones."""
+    sentences = specimen.reorderer.pack(specimen.parses)
+    search = jax.export.deserialize(bytearray(specimen.reorderer.export(sentences)))
+    orders, scores = jax.device_get(search.call(*jax.tree.leaves(sentences)))
+    _require_certain_outputs(specimen, unpack_orders(orders[:, 0], sentences))
+    return _compare_scores(specimen, unpack_orders(orders[:, -1], sentences), scores[:, -1])
+
+
+def order_resuming(specimen: OrderSpecimen) -> Comparison:
+    """Compare a run that stops after an epoch and resumes from its folder with one that never stops."""
+    # Without warm-up and decay, the learning rate does not depend on the length of the run.
+    options: dict[str, Any] = {"model": "base", "state_size": 8, "batch": 4, "warmup": 0, "decay": 0.0, "job": _ALONE}
+    with TemporaryDirectory() as folder:
+        halfway = _flatten(train_reorderer(specimen.pairs, folder=folder, epochs=1, **options).params)
+        resumed = _flatten(train_reorderer(specimen.pairs, folder=folder, epochs=2, **options).params)
+    unbroken = _flatten(train_reorderer(specimen.pairs, epochs=2, **options).params)
+    # A GPU's sums are not repeatable, and Adam magnifies the differences where a gradient is nearly zero.
+    return Comparison(_relative_error(resumed - halfway, unbroken - halfway), _BFLOAT16_LIMIT)
+
+
+@cache
+def _product_error() -> float:
+    left, right = np.random.default_rng(0).normal(size=(2, 256, 256)).astype(np.float32)
+    return _relative_error(np.asarray(jax.numpy.matmul(left, right)), left.astype(float) @ right.astype(float))
+
+
+def _float32_limit() -> float:
+    """Return a limit that follows the device's own rounding: 0.001 in full float32, and about 0.015 with TF32."""
+    return float(np.clip(50 * _product_error(), 0.001, _BFLOAT16_LIMIT))
+
+
+def _compare_gradients(found: PyTree, expected: PyTree, limit: float) -> Comparison:
+    # A gradient that should cancel to zero, such as that of a bias before a softmax, holds only rounding errors.
+    floor = 0.001 * float(np.linalg.norm(_flatten(expected)))
+    errors = jax.tree.leaves_with_path(jax.tree.map(lambda a, b: _relative_error(a, b, floor), found, expected))
+    path, worst = errors[np.argmax([error for _, error in errors])]  # NumPy ranks NaN highest.
+    return Comparison(worst, limit, jax.tree_util.keystr(path[1:], simple=True, separator="/"))
+
+
+def _compare_scores(specimen: Specimen, outputs: Sequence[Any], scores: Any, judged: Any = True) -> Comparison:
+    """Compare the reported scores with the reference's scores of the same outputs, so that ties are harmless."""
+    judged = np.broadcast_to(judged, len(outputs))
+    if not judged.any():
+        raise Mismatch("every output was cut short")
+    outputs = [
+        output if used else gold for output, used, (_, gold) in zip(outputs, judged, specimen.pairs, strict=True)
+    ]
+    expected = specimen.reference_scores(outputs)
+    errors = np.abs(np.asarray(scores) - expected) / np.maximum(np.abs(expected), 1)
+    return Comparison(float(errors[judged].max()), _float32_limit(), f"{judged.sum()} scores")
+
+
+def _require_certain_outputs(specimen: Specimen, outputs: Sequence[Any]) -> int:
+    """Require each gold output to which the reference gives a probability above 0.6, and return their number.
+
+    Every prefix of such an output beats all its rivals by a wide margin, so no rounding can make a search miss it.
+    """
+    certain = np.flatnonzero(specimen.gold_scores > _CERTAIN).tolist()
+    if len(certain) < EXAMPLES // 4:
+        raise Mismatch(f"training on the device learned only {len(certain)} of {EXAMPLES} examples")
+    if missed := sum(outputs[index] != specimen.pairs[index][1] for index in certain):
+        raise Mismatch(f"the search missed {missed} of {len(certain)} outputs that the reference is certain of")
+    return len(certain)
+
+
+def _require_variety(specimen: Specimen, outputs: Sequence[Any]) -> None:
+    if list(outputs) == [gold for _, gold in specimen.pairs]:
+        raise Mismatch(f"every sample at temperature {_HOT} is the likeliest output")
+
+
+def _search_orders(specimen: OrderSpecimen, search: Any) -> tuple[list[list[int]], np.ndarray]:
+    reorderer, sentences = specimen.reorderer, specimen.reorderer.pack(specimen.parses)
+    compiled = jax.jit(lambda params, sentences: search(reorderer.module.scorer(params, sentences)))
+    orders, scores = jax.device_get(compiled(reorderer.params, sentences))
+    return unpack_orders(orders, sentences), scores
+
+
+def _flatten(params: PyTree) -> np.ndarray:
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(params)])
+
+
+def _relative_error(found: np.ndarray, expected: np.ndarray, floor: float = 0.0) -> float:
+    return float(np.linalg.norm(found - expected) / max(float(np.linalg.norm(expected)), floor))

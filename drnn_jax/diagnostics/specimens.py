@@ -1,0 +1,208 @@
+"""Tiny models with their data, each of which runs on the default devices and as a float32 reference on the CPU."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from jaxtyping import PyTree
+
+from drnn_jax.decoder.codec import TreeCodec
+from drnn_jax.decoder.config import TopologyName, TreeConfig
+from drnn_jax.diagnostics.data import atis_like_pairs
+from drnn_jax.diagnostics.steps import TrainingSteps
+from drnn_jax.hardware import CPU
+from drnn_jax.reordering.config import ReorderConfig
+from drnn_jax.reordering.features import Features
+from drnn_jax.reordering.sentences import pack_orders
+from drnn_jax.reordering.synthetic import synthetic_parses
+from drnn_jax.tasks.parser import Parser
+from drnn_jax.tasks.reorderer import Reorderer
+from drnn_jax.tasks.train_reorderer import order_batches, reorder_loss
+from drnn_jax.tasks.tree_batches import tree_batches
+from drnn_jax.training.batches import Batches
+from drnn_jax.training.devices import fetch
+from drnn_jax.training.step import Loss
+from drnn_jax.trees.tree import Tree
+
+EXAMPLES = 16
+MAX_NODES = 48
+LONGEST = 16
+_TRAINING_STEPS = 300
+_LARGE_BATCH = 1024  # A sum in bfloat16 stops growing after about 256 equal terms.
+
+# The paper's model compiles twice as fast as the default one, so it carries the other topologies and options.
+_TREE_MODELS = {
+    "bits": TreeConfig(),
+    "width-token": TreeConfig.paper(),
+    "tokens": replace(TreeConfig.paper(), label_first=True),
+    "left-right": replace(TreeConfig.paper(), label_first=True, parent_context=True),
+    "sequence": replace(TreeConfig.paper(), cell="gru", encoder_cell="gru"),
+}
+
+
+class Specimen(ABC):
+    """A model without dropout, and a few examples that it can learn by heart. Each result is computed only once.
+
+    Attributes:
+        large_batch: Many examples, over which rounding errors average out and badly accumulated sums show.
+        pairs: The few examples.
+        params: Random parameters. None is left at zero, where a wrong term could hide.
+        loss: The loss on the default devices, under the selected tuning.
+    """
+
+    large_batch: list[Any]
+    pairs: list[Any]
+    params: PyTree
+    loss: Loss
+    _reference: Any  # The module under the CPU tuning.
+
+    @abstractmethod
+    def batches(self, pairs: Sequence[Any]) -> Batches:
+        """Plan one training batch that holds all of `pairs`, under the selected tuning."""
+
+    @abstractmethod
+    def reference_gradient(self, pairs: Sequence[Any]) -> PyTree:
+        """Return the gradient of the mean loss of `pairs` at `params`."""
+
+    @abstractmethod
+    def reference_scores(self, outputs: Sequence[Any]) -> np.ndarray:
+        """Return the log-probability of an output for each example, under the `trained` parameters."""
+
+    @cached_property
+    def gold_scores(self) -> np.ndarray:
+        return self.reference_scores([gold for _, gold in self.pairs])
+
+    @cached_property
+    def float32_run(self) -> tuple[PyTree, PyTree]:
+        """The first gradient of the real training step, and the parameters that many more steps reach."""
+        steps, batch = self._start("float32", self.pairs)
+        steps.run(batch)
+        gradient = fetch(steps.state.optimizer[0])
+        for _ in range(_TRAINING_STEPS):
+            steps.run(batch)
+        return gradient, fetch(steps.state.params)
+
+    @property
+    def trained(self) -> PyTree:
+        return self.float32_run[1]
+
+    def large_batch_gradient(self, precision: str) -> PyTree:
+        """Return the real training step's gradient. Copies keep each device's share large, and the mean unchanged."""
+        steps, batch = self._start(precision, self.large_batch * jax.device_count())
+        steps.run(batch)
+        return fetch(steps.state.optimizer[0])
+
+    def _start(self, precision: str, pairs: Sequence[Any]) -> tuple[TrainingSteps, list[Any]]:
+        # The first transformation keeps the latest gradient as its state, where it can be read after a step.
+        record = optax.GradientTransformation(optax.tree.zeros_like, lambda gradient, *_: (gradient, gradient))
+        optimizer = optax.chain(record, optax.adam(0.02, b2=0.99))
+        steps = TrainingSteps(self.params, self.loss, optimizer, devices=jax.devices(), precision=precision)
+        return steps, list(steps.transfers(self.batches(pairs)))
+
+
+class TreeSpecimen(Specimen):
+    """A tree model with one of the topologies."""
+
+    def __init__(self, topology: TopologyName) -> None:
+        short = [(words, tree) for words, tree in atis_like_pairs(2500) if len(tree) < 16 and len(words) < 12]
+        if topology == "left-right":
+            short = [(words, _with_sides(tree)) for words, tree in short]
+        self.large_batch, self.pairs = short[:_LARGE_BATCH], short[:EXAMPLES]
+        sizes: dict[str, Any] = {"state_size": 32, "word_size": 16, "label_size": 16}
+        config = replace(
+            _TREE_MODELS[topology], topology=topology, dropout=0.0, word_dropout=0.0, smoothing=0.0, **sizes
+        )
+        self.codec = TreeCodec.fit(self.large_batch, config)
+        self.loss = self.codec.model().loss
+        # JAX's own differentiation makes the reference independent of the recurrence's hand-written gradient.
+        self._reference = replace(self.codec, config=replace(config, autodiff=True)).model().clone(tuning=CPU)
+        self._scores = on_reference_device(lambda params, batch: self._reference.apply(params, *batch).tree)
+        self.params = _random_params(self._reference, self._pack(self.pairs))
+
+    @cached_property
+    def parser(self) -> Parser:
+        return Parser(self.codec, self.trained, MAX_NODES)
+
+    def batches(self, pairs: Sequence[Any]) -> Batches:
+        return tree_batches(self.codec, pairs, size=len(pairs))
+
+    def reference_gradient(self, pairs: Sequence[Any]) -> PyTree:
+        return _mean_gradient(self._reference.loss, self.params, self._pack(pairs))
+
+    def reference_scores(self, outputs: Sequence[Tree]) -> np.ndarray:
+        pairs = [(words, tree) for (words, _), tree in zip(self.pairs, outputs, strict=True)]
+        # One capacity holds the results of every search, so the reference compiles only once.
+        capacity = {name: EXAMPLES * MAX_NODES for name in ("nodes", "inner", "elder")}
+        capacity |= {"blocks": 4 * EXAMPLES, "depth": MAX_NODES, "width": MAX_NODES}
+        return self._scores(self.trained, self._pack(pairs, capacity))
+
+    def _pack(self, pairs: Sequence[Any], capacity: dict[str, int] | None = None) -> Any:
+        return self.codec.pack(pairs, capacity=capacity, tile=CPU.tree_tile(len(pairs)))
+
+
+class OrderSpecimen(Specimen):
+    """One of the reordering models."""
+
+    def __init__(self, model: Any) -> None:
+        short = [(parse, order) for parse, order in synthetic_parses(1500) if len(parse) <= LONGEST]
+        self.large_batch, self.pairs = short[:_LARGE_BATCH], short[:EXAMPLES]
+        self.parses = [parse for parse, _ in self.pairs]
+        self._config = ReorderConfig(model=model, state_size=16, layers=1, min_count=1, dropout=0.0)
+        self._blank = Reorderer(self._config, Features.of(self.parses, self._config), None)
+        self.loss = partial(reorder_loss, self._blank.module)
+        self._reference = self._blank.module.clone(tuning=CPU)
+        self._scores = on_reference_device(lambda params, batch: self._reference.apply(params, *batch).sum(1))
+        self.params = _random_params(self._reference, self._pack(self.pairs))
+
+    @cached_property
+    def reorderer(self) -> Reorderer:
+        return Reorderer(self._config, self._blank.features, self.trained)
+
+    def batches(self, pairs: Sequence[Any]) -> Batches:
+        return order_batches(self._blank, pairs, size=len(pairs))
+
+    def reference_gradient(self, pairs: Sequence[Any]) -> PyTree:
+        return _mean_gradient(partial(reorder_loss, self._reference), self.params, self._pack(pairs))
+
+    def reference_scores(self, outputs: Sequence[Sequence[int]]) -> np.ndarray:
+        return self._scores(self.trained, self._pack(list(zip(self.parses, outputs, strict=True))))
+
+    def _pack(self, pairs: Sequence[Any]) -> Any:
+        sentences = self._blank.pack([parse for parse, _ in pairs], tuning=CPU)
+        return sentences, pack_orders([order for _, order in pairs], sentences)
+
+
+def on_reference_device(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile `function` for the CPU, in full float32. It takes and returns NumPy arrays."""
+    # Without LLVM's optimisations this compiles faster, and shares less with the code that it is compared with.
+    compiled = jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
+
+    def call(*arguments: Any) -> Any:
+        cpu = jax.local_devices(backend="cpu")[0]
+        with jax.default_device(cpu), jax.default_matmul_precision("highest"):
+            return jax.device_get(compiled(*jax.device_put(arguments, cpu)))
+
+    return call
+
+
+def _mean_gradient(loss: Loss, params: PyTree, batch: Any) -> PyTree:
+    def mean(params: PyTree, batch: Any) -> jax.Array:
+        total, count = loss(params, batch, jax.random.key(0))
+        return total / count
+
+    return on_reference_device(jax.grad(mean))(params, batch)
+
+
+def _random_params(module: Any, batch: Any) -> PyTree:
+    rng, shapes = np.random.default_rng(0), jax.eval_shape(module.init, jax.random.key(0), *batch)
+    return jax.tree.map(lambda leaf: rng.normal(0, 0.2, leaf.shape).astype(np.float32), shapes)
+
+
+def _with_sides(tree: Tree) -> Tree:
+    """Make a dependency tree, in which the variables and their types precede their heads."""
+    return Tree.from_sides(tree.labels, tree.parents, [label in ("$0", "e") for label in tree.labels])

@@ -1,0 +1,96 @@
+"""What a benchmark needs from a model and its data, in the same terms for both model families."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+from jaxtyping import PyTree
+
+from drnn_jax.decoder.codec import Pair, TreeCodec, words_of
+from drnn_jax.diagnostics.steps import TrainingSteps
+from drnn_jax.tasks import train_parser, train_reorderer
+from drnn_jax.tasks.parser import Parser
+from drnn_jax.tasks.reorderer import Reorderer
+from drnn_jax.tasks.tree_batches import tree_batches
+from drnn_jax.training.batches import Batches
+from drnn_jax.training.config import Recipe
+from drnn_jax.training.devices import fetch
+from drnn_jax.training.step import Loss
+
+_BRIEF_STEPS = 400  # After this many steps a model writes trees of the usual size, so its searches take the usual time.
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A model with its data.
+
+    Attributes:
+        unit: What an example is called.
+        params: The model's parameters.
+        loss: Its training loss.
+        recipe: The default way to train it on this data.
+        pairs: The examples.
+        batches: `batches(pairs, size=...)` plans their training batches.
+        inputs: What a search reads of each example, as the words of a sentence or as a parse.
+        search: `search(inputs, beam)` returns Python objects.
+        beam: The usual width of a beam.
+    """
+
+    unit: str
+    params: PyTree
+    loss: Loss
+    recipe: Recipe
+    pairs: Sequence[Any]
+    batches: Callable[..., Batches]
+    inputs: Sequence[Any]
+    search: Callable[[Sequence[Any], int], list[Any]]
+    beam: int
+
+
+def tree_workload(parser: Parser, pairs: Sequence[Pair]) -> Workload:
+    """Describe a tree model. As in training, the trees that its topology cannot write are left out."""
+    pairs = train_parser._writable(pairs, parser.codec.config)
+    return Workload(
+        unit="trees",
+        params=parser.params,
+        loss=parser.module.loss,
+        recipe=train_parser.settings_for(pairs, "default", {})[1],
+        pairs=pairs,
+        batches=partial(tree_batches, parser.codec),
+        inputs=[words_of(sentence) for sentence, _ in pairs],
+        search=lambda sentences, beam: parser.predict(sentences, beam=beam),
+        beam=5,
+    )
+
+
+def order_workload(reorderer: Reorderer, pairs: train_reorderer.Pairs) -> Workload:
+    """Describe a reordering model."""
+    return Workload(
+        unit="sentences",
+        params=reorderer.params,
+        loss=partial(train_reorderer.reorder_loss, reorderer.module),
+        recipe=train_reorderer.settings_for(reorderer.module.config.model, len(pairs), {})[1],
+        pairs=pairs,
+        batches=partial(train_reorderer.order_batches, reorderer),
+        inputs=[parse for parse, _ in pairs],
+        search=lambda parses, beam: list(reorderer.reorder(parses, beam)),
+        beam=4,
+    )
+
+
+def untrained_parser(pairs: Sequence[Pair], preset: str = "default", **options: Any) -> tuple[Parser, Recipe]:
+    """Return a preset's model for this data, with its initial parameters, and the recipe that trains it."""
+    config, recipe = train_parser.settings_for(pairs, preset, options)
+    codec = TreeCodec.fit(pairs, config)
+    params = jax.jit(codec.model().init)(jax.random.key(0, impl="unsafe_rbg"), *codec.pack(pairs[:1]))
+    return Parser(codec, jax.device_get(params), max(len(tree) for _, tree in pairs)), recipe
+
+
+def train_briefly(steps: TrainingSteps, batches: Batches) -> PyTree:
+    """Return the parameters after a few hundred steps on `batches`."""
+    work = steps.work(batches)
+    while fetch(steps.state.step) < _BRIEF_STEPS:
+        work()
+    return fetch(steps.state.model)
