@@ -1,4 +1,4 @@
-"""`python -m benchmarks [trees|reorder|commands|growth|memory] --data DIR [--json]`."""
+"""`python -m benchmarks [trees|reorder|commands|growth|memory|release] [--data DIR] [--json]`."""
 
 import json as json_module
 import os
@@ -13,13 +13,15 @@ from rich.console import Console
 from rich.table import Table
 from tyro.conf import FlagCreatePairsOff, Positional
 
-from benchmarks.timing import Rate, Settings
+from benchmarks import release
+from benchmarks.settings import Settings
+from drnn_jax.diagnostics.timing import Rate
 from drnn_jax.errors import InputError
 from drnn_jax.runtime import tune_process
 
 
 def main(
-    which: Positional[Literal["all", "trees", "reorder", "commands", "growth", "memory"]] = "all",
+    which: Positional[Literal["all", "trees", "reorder", "commands", "growth", "memory", "release"]] = "all",
     *,
     data: Path | None = None,
     json: FlagCreatePairsOff[bool] = False,
@@ -30,14 +32,19 @@ def main(
     seconds: float = 1.0,
     repeats: int = 5,
     search: bool = True,
+    tf32: bool = True,
+    torch_compile: FlagCreatePairsOff[bool] = False,
     plots: Path = Path("plots"),
+    released: Path | None = None,
+    rows: tuple[release.Row, ...] = (),
+    scratch: Path | None = None,
 ) -> None:
     """Time training and search beside PyTorch. Several values of an option are swept, with one result for each.
 
     Args:
-        which: `all` is both model families beside PyTorch. The others are whole commands, sweeps of each size, and
-            the memory of a million records.
-        data: The folder that holds atis/ and reorder-de-en/. `growth` needs none.
+        which: `all` is both model families beside PyTorch. The others are whole commands, sweeps of each size, the
+            memory of a million records, and this checkout against another.
+        data: The folder that holds atis/, reorder-de-en/ and zapier/. Without it, `trees` and `reorder` generate data.
         json: Print one object for each setting: medians, and their ranges under "spread".
         backend: By default, the best that JAX finds.
         precision: Of our training steps.
@@ -47,26 +54,44 @@ def main(
         seconds: The least time of one sample.
         repeats: Samples of each contender.
         search: Time the searches as well as training.
+        tf32: Let both libraries round the operands of float32 products to TF32 on a GPU.
+        torch_compile: Also try each PyTorch baseline with its cells under torch.compile, and keep the faster form.
         plots: The folder for the plots of `growth`.
+        released: The other checkout, for `release`.
+        rows: What `release` measures. By default, everything.
+        scratch: A folder in which `release` keeps its models and caches for the next run. By default none is kept.
     """
-    if data is None and which != "growth":
+    if repeats < 1:
+        raise InputError(f"--repeats is {repeats}. It must be at least 1.")
+    if data is None and which in ("commands", "memory", "release"):
         raise InputError("--data is missing. Name the folder that holds atis/ and reorder-de-en/.")
     if backend:
         os.environ["JAX_PLATFORMS"] = backend
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the card
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The contenders share the card.
+    show = _print_json if json else _print_table
+    if which == "release":
+        if data is None or released is None:
+            raise InputError("--released is missing. Name the root of the checkout to compare with.")
+        return show(release.run(data, released, rows, scratch, Settings(seconds=seconds, repeats=repeats)))
+    against_pytorch = which in ("all", "trees", "reorder")
+    if against_pytorch:  # The baselines use one GPU, so both sides see only the first.
+        os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     if which in ("all", "trees"):
         os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # so that compile times are real
-    tune_process(device_per_core=which in ("all", "trees", "reorder"))
+    tune_process(device_per_core=against_pytorch)
     from drnn_jax.training.devices import describe
 
+    context: dict[str, Any] = {"devices": describe(), "data": str(data or "generated")}
+    if against_pytorch:
+        from benchmarks.torch_runtime import set_tf32, torch_device
+
+        set_tf32(tf32)
+        context |= {"pytorch_device": torch_device(), "tf32": tf32 and torch_device() == "cuda"}
     for chosen in product(precision, batch or [None], tile or [None]):
-        results: dict[str, Any] = {"devices": describe(), "precision": chosen[0]}
+        settings, results = Settings(*chosen, seconds, repeats, search, plots, torch_compile), dict[str, Any]()
         for name in ("trees", "reorder") if which == "all" else (which,):
-            results = (
-                import_module(f"benchmarks.{name}").run(data, Settings(*chosen, seconds, repeats, search, plots))
-                | results
-            )
-        (_print_json if json else _print_table)(results)
+            results |= import_module(f"benchmarks.{name}").run(data, settings)
+        show(context | {"precision": settings.precision} | results)
 
 
 def _print_json(results: dict[str, Any]) -> None:

@@ -3,13 +3,13 @@
 import os
 import subprocess
 import sys
-import time
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from benchmarks.timing import Rate, Settings, race, ratio
+from benchmarks.settings import Settings
+from drnn_jax.diagnostics.timing import Rate, elapsed_seconds, ratio
 
 DRNN = (sys.executable, "-m", "drnn_jax")
 
@@ -33,12 +33,10 @@ def run(data: Path, settings: Settings) -> dict[str, Any]:
             "predict_test_first": partial(predict, atis / "test.txt"),
             "predict_test_second": partial(predict, atis / "test.txt"),
         }.items():
-            start = time.perf_counter()
-            command()
-            results[f"{name}_seconds"] = time.perf_counter() - start
+            results[f"{name}_seconds"] = elapsed_seconds(command)
 
         quick = {"import": partial(call, sys.executable, "-c", "import jax, flax.linen")}
-        rates = race(quick | {"predict_one": predict, "help": partial(call, *DRNN, "--help")}, settings)
+        rates = settings.rates(quick | {"predict_one": predict, "help": partial(call, *DRNN, "--help")})
     seconds = {f"{name}_seconds": Rate.of([1 / sample for sample in rate.samples]) for name, rate in rates.items()}
     ratios = {f"{name}_vs_import": ratio(rates["import"], rates[name]) for name in ("predict_one", "help")}
     return results | seconds | ratios

@@ -9,14 +9,15 @@ import jax
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.steps import Steps
-from benchmarks.timing import Settings, race
+from benchmarks.settings import Settings
 from drnn_jax import Parse, Tree, TreeCodec, TreeConfig, order_batches, tree_batches, untrained_reorderer
 from drnn_jax.decoder.config import Search
+from drnn_jax.diagnostics.steps import TrainingSteps
 from drnn_jax.reordering.search import beam_orders
 from drnn_jax.tasks.train_reorderer import reorder_loss
 from drnn_jax.tasks.tree_search import search_batch
 from drnn_jax.training.config import Recipe
+from drnn_jax.training.devices import SHARDED, StackedBatches, place
 
 PARENT: dict[str, Callable[[int], int]] = {
     "chain": lambda node: node - 1,
@@ -52,7 +53,7 @@ def run(data: object, settings: Settings) -> dict[str, Any]:
     results: dict[str, float] = {}
     for name, (axis, lines) in _sweeps().items():
         points = {(line, size): job(size) for line, (sizes, job) in lines.items() for size in sizes}
-        rates = race({f"{point}": partial(_once, job) for point, job in points.items()}, settings)
+        rates = settings.rates({f"{point}": partial(_once, job) for point, job in points.items()})
         measured = {point: (1e3 / rates[f"{point}"].median, job.memory / 1e6) for point, job in points.items()}
         _plot(settings.plots / f"growth-{name}.png", axis, measured)
         for (line, size), (time, memory) in measured.items():
@@ -145,9 +146,9 @@ def _order_search(model: str, words: int) -> Job:
 
 
 def _stepping(params: Any, loss: Any, batch: Any) -> Job:
-    steps = Steps(params, loss, Recipe(), devices=1)
-    bundle = steps.place([batch])
-    return Job(partial(steps.take, [(1, bundle)]), _bytes(steps.compiled(bundle)))
+    steps = TrainingSteps.from_recipe(params, loss, Recipe(), devices=1)
+    placed = place(steps.mesh, SHARDED, StackedBatches.of([batch]))
+    return Job(partial(steps.run, [(1, placed)]), _bytes(steps.compiled(placed)))
 
 
 def _calling(function: Callable[..., Any], *inputs: Any) -> Job:

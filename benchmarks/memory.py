@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from benchmarks.commands import DRNN
-from benchmarks.timing import Settings
+from benchmarks.settings import Settings
 
 _SHORT = 10  # words. `apply` reads only sentences up to this length, which saves time and hides no leak
 

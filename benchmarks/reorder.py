@@ -3,65 +3,71 @@
 Every contender starts from numbered words in training and from parses in search, so packing is timed too.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
-from itertools import cycle
+from itertools import cycle, product
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from benchmarks.steps import Steps, fastest
-from benchmarks.timing import Settings, race, ratio
+from benchmarks.settings import Settings
 from benchmarks.torch_reorder import TorchReorderer, TorchTrainer
-from drnn_jax.formats.alignments import read_references
+from benchmarks.torch_runtime import torch_device, with_replicas, with_thread_counts
+from drnn_jax import Parse, Reorderer, order_batches, read_references, synthetic_parses, untrained_reorderer
+from drnn_jax.diagnostics.steps import TrainingSteps
+from drnn_jax.diagnostics.timing import Work, ratio
+from drnn_jax.diagnostics.workloads import Workload, order_workload
 from drnn_jax.reordering.features import Features
-from drnn_jax.reordering.models import make_model
-from drnn_jax.tasks.reorderer import Reorderer, default_tile
-from drnn_jax.tasks.train_reorderer import Pairs, reorder_batches, reorder_loss, settings_for
-from drnn_jax.training.config import Recipe
-from drnn_jax.trees.parse import Parse
 
-_BEAM, _STEPS, _SEARCHED = 4, 8, 4096
-Work = Callable[[], int]
+_BEAM, _STEPS, _SEARCHED, _GENERATED = 4, 8, 4096, 27_000
+_BASELINES = {"pytorch": False, "pytorch_batched": True}  # Each one's name, and whether it batches its sentences.
 
 
-def run(data: Path, settings: Settings) -> dict[str, Any]:
-    """The rates on `data/reorder-de-en`, and GRU-RM's ratios to both PyTorch baselines."""
-    folder = data / "reorder-de-en"
-    pairs = read_references(str(folder / "train.de.conllu.gz"), str(folder / "train.giza.align.gz"))
-    parses, searched = [parse for parse, _ in pairs], [parse for parse, _ in pairs[:_SEARCHED]]
-    training: dict[str, Work] = {}
-    search: dict[str, Work] = {}
-    baselines: dict[str, dict[str, dict[str, Work]]] = {"train": {}, "beam": {}}
-    for model in ("base", "fragment", "gru", "context"):
-        config, recipe = settings_for(model, len(pairs), {"batch": settings.batch} if settings.batch else {})
-        features = Features.of(parses, config)
-        batches = reorder_batches(pairs, config, features, recipe, settings.tile or default_tile())
-        _, (batch,) = next(batches.packed())
-        params = jax.jit(make_model(config, features).init)(jax.random.key(0, impl="unsafe_rbg"), *batch)
-        reorderer = Reorderer(config, features, jax.device_get(params))
-        training[model] = Steps(
-            reorderer.params, partial(reorder_loss, reorderer.module), recipe, settings.precision
-        ).over(batches, 16 * recipe.batch)
-        search[model] = partial(_search, reorderer, searched)
-        if model == "gru":
-            for name, batched in (("pytorch", False), ("pytorch_batched", True)):
-                baselines["train"][name] = {"": _torch_training(reorderer, pairs, recipe, batched)}
-                some, sizes = (searched, (64, _SEARCHED)) if batched else (searched[::30], (1,))
-                baselines["beam"][name] = {f"{size}": partial(_torch_search, reorderer, some, size) for size in sizes}
+def run(data: Path | None, settings: Settings) -> dict[str, Any]:
+    """Return the rates on `data/reorder-de-en` or on generated parses, and GRU-RM's ratios to both baselines."""
+    if data:
+        folder = data / "reorder-de-en"
+        pairs = read_references(folder / "train.de.conllu.gz", folder / "train.giza.align.gz")
+    else:
+        pairs = synthetic_parses(_GENERATED)
+    parses, key = [parse for parse, _ in pairs], jax.random.key(0, impl="unsafe_rbg")
+    models = {name: untrained_reorderer(key, parses, model=name) for name in ("base", "fragment", "gru", "context")}
 
-    results: dict[str, Any] = {}
-    for task, contenders in (("train", training), ("beam", search))[: 1 + settings.search]:
-        rates = race(
-            contenders | {name: fastest(forms, settings)[1] for name, forms in baselines[task].items()}, settings
-        )
-        results |= {f"reorder_{task}_{name}": rate for name, rate in rates.items()}
-        results |= {
-            f"reorder_{task}_vs_{name}": ratio(rates["gru"], rates[name]) for name in ("pytorch", "pytorch_batched")
-        }
-    return results | {"reorder_pytorch_device": "cpu"}
+    training = {name: _training(model, order_workload(model, pairs), settings) for name, model in models.items()}
+    baselines = {
+        name: with_thread_counts(_torch_training_forms(models["gru"], pairs, batched, settings))
+        for name, batched in _BASELINES.items()
+    }
+    results = _compare("train", training, baselines, settings)
+    if settings.search:
+        searched = parses[:_SEARCHED]
+        searches: dict[str, Work] = {name: partial(_search, model, searched) for name, model in models.items()}
+        with ExitStack() as stack:
+            for name, batched in _BASELINES.items():
+                forms = _torch_search_forms(models["gru"], searched, batched, settings)
+                baselines[name] = stack.enter_context(with_replicas(forms))
+            results |= _compare("beam", searches, baselines, settings)
+    return results
+
+
+def _compare(
+    task: str, ours: dict[str, Work], baselines: dict[str, dict[str, Work]], settings: Settings
+) -> dict[str, Any]:
+    best = {name: settings.fastest(forms) for name, forms in baselines.items()}
+    rates = settings.rates(ours | {name: work for name, (_, work) in best.items()})
+    results: dict[str, Any] = {f"reorder_{task}_{name}": rate for name, rate in rates.items()}
+    for name, (form, _) in best.items():
+        results |= {f"reorder_{task}_vs_{name}": ratio(rates["gru"], rates[name]), f"reorder_{task}_{name}_form": form}
+    return results
+
+
+def _training(reorderer: Reorderer, workload: Workload, settings: Settings) -> Work:
+    size = settings.batch or workload.recipe.batch
+    steps = TrainingSteps.from_recipe(workload.params, workload.loss, workload.recipe, settings.precision)
+    return steps.work(order_batches(reorderer, workload.pairs, size=size, tile=settings.tile), 16 * size)
 
 
 def _search(reorderer: Reorderer, parses: Sequence[Parse]) -> int:
@@ -74,23 +80,38 @@ def _equal_lengths(length: np.ndarray, size: int) -> list[np.ndarray]:
     return [batch for group in groups for batch in np.split(group, range(size, len(group), size))]
 
 
-def _torch_training(reorderer: Reorderer, pairs: Pairs, recipe: Recipe, batched: bool) -> Work:
-    trainer, words = TorchTrainer(reorderer, recipe), reorderer.features.words([parse for parse, _ in pairs])
-    by_length, rng = _equal_lengths(words.length, recipe.batch), np.random.default_rng(0)
+def _torch_training_forms(reorderer: Reorderer, pairs: list[Any], batched: bool, settings: Settings) -> dict[str, Work]:
+    recipe, words = order_workload(reorderer, pairs).recipe, reorderer.features.words([parse for parse, _ in pairs])
+    size = settings.batch or recipe.batch
+    by_length, rng = _equal_lengths(words.length, size), np.random.default_rng(0)
     # Steps of the golden ratio visit short and long batches evenly, even in a brief sample.
     plan = cycle(by_length[index] for index in np.argsort(np.argsort(np.arange(len(by_length)) * 0.6180339887 % 1)))
 
-    def work() -> int:
+    def work(trainer: TorchTrainer) -> int:
         done = 0
         for _ in range(_STEPS if batched else 2):
-            parts = [next(plan)] if batched else list(rng.integers(len(pairs), size=(recipe.batch, 1)))
+            parts = [next(plan)] if batched else list(rng.integers(len(pairs), size=(size, 1)))
             trainer.step(words, [(part, np.array([pairs[index][1] for index in part])) for part in parts])
             done += sum(map(len, parts))
         return done
 
-    return work
+    return {
+        mode: partial(work, TorchTrainer(reorderer, recipe, torch_device(), compiled))
+        for mode, compiled in settings.torch_modes.items()
+    }
 
 
-def _torch_search(reorderer: Reorderer, parses: Sequence[Parse], size: int) -> int:
-    model, words = TorchReorderer(reorderer).eval(), reorderer.features.words(parses)
-    return sum(len(model.beam(words, batch, _BEAM)) for batch in _equal_lengths(words.length, size))
+def _torch_search_forms(
+    reorderer: Reorderer, parses: Sequence[Parse], batched: bool, settings: Settings
+) -> dict[str, list[Work]]:
+    parses, forms = parses if batched else parses[::30], dict[str, list[Work]]()
+    for size, (mode, compiled) in product((64, _SEARCHED) if batched else (1,), settings.torch_modes.items()):
+        model = TorchReorderer(reorderer, compiled).to(torch_device()).eval()
+        longest_first = _equal_lengths(np.array([len(parse) for parse in parses]), size)[::-1]
+        groups = ([parses[index] for index in indices] for indices in longest_first)
+        forms[f"batch {size}, {mode}"] = [partial(_torch_search, model, reorderer.features, group) for group in groups]
+    return forms
+
+
+def _torch_search(model: TorchReorderer, features: Features, parses: Sequence[Parse]) -> int:
+    return len(model.beam(features.words(parses), np.arange(len(parses)), _BEAM))

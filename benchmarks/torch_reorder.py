@@ -2,7 +2,7 @@
 
 Either way it has no padding, and training scores all steps at once and only the words that remain, and updates once a
 batch with fused AdamW. Its search tabulates the pair features first, steps all hypotheses together, and masks the
-emitted words. It always runs on the CPU.
+emitted words. Features are looked up on the host, and everything else runs on the device of the weights.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from benchmarks.steps import TorchOptimizer
+from benchmarks.torch_runtime import TorchOptimizer, maybe_compiled
 from drnn_jax.reordering.features import Words
 from drnn_jax.tasks.reorderer import Reorderer
 from drnn_jax.training.config import Recipe
@@ -24,8 +24,9 @@ _DISTANCE_BINS = np.array([1, 2, 3, 4, 5, 10])
 class TorchReorderer(nn.Module):
     """Positions count from 1 here, and 0 is the virtual root."""
 
-    def __init__(self, reorderer: Reorderer) -> None:
+    def __init__(self, reorderer: Reorderer, compiled: bool = False) -> None:
         super().__init__()
+        self.compiled = compiled
         weights, module = reorderer.params["params"], reorderer.module
         self.tags, self.relations, self.dropout = module.tags, module.relations, module.config.dropout
         tables = [t for name in ("emitted_pair", "last_pair", "second_last_pair") for t in weights[name].values()]
@@ -46,20 +47,27 @@ class TorchReorderer(nn.Module):
         inputs = inputs[:, :-1] + self._pairs(0, words, indices, emitted[:, :-2], emitted[:, 1:-1])
         state = self.gru(inputs)[0] * self.theta
         step, later = np.triu_indices(length)
-        hidden = (
-            candidates.index_select(1, torch.from_numpy(later + 1))
-            + self._pairs(1, words, indices, emitted[:, step + 1], emitted[:, later + 2])
-            + self._pairs(2, words, indices, emitted[:, step], emitted[:, later + 2])
+        logits = maybe_compiled(_score, self.compiled)(
+            candidates.index_select(1, self._tensor(later + 1)),
+            self._pairs(1, words, indices, emitted[:, step + 1], emitted[:, later + 2]),
+            self._pairs(2, words, indices, emitted[:, step], emitted[:, later + 2]),
+            state.index_select(1, self._tensor(step)),
         )
-        logits = (torch.tanh(hidden) * state.index_select(1, torch.from_numpy(step))).sum(-1)
-        square = torch.full((count, length * length), -torch.inf).index_copy(
-            1, torch.from_numpy(step * length + later), logits
-        )
+        square = logits.new_full((count, length * length), -torch.inf)
+        square = square.index_copy(1, self._tensor(step * length + later), logits)
         return -square.view(count, length, length).log_softmax(-1).diagonal(dim1=1, dim2=2).sum()
 
-    @torch.inference_mode()
     def beam(self, words: Words, indices: np.ndarray, width: int) -> list[list[int]]:
-        """The best order that beam search finds for each sentence."""
+        """Return the best order that beam search finds for each sentence."""
+        best, order = np.arange(len(indices)) * width, []
+        for lane, last in self.beam_history(words, indices, width).cpu().numpy()[::-1]:
+            order.append(last[best] - 1)
+            best = lane[best]
+        return np.array(order[::-1]).T.tolist()
+
+    @torch.inference_mode()
+    def beam_history(self, words: Words, indices: np.ndarray, width: int) -> Tensor:
+        """Return, for each step and hypothesis, the hypothesis that it extends and the word that it adds."""
         count, size = len(indices), int(words.length[indices[0]]) + 1
         inputs, candidates = self._embed(words, words.start[indices, None] + np.arange(size))
         source, target = np.indices((size, size)).reshape(2, 1, -1)
@@ -67,33 +75,32 @@ class TorchReorderer(nn.Module):
         read = (read + inputs[:, None]).flatten(0, 2)
         near, far = (near + candidates[:, None]).flatten(0, 1), far.flatten(0, 1)
 
-        first = torch.arange(count).repeat_interleave(width)
+        lanes = torch.arange(count * width, device=self.theta.device)
+        first = lanes // width
         first_row, first_lane = first * size, first * width
-        last = second_last = torch.zeros(count * width, dtype=torch.long)
-        state, used = torch.zeros(count * width, len(self.theta)), torch.zeros(count * width, size)
+        last = second_last = torch.zeros_like(lanes)
+        state, used = read.new_zeros(len(lanes), len(self.theta)), read.new_zeros(len(lanes), size)
         used[:, 0] = -1e9
-        total = torch.where(torch.arange(count * width) % width == 0, 0, -1e9)
-        history, weights = [], self.gru.all_weights[0]
+        total = torch.where(lanes % width == 0, 0, -1e9)
+        history, weights = list[Tensor](), self.gru.all_weights[0]
         for _ in range(size - 1):
             one, two = first_row + last, first_row + second_last
             state = torch.gru_cell(read.index_select(0, two * size + last), state, *weights)
-            hidden = near.index_select(0, one).add_(far.index_select(0, two)).tanh_()
-            logits = torch.bmm((state * self.theta)[:, None], hidden.mT)[:, 0] + used
+            logits = maybe_compiled(_score_all, self.compiled)(near, one, far, two, state * self.theta) + used
             total, found = logits.log_softmax(-1).add_(total[:, None]).view(count, -1).topk(width)
             total, found = total.view(-1), found.view(-1)
             lane = first_lane + found // size
             second_last, last, state = last.index_select(0, lane), found % size, state.index_select(0, lane)
             used = used.index_select(0, lane).scatter_(1, last[:, None], -1e9)
-            history.append((lane, last))
-        best, order = np.arange(count) * width, []
-        for lane, last in reversed(history):
-            order.append(last.numpy()[best] - 1)
-            best = lane.numpy()[best]
-        return np.array(order[::-1]).T.tolist()
+            history += [lane, last]
+        return torch.stack(history).view(size - 1, 2, -1)
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.theta.device, non_blocking=True)
 
     def _embed(self, words: Words, rows: np.ndarray) -> Sequence[Tensor]:
-        features = torch.from_numpy(words.features[rows.ravel()]).int()
-        kept = functional.dropout(torch.ones(features.shape), self.dropout) if self.training else None
+        features = self._tensor(words.features[rows.ravel()]).int()
+        kept = functional.dropout(self.words.new_ones(features.shape), self.dropout) if self.training else None
         vectors = functional.embedding_bag(features, self.words, mode="sum", per_sample_weights=kept)
         return vectors.view(*rows.shape, -1).chunk(2, -1)
 
@@ -105,7 +112,7 @@ class TorchReorderer(nn.Module):
         features = [kinship * 13 + distance, distance * self.tags + words.tag[b]]
         if role < 2:
             features += [distance * self.tags + words.tag[a], kinship * self.relations + words.relation[b]]
-        rows = torch.from_numpy(np.stack(features, -1) + self.offsets[role])
+        rows = self._tensor(np.stack(features, -1) + self.offsets[role])
         if torch.is_grad_enabled():  # `embedding_bag` sorts the indices in its backward pass, which is slower
             return self.pairs.index_select(0, rows.flatten()).view(*rows.shape, -1).sum(-2)
         return functional.embedding_bag(rows.flatten(0, 1), self.pairs, mode="sum").view(*a.shape, -1)
@@ -114,8 +121,8 @@ class TorchReorderer(nn.Module):
 class TorchTrainer:
     """The same update as ours: clipping, AdamW and a running average."""
 
-    def __init__(self, reorderer: Reorderer, recipe: Recipe) -> None:
-        self.model = TorchReorderer(reorderer)
+    def __init__(self, reorderer: Reorderer, recipe: Recipe, device: str, compiled: bool = False) -> None:
+        self.model = TorchReorderer(reorderer, compiled).to(device)
         self.optimizer = TorchOptimizer(self.model.parameters(), recipe)
 
     def step(self, words: Words, parts: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
@@ -124,6 +131,15 @@ class TorchTrainer:
         for indices, orders in parts:
             (self.model.loss(words, indices, orders) / count).backward()
         self.optimizer.step()
+
+
+def _score(candidate: Tensor, near: Tensor, far: Tensor, state: Tensor) -> Tensor:
+    return (torch.tanh(candidate + near + far) * state).sum(-1)
+
+
+def _score_all(near: Tensor, last: Tensor, far: Tensor, second_last: Tensor, state: Tensor) -> Tensor:
+    hidden = near.index_select(0, last).add_(far.index_select(0, second_last)).tanh_()
+    return torch.bmm(state[:, None], hidden.mT)[:, 0]
 
 
 def _parameter(array: Any) -> nn.Parameter:

@@ -1,7 +1,8 @@
 """The default and the paper's LSTM-DRNN in PyTorch, from our weights: node by node, and batched by level.
 
 The batched form has what an expert would give it: packed sequences, inputs projected outside the loops,
-all families of all levels stepped together, one step for each inner node, and attention without copies of the memory.
+all families of all levels stepped together, one step for each inner node, and attention in length buckets without
+copies of the memory.
 """
 
 import math
@@ -16,6 +17,7 @@ from flax.traverse_util import flatten_dict
 from torch import Tensor, nn
 from torch.nn import functional
 
+from benchmarks.torch_runtime import maybe_compiled
 from drnn_jax.decoder.config import TreeConfig
 from drnn_jax.decoder.encoder import Sentences
 from drnn_jax.trees.forest import Forest
@@ -38,14 +40,24 @@ class Batch(NamedTuple):
     text: Text
     ranks: "Steps"
     levels: "Steps"
+    buckets: list["Bucket"]
     tree: Tensor
     label: Tensor
     bits: Tensor
     is_root: Tensor
     parent: Tensor
     previous: Tensor
-    grid: Tensor  # [trees, most nodes]
-    place: Tensor  # each node's place in the grid, flattened
+    by_bucket: Tensor  # the trees, bucket by bucket
+    grid: Tensor  # the node at each place of the buckets' padded grids, flattened
+    place: Tensor  # each node's place there
+
+
+class Bucket(NamedTuple):
+    """The padded shape of some trees of similar size, which attend to their sentences in one product."""
+
+    trees: int
+    nodes: int
+    words: int
 
 
 class Steps(NamedTuple):
@@ -75,7 +87,9 @@ def to_text(sentences: Sentences, device: str) -> Text:
     return Text(words.long(), rare, spelling.long(), torch.tensor(lengths[lengths > 0]))
 
 
-def to_batch(sentences: Sentences, forest: Forest, device: str) -> Batch:
+def to_batch(sentences: Sentences, forest: Forest, device: str, growth: float = math.inf) -> Batch:
+    """Convert a packed batch. Each length bucket holds trees and sentences `growth` times as large as the last."""
+
     def tensor(values: Any) -> Tensor:
         return torch.tensor(np.asarray(values), dtype=torch.long, device=device)
 
@@ -94,20 +108,39 @@ def to_batch(sentences: Sentences, forest: Forest, device: str) -> Batch:
         for name in ("tree", "label", "parent", "previous_sibling", "goes_on", "depth", "rank")
     )
     position = np.arange(count) - np.searchsorted(tree, tree)
-    grid = np.zeros((tree.max() + 1, position.max() + 1), int)
-    grid[tree, position], place = np.arange(count), tree * grid.shape[1] + position
+    text = to_text(sentences, device)
+    buckets, by_bucket = _length_buckets(np.bincount(tree), text.lengths.numpy(), growth)
+    widths = np.repeat([bucket.nodes for bucket in buckets], [bucket.trees for bucket in buckets])
+    place = (np.cumsum(widths) - widths)[np.argsort(by_bucket)][tree] + position
+    grid = np.zeros(widths.sum(), int)
+    grid[place] = np.arange(count)
     return Batch(
-        to_text(sentences, device),
+        text,
         steps(bits[:, 1], rank, previous, np.zeros(count, int)),
         steps(bits[:, 0], depth, parent, tree),
-        *map(tensor, (tree, label, bits[:, :2], parent < 0, parent, previous, grid, place)),
+        buckets,
+        *map(tensor, (tree, label, bits[:, :2], parent < 0, parent, previous, by_bucket, grid, place)),
     )
 
 
+def _length_buckets(nodes: np.ndarray, words: np.ndarray, growth: float) -> tuple[list[Bucket], np.ndarray]:
+    """Return the buckets of trees with these sizes, and the trees in the order of their buckets."""
+    size = np.maximum(nodes / np.median(nodes), words / np.median(words))
+    number = np.ceil(np.log(np.maximum(size, 1 / growth)) / math.log(growth))
+    members = [np.flatnonzero(number == value) for value in np.unique(number)]
+    return [Bucket(len(own), int(nodes[own].max()), int(words[own].max())) for own in members], np.concatenate(members)
+
+
+def _lstm_step(output: Tensor, memory: Tensor, projected: Tensor, weights: Tensor) -> State:
+    write, keep, candidate, show = torch.addmm(projected, output, weights).chunk(4, 1)
+    memory = torch.addcmul(keep.sigmoid() * memory, write.sigmoid(), candidate.tanh())
+    return show.sigmoid() * memory.tanh(), memory
+
+
 class TorchDRNN(nn.Module):
-    def __init__(self, config: TreeConfig, params: Any) -> None:
+    def __init__(self, config: TreeConfig, params: Any, compiled: bool = False) -> None:
         super().__init__()
-        self.config = config
+        self.config, self.compiled = config, compiled
         flat = flatten_dict(jax.device_get(params)["params"], sep="_")
         given = {name.removeprefix("decoder_"): torch.tensor(value) for name, value in flat.items()}
         size = config.state_size // (1 + config.bidirectional)
@@ -123,12 +156,7 @@ class TorchDRNN(nn.Module):
     def loss_by_level(self, batch: Batch) -> Tensor:
         memory, summary, words = self._encode(batch.text)
 
-        def times(matrices: Tensor, rows: Tensor) -> Tensor:
-            by_tree = rows.index_select(0, batch.grid.ravel()).view(*batch.grid.shape, -1)
-            return (by_tree @ matrices).flatten(0, 1).index_select(0, batch.place)
-
-        products = (partial(times, matrices) for matrices in (memory.mT, memory, self._lexicon(words)))
-        view = View(batch.text.spelling[batch.tree], *products)
+        view = self._bucketed(batch, memory, words)
 
         def recur(cell: str, steps: Steps, inputs: Tensor, start: Tensor) -> Tensor:
             state, outputs = (start, start), [start]
@@ -150,46 +178,69 @@ class TorchDRNN(nn.Module):
         products = (partial(torch.mm, mat2=matrix[0]) for matrix in (memory.mT, memory, self._lexicon(words)))
         view, zeros = View(text.spelling, *products), (torch.zeros_like(summary),) * 2
         to_children, to_sibling, losses = {-1: (summary, summary)}, {-1: zeros}, []
-        for node in (batch.tree == tree).nonzero().ravel().tolist():
+        nodes = (batch.tree == tree).nonzero().ravel()
+        # One transfer brings the tree's structure to the host, so that a GPU is not asked about every node.
+        structure = torch.column_stack([nodes, batch.parent[nodes], batch.previous[nodes], batch.bits[nodes]])
+        for node, parent, previous, has_child, has_sibling in structure.tolist():
             label, bits, is_root = (x[node, None] for x in (batch.label, batch.bits, batch.is_root))
-            ancestral, fraternal = to_children[int(batch.parent[node])], to_sibling[int(batch.previous[node])]
+            ancestral, fraternal = to_children[parent], to_sibling[previous]
             losses.append(self._loss(view, ancestral[0], fraternal[0], label, bits, is_root))
-            inputs = self._inputs(view, label) if bits.any() else label
-            if bits[0, 0]:
+            inputs = self._inputs(view, label) if has_child or has_sibling else label
+            if has_child:
                 projected = self._project("ancestral", self._to_children(inputs, fraternal[0]))
                 to_children[node] = self._step("ancestral", ancestral, projected)
-            if bits[0, 1]:
+            if has_sibling:
                 to_sibling[node] = self._step("fraternal_0", fraternal, self._project("fraternal_0", inputs))
         return torch.stack(losses).sum()
 
     @torch.inference_mode()
-    def greedy(self, text: Text, max_nodes: int) -> tuple[Tensor, Tensor]:
-        """The tree and the label of every node. Each level is written one sibling rank at a time."""
+    def greedy(self, text: Text, max_nodes: int) -> tuple[Tensor, ...]:
+        """Return the tree, the label and the parent of every node. A level is written one sibling rank at a time."""
         memory, summary, words = self._encode(text)
         tree = torch.arange(len(summary), device=summary.device)
-        level, size, made = (
-            [tree, summary, summary],
-            tree * 0,
-            list[Any](),
-        )
+        level, size, made, count = [tree, torch.full_like(tree, -1), summary, summary], tree * 0, list[Any](), 0
         while len(level[0]):
-            (tree, *ancestral), parents = level, []
+            (tree, parent, *ancestral), parents = level, []
             fraternal: Any = (torch.zeros_like(ancestral[0]),) * 2
             while len(tree):
                 view = self._scattered(memory, words, text.spelling, tree)
                 label, child, sibling = self._choose(view, ancestral[0], fraternal[0], is_root=not made)
-                made.append((tree, label))
+                made.append((tree, label, parent))
                 room = size.index_add_(0, tree, torch.ones_like(tree))[tree] < max_nodes
                 inputs = self._inputs(view, label)
                 inner, elder = (child & room).nonzero()[:, 0], (sibling & room).nonzero()[:, 0]
-                parents.append([x[inner] for x in (tree, *ancestral, self._to_children(inputs, fraternal[0]))])
-                tree, inputs, *states = (x[elder] for x in (tree, inputs, *ancestral, *fraternal))
+                inherited = tree, *ancestral, self._to_children(inputs, fraternal[0])
+                parents.append([count + inner, *(x[inner] for x in inherited)])
+                count += len(tree)
+                tree, parent, inputs, *states = (x[elder] for x in (tree, parent, inputs, *ancestral, *fraternal))
                 ancestral = states[:2]
                 fraternal = self._step("fraternal_0", (states[2], states[3]), self._project("fraternal_0", inputs))
-            tree, output, cell, inputs = map(torch.cat, zip(*parents, strict=True))
-            level = [tree, *self._step("ancestral", (output, cell), self._project("ancestral", inputs))]
-        trees, labels = map(torch.cat, zip(*made, strict=True))
-        return trees.cpu(), labels.cpu()
+            parent, tree, output, cell, inputs = map(torch.cat, zip(*parents, strict=True))
+            level = [tree, parent, *self._step("ancestral", (output, cell), self._project("ancestral", inputs))]
+        return tuple(torch.cat(column).cpu() for column in zip(*made, strict=True))
+
+    def _bucketed(self, batch: Batch, memory: Tensor, words: Tensor) -> View:
+        """Return the view of all the nodes of a batch. Each bucket is padded only to its own sizes."""
+        buckets, longest = batch.buckets, memory.shape[1]
+
+        def split(sentences: Tensor) -> list[Tensor]:
+            if len(buckets) == 1:
+                return [sentences]
+            parts = sentences.index_select(0, batch.by_bucket).split([bucket.trees for bucket in buckets])
+            return [part[:, : bucket.words] for part, bucket in zip(parts, buckets, strict=True)]
+
+        def times(matrices: list[Tensor], rows: Tensor, width: int | None = None) -> Tensor:
+            parts = rows.index_select(0, batch.grid).split([bucket.trees * bucket.nodes for bucket in buckets])
+            products = []
+            for part, matrix in zip(parts, matrices, strict=True):
+                product = (part.view(len(matrix), -1, rows.shape[1])[..., : matrix.shape[1]] @ matrix).flatten(0, 1)
+                products.append(functional.pad(product, (0, width - product.shape[1])) if width else product)
+            return (torch.cat(products) if products[1:] else products[0]).index_select(0, batch.place)
+
+        memories = split(memory) if self.config.attention else []
+        lexicons = [self._lexicon(part) for part in split(words)] if self.config.lexicon else []
+        compare = partial(times, [part.mT for part in memories], width=longest)
+        return View(batch.text.spelling[batch.tree], compare, partial(times, memories), partial(times, lexicons))
 
     def _scattered(self, memory: Tensor, words: Tensor, spelling: Tensor, tree: Tensor) -> View:
         """The view of nodes from any trees. Embedding bags sum the rows without copying them."""
@@ -198,10 +249,11 @@ class TorchDRNN(nn.Module):
             return functional.embedding_bag(rows, table, mode="sum", per_sample_weights=weights)
 
         length = memory.shape[1]
+        positions = torch.arange(length, device=tree.device)
         return View(
             spelling[tree],
             lambda queries: (queries[:, None] @ memory.index_select(0, tree).mT)[:, 0],
-            lambda weights: bag(memory.flatten(0, 1), tree[:, None] * length + torch.arange(length).to(tree), weights),
+            lambda weights: bag(memory.flatten(0, 1), tree[:, None] * length + positions, weights),
             lambda weights: bag(self.weights["readout_lexicon"], words[tree], weights),
         )
 
@@ -219,9 +271,7 @@ class TorchDRNN(nn.Module):
         return torch.addmm(self.weights[f"{cell}_bias_0"], inputs, self.weights[f"{cell}_input_0"])
 
     def _step(self, cell: str, state: State, projected: Tensor) -> State:
-        write, keep, candidate, show = torch.addmm(projected, state[0], self.weights[f"{cell}_recurrent_0"]).chunk(4, 1)
-        memory = torch.addcmul(keep.sigmoid() * state[1], write.sigmoid(), candidate.tanh())
-        return show.sigmoid() * memory.tanh(), memory
+        return maybe_compiled(_lstm_step, self.compiled)(*state, projected, self.weights[f"{cell}_recurrent_0"])
 
     def _encode(self, text: Text) -> tuple[Tensor, Tensor, Tensor]:
         words = text.words
@@ -291,7 +341,8 @@ class TorchDRNN(nn.Module):
     def _choose(self, view: View, ancestral: Tensor, fraternal: Tensor, is_root: bool) -> tuple[Tensor, ...]:
         """The best label and bits, jointly."""
         output, logits = self._logits(view, ancestral, fraternal)
-        bit_logits, rows = self._dense("readout_to_bits", output)[:, None], torch.arange(len(output))
+        bit_logits = self._dense("readout_to_bits", output)[:, None]
+        rows = torch.arange(len(output), device=output.device)
         if self.config.label_first:
             labels, share = len(self.weights["label_vectors"]), logits.softmax(1)
             merged = functional.pad(share[:, :labels], (0, view.spelling.shape[1]))

@@ -1,79 +1,87 @@
-"""Trees a second on ATIS, in training and in greedy decoding, for the default model and the paper's.
+"""Trees a second in training and in greedy decoding, for the default model and the paper's, on ATIS or data like it.
 
-Our figures include packing on the host. PyTorch is handed its batches ready made.
+Our figures include packing on the host. PyTorch is handed its batches ready made, on the same device.
 """
 
-import time
-from collections.abc import Callable, Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import cycle, islice
+from itertools import cycle, islice, product
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from benchmarks.steps import TORCH_DEVICE, Steps, TorchOptimizer, fastest, winner
-from benchmarks.timing import Rate, Settings, race, ratio
-from benchmarks.torch_trees import TorchDRNN, to_batch, to_text
-from drnn_jax.decoder.codec import Pair, TreeCodec
+from benchmarks.settings import Settings
+from benchmarks.torch_runtime import TorchOptimizer, torch_device, with_replicas, with_thread_counts
+from benchmarks.torch_trees import Text, TorchDRNN, to_batch, to_text
+from drnn_jax import Parser, read_pairs, tree_batches
+from drnn_jax.decoder.codec import Pair
 from drnn_jax.decoder.config import Search
 from drnn_jax.decoder.examples import Examples
-from drnn_jax.formats.records import read_pairs
-from drnn_jax.tasks.parser import Parser
-from drnn_jax.tasks.train_parser import settings_for
-from drnn_jax.tasks.tree_batches import default_tile, plan_batches
+from drnn_jax.diagnostics.data import atis_like_pairs
+from drnn_jax.diagnostics.steps import TrainingSteps
+from drnn_jax.diagnostics.timing import Rate, Work, compile_seconds, ratio
+from drnn_jax.diagnostics.workloads import train_briefly, untrained_parser
 from drnn_jax.tasks.tree_search import default_node_limit, search_all
 from drnn_jax.training.config import Recipe
-from drnn_jax.training.devices import fetch, on_accelerator
 
-Work = Callable[[], float]
-_LARGE = 256  # trees for each device, beyond which training gains nothing
-_TORCH_BATCHES = (384, 768, 2304)
+# For each of PyTorch's devices: the trees beyond which our training gains nothing, and its batches in decoding.
+_LARGE_BATCH = {"cpu": 256, "cuda": 4096}
+_DECODING_BATCHES = {"cpu": (256, 768, 2304), "cuda": (1024, 2304, 8192)}
+_BUCKET_GROWTH = (
+    math.inf,
+    1.5,
+    1.2,
+)  # The ratio of the sizes in one length bucket and the next. Infinity is one bucket.
+_LEAST_BATCHES = 4  # The data is repeated until an epoch has this many batches.
 
 
-def run(data: Path, settings: Settings) -> dict[str, Any]:
-    """The default model's figures, and the same for the paper's with the prefix `paper_`."""
-    pairs = read_pairs(data / "atis" / "train.txt")
+def run(data: Path | None, settings: Settings) -> dict[str, Any]:
+    """Return the default model's figures, and the same for the paper's model with the prefix `paper_`."""
+    pairs: list[Any] = read_pairs(data / "atis" / "train.txt") if data else atis_like_pairs()
     default, paper = (_measure(pairs, preset, settings) for preset in ("default", "paper"))
     return default | {f"paper_{name}": value for name, value in paper.items()}
 
 
-def _measure(pairs: list[Any], preset: str, settings: Settings) -> dict[str, Any]:
-    config, recipe = settings_for(pairs, preset, {"unordered": ("and", "or")})
-    codec = TreeCodec.fit(pairs, config)
-    examples, model, usual = codec.examples(pairs), codec.model(), settings.batch or recipe.batch
-    params = jax.jit(model.init)(jax.random.key(0, impl="unsafe_rbg"), *codec.pack(pairs[:1]))
-    steps = Steps(params, model.loss, recipe, settings.precision)
+def _measure(pairs: list[Pair], preset: str, settings: Settings) -> dict[str, Any]:
+    parser, recipe = untrained_parser(pairs, preset, unordered=("and", "or"))
+    usual = settings.batch or recipe.batch
+    start = partial(TrainingSteps.from_recipe, parser.params, parser.module.loss, recipe, settings.precision)
+    steps = start()
 
-    def ours(size: int, steps: Steps = steps) -> Work:
-        tile = settings.tile or default_tile(size // steps.mesh.size)
-        return steps.over(plan_batches(examples, size=size, epochs=1, seed=0, tile=tile))
+    def batches(size: int) -> Any:
+        copies = math.ceil(_LEAST_BATCHES * size / len(pairs))
+        return tree_batches(parser.codec, pairs * copies, size=size, tile=settings.tile)
 
-    def theirs(size: int, by_level: bool = True) -> Work:
-        batches = plan_batches(examples, size=size, epochs=1, seed=0, tile=None).packed()
-        return _torch_training(parser, recipe, [batch for _, (batch,) in islice(batches, 64)], by_level)
+    def theirs(sizes: list[int], by_level: bool = True) -> tuple[str, Work]:
+        forms = {}
+        for size in sizes:
+            packed = [batch for _, (batch,) in islice(batches(size).packed(), 64)]
+            growths = _BUCKET_GROWTH if by_level and parser.codec.config.attention else [math.inf]
+            for growth, (mode, compiled) in product(growths, settings.torch_modes.items()):
+                work = _torch_training(parser, recipe, packed, by_level, growth, compiled)
+                forms[f"batch {size}, bucket growth {growth}, {mode}"] = work
+        return settings.fastest(with_thread_counts(forms))
 
-    contenders = {"default_batch": (small := ours(usual)), "matmul": _matmul()}
-    results: dict[str, Any] = {"train_compile_seconds": _seconds(small) - _seconds(small)}
-    for _ in range(40 * settings.search):  # decoding is timed on a model that has learned to write trees of usual size
-        small()
-    parser = Parser(codec, fetch(steps.state.model), int(examples.sizes.max()))
+    contenders = {"default_batch": steps.work(batches(usual)), "matmul": _matmul()}
+    results: dict[str, Any] = {"train_compile_seconds": compile_seconds(contenders["default_batch"])}
+    if settings.search:  # Decoding is timed on a model that has learned to write trees of the usual size.
+        parser = replace(parser, params=train_briefly(steps, batches(usual)))
 
     forms = {}
     for devices in sorted({steps.mesh.size, jax.device_count()}):  # a CPU as one device, and as one for each core
-        large = settings.batch or _LARGE * devices * (8 if on_accelerator() else 1)
-        own = steps if devices == steps.mesh.size else Steps(params, model.loss, recipe, settings.precision, devices)
-        forms[f"batch {large}, devices {devices}"] = ours(large, own)
-    results["train_form"], contenders["ours"] = winner(forms, settings)
-    sizes = [settings.batch] if settings.batch else sorted({usual, large // 2, large, 2 * large})
-    results["train_level_batched_form"], contenders["level_batched"] = fastest(
-        {f"batch {size}": theirs(size) for size in sizes}, settings
-    )
-    _, contenders["default_batch_level_batched"] = fastest({"": theirs(usual)}, settings)
-    _, contenders["node_by_node"] = fastest({"": theirs(usual, by_level=False)}, settings)
-    rates, flops = race(contenders, settings), _training_flops(parser, examples)
+        large = settings.batch or _LARGE_BATCH[torch_device()] * devices
+        own = steps if devices == steps.mesh.size else start(devices)
+        forms[f"batch {large}, devices {devices}"] = own.work(batches(large))
+    results["train_form"], contenders["ours"] = settings.fastest(forms)
+    sizes = [settings.batch] if settings.batch else sorted({large // 2, large, 2 * large})
+    results["train_level_batched_form"], contenders["level_batched"] = theirs(sizes)
+    results["default_batch_level_batched_form"], contenders["default_batch_level_batched"] = theirs([usual])
+    _, contenders["node_by_node"] = theirs([usual], by_level=False)
+    rates, flops = settings.rates(contenders), _training_flops(parser, parser.codec.examples(pairs))
     results["default_batch"] = usual
     results |= _compare("train", rates["ours"], {"level_batched": rates["level_batched"]})
     results |= _compare(
@@ -95,12 +103,13 @@ def _decoding(parser: Parser, pairs: list[Pair], settings: Settings) -> dict[str
         return sum(len(indices) for indices, _ in found)
 
     greedy = partial(search, 1)
-    results: dict[str, Any] = {"greedy_compile_seconds": _seconds(greedy) - _seconds(greedy)}
-    forms = {f"batch {size}": _torch_greedy(parser, pairs, size) for size in _TORCH_BATCHES}
-    results["greedy_level_batched_form"], theirs = fastest(forms, replace(settings, seconds=0))
-    rates = race({"ours": greedy, "level_batched": theirs}, settings)
+    results: dict[str, Any] = {"greedy_compile_seconds": compile_seconds(greedy)}
+    with with_replicas(_torch_greedy_forms(parser, pairs, settings)) as forms:
+        results["greedy_level_batched_form"], theirs = replace(settings, seconds=0).fastest(forms)
+        rates = settings.rates({"ours": greedy, "level_batched": theirs})
     if parser.codec.config.attention:
-        results["beam_5_trees_per_second"] = race({"": partial(search, 5)}, replace(settings, repeats=1))[""].median
+        beam = replace(settings, repeats=1).rates({"beam": partial(search, 5)})
+        results["beam_5_trees_per_second"] = beam["beam"].median
     return results | _compare("greedy", rates.pop("ours"), rates)
 
 
@@ -111,14 +120,16 @@ def _compare(task: str, ours: Rate, baselines: Mapping[str, Rate]) -> dict[str, 
     return results
 
 
-def _torch_training(parser: Parser, recipe: Recipe, packed: list[Any], by_level: bool) -> Work:
-    model = TorchDRNN(parser.codec.config, parser.params).to(TORCH_DEVICE)
+def _torch_training(
+    parser: Parser, recipe: Recipe, packed: list[Any], by_level: bool, growth: float, compiled: bool
+) -> Work:
+    model = TorchDRNN(parser.codec.config, parser.params, compiled).to(torch_device())
     optimizer = TorchOptimizer(model.parameters(), recipe)
-    batches = cycle([to_batch(*batch, TORCH_DEVICE) for batch in packed])  # type: ignore[call-arg]
+    batches = cycle([to_batch(sentences, forest, torch_device(), growth) for sentences, forest in packed])
 
     def trained() -> Iterator[int]:
         for batch in batches:
-            trees = len(batch.grid)
+            trees = len(batch.by_bucket)
             for tree in range(1 if by_level else trees):
                 loss = model.loss_by_level(batch) if by_level else model.loss_by_node(batch, tree)
                 (loss / trees).backward()
@@ -128,18 +139,36 @@ def _torch_training(parser: Parser, recipe: Recipe, packed: list[Any], by_level:
     return partial(next, trained())
 
 
-def _torch_greedy(parser: Parser, pairs: list[Pair], size: int) -> Work:
-    model = TorchDRNN(parser.codec.config, parser.params).to(TORCH_DEVICE).eval()
-    sentences = sorted((sentence for sentence, _ in pairs), key=len)
-    packed = [parser.codec.pack_sentences(sentences[start : start + size]) for start in range(0, len(sentences), size)]
-    texts = [to_text(batch, TORCH_DEVICE) for batch in packed]
+def _torch_greedy_forms(parser: Parser, pairs: list[Pair], settings: Settings) -> dict[str, list[Work]]:
+    """Return the jobs that decode all the sentences, for each batch size, with and without length buckets."""
+    sentences, device = sorted((sentence for sentence, _ in pairs), key=len), torch_device()
+    forms, max_nodes = dict[str, list[Work]](), default_node_limit(parser.largest, 0)
+    for mode, compiled in settings.torch_modes.items():
+        model = TorchDRNN(parser.codec.config, parser.params, compiled).to(device).eval()
+        for size, growth in product(_DECODING_BATCHES[device], _BUCKET_GROWTH[:2]):
+            texts = [to_text(parser.codec.pack_sentences(part), device) for part in cut(sentences, size, growth)]
+            texts.sort(key=lambda text: -text.words.numel())
+            jobs: list[Work] = [partial(_torch_greedy, model, text, max_nodes) for text in texts]
+            forms[f"batch {size}, bucket growth {growth}, {mode}"] = jobs
+    return forms
 
-    def work() -> int:
-        for text in texts:
-            model.greedy(text, default_node_limit(parser.largest, 0))
-        return len(sentences)
 
-    return work
+def cut(sentences: list[Any], size: int, growth: float) -> list[list[Any]]:
+    """Cut sentences, sorted by length, into batches whose longest is at most `growth` times their shortest.
+
+    Sentences of under eight words count as eight, because their padding costs less than another batch.
+    """
+    batches: list[list[Any]] = []
+    for sentence in sentences:
+        if not batches or len(batches[-1]) == size or len(sentence) > growth * max(len(batches[-1][0]), 8):
+            batches.append([])
+        batches[-1].append(sentence)
+    return batches
+
+
+def _torch_greedy(model: TorchDRNN, text: Text, max_nodes: int) -> int:
+    model.greedy(text, max_nodes)
+    return len(text.words)
 
 
 def _matmul(size: int = 2048) -> Work:
@@ -164,9 +193,3 @@ def _training_flops(parser: Parser, examples: Examples) -> float:
         + totals["nodes"] * (each_node + totals["words"] * each_pair)
     )
     return 3 * 2 * float(products.mean())
-
-
-def _seconds(work: Callable[[], Any]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
