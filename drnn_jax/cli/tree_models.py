@@ -108,8 +108,7 @@ def predict(
         sentences: One sentence on each line. Text after a tab is ignored.
         to: The notation to write. The default is that of the training data. `text` is a tree's words.
         scores: Write each sentence's trees as one line of JSON, with their log-probabilities. --n-best implies it.
-        column: Read a table, with the sentences in this column: a header name, or a number from 1. The default is
-            the column that the model was trained on, if the input is a table that has it.
+        column: A table's column of sentences: a header name, or a number from 1. By default, the one trained on.
     """
     options = given(search)
     scores = scores or Search(**options).n_best > 1

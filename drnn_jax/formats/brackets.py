@@ -9,7 +9,7 @@ from drnn_jax.formats import conllu
 from drnn_jax.formats.limits import NODES
 from drnn_jax.formats.quoting import QUOTED, to_json, unquote, word_pattern
 from drnn_jax.formats.record import Record
-from drnn_jax.formats.rows import COMMENT, format_row, likelier_cause, split_row
+from drnn_jax.formats.rows import COMMENT, SWAPPED_COLUMNS, format_row, likelier_cause, split_row
 from drnn_jax.formats.tables import SPREADSHEET_QUOTING
 from drnn_jax.formats.text import FileWarnings, Lines, peek
 from drnn_jax.trees.drawing import UNPRINTABLE
@@ -91,10 +91,15 @@ def quote(label: str) -> str:
     return quoted
 
 
-def cell_warning(sentence: str, text: str) -> str | None:
-    """Return a warning if a table's sentence and tree are valid, but are probably not read as they were meant."""
-    if _are_swapped(sentence, text):
-        return "the tree seems to be in the sentence's column. Give `columns` the sentence's column first."
+def row_warning(sentence: str, text: str) -> str | None:
+    """Return a warning if a sentence and the text of its tree are valid, but are probably not read as meant."""
+    if text.startswith('"') and sentence.startswith('"') and sentence.endswith('"') and re.fullmatch(QUOTED, text):
+        return f"the tree is read as a single label, because it {SPREADSHEET_QUOTING}"
+    if "(" not in text:
+        if _WIDE_OPENING in text and _WIDE_CLOSING in text:
+            return "full-width brackets are read as labels. Write ( and ) if they are the tree's brackets."
+        if " " in text and "(" in sentence and sentence.endswith(")"):
+            return "the tree seems to be in the sentence's column. If so, give `columns` the sentence's column first."
     return _parenthesis_warning(text)
 
 
@@ -129,7 +134,7 @@ def _read_records(lines: Lines, warnings: FileWarnings) -> Iterator[tuple[Record
             sentence, text = split_row(first_line, start, parse_expression, _continues(first_line, next_line))
             _check_notation(text)
             if sentence and _are_swapped(" ".join(sentence), text):
-                raise InputError("the tree seems to come before the sentence. Swap the two, or use `columns=(2, 1)`.")
+                raise InputError(SWAPPED_COLUMNS)
             tokens = _TOKEN.findall(text)
             depth = _open_brackets(tokens)
             while depth > 0:
@@ -147,8 +152,8 @@ def _read_records(lines: Lines, warnings: FileWarnings) -> Iterator[tuple[Record
             message = likelier_cause(first_line, warnings.file) or error.message
             raise InputError(f"{message} {parenthesis_warning or ''}".rstrip(), warnings.file, start) from None
 
-        if parenthesis_warning and "(" in tokens:
-            warnings.warn(parenthesis_warning, start)
+        if problem := row_warning(" ".join(sentence or ()), text) or (end > start and parenthesis_warning):
+            warnings.warn(problem, start)
         has_sentences = has_sentences or sentence is not None
         if tree and not has_sentences:  # In a file with sentences, a record that lacks one gets its own warning.
             if tokens[0] == "(":

@@ -208,7 +208,7 @@ def _read_table(path: File, format: Format, columns: Sequence[Column]) -> Iterat
     for number, (sentence, text) in tables.read_columns(read_lines(path), file, columns):
         with errors_at(file, number):
             tree = parse(text) if text else None
-        if format == "brackets" and (problem := brackets.cell_warning(sentence, text)):
+        if format == "brackets" and (problem := brackets.row_warning(sentence, text)):
             warnings.warn(problem, number)
         yield Record(tuple(split_words(sentence)) if sentence or tree else None, tree, number)
 

@@ -17,6 +17,8 @@ ParseTree: TypeAlias = Callable[[str], Tree]
 COMMENT = re.compile(r"\s*(\*x\*|(#|;|%|//|/\*|<!--|--|==|\*\*)\S*\s+\S|[#;%*=-]{4})[^\t]*$")
 """A line that looks like a comment or a banner."""
 
+SWAPPED_COLUMNS = "the tree seems to come before the sentence. Swap the two, or use `columns=(2, 1)`."
+
 _FIRST_WORD_OPENS = re.compile(r"[^\s(\[]*[(\[]")
 _STARTS_WITH_ASIDE = re.compile(r"[(\[][^()\[\]]*[)\]]\s")  # as in "(laughs) thanks :)"
 
@@ -67,6 +69,12 @@ def likelier_cause(line: str, file: str) -> str | None:
     """Return a better message for a line that failed to parse, if it looks like something other than a record."""
     if COMMENT.match(line):
         return "this line looks like a comment or a banner, and not like a tree. Delete it."
+    before, tab, after = line.strip().partition("\t")
+    if tab and "\t" not in after and not tables.two_column_header(line):
+        if tables.are_all_quoted([before, after]):
+            return f"every cell {tables.SPREADSHEET_QUOTING}"
+        if before.startswith("[") and before.endswith("]") and "[" not in after:
+            return SWAPPED_COLUMNS
     if cells := tables.csv_cells(line, file):
         cause = f"this looks like CSV, with {tables.describe_columns(cells)}"
         return f"{cause}. {tables.CHOOSE_COLUMNS} {tables.KINDS_OF_TABLE}"

@@ -84,6 +84,11 @@ def csv_cells(line: str, file: str) -> list[str]:
     return _split_csv_line(line) if looks_like_csv else []
 
 
+def are_all_quoted(cells: Sequence[str]) -> bool:
+    """Return whether every cell starts and ends with a quotation mark."""
+    return all(len(cell) > 1 and cell[0] == cell[-1] == '"' for cell in cells)
+
+
 def json_value(line: str) -> Any:
     """Return the JSON value on a line, or None if it is not JSON."""
     try:
@@ -184,6 +189,8 @@ def _column_index(first_row: Sequence[str], column: Column) -> int:
         separators = [name for mark, name in _SEPARATORS.items() if len(first_row) == 1 and mark in first_row[0]]
         if separators:
             remedy = f"This row looks like {separators[0]}. {KINDS_OF_TABLE}"
+        elif are_all_quoted(first_row):
+            remedy = f"Every cell {SPREADSHEET_QUOTING}"
         raise InputError(f"there is no column {column!r}. The first row has {describe_columns(first_row)}. {remedy}")
     return matches[0]
 

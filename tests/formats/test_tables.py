@@ -91,6 +91,7 @@ def test_a_cell_may_be_longer_than_the_csv_modules_limit(save):
         ("a.tsv", as_tsv(ROWS), (2, "2"), "twice"),
         ("a.tsv", as_tsv(ROWS), "ab", "two columns"),
         ("a.txt", as_csv([HEADER, *ROWS]), NAMES, r"ends in \.csv"),
+        ("a.tsv", '"text"\t"parse"\n', NAMES, "in quotes"),
         ("a.csv", "text;parse\n", NAMES, "semicolons"),
         ("piped", '{"text": "a", "parse": "f"}', NAMES, "looks like JSON"),
         ("a.tsv", "text\tparse\ttext\n", NAMES, "2 columns named 'text'"),
