@@ -65,6 +65,9 @@ def _read_records(path: File, column: Column | None, default_column: Column | No
     if column is None and default_column is not None and format in (None, "jsonl"):
         default_column = tables.normalize_column(default_column)
         column = default_column if tables.has_column(first, file, default_column) else None
+        if column == 2 and first.rstrip().count("\t") == 1:  # This could also be the usual `sentence TAB tree`.
+            message = "the sentences are read from column 2, as in training. If they come first, use `column=1`."
+            FileWarnings(file).warn(message, 1)
     if column is not None:
         rows = tables.read_columns(lines, file, [column])
         return (Record(tuple(split_words(text)), None, number) for number, (text,) in rows)

@@ -150,6 +150,11 @@ def test_plain_sentences_ignore_a_default_column(save, caplog, column, first):
     assert not caplog.text
 
 
+def test_a_default_second_column_of_two_gets_a_warning(save, caplog):
+    assert list(read_sentences(save("7\tplay jazz\n"), default_column=2)) == ["play jazz"]
+    assert "`column=1`" in caplog.text
+
+
 def test_topv2_is_read_as_it_is_distributed(data):
     pairs = read_pairs(data / "topv2/reminder_train_25spis.tsv", "top", columns=("utterance", "seqlogical"))
     assert len(pairs) == 493
