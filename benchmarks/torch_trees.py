@@ -19,7 +19,7 @@ from torch.nn import functional
 
 from benchmarks.torch_runtime import maybe_compiled
 from drnn_jax.decoder.config import TreeConfig
-from drnn_jax.decoder.encoder import Sentences
+from drnn_jax.text.sentences import Sentences
 from drnn_jax.trees.forest import Forest
 
 State = tuple[Tensor, Tensor]

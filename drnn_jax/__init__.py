@@ -5,4 +5,6 @@
 
 import lazy_loader
 
+from drnn_jax import runtime  # noqa: F401  It notices forks from here on, and imports no JAX.
+
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

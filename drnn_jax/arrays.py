@@ -1,7 +1,7 @@
 """Helpers for arrays that are packed in NumPy on the host and then read by JAX."""
 
 from collections.abc import Mapping
-from typing import Any, SupportsInt, TypeAlias
+from typing import Any, SupportsInt, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from drnn_jax.errors import InputError
+
+T = TypeVar("T")
 
 BatchArray: TypeAlias = jax.Array | np.ndarray
 """An array of a batch. It is NumPy's when it has just been packed, and JAX's under `jit`."""
@@ -50,6 +52,20 @@ _gather_half_precision = jax.custom_jvp(_gather)
 _gather_half_precision.defjvps(
     lambda tangent, result, rows, index: _gather(tangent.astype(jnp.float32), index).astype(result.dtype), None
 )
+
+
+def take_rows(record: T, index: Any) -> T:
+    """Return `array[index]` for every array in a record."""
+    return jax.tree.map(lambda array: array[index], record)
+
+
+def write_rows(record: T, rows: T, start: Any) -> T:
+    """Return a record of arrays with `rows` written over it, from row `start` on."""
+
+    def write(old: jax.Array, new: jax.Array) -> jax.Array:
+        return jax.lax.dynamic_update_slice_in_dim(old, new.astype(old.dtype), start, 0, allow_negative_indices=False)
+
+    return jax.tree.map(write, record, rows)
 
 
 def argmax(scores: jax.Array) -> jax.Array:

@@ -4,10 +4,19 @@ from os import PathLike
 
 
 class InputError(ValueError):
-    """Something the user can mend: a file, an option or a model folder.
+    """An error that the user can correct, in a file, an option or a model folder.
 
-    The message gives the cause and the remedy, after the file and line where they are known.
-    The command line prints it and exits with status 2.
+    The message gives the cause and the remedy. It names an option as Python does, in backticks. The command line
+    rewrites such names as flags, prints the message and exits with status 2.
+
+    Args:
+        message: The cause and the remedy.
+        file: The file in which the error lies, if there is one.
+        line: The line of that file, counted from 1.
+
+    Example:
+        >>> print(InputError("the tree is empty. Remove the line.", "train.txt", 7))
+        train.txt:7: the tree is empty. Remove the line.
     """
 
     def __init__(self, message: str, file: str | PathLike[str] | None = None, line: int | None = None) -> None:

@@ -65,8 +65,8 @@ CPU = Tuning(
     order_tile=32,
     max_batch=64,
     min_steps_per_epoch=500,
-    search_sentences=256,
-    search_nodes=1 << 15,
+    search_sentences=512,
+    search_nodes=1 << 16,
     search_words=1 << 14,
     packing_threads=1,
 )
@@ -99,3 +99,14 @@ def select_tuning() -> Tuning:
 def available_cores() -> int:
     """Return the number of cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def require_memory(needed: float, job: str, remedy: str) -> None:
+    """Refuse a job that needs more bytes than one device has, before anything is compiled or allocated."""
+    import jax
+
+    available = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    if available is None and hasattr(os, "sysconf"):  # A CPU device reports no limit, and uses the host's memory.
+        available = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if available and needed > available:
+        raise InputError(f"{job} needs about {needed / 1e9:,.0f} GB, but a device has {available / 1e9:,.0f}. {remedy}")

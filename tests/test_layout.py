@@ -13,6 +13,7 @@ MAY_IMPORT = {
     "training": [],
     "decoder": ["recurrence", "text", "trees"],
     "reordering": ["recurrence", "text", "trees"],
+    "diagnostics": ["decoder", "formats", "reordering", "tasks", "text", "training", "trees"],
     "tasks": ["decoder", "formats", "reordering", "text", "training", "trees"],
 }
 

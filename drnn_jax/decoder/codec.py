@@ -1,23 +1,27 @@
-"""Sentences and trees to arrays, and back."""
+"""Convert sentences and trees to arrays, and back."""
 
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from drnn_jax.arrays import segment_starts
 from drnn_jax.decoder.config import TreeConfig
-from drnn_jax.decoder.encoder import Sentences
 from drnn_jax.decoder.examples import Examples
 from drnn_jax.decoder.model import Ensemble, TreeModel
 from drnn_jax.decoder.topology import SENTENCE, TOPOLOGIES, Nodes, Topology
+from drnn_jax.errors import InputError
+from drnn_jax.text.sentences import SentenceArrays, Sentences
 from drnn_jax.text.tokens import NO_BREAK_SPACES, split_words
 from drnn_jax.text.vocabulary import UNKNOWN, Vocabulary
 from drnn_jax.trees.forest import NO_TREE, Forest
-from drnn_jax.trees.tree import NO_PARENT, Tree
+from drnn_jax.trees.packing import TreeArrays, breadth_first_order
+from drnn_jax.trees.tree import NO_PARENT, Tree, breadth_first_tree
 
 Sentence: TypeAlias = str | Sequence[str]
 """A list of words, or a string of words between spaces."""
@@ -26,122 +30,277 @@ Pair: TypeAlias = tuple[Sentence, Tree]
 
 
 def words_of(sentence: Sentence) -> Sequence[str]:
+    """Return the words of a training sentence."""
     return split_words(sentence) if isinstance(sentence, str) else sentence
 
 
 @dataclass(frozen=True)
 class TreeCodec:
-    """A model's vocabularies. It packs sentences and trees into arrays, and unpacks them.
+    """A tree model's vocabularies. It packs sentences and trees into arrays, and unpacks them. Make one with `fit`.
 
-    >>> pairs = [("a b", Tree.node("f", "a", "b"))]
-    >>> codec = TreeCodec.fit(pairs)
-    >>> sentences, forest = codec.pack(pairs)
-    >>> codec.unpack(forest, ["a b"]) == [Tree.node("f", "a", "b")]
-    True
+    Attributes:
+        config: The model's options.
+        words: The vocabulary of the sentences.
+        labels: The vocabulary of the trees.
+        first_rare: Training saw the words from this number on only once.
+        lower: Every training sentence was in lower case, so input is lower-cased too.
+        dependencies: The training trees were dependency trees.
+        no_break: Some training word held a no-break space, so input is not split at one.
+
+    Example:
+        >>> pairs = [("a b", Tree.node("f", "a", "b"))]
+        >>> codec = TreeCodec.fit(pairs)
+        >>> sentences, forest = codec.pack(pairs)
+        >>> codec.unpack(forest, ["a b"]) == [Tree.node("f", "a", "b")]
+        True
     """
 
     config: TreeConfig
     words: Vocabulary
     labels: Vocabulary
-    first_rare: int  # words from this number on were seen only once
-    lower: bool  # every training sentence was in lower case, so input is lowered
-    dependencies: bool  # the training trees were dependency trees
-    no_break: bool = False  # some training words held a no-break space, so input is not split at one
+    first_rare: int
+    lower: bool
+    dependencies: bool
+    no_break: bool = False
 
     @classmethod
-    def fit(cls, pairs: Sequence[Pair], config: TreeConfig | None = None) -> "TreeCodec":
-        """The vocabularies of training data. With copying, a leaf that its sentence always holds is no label."""
-        config, words, labels = config or TreeConfig(), Counter[str](), Counter[str]()
-        for sentence, tree in pairs:
+    def fit(cls, pairs: Sequence[Pair | Tree], config: TreeConfig | None = None) -> "TreeCodec":
+        """Build the vocabularies of some training data.
+
+        With copying, a leaf that always occurs in its sentence gets no place among the labels.
+
+        Args:
+            pairs: Sentences with their trees, or trees alone.
+            config: The model's options. By default, those of our default model.
+
+        Returns:
+            The codec for this data.
+
+        Example:
+            >>> TreeCodec.fit([("call Ada", Tree.node("call", "Ada"))]).labels.entries
+            ('call',)
+        """
+        config, words, labels, dependencies = config or TreeConfig(), Counter[str](), Counter[str](), True
+        for sentence, tree in map(_as_pair, pairs):
             words.update(sentence := words_of(sentence))
             copyable, inner = set(sentence if config.copy else ()), set(tree.parents)
             labels.update(label for node, label in enumerate(tree.labels) if node in inner or label not in copyable)
+            dependencies &= tree.positions is not None
         return cls(
             config,
             Vocabulary.of(words),
             Vocabulary.of(labels, reserved=TOPOLOGIES[config.topology].reserved),
             first_rare=1 + sum(count > 1 for count in words.values()),
             lower=all(word == word.lower() for word in words),
-            dependencies=all(tree.positions is not None for _, tree in pairs),
+            dependencies=dependencies,
             no_break=any(space in word for word in words for space in NO_BREAK_SPACES),
         )
 
-    def model(self) -> TreeModel | Ensemble:
-        """The Flax module for these vocabularies."""
-        model = TreeModel(len(self.labels), len(self.words), self.config)
-        return Ensemble(model) if self.config.ensemble > 1 else model
+    def model(self) -> TreeModel:
+        """Build the Flax module for these vocabularies.
+
+        Returns:
+            A `TreeModel`. If the config asks for an ensemble, each of its parameters has a leading axis of members.
+
+        Example:
+            >>> TreeCodec.fit([("a b", Tree.node("f"))]).model().words
+            3
+        """
+        kind = Ensemble if self.config.ensemble > 1 else TreeModel
+        return kind(len(self.labels), len(self.words), self.config)
 
     def pack(
         self, pairs: Sequence[Pair], *, capacity: dict[str, int] | None = None, tile: int | None = 32
     ) -> tuple[Sentences, Forest]:
-        """One batch. Batches of equal `capacity` have equal shapes, so they stack and share compiled code.
+        """Pack sentences and their trees into one batch.
 
-        `tile` is how many nodes the recurrence steps at once; `None` steps one whole level.
+        Args:
+            pairs: The sentences and their trees.
+            capacity: Sizes to pad to. Batches of equal capacity have equal shapes, so they stack and share compiled
+                code. By default the batch is just large enough.
+            tile: How many nodes the recurrence steps at once. None makes that one average level of the batch, which
+                suits an accelerator.
+
+        Returns:
+            The arguments of the model: the packed sentences and the forest.
+
+        Example:
+            >>> codec = TreeCodec.fit(pairs := [("a b", Tree.node("f", "a"))])
+            >>> sentences, forest = codec.pack(pairs, capacity={"nodes": 4})
+            >>> forest.tree.tolist()
+            [0, 0, -1, -1]
         """
         examples = self.examples(pairs)
-        return examples.pack(np.arange(len(pairs)), tile=tile, **examples.capacity(capacity))
+        return examples.pack(np.arange(len(pairs)), examples.capacity(capacity), tile)
 
     def pack_sentences(
         self, sentences: Sequence[Sentence], *, capacity: dict[str, int] | None = None, tile: int | None = 32
     ) -> Sentences:
-        """One batch of sentences alone, for a search."""
-        examples = self.examples((sentence, None) for sentence in sentences)
-        return examples.pack_sentences(np.arange(len(sentences)), tile=tile, **examples.capacity(capacity))
+        """Pack sentences without trees, for a search.
 
-    def capacity(self, *batches: Sequence[Pair]) -> dict[str, int]:
-        """The least capacity that holds any one of `batches`."""
+        Args:
+            sentences: Strings, or lists of words.
+            capacity: As for `pack`.
+            tile: As for `pack`.
+
+        Returns:
+            The packed sentences.
+
+        Example:
+            >>> TreeCodec.fit([("a b", Tree.node("f"))]).pack_sentences(["b c"]).words.tolist()
+            [[2, 0]]
+        """
+        examples = self.examples((sentence, None) for sentence in sentences)
+        return examples.sentences.pack(np.arange(len(sentences)), examples.capacity(capacity), tile)
+
+    def pack_trees(
+        self, trees: Sequence[Tree], *, capacity: dict[str, int] | None = None, tile: int | None = 32
+    ) -> Forest:
+        """Pack trees that have no sentences, for a decoder on an encoding of your own.
+
+        Args:
+            trees: The trees. A label that the vocabulary lacks becomes the unknown label.
+            capacity: As for `pack`.
+            tile: As for `pack`.
+
+        Returns:
+            The forest.
+
+        Example:
+            >>> codec = TreeCodec.fit(trees := [Tree.node("f", "a")])
+            >>> codec.unpack(codec.pack_trees(trees)) == trees
+            True
+        """
+        examples = self.examples(trees)
+        return examples.trees.pack(np.arange(len(trees)), examples.capacity(capacity), tile)
+
+    def capacity(self, *batches: Sequence[Pair | Tree]) -> dict[str, int]:
+        """Find the smallest capacity that holds any one of some batches.
+
+        Args:
+            *batches: Lists of pairs, or of trees alone.
+
+        Returns:
+            A value for the `capacity` of the packing methods.
+
+        Example:
+            >>> small, large = [Tree.node("f")], [Tree.node("f", "a", "b")]
+            >>> TreeCodec.fit(large).capacity(small, large)["nodes"]
+            3
+        """
         each = [self.examples(pairs).capacity() for pairs in batches]
         return {name: max(capacity[name] for capacity in each) for name in each[0]}
 
-    def unpack(self, forest: Forest, sentences: Sequence[Sentence]) -> list[Tree | None]:
-        """The tree for each of `sentences`, which spell the copied words. None where the forest has no tree."""
+    def unpack(self, forest: Forest, sentences: Sequence[Sentence] | None = None) -> list[Tree | None]:
+        """Convert a forest back to Python trees.
+
+        Args:
+            forest: A packed forest, or the result of a search.
+            sentences: Each tree's sentence, from which copied labels are taken. A forest with no copies needs none.
+
+        Returns:
+            A tree for each sentence, or without them for each place in the forest. None stands for a missing tree.
+
+        Example:
+            >>> codec = TreeCodec.fit(pairs := [("call Ada", Tree.node("call", "Ada"))])
+            >>> codec.unpack(codec.pack(pairs)[1], ["call Bob"])[0].labels
+            ('call', 'Bob')
+        """
         tree = np.asarray(forest.tree)
         real = np.flatnonzero(tree != NO_TREE)
-        starts = np.searchsorted(tree[real], np.arange(len(sentences) + 1)).tolist()
-        parent = np.asarray(forest.parent)[real]
-        # A tree's nodes lie together, so a parent's place in its tree is its distance from the root.
+        label, parent, left = (np.asarray(column)[real] for column in (forest.label, forest.parent, forest.left))
+        if sentences is None and label.max(initial=0) >= len(self.labels):
+            raise InputError("these trees copy words from their sentences. Give `unpack` the sentences too.")
+        words = [()] * forest.trees if sentences is None else [self.normalise(sentence) for sentence in sentences]
+        # A tree's nodes lie together, so a parent's index in its tree is its distance from the root.
         parent = np.where(parent == NO_PARENT, NO_PARENT, parent - real[np.searchsorted(tree[real], tree[real])])
-        parents, (labels, left) = parent.tolist(), (np.asarray(x)[real].tolist() for x in (forest.label, forest.left))
-        trees = []
-        for sentence, start, end in zip(sentences, starts, starts[1:], strict=False):
-            words, known = self.spelled(sentence), len(self._label_names)
-            names = [self._label_names[label] if label < known else words[label - known] for label in labels[start:end]]
-            trees.append(self.topology.fold(Nodes(names, parents[start:end], left[start:end])) if names else None)
-        return trees
+        if (label - len(self.labels) >= np.array([*map(len, words), *[np.inf] * forest.trees])[tree[real]]).any():
+            raise InputError("a tree copies a word from past its sentence's end. Give the sentences that were packed.")
+        return self.to_trees(label, parent, left, np.bincount(tree[real], minlength=len(words)), words)
 
-    def examples(self, pairs: Iterable[tuple[Sentence, Tree | None]]) -> Examples:
-        """`pairs` as numbers, ready to be packed many times over."""
-        word, spelling, lengths, label, parent, left, sizes = (array("i") for _ in range(7))
-        for sentence, tree in pairs:
-            words, copies = self.spelled(sentence), dict[str, int]()
-            for position, form in enumerate(words, len(self.labels)):
-                word.append(self.words.number(form) or self.words.number(form.lower()))
-                spelling.append(self.labels.number(form) or copies.setdefault(form, position))
-            nodes = self.unfold(tree) if tree else Nodes((), (), ())
+    def to_trees(
+        self, label: np.ndarray, parent: np.ndarray, left: np.ndarray, sizes: np.ndarray, words: Sequence[Sequence[str]]
+    ) -> list[Tree | None]:
+        """Build a tree for each normalised sentence, from nodes that lie end to end. Parents count from each root."""
+        sizes = sizes[: len(words)]
+        label, parent, left = (column[: sizes.sum()] for column in (label, parent, left))
+        # The vocabulary's labels, and then the words of all the sentences.
+        names = np.concatenate([self._label_names, np.fromiter(map(str, chain.from_iterable(words)), object)])
+        first_word = np.repeat(segment_starts(np.array([len(own) for own in words], int)), sizes)
+        label = np.where(label < len(self.labels), label, label + first_word)
+        spans = list(pairwise([0, *np.cumsum(sizes).tolist()]))
+        if self.topology is TOPOLOGIES["bits"]:  # Its nodes are the tree's own, so all the trees are sorted at once.
+            order, parent = breadth_first_order(parent, sizes)
+            labels, parents = tuple(names[label[order]].tolist()), tuple(parent.tolist())
+            return [
+                breadth_first_tree(labels[start:end], parents[start:end]) if end > start else None
+                for start, end in spans
+            ]
+        columns = names[label].tolist(), parent.tolist(), left.tolist()
+        fold = self.topology.fold
+        return [
+            fold(Nodes(*(column[start:end] for column in columns))) if end > start else None for start, end in spans
+        ]
+
+    def examples(self, pairs: Iterable[tuple[Sentence, Tree | None] | Tree]) -> Examples:
+        """Convert pairs to numbers, ready to be packed many times."""
+        word, copy_labels, lengths, label, parent, left, sizes = (array("i") for _ in range(7))
+        for sentence, tree in map(_as_pair, pairs):
+            copies = self._number_words(self.normalise(sentence), word, copy_labels, lengths)
             copies = copies if self.config.copy else {}
+            nodes = self.unfold(tree) if tree else Nodes((), (), ())
             label.extend(
                 name if isinstance(name, int) else self.labels.number(name) or copies.get(name, UNKNOWN)
                 for name in nodes.labels
             )
             parent.extend(nodes.parents)
             left.extend(nodes.left)
-            lengths.append(len(words))
             sizes.append(len(nodes.labels))
-        columns = word, spelling, lengths, label, parent, left, sizes
-        return Examples(self.first_rare, self.topology.sides, *(np.asarray(column, np.int32) for column in columns))
+        return Examples(
+            SentenceArrays(*map(_int32, (word, copy_labels, lengths)), self.first_rare),
+            TreeArrays(_int32(label), _int32(parent), _int32(left) > 0, _int32(sizes), self.topology.sides),
+        )
 
-    def spelled(self, sentence: Sentence) -> Sequence[str]:
-        """A sentence's words as the model reads and copies them."""
-        words = self.split(sentence) if isinstance(sentence, str) else sentence
-        return [word.lower() for word in words] if self.lower else words
+    def sentence_arrays(self, sentences: Iterable[Sequence[str]]) -> SentenceArrays:
+        """Convert normalised sentences to numbers."""
+        word, copy_labels, lengths = (array("i") for _ in range(3))
+        for words in sentences:
+            self._number_words(words, word, copy_labels, lengths)
+        return SentenceArrays(*map(_int32, (word, copy_labels, lengths)), self.first_rare)
+
+    def _number_words(self, words: Sequence[str], word: array, copy_labels: array, lengths: array) -> dict[str, int]:
+        """Append a sentence to the three columns, and return the label numbers of its words that are no labels.
+
+        Such a word's number is the size of the label vocabulary plus the position where the word first occurs.
+        """
+        numbers, copies = self.words.numbers(words), dict[str, int]()
+        if UNKNOWN in numbers:
+            numbers = [number or self.words.number(form.lower()) for number, form in zip(numbers, words, strict=True)]
+        word.extend(numbers)
+        known = enumerate(zip(self.labels.numbers(words), words, strict=True), len(self.labels))
+        copy_labels.extend([label or copies.setdefault(form, position) for position, (label, form) in known])
+        lengths.append(len(words))
+        return copies
 
     def split(self, text: str) -> list[str]:
         """Split a sentence into words, as the training sentences were split."""
         return split_words(text) if self.no_break else text.split()
 
+    def normalise(self, sentence: Sentence) -> Sequence[str]:
+        """Return a sentence's words as the model reads and copies them."""
+        if isinstance(sentence, str):
+            return self.split(sentence.lower() if self.lower else sentence)
+        return [word.lower() for word in sentence] if self.lower else sentence
+
     def unfold(self, tree: Tree) -> Nodes:
-        """The nodes that the decoder writes for `tree`."""
+        """Return the nodes that the decoder writes for a tree."""
         return self.topology.unfold(tree.sorted(self.config.unordered))
+
+    def written_nodes(self, tree: Tree) -> list[int | None]:
+        """Return the index in `tree` of each node of `unfold(tree)`, or None for a token that the topology adds."""
+        in_order, order = tree.sorted(self.config.unordered), tree.sorting_order(self.config.unordered)
+        numbered = Tree([str(node) for node in order], in_order.parents, in_order.positions)
+        return [int(label) if isinstance(label, str) else None for label in self.topology.unfold(numbered).labels]
 
     @property
     def topology(self) -> Topology:
@@ -149,27 +308,26 @@ class TreeCodec:
         return SENTENCE if writes_sentences else TOPOLOGIES[self.config.topology]
 
     def to_json(self) -> dict[str, Any]:
-        """All but the config."""
-        vocabularies = {"words": self.words.entries, "labels": self.labels.entries}
-        return (
-            vocabularies
-            | {name: getattr(self, name) for name in ("first_rare", "lower", "dependencies")}
-            | ({"no_break": True} if self.no_break else {})
-        )
+        """Return everything but the config, for a model folder."""
+        saved = {"words": self.words.entries, "labels": self.labels.entries}
+        saved |= {name: getattr(self, name) for name in ("first_rare", "lower", "dependencies")}
+        # A run resumes only if this entry is unchanged, so a field that older runs lack is written only when it is set.
+        return saved | {"no_break": True} if self.no_break else saved
 
     @classmethod
     def from_json(cls, config: TreeConfig, saved: dict[str, Any]) -> "TreeCodec":
+        """Undo `to_json`."""
         labels = Vocabulary(saved["labels"], TOPOLOGIES[config.topology].reserved)
-        return cls(
-            config,
-            Vocabulary(saved["words"]),
-            labels,
-            saved["first_rare"],
-            saved["lower"],
-            saved["dependencies"],
-            saved.get("no_break", False),
-        )
+        return cls(config, **saved | {"words": Vocabulary(saved["words"]), "labels": labels})
 
     @cached_property
-    def _label_names(self) -> list[str | int]:
-        return [self.labels.string(UNKNOWN), *range(1, self.labels.reserved), *self.labels.entries]
+    def _label_names(self) -> np.ndarray:
+        return np.array([self.labels.string(UNKNOWN), *range(1, self.labels.reserved), *self.labels.entries], object)
+
+
+def _as_pair(example: Any) -> tuple[Sentence, Any]:
+    return ((), example) if isinstance(example, Tree) else example
+
+
+def _int32(column: array) -> np.ndarray:
+    return np.asarray(column, np.int32)

@@ -1,10 +1,11 @@
 """The options of a sentence-to-tree model. This module imports no JAX."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from drnn_jax.errors import InputError
-from drnn_jax.options import check, flag, option
+from drnn_jax.options import check, option
+from drnn_jax.text.encoders import check_encoder
 
 TopologyName = Literal["bits", "width-token", "tokens", "left-right", "sequence"]
 
@@ -13,14 +14,19 @@ TopologyName = Literal["bits", "width-token", "tokens", "left-right", "sequence"
 class TreeConfig:
     """The model and its loss.
 
-    `TreeConfig()` is our default model, and `TreeConfig.paper()` the published one. In Python, `cell` and
-    `encoder_cell` may also be the class of any Flax cell, such as `flax.linen.GRUCell`.
+    `TreeConfig()` is our default model, and `TreeConfig.paper()` is the published one. Each field below carries its
+    own description, which `drnn tree train --help` also prints. In Python, `cell` and `encoder_cell` may be the
+    class of any Flax cell, such as `flax.linen.GRUCell`, and `encoder` may be the class of a sentence encoder.
+
+    Example:
+        >>> TreeConfig(state_size=64, unordered=["or", "and"]).unordered
+        ('and', 'or')
     """
 
     cell: Literal["lstm", "gru"] = option("lstm", "The ancestral and fraternal cells.")
     encoder_cell: Literal["lstm", "gru"] = option("lstm", "The encoder's cell.")
     bidirectional: bool = option(True, "Read the sentence both ways, each with half of the state.")
-    layers: int = option(1, "Cells stacked in each recurrence.", least=1)
+    layers: int = option(1, "Cells stacked in each recurrence.", least=1, below=257)
     state_size: int = option(128, "The width of the recurrent states.", least=2)
     word_size: int = option(128, "The width of word vectors.", least=1)
     label_size: int = option(64, "The width of label vectors.", least=1)
@@ -46,19 +52,33 @@ class TreeConfig:
     )
     ensemble: int = option(1, "Train this many models, and use them as one.", least=1)
     unordered: tuple[str, ...] = option((), "Labels whose children come in no particular order, such as: and or.")
+    encoder: str = option("recurrent", "The sentence encoder.")
 
     def __post_init__(self) -> None:
         check(self)
+        check_encoder(self.encoder)
         labels = [self.unordered] if isinstance(self.unordered, str) else self.unordered
         object.__setattr__(self, "unordered", tuple(sorted(set(labels))))
         for name in ("copy", "lexicon"):
             if getattr(self, name) and not self.attention:
-                raise InputError(f"{flag(name)} needs attention. Add --no-{name}, or use --attention.")
+                raise InputError(f"`{name}` needs attention. Set `{name}=False`, or `attention=True`.")
 
     @classmethod
-    def paper(cls) -> "TreeConfig":
-        """Equations 1 to 8 of Alvarez-Melis & Jaakkola (2017), with no attention and no additions."""
-        return cls(
+    def paper(cls, **overrides: Any) -> "TreeConfig":
+        """Describe equations 1 to 8 of Alvarez-Melis & Jaakkola (2017), with no attention and no additions.
+
+        Args:
+            **overrides: Fields to change.
+
+        Returns:
+            The published model's config.
+
+        Example:
+            >>> config = TreeConfig.paper(state_size=50)
+            >>> config.state_size, config.attention
+            (50, False)
+        """
+        published = cls(
             bidirectional=False,
             state_size=150,
             word_size=150,
@@ -73,6 +93,7 @@ class TreeConfig:
             smoothing=0.0,
             coverage=0.0,
         )
+        return replace(published, **overrides)
 
 
 @dataclass(frozen=True)
@@ -81,8 +102,12 @@ class Search:
 
     beam: int = option(1, "The beam's width; 1 is greedy.", least=1)
     n_best: int = option(1, "Give this many of the beam's trees, best first.", least=1)
-    rerank: bool = option(True, "Rank the beam's trees by their coverage of the sentence too, if the model has that.")
-    samples: int = option(0, "Draw this many trees, and keep the likeliest.", least=0)
+    rerank: bool | None = option(
+        None,
+        "Rank the beam's trees by their coverage of the sentence too, if the model has that. By "
+        "default this is done unless a limit or a constraint is given.",
+    )
+    samples: int = option(0, "Draw this many trees, and keep the likeliest.", least=0, below=100_001)
     temperature: float = option(1.0, "Divides the log-probabilities when sampling.", least=0)
     seed: int = option(0, "Decides the samples.", least=0, below=2**31)
     max_depth: int | None = option(None, "Generate only this many levels of each tree.", least=1)
@@ -91,8 +116,8 @@ class Search:
     def __post_init__(self) -> None:
         check(self)
         if self.samples and self.beam > 1:
-            raise InputError("--samples and --beam are two different searches. Give one of them.")
+            raise InputError("`samples` and `beam` are two different searches. Give one of them.")
         if self.temperature != 1 and not self.samples:
-            raise InputError("--temperature applies only to sampling. Add --samples 1.")
+            raise InputError("`temperature` applies only to sampling. Add `samples=1`.")
         if self.n_best > self.beam:
-            raise InputError(f"--n-best {self.n_best} needs a beam as wide. Add --beam {self.n_best}.")
+            raise InputError(f"`n_best={self.n_best}` needs a beam as wide. Add `beam={self.n_best}`.")

@@ -1,6 +1,7 @@
-"""The doubly recurrent decoder: equations 1 to 3, over a whole forest or for one step."""
+"""The doubly recurrent decoder: equations 1 to 3, over a whole forest or for one step of a search."""
 
 import math
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,48 +14,81 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from drnn_jax.arrays import FORBIDDEN, gather
 from drnn_jax.decoder.config import TreeConfig
-from drnn_jax.decoder.encoder import Encoding
-from drnn_jax.decoder.readout import Evidence, Readout
-from drnn_jax.decoder.source import Memory, ScatteredSource, Source
-from drnn_jax.decoder.stepper import ANCESTRAL, NodeState, Stepper
+from drnn_jax.decoder.memory import Memory, MemoryView, search_view
+from drnn_jax.decoder.readout import NodeFeatures, Readout
+from drnn_jax.decoder.sparse_advance import sparse_advance
+from drnn_jax.decoder.stepper import ANCESTRAL, Factors, NodeState, Stepper, WithFastPath
 from drnn_jax.decoder.topology import TOPOLOGIES
+from drnn_jax.errors import InputError
 from drnn_jax.hardware import Tuning, select_tuning
 from drnn_jax.precision import Dense
 from drnn_jax.recurrence.dropout import Dropout
 from drnn_jax.recurrence.recurrent import Recurrent
 from drnn_jax.recurrence.schedule import ZEROS, initial
+from drnn_jax.text.encoding import Encoding
 from drnn_jax.text.vocabulary import UNKNOWN
-from drnn_jax.trees.forest import NO_TREE, Blocks, Forest, Site
+from drnn_jax.trees.forest import NO_TREE, Forest, Site
 from drnn_jax.trees.tree import NO_PARENT
 
 
 class Likelihood(struct.PyTreeNode):
-    """Log-probabilities of a forest under teacher forcing, which are 0 for padding, and the nodes' states."""
+    """The log-probabilities of a forest under teacher forcing, and its nodes' states. Padding has log-probability 0.
+
+    Attributes:
+        tree: Each tree's log-probability, which is the sum of its nodes' two terms.
+        label: The log-probability of each node's label.
+        topology: The log-probability of each node's bits.
+        uniform: Each node's mean log-probability over all labels and positions, for label smoothing.
+        ancestral: Each node's state from equation 1.
+        fraternal: Each node's state from equation 2.
+        predictive: Each node's state from equation 3.
+
+    Example:
+        >>> from drnn_jax import TreeCodec, parse_tree
+        >>> codec = TreeCodec.fit(pairs := [("a b", parse_tree("(f a b)"))])
+        >>> terms, _ = jax.eval_shape(codec.model().init_with_output, jax.random.key(0), *codec.pack(pairs))
+        >>> terms.tree.shape, terms.label.shape, terms.predictive.shape
+        ((1,), (3,), (3, 128))
+    """
 
     tree: Float[Array, "trees"]
     label: Float[Array, "nodes"]
     topology: Float[Array, "nodes"]
-    uniform: Float[Array, "nodes"]  # the mean over all labels and positions, for label smoothing
+    uniform: Float[Array, "nodes"]
     ancestral: Float[Array, "nodes state"]
     fraternal: Float[Array, "nodes state"]
     predictive: Float[Array, "nodes state"]
 
 
 class DRNN(nn.Module):
-    """The decoder of Alvarez-Melis & Jaakkola (2017), on any encoder's output.
+    """The decoder of Alvarez-Melis & Jaakkola (2017), on the output of any encoder.
 
-    `apply(params, encoding, forest)` gives a `Likelihood`, and `stepper(params, encoding)` is what searches take.
-    It computes in the dtype of its parameters, and drops out if it is given `rngs={"dropout": key}`.
+    It computes in the dtype of its parameters, and applies dropout if it is given `rngs={"dropout": key}`.
+
+    Args:
+        labels: The size of the label vocabulary.
+        words: The size of the word vocabulary, for the lexicon.
+        config: The model's options.
+        tuning: The settings for the kind of device. By default they follow `DRNN_TUNING` or the back end.
+
+    Example:
+        >>> from drnn_jax import TreeCodec, parse_tree
+        >>> codec = TreeCodec.fit(trees := [parse_tree("(f a b)")], TreeConfig.paper())
+        >>> decoder, encoding = DRNN(len(codec.labels), config=codec.config), Encoding(summary=jnp.ones((1, 10)))
+        >>> params = jax.eval_shape(decoder.init, jax.random.key(0), encoding, codec.pack_trees(trees))
+        >>> jax.eval_shape(decoder.apply, params, encoding, codec.pack_trees(trees)).tree.shape
+        (1,)
     """
 
-    labels: int  # the size of the label vocabulary
-    words: int = 1  # the size of the word vocabulary, for the lexicon
+    labels: int
+    words: int = 1
     config: TreeConfig = TreeConfig()
     tuning: Tuning | None = None
 
     def setup(self) -> None:
         config, size = self.config, self.config.state_size
-        self.label_vectors = self.param("label_vectors", nn.initializers.normal(0.3), (self.labels, config.label_size))
+        shape = self.labels, config.label_size
+        self.label_vectors = self.param("label_vectors", nn.initializers.normal(0.3), shape, jnp.float32)
         recurrent = partial(Recurrent, config.cell, size, config.layers, config.autodiff, self.tuning)
         self.ancestral = recurrent()
         self.fraternal = [recurrent() for _ in range(TOPOLOGIES[config.topology].sides)]
@@ -65,14 +99,28 @@ class DRNN(nn.Module):
         self.dropout = Dropout(config.dropout)
 
     def __call__(self, encoding: Encoding, forest: Forest) -> Likelihood:
-        """Under teacher forcing the fraternal recurrence needs nothing from the ancestral one, so it runs first."""
-        forest, site = jax.tree.map(jnp.asarray, forest), forest.sites()
-        memory = self._memory(encoding)
-        source = Source(memory, forest.blocks, site.tree) if memory else None
-        inputs = self._inputs(source, forest.label, forest.serial)
+        """Score known trees under teacher forcing. Call it through `apply(params, encoding, forest)`.
 
+        Args:
+            encoding: The encoder's output, with one row for each tree that the forest has room for.
+            forest: The trees.
+
+        Returns:
+            Their log-probabilities and their nodes' states.
+        """
+        if len(encoding.summary) != forest.trees:
+            raise InputError(
+                f"the encoding has {len(encoding.summary)} rows, but the forest has room for {forest.trees} trees. "
+                "Give the encoding one row for each, including those of padding."
+            )
+        forest, site = jax.tree.map(jnp.asarray, forest), forest.sites()
+        memory, plan = self._memory(encoding), forest.plan
+        view = MemoryView(memory, plan.blocks, site.tree) if memory else None
+        inputs = self._inputs(view, forest.label, plan.dropout_id)
+
+        # With known labels, the fraternal recurrence needs nothing from the ancestral one, so it runs first.
         fraternal = jnp.zeros((len(inputs), self.config.state_size), inputs.dtype)
-        for side, (cell, schedule) in enumerate(zip(self.fraternal, forest.fraternal, strict=True)):
+        for side, (cell, schedule) in enumerate(zip(self.fraternal, plan.fraternal, strict=True)):
             fraternal += cell(schedule, inputs, jnp.where(forest.left == side, forest.previous_sibling, ZEROS))  # eq. 2
 
         is_root, share = forest.parent == NO_PARENT, None
@@ -81,89 +129,125 @@ class DRNN(nn.Module):
             share = jnp.where(is_root, 1, 1 / jnp.maximum(children[forest.parent], 1))
         parent = jnp.where(is_root, initial(site.tree), forest.parent)
         to_children = self._to_children(inputs, fraternal)
-        ancestral = self.ancestral(forest.ancestral, to_children, parent, self._root(encoding), share)  # eq. 1
+        ancestral = self.ancestral(plan.ancestral, to_children, parent, self._root(encoding), share)  # eq. 1
 
-        predictive, evidence = self._predict(source, site, ancestral, fraternal, forest.serial)
-        terms = self.readout(evidence, site, forest.label, forest.goes_on)
+        predictive, features = self._predict(view, site, ancestral, fraternal, plan.dropout_id)
+        terms = self.readout(features, site, forest.label, forest.has_edge)
         label, topology, uniform = (jnp.where(forest.tree == NO_TREE, 0, term) for term in terms)
-        return Likelihood(
-            forest.sum_by_tree(label + topology), label, topology, uniform, ancestral, fraternal, predictive
-        )
+        tree = forest.sum_by_tree(label + topology)
+        return Likelihood(tree, label, topology, uniform, ancestral, fraternal, predictive)
 
     @nn.nowrap
     def stepper(self, params: PyTree, encoding: Encoding) -> Stepper:
-        """The cell of figure 1 for these encodings, as pure functions."""
-        bound: Callable[..., Any] = partial(self.apply, jax.tree.map(jnp.asarray, params))
-        memory = self._memory(encoding)
+        """Bind the decoder to its parameters and inputs, for a search. This is the cell of the paper's figure 1.
+
+        Args:
+            params: The decoder's parameters.
+            encoding: The encoder's output.
+
+        Returns:
+            What `greedy_trees`, `sample_trees` and `beam_trees` take.
+
+        Example:
+            >>> from drnn_jax import TreeCodec, parse_tree
+            >>> codec = TreeCodec.fit(trees := [parse_tree("(f a b)")], TreeConfig.paper(state_size=8))
+            >>> decoder, encoding = DRNN(len(codec.labels), config=codec.config), Encoding(summary=jnp.ones((1, 8)))
+            >>> params = jax.eval_shape(decoder.init, jax.random.key(0), encoding, codec.pack_trees(trees))
+            >>> jax.eval_shape(lambda params: decoder.stepper(params, encoding).root, params).ancestral.shape
+            (1, 16)
+        """
+        params, memory = jax.tree.map(jnp.asarray, params), self._memory(encoding)
+        tuning = self.tuning or select_tuning()
+        apply: Callable[..., Any] = partial(self.apply, params)
+
+        def view_of(site: Site) -> MemoryView | None:
+            return search_view(memory, site.tree, tuning) if memory else None
+
+        def advance(cell: int, state: NodeState, site: Site) -> NodeState:
+            return apply(view_of(site), cell, state, site, method=DRNN._advance)
+
+        def read(method: str, *arguments: Any) -> Any:
+            return apply(method=lambda decoder: getattr(decoder.readout, method)(*arguments))
+
+        def outcomes(state: NodeState, site: Site) -> Array:
+            return read("outcomes", apply(view_of(site), state, site, method=DRNN._features), site)
+
+        def factors(state: NodeState, site: Site) -> Factors:
+            features = apply(view_of(site), state, site, method=DRNN._features)
+            return Factors(read("label_probabilities", features, site), partial(read, "bit_logits", features, site))
+
+        root = apply(encoding, method=DRNN._start)
+        fast_advance = sparse_advance(self.config, params["params"], memory, len(encoding.summary), tuning)
         return Stepper(
             TOPOLOGIES[self.config.topology],
-            root=bound(encoding, method=DRNN._begin),
-            advance=partial(bound, memory, method=DRNN._advance),
-            outcomes=partial(bound, memory, "outcomes", method=DRNN._read),
-            likeliest=partial(bound, memory, "likeliest", method=DRNN._read) if self.config.label_first else None,
-            tuning=self.tuning or select_tuning(),
+            root,
+            advance=WithFastPath(advance, fast_advance) if fast_advance else advance,
+            outcomes=WithFastPath(outcomes, factors) if self.config.label_first else outcomes,
+            tuning=tuning,
         )
 
-    def _begin(self, encoding: Encoding) -> NodeState:
+    def _start(self, encoding: Encoding) -> NodeState:
         ancestral = self.ancestral.start(self._root(encoding))
         return NodeState(ancestral, jnp.zeros_like(ancestral))
 
-    def _advance(self, memory: Memory | None, cell: int, state: NodeState, site: Site) -> NodeState:
-        inputs = self._inputs(self._view(memory, site), site.parent if cell == ANCESTRAL else site.previous, site.tree)
+    def _advance(self, view: MemoryView | None, cell: int, state: NodeState, site: Site) -> NodeState:
+        inputs = self._inputs(view, site.parent if cell == ANCESTRAL else site.previous, site.tree)
         if cell == ANCESTRAL:
             inputs = self._to_children(inputs, self.ancestral.output(state.fraternal))
-            return NodeState(self.ancestral.step(state.ancestral, inputs), jnp.zeros_like(state.fraternal))
-        return NodeState(state.ancestral, self.fraternal[cell - 1].step(state.fraternal, inputs))
+            return NodeState(self.ancestral.step(state.ancestral, inputs), jnp.zeros_like(state.fraternal))  # eq. 1
+        return NodeState(state.ancestral, self.fraternal[cell - 1].step(state.fraternal, inputs))  # eq. 2
 
-    def _read(self, memory: Memory | None, question: str, state: NodeState, site: Site) -> Any:
+    def _features(self, view: MemoryView | None, state: NodeState, site: Site) -> NodeFeatures:
         ancestral, fraternal = map(self.ancestral.output, state)
-        _, evidence = self._predict(self._view(memory, site), site, ancestral, fraternal, site.tree)
-        return getattr(self.readout, question)(evidence, site)
+        return self._predict(view, site, ancestral, fraternal, site.tree)[1]
 
     @nn.nowrap
     def _memory(self, encoding: Encoding) -> Memory | None:
+        if jnp.ndim(encoding.summary) != 2:
+            shape = jnp.shape(encoding.summary)
+            raise InputError(f"the encoding's summary has the shape {shape}. It must be [inputs, width].")
+        if self.config.lexicon and self.words == 1:
+            warnings.warn(
+                "This DRNN has a lexicon for one word, so it treats all words alike. Give it the vocabulary's size, as "
+                "in `DRNN(labels, words=len(codec.words))`, or set `lexicon=False` in its config.",
+                stacklevel=2,
+            )
         return Memory.of(encoding, self.config, self.labels) if self.config.attention else None
 
     def _root(self, encoding: Encoding) -> Float[Array, "trees state"]:
         summary = jnp.asarray(encoding.summary, self.label_vectors.dtype)
         return summary if summary.shape[-1] == self.config.state_size else jnp.tanh(self.from_summary(summary))
 
-    def _inputs(self, source: Source | None, label: Int[Array, "nodes"], serial: Array) -> Array:
-        """What nodes pass on: the label's vector and, with copying, the state of the word that spells it."""
-        vectors = self.dropout(gather(self.label_vectors, jnp.where(label < self.labels, label, UNKNOWN)), serial)
-        return jnp.hstack([vectors, source.copied(label)]) if source and self.config.copy else vectors
+    def _inputs(self, view: MemoryView | None, label: Int[Array, "nodes"], dropout_id: Array) -> Array:
+        """Return what nodes pass on: the label's vector and, with copying, the state of the words that give it."""
+        vectors = self.dropout(gather(self.label_vectors, jnp.where(label < self.labels, label, UNKNOWN)), dropout_id)
+        return jnp.hstack([vectors, view.copied_state(label)]) if view and self.config.copy else vectors
 
     def _to_children(self, inputs: Array, fraternal: Array) -> Array:
-        # Without the parent's fraternal state, the children of two like-labelled siblings cannot differ.
+        # Without the parent's fraternal state, the children of two siblings with the same label cannot differ.
         return jnp.hstack([inputs, fraternal]) if self.config.parent_context and self.fraternal else inputs
 
     def _predict(
-        self, source: Source | None, site: Site, ancestral: Array, fraternal: Array, serial: Array
-    ) -> tuple[Float[Array, "nodes state"], Evidence]:
-        states = self.dropout(jnp.hstack([ancestral, fraternal]) if self.fraternal else ancestral, serial)
-        if len(self.fraternal) > 1:  # the first left child and the first right child have the same two states
+        self, view: MemoryView | None, site: Site, ancestral: Array, fraternal: Array, dropout_id: Array
+    ) -> tuple[Float[Array, "nodes state"], NodeFeatures]:
+        states = self.dropout(jnp.hstack([ancestral, fraternal]) if self.fraternal else ancestral, dropout_id)
+        if len(self.fraternal) > 1:  # The first left child and the first right child have the same two states.
             states = jnp.hstack([states, jnp.where(site.left, 1, -1)[:, None].astype(states.dtype)])
         predictive = jnp.tanh(self.to_predictive(states))  # eq. 3
-        output, scores, weights = self.attention(predictive, source) if source else (predictive, None, None)
-        return predictive, self.readout.weigh(self.dropout(output, serial), source, scores, weights)
-
-    @nn.nowrap
-    def _view(self, memory: Memory | None, site: Site) -> Source | None:
-        """The memory as a search's nodes see it: each is a block of its own."""
-        kind = ScatteredSource if (self.tuning or select_tuning()).skip_padding else Source
-        return kind(memory, Blocks(site.tree), site.tree) if memory else None
+        output, scores, weights = self.attention(predictive, view) if view else (predictive, None, None)
+        return predictive, self.readout.features(self.dropout(output, dropout_id), view, scores, weights)
 
 
 class Attention(nn.Module):
     """Scaled dot-product attention of each node to its own sentence."""
 
     @nn.compact
-    def __call__(self, predictive: Array, source: Source) -> tuple[Array, Array, Array]:
-        """The node's output, and its score and its weight for each position."""
-        query = Dense(source.width, use_bias=False, name="to_query")(predictive)
-        scores = source.compare(query).astype(jnp.float32) / math.sqrt(predictive.shape[-1])
-        scores = jnp.where(source.mask, scores, FORBIDDEN)
-        weights = jnp.where(source.mask, jax.nn.softmax(scores), 0)
-        context = source.average(weights).astype(predictive.dtype)
+    def __call__(self, predictive: Array, view: MemoryView) -> tuple[Array, Array, Array]:
+        """Return each node's output, and its score and its weight for each position."""
+        query = Dense(view.width, use_bias=False, name="to_query")(predictive)
+        scores = view.dot(query).astype(jnp.float32) / math.sqrt(predictive.shape[-1])
+        scores = jnp.where(view.mask, scores, FORBIDDEN)
+        weights = jnp.where(view.mask, jax.nn.softmax(scores), 0)
+        context = view.weighted_sum(weights).astype(predictive.dtype)
         output = jnp.tanh(Dense(predictive.shape[-1], name="to_output")(jnp.hstack([predictive, context])))
         return output, scores, weights

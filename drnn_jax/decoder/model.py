@@ -1,7 +1,6 @@
 """Whole sentence-to-tree models, and their loss."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import flax.linen as nn
@@ -9,16 +8,36 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
+from drnn_jax.arrays import take_rows
 from drnn_jax.decoder.config import TreeConfig
 from drnn_jax.decoder.drnn import DRNN, Likelihood
-from drnn_jax.decoder.encoder import Encoder, Sentences
 from drnn_jax.decoder.stepper import NodeState, Stepper
 from drnn_jax.hardware import Tuning
+from drnn_jax.text.encoding import EncoderConfig, make_encoder
+from drnn_jax.text.sentences import Sentences
 from drnn_jax.trees.forest import NO_TREE, Forest, Site
 
 
 class TreeModel(nn.Module):
-    """The recurrent encoder and the `DRNN`. `apply(params, sentences, forest)` gives a `Likelihood`."""
+    """A sentence encoder and the `DRNN`. `TreeCodec.model` builds one that fits the vocabularies.
+
+    Args:
+        labels: The size of the label vocabulary.
+        words: The size of the word vocabulary.
+        config: The model's options.
+        tuning: The settings for the kind of device. By default they follow `DRNN_TUNING` or the back end.
+
+    Example:
+        >>> from drnn_jax import TreeCodec, synthetic_pairs
+        >>> codec = TreeCodec.fit(pairs := synthetic_pairs(3))
+        >>> model, batch, key = codec.model(), codec.pack(pairs), jax.random.key(0)
+        >>> params = jax.eval_shape(model.init, key, *batch)
+        >>> jax.eval_shape(model.apply, params, *batch).tree.shape
+        (3,)
+        >>> total, count = jax.eval_shape(model.loss, params, batch, key)
+        >>> jax.eval_shape(lambda params: model.stepper(params, batch[0]).root, params).ancestral.shape
+        (3, 256)
+    """
 
     labels: int
     words: int
@@ -27,74 +46,109 @@ class TreeModel(nn.Module):
 
     @nn.compact
     def __call__(self, sentences: Sentences, forest: Forest) -> Likelihood:
-        encoding = Encoder(self.words, self.config, self.tuning, name="encoder")(sentences)
-        return DRNN(self.labels, self.words, self.config, self.tuning, name="decoder")(encoding, forest)
+        """Score known trees under teacher forcing. Call it through `apply(params, sentences, forest)`.
+
+        Args:
+            sentences: The packed sentences.
+            forest: Their trees.
+
+        Returns:
+            The trees' log-probabilities and their nodes' states.
+        """
+        return self._teacher_force(sentences, forest)
 
     @nn.nowrap
     def stepper(self, params: PyTree, sentences: Sentences) -> Stepper:
-        """What searches take: one step of the decoder on these sentences."""
-        encoding: Any = Encoder(self.words, self.config, self.tuning).apply(
-            {"params": params["params"]["encoder"]}, sentences
-        )
-        return DRNN(self.labels, self.words, self.config, self.tuning).stepper(
-            {"params": params["params"]["decoder"]}, encoding
-        )
+        """Encode some sentences, and bind the decoder to them.
+
+        Args:
+            params: The model's parameters.
+            sentences: The packed sentences.
+
+        Returns:
+            What `greedy_trees`, `sample_trees` and `beam_trees` take.
+        """
+        own = jax.tree.map(jnp.asarray, params["params"])
+        encoding: Any = self._encoder(parent=None).apply({"params": own.get("encoder", {})}, sentences)
+        return self._decoder(parent=None).stepper({"params": own["decoder"]}, encoding)
 
     @nn.nowrap
     def loss(self, params: PyTree, batch: tuple[Sentences, Forest], key: Array) -> tuple[Array, Array]:
-        """Equation 8 with label smoothing and dropout, summed over the batch, and the batch's count of trees."""
+        """Compute equation 8 with label smoothing and dropout, in the form that `fit` takes.
+
+        Args:
+            params: The model's parameters.
+            batch: The packed sentences and their trees.
+            key: The key for dropout.
+
+        Returns:
+            The loss summed over the batch, and the number of trees in the batch.
+        """
         config, forest = self.config, batch[1]
         terms: Any = self.apply(params, *batch, rngs={"dropout": key})
         label = (1 - config.smoothing) * terms.label + config.smoothing * terms.uniform
         total = -(config.label_weight * label + config.topology_weight * terms.topology).sum()
         return total, jnp.sum((forest.depth == 0) & (forest.tree != NO_TREE))
 
+    @nn.nowrap
+    def _teacher_force(self, sentences: Sentences, forest: Forest) -> Likelihood:
+        return self._decoder(parent=self, name="decoder")(self._encoder(parent=self, name="encoder")(sentences), forest)
 
-@dataclass(frozen=True)
-class Ensemble:
-    """Several `TreeModel`s used as one, through the same methods. Each parameter has a leading axis of members.
+    @nn.nowrap
+    def _encoder(self, **placement: Any) -> nn.Module:
+        shared = "layers", "bidirectional", "dropout", "word_dropout", "autodiff", "state_size", "word_size"
+        options = {name: getattr(self.config, name) for name in shared}
+        config = EncoderConfig(self.words, cell=self.config.encoder_cell, tuning=self.tuning, **options)
+        return make_encoder(self.config.encoder, config, **placement)
 
-    Each member has its own loss, but they share batches and the clipping of the gradient. Together, they give
-    each node's label and bits the mean of their probabilities.
+    @nn.nowrap
+    def _decoder(self, **placement: Any) -> DRNN:
+        return DRNN(self.labels, self.words, self.config, self.tuning, **placement)
+
+
+class Ensemble(TreeModel):
+    """`config.ensemble` models that are used as one. Each parameter has a leading axis of members.
+
+    Each member has its own loss, but they share their batches and the clipping of the gradient. Together, they give
+    a node's label and bits the mean of their probabilities.
     """
 
-    member: TreeModel
-
     @property
-    def config(self) -> TreeConfig:
-        return self.member.config
+    def member(self) -> TreeModel:
+        """The module of one member, which takes one slice of the parameters."""
+        return TreeModel(self.labels, self.words, self.config, self.tuning, parent=None)
 
-    def clone(self, **changes: Any) -> "Ensemble":
-        return Ensemble(self.member.clone(**changes))
-
-    def init(self, key: Array, sentences: Sentences, forest: Forest) -> PyTree:
-        keys = jax.random.split(key, self.config.ensemble)
-        return jax.lax.map(lambda key: self.member.init(key, sentences, forest), keys)
-
-    def apply(self, params: PyTree, sentences: Sentences, forest: Forest, **options: Any) -> Likelihood:
-        """The mixture's `Likelihood`, whose states keep a leading axis of members."""
-        each: Any = jax.vmap(lambda params: self.member.apply(params, sentences, forest, **options))(params)
+    @nn.compact
+    def __call__(self, sentences: Sentences, forest: Forest) -> Likelihood:
+        """Return the mixture's `Likelihood`, whose states keep a leading axis of members."""
+        each = nn.vmap(
+            lambda model, *batch: model._teacher_force(*batch),
+            variable_axes={"params": 0},
+            split_rngs={"params": True, "dropout": False},
+            in_axes=None,
+            axis_size=self.config.ensemble,
+        )(self, sentences, forest)
         label, joint = _log_mean(each.label), _log_mean(each.label + each.topology)
         tree = forest.sum_by_tree(joint)
         return each.replace(tree=tree, label=label, topology=joint - label, uniform=each.uniform.mean(0))
 
+    @nn.nowrap
     def loss(self, params: PyTree, batch: tuple[Sentences, Forest], key: Array) -> tuple[Array, Array]:
+        """Return the mean of the members' own losses, and the number of trees in the batch."""
         keys = jax.random.split(key, self.config.ensemble)
         totals, counts = jax.lax.map(lambda own: self.member.loss(own[0], batch, own[1]), (params, keys))
         return totals.mean(), counts[0]
 
+    @nn.nowrap
     def stepper(self, params: PyTree, sentences: Sentences) -> Stepper:
-        members = [
-            self.member.stepper(jax.tree.map(lambda leaf, index=index: leaf[index], params), sentences)
-            for index in range(self.config.ensemble)
-        ]
+        """Return a stepper whose state is a list of the members' states."""
+        members = [self.member.stepper(take_rows(params, index), sentences) for index in range(self.config.ensemble)]
 
-        def advance(cell: int, states: list[NodeState], site: Site) -> Any:
+        def advance(cell: int, states: list[NodeState], site: Site) -> list[NodeState]:
             return [one.advance(cell, state, site) for one, state in zip(members, states, strict=True)]
 
         def outcomes(states: list[NodeState], site: Site) -> Array:
-            each = [one.outcomes(state, site) for one, state in zip(members, states, strict=True)]
-            return _log_mean(jnp.stack(each))
+            return _log_mean(jnp.stack([one.outcomes(state, site) for one, state in zip(members, states, strict=True)]))
 
         return Stepper(members[0].topology, [one.root for one in members], advance, outcomes, tuning=members[0].tuning)
 

@@ -1,6 +1,10 @@
-"""From a node's predictive state to its label and its bits: equations 4 to 7, with attention and copying."""
+"""From a node's output vector to its label and its bits: equations 4 to 7, with the lexicon and copying.
 
-from functools import partial, reduce
+`label_logits` and `bit_logits` state the equations. Training needs their result for one known outcome, and a search
+needs it for all outcomes. The tests hold these two uses, and the factored form for fast searches, to the same numbers.
+"""
+
+from functools import partial
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -8,34 +12,37 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from drnn_jax.arrays import FORBIDDEN, BatchArray, argmax, gather
+from drnn_jax.arrays import FORBIDDEN, BatchArray, gather
 from drnn_jax.decoder.config import TreeConfig
-from drnn_jax.decoder.source import Source
-from drnn_jax.decoder.stepper import Outcome
-from drnn_jax.decoder.topology import STOP, TOPOLOGIES, Topology
+from drnn_jax.decoder.memory import MemoryView
+from drnn_jax.decoder.topology import STOP, TOPOLOGIES, Topology, log_probability_of_bits
 from drnn_jax.precision import Dense
 from drnn_jax.text.vocabulary import UNKNOWN
 from drnn_jax.trees.forest import Site
 
-# Saved models depend on these four.
+# Saved models depend on these four constants.
 _LEXICON_GAIN = 3.0
-_LEXICON_RANK = 64  # of a lexicon with too many entries or labels to hold whole
+_LEXICON_RANK = 64  # of a lexicon that has too many entries or labels to be stored whole
 _WHOLE_ENTRIES, _WHOLE_LABELS = 1 << 20, 1 << 11
 
 _LOGITS_AT_ONCE = 1 << 25
 
 
-class Evidence(NamedTuple):
-    """What each node has gathered to decide by."""
+class NodeFeatures(NamedTuple):
+    """What the readout knows about each node."""
 
     output: Float[Array, "nodes state"]
     votes: Float[Array, "nodes lexicon"] | None  # the lexicon's rows, weighted by attention
-    pointer: Float[Array, "nodes length"]  # a logit for copying each position; no columns without copying
-    spelling: Int[Array, "nodes length"]
+    pointer: Float[Array, "nodes length"]  # a logit for copying each position; it has no columns without copying
+    copy_labels: Int[Array, "nodes length"]
 
 
 class Readout(nn.Module):
-    """Scores a given label and bits, or every label with every choice of bits, by the same equations."""
+    """The distribution over a node's label and bits.
+
+    One softmax runs over the vocabulary's labels and the sentence's positions. A label's probability is the sum of
+    its own and those of the positions that give it.
+    """
 
     labels: int
     words: int
@@ -46,150 +53,161 @@ class Readout(nn.Module):
         return TOPOLOGIES[self.config.topology]
 
     @property
-    def factored(self) -> bool:
+    def has_factored_lexicon(self) -> bool:
         return self.words * self.labels > _WHOLE_ENTRIES or self.labels > _WHOLE_LABELS
 
     def setup(self) -> None:
-        config, bits, zeros = self.config, len(self.topology.bits), nn.initializers.zeros
-        dense = nn.initializers.variance_scaling(1.0, "fan_in", "uniform")
-        self.to_labels = self.param("to_labels", dense, (config.state_size, self.labels))
+        config, bits = self.config, len(self.topology.bits)
+        zeros = partial(nn.initializers.zeros, dtype=jnp.float32)
+        uniform = nn.initializers.variance_scaling(1.0, "fan_in", "uniform", dtype=jnp.float32)
+        self.to_labels = self.param("to_labels", uniform, (config.state_size, self.labels))
         self.label_bias = self.param("label_bias", zeros, (1, self.labels))
         if bits:
-            self.to_bits = Dense(bits, kernel_init=zeros)
+            self.to_bits = Dense(bits, kernel_init=nn.initializers.zeros)
             if config.label_first:
                 self.label_to_bits = self.param("label_to_bits", zeros, (self.labels, bits * config.state_size))
                 self.label_bit_bias = self.param("label_bit_bias", zeros, (self.labels, bits))
             else:
                 self.label_shifts = self.param("label_shifts", zeros, (bits, self.labels))
         if config.copy:
-            self.to_pointer = Dense(1, kernel_init=zeros)
+            self.to_pointer = Dense(1, kernel_init=nn.initializers.zeros)
         if config.lexicon:
-            self.lexicon = self.param("lexicon", zeros, (self.words, _LEXICON_RANK if self.factored else self.labels))
-            if self.factored:
-                self.lexicon_labels = self.param("lexicon_labels", dense, (_LEXICON_RANK, self.labels))
+            columns = _LEXICON_RANK if self.has_factored_lexicon else self.labels
+            self.lexicon = self.param("lexicon", zeros, (self.words, columns))
+            if self.has_factored_lexicon:
+                self.lexicon_labels = self.param("lexicon_labels", uniform, (_LEXICON_RANK, self.labels))
 
-    def __call__(
-        self, evidence: Evidence, site: Site, label: Int[Array, "nodes"], goes_on: Bool[Array, "nodes 3"]
-    ) -> tuple[Float[Array, "nodes"], Float[Array, "nodes"], Float[Array, "nodes"]]:
-        """The log-probabilities of the given label and bits, and the mean one over labels and positions."""
-        bits = goes_on[:, list(self.topology.bits)]
-        of_bits = jnp.zeros(len(label))
-        for bit, logits in enumerate(self._bit_logits(evidence, site, label)):
-            of_bits += jax.nn.log_sigmoid(jnp.where(bits[:, bit], 1, -1) * logits[:, 0])
-
-        def of_label(evidence: Evidence, site: Site, label: Array, bits: Array) -> tuple[Array, Array]:
-            logits = self._label_logits(evidence, site, bits)
-            pointer, spelled = evidence.pointer, evidence.spelling == label[:, None]
-            written = jnp.where(label < self.labels, _pick(logits, label), FORBIDDEN)
-            chosen = jax.nn.logsumexp(jnp.hstack([written[:, None], jnp.where(spelled, pointer, FORBIDDEN)]), axis=1)
-            total = jax.nn.logsumexp(jnp.hstack([jax.nn.logsumexp(logits, axis=1, keepdims=True), pointer]), axis=1)
-            # Of the labels only a stop token is ever barred. A mask over all the others would cost several passes.
-            sure = self.topology.reserved if self.topology.implied else 0
-            doubtful = jnp.hstack([logits[:, :sure], pointer])
-            possible = doubtful > FORBIDDEN / 2
-            summed = logits[:, sure:].sum(1) + jnp.where(possible, doubtful, 0).sum(1)
-            return chosen - total, summed / (self.labels - sure + possible.sum(1)) - total
-
-        arguments = evidence, site, label, bits
-        if len(label) * self.labels > _LOGITS_AT_ONCE:
-            # Too many logits to keep: make them a slice of the nodes at a time, and again for the gradient.
-            one = jax.checkpoint(lambda row: of_label(*jax.tree.map(lambda x: x[None], row)))
-            terms = jax.lax.map(one, arguments, batch_size=max(_LOGITS_AT_ONCE // 4 // self.labels, 1))
-            return terms[0][:, 0], of_bits, terms[1][:, 0]
-        chosen, mean = of_label(*arguments)
-        return chosen, of_bits, mean
-
-    def outcomes(self, evidence: Evidence, site: Site) -> Float[Array, "nodes choices labels"]:
-        """The log-probability of every choice of bits with every label. Copies are merged by their spelling."""
-        choices = self.topology.choices
-        given = choices[:1] if self.config.label_first else choices
-        # Multiplying probabilities takes one logarithm for each outcome, where adding their logarithms takes several.
-        joint = jax.vmap(partial(self._label_probabilities, evidence, site), out_axes=1)(given)
-        for bit, logits in enumerate(self._bit_logits(evidence, site, None)):
-            logits = _with_copies(logits, joint.shape[-1])
-            odds_against = jnp.exp(jnp.minimum(-logits, 80))[:, None]
-            on = 1 / (1 + odds_against)
-            joint *= jnp.where(choices[None, :, bit, None], jnp.where(logits[:, None] > -80, on, 0), odds_against * on)
-        return jnp.where(joint > 0, jnp.log(jnp.where(joint > 0, joint, 1)), FORBIDDEN)  # twice, for a finite gradient
-
-    def likeliest(self, evidence: Evidence, site: Site) -> Outcome:
-        """The best of `outcomes` when the label comes first. Each bit then takes its likelier value, by itself."""
-        bits, node = self._bit_logits(evidence, site, None), jnp.arange(len(site.tree))
-        joint = self._label_probabilities(evidence, site, self.topology.choices[0])
-        if bits:
-            joint /= _with_copies(reduce(jnp.multiply, [1 + jnp.exp(-abs(logits)) for logits in bits]), joint.shape[1])
-        label = argmax(joint)
-        known = jnp.where(label < self.labels, label, UNKNOWN)
-        choice = reduce(lambda choice, logits: 2 * choice + (gather(logits, (node, known)) > 0), bits, 0 * label)
-        return Outcome(label, choice, jnp.log(gather(joint, (node, label))))
-
-    def weigh(self, output: Array, source: Source | None, scores: Array | None, weights: Array | None) -> Evidence:
-        """Add to a node's output what its attention `scores` and `weights` say about labels."""
-        votes, pointer, spelling = None, jnp.zeros((len(output), 0)), jnp.zeros((len(output), 0), jnp.int32)
+    def features(
+        self, output: Array, view: MemoryView | None, scores: Array | None, weights: Array | None
+    ) -> NodeFeatures:
+        """Add to each node's output what its attention `scores` and `weights` say about labels."""
+        votes, pointer = None, jnp.zeros((len(output), 0), jnp.float32)
+        copy_labels = jnp.zeros(pointer.shape, jnp.int32)
         if self.config.lexicon:
-            assert source and weights is not None
-            votes = _LEXICON_GAIN * source.average(weights, self.lexicon)
+            assert view and weights is not None
+            votes = _LEXICON_GAIN * view.weighted_sum(weights, self.lexicon)
         if self.config.copy:
-            assert source and scores is not None
-            pointer, spelling = scores + self.to_pointer(output), source.spelling
-        return Evidence(output, votes, pointer, spelling)
+            assert view and scores is not None
+            pointer, copy_labels = scores + self.to_pointer(output).astype(jnp.float32), view.copy_labels
+        return NodeFeatures(output, votes, pointer, copy_labels)
 
-    def _label_probabilities(self, evidence: Evidence, site: Site, bits: BatchArray) -> Float[Array, "nodes labels"]:
-        logits = jnp.hstack([self._label_logits(evidence, site, bits[None]), evidence.pointer])
-        written, copied = jnp.split(jax.nn.softmax(logits), [self.labels], axis=1)
-        merged = jnp.pad(written, ((0, 0), (0, copied.shape[1])))
-        return merged.at[jnp.arange(len(merged))[:, None], evidence.spelling].add(copied)
-
-    def _label_logits(self, evidence: Evidence, site: Site, bits: BatchArray) -> Float[Array, "nodes labels"]:
-        output = evidence.output
-        terms = [(output, self.to_labels), (jnp.ones_like(output[:, :1]), self.label_bias)]  # eq. 4
+    def label_logits(
+        self, features: NodeFeatures, site: Site, bits: Bool[BatchArray, "#nodes bits"]
+    ) -> Float[Array, "nodes labels"]:
+        """Return the logits of the vocabulary's labels. They depend on `bits` only if those are chosen first."""
+        output = features.output
+        ones = jnp.ones_like(output[:, :1])
+        terms = [(output, self.to_labels), (ones, self.label_bias)]  # eq. 4
         if self.topology.bits and not self.config.label_first:
-            terms += [(jnp.ones_like(output[:, :1]) * bits, self.label_shifts)]  # eq. 7
-        if evidence.votes is not None and self.factored:
-            terms += [(evidence.votes, self.lexicon_labels)]
-        # One product, because with many labels each further sum is a pass over more memory than any cache holds.
+            terms += [(ones * bits, self.label_shifts)]  # eq. 7
+        if features.votes is not None and self.has_factored_lexicon:
+            terms += [(features.votes, self.lexicon_labels)]
+        # The terms are one product, because with many labels each further sum is a pass over more than any cache holds.
         logits = jnp.hstack([rows for rows, _ in terms]) @ jnp.vstack([weights for _, weights in terms])
-        if evidence.votes is not None and not self.factored:
-            logits += evidence.votes
+        if features.votes is not None and not self.has_factored_lexicon:
+            logits += features.votes
         logits = logits.astype(jnp.float32)
         if self.topology.implied:
-            barred = self.topology.barred_stop(site, None if self.config.label_first else jnp.asarray(bits))
+            barred = self.topology.forbids_stop(site, None if self.config.label_first else jnp.asarray(bits))
             logits = jnp.where(barred[:, None] & (jnp.arange(self.labels) == STOP)[None], FORBIDDEN, logits)
         return logits
 
-    def _bit_logits(self, evidence: Evidence, site: Site, label: Array | None) -> list[Float[Array, "nodes #labels"]]:
-        """For each predicted bit, its logit given each node's `label`, or given every label in turn if that is None."""
-        output, count, given = evidence.output, len(self.topology.bits), None
+    def bit_logits(
+        self, features: NodeFeatures, site: Site, labels: Int[Array, "nodes given"] | None
+    ) -> list[Float[Array, "nodes _"]]:
+        """Return each predicted bit's logits, given each of a node's `labels`, or every label if that is None.
+
+        If the bits are chosen first, they do not depend on the label, and each result has one column.
+        """
+        output, count = features.output, len(self.topology.bits)
         if not count:
             return []
-        logits = jnp.split(self.to_bits(output), count, axis=1)  # eq. 5 and 6
+        logits, given = jnp.hsplit(self.to_bits(output), count), None  # eq. 5 and 6
         if self.config.label_first:
-            weights, biases, given = self.label_to_bits, self.label_bit_bias, jnp.arange(self.labels)[None]
-            if label is not None:
-                known = jnp.where(label < self.labels, label, UNKNOWN)
-                weights, biases, given = gather(weights, known), gather(biases, known), known[:, None]
-            for bit, (own, bias) in enumerate(zip(jnp.hsplit(weights, count), biases.T, strict=True)):
-                if label is None:
-                    logits[bit] += output @ own.T + bias[None]
-                else:
-                    logits[bit] += ((output * own).sum(1) + bias)[:, None]
+            given = jnp.arange(self.labels + features.pointer.shape[1])[None] if labels is None else labels
+            row = jnp.where(given < self.labels, given, UNKNOWN)  # copied words share the unknown label's weights
+            weights, biases = gather(self.label_to_bits, row), gather(self.label_bit_bias, row)
+            for bit, own in enumerate(jnp.split(weights, count, axis=-1)):
+                product = output @ own[0].T if labels is None else (output[:, None] * own).sum(-1)
+                logits[bit] += product + biases[..., bit]
         return [
-            jnp.where(self.topology.barred_bit(edge, site, given), FORBIDDEN, own.astype(jnp.float32))
+            jnp.where(self.topology.forbids_edge(edge, site, given), FORBIDDEN, own.astype(jnp.float32))
             for edge, own in zip(self.topology.bits, logits, strict=True)
         ]
+
+    def __call__(
+        self, features: NodeFeatures, site: Site, label: Int[Array, "nodes"], has_edge: Bool[Array, "nodes 3"]
+    ) -> tuple[Float[Array, "nodes"], Float[Array, "nodes"], Float[Array, "nodes"]]:
+        """Return the log-probabilities of the known label and bits, and the mean over all labels and positions."""
+        bits = has_edge[:, list(self.topology.bits)]
+        logits = [own[:, 0] for own in self.bit_logits(features, site, label[:, None])]
+        of_bits = jnp.zeros(len(label), jnp.float32) + log_probability_of_bits(logits, bits.T)
+
+        arguments = features, site, label, bits
+        if len(label) * self.labels > _LOGITS_AT_ONCE:
+            # There are too many logits to keep, so make them for a slice of the nodes at a time, and again later for
+            # the gradient.
+            one_node = jax.checkpoint(lambda row: self._label_terms(*jax.tree.map(lambda leaf: leaf[None], row)))
+            of_label, mean = jax.lax.map(one_node, arguments, batch_size=max(_LOGITS_AT_ONCE // 4 // self.labels, 1))
+            return of_label[:, 0], of_bits, mean[:, 0]
+        of_label, mean = self._label_terms(*arguments)
+        return of_label, of_bits, mean
+
+    def outcomes(self, features: NodeFeatures, site: Site) -> Float[Array, "nodes choices labels"]:
+        """Return the log-probability of every choice of bits with every label."""
+
+        def of_labels(bits: Array) -> Array:
+            log_softmax = jax.nn.log_softmax(self._all_logits(features, site, bits))
+            summed = self._merge_copies(jnp.exp(log_softmax), features, "add", 0.0)
+            # Where the sum underflows, its largest term stands in for it. A constraint may allow only such labels.
+            largest = self._merge_copies(log_softmax, features, "max", FORBIDDEN)
+            return jnp.where(summed > 1e-30, jnp.log(jnp.maximum(summed, 1e-30)), largest)
+
+        choices = self.topology.choices
+        of_label = jax.vmap(of_labels, out_axes=1)(choices[:1] if self.config.label_first else choices)
+        logits = [own[:, None] for own in self.bit_logits(features, site, None)]
+        return jnp.maximum(of_label + log_probability_of_bits(logits, choices.T[:, None, :, None]), FORBIDDEN)
+
+    def label_probabilities(self, features: NodeFeatures, site: Site) -> Float[Array, "nodes labels"]:
+        """Return each label's probability, for a model that chooses the label first."""
+        softmax = jax.nn.softmax(self._all_logits(features, site, self.topology.choices[0]))
+        return self._merge_copies(softmax, features, "add", 0.0)
+
+    def _all_logits(self, features: NodeFeatures, site: Site, bits: BatchArray) -> Float[Array, "nodes columns"]:
+        return jnp.hstack([self.label_logits(features, site, bits[None]), features.pointer])
+
+    def _merge_copies(self, values: Array, features: NodeFeatures, reduction: str, identity: float) -> Array:
+        """Reduce each position's column of `values` into the column of the label that the position gives."""
+        if not self.config.copy:
+            return values
+        merged = jnp.where(jnp.arange(values.shape[1])[None] < self.labels, values, identity)
+        update = getattr(merged.at[jnp.arange(len(merged))[:, None], features.copy_labels], reduction)
+        return update(values[:, self.labels :], mode="drop", wrap_negative_indices=False)
+
+    @nn.nowrap
+    def _label_terms(self, features: NodeFeatures, site: Site, label: Array, bits: Array) -> tuple[Array, Array]:
+        """Return the log-probability of each node's own label, and the mean over all labels and positions."""
+        logits, pointer = self.label_logits(features, site, bits), features.pointer
+        written = jnp.where(label < self.labels, _pick(logits, label), FORBIDDEN)
+        copied = jnp.where(features.copy_labels == label[:, None], pointer, FORBIDDEN)
+        chosen = jax.nn.logsumexp(jnp.hstack([written[:, None], copied]), axis=1)
+        total = jax.nn.logsumexp(jnp.hstack([jax.nn.logsumexp(logits, axis=1, keepdims=True), pointer]), axis=1)
+        # Of the labels, only a stop token is ever forbidden. A mask over all the others would cost several passes.
+        first_unmasked = self.topology.reserved if self.topology.implied else 0
+        masked = jnp.hstack([logits[:, :first_unmasked], pointer])
+        is_possible = masked > FORBIDDEN / 2
+        summed = logits[:, first_unmasked:].sum(1) + jnp.where(is_possible, masked, 0).sum(1)
+        count = self.labels - first_unmasked + is_possible.sum(1)
+        return chosen - total, summed / count.astype(summed.dtype) - total
 
 
 @jax.custom_jvp
 def _pick(logits: Float[Array, "nodes labels"], label: Int[Array, "nodes"]) -> Float[Array, "nodes"]:
-    """Each node's logit of its label. The gradient is a mask, which fuses with the softmax's, and not a scatter."""
+    """Return each node's logit of its label. The gradient is a mask, which fuses with the softmax's, not a scatter."""
     return gather(logits, (jnp.arange(len(label)), label))
 
 
-_pick.defjvps(lambda change, _, logits, label: (change * jax.nn.one_hot(label, logits.shape[1])).sum(1), None)
-
-
-def _with_copies(by_label: Float[Array, "nodes #labels"], columns: int) -> Float[Array, "nodes #columns"]:
-    """With a column for each copied word. They share the unknown label's weights."""
-    if by_label.shape[1] == 1:
-        return by_label
-    return jnp.hstack([by_label, jnp.repeat(by_label[:, UNKNOWN, None], columns - by_label.shape[1], axis=1)])
+_pick.defjvps(
+    lambda tangent, _, logits, label: (tangent * jax.nn.one_hot(label, logits.shape[1], dtype=logits.dtype)).sum(1),
+    None,
+)

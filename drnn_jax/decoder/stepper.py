@@ -1,10 +1,11 @@
-"""One step of a decoder, as pure functions. It is all that a search needs."""
+"""One step of a decoder, as pure functions. A search needs nothing else of a model."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from drnn_jax.decoder.topology import Topology
@@ -12,49 +13,90 @@ from drnn_jax.hardware import Tuning, select_tuning
 from drnn_jax.trees.forest import Site
 
 ANCESTRAL = 0
-"""The cell that leads to a first child. Cell 1 leads to a next sibling, and cell 2 to a left child's."""
+"""The cell that leads to a first child. Cell 1 leads to a next sibling, and cell 2 to a left child's next sibling."""
+
+
+def cell_of(site: Site) -> Int[Array, "nodes"]:
+    """Return the cell that computes the state of the node at each site."""
+    return jnp.where(site.rank == 0, ANCESTRAL, 1 + site.left)
 
 
 class NodeState(NamedTuple):
-    """The two states of some nodes, one row for each."""
+    """The two states of some nodes, with one row for each node."""
 
-    ancestral: Float[Array, "nodes ..."]
-    fraternal: Float[Array, "nodes ..."]
+    ancestral: Float[Array, "nodes state"]
+    fraternal: Float[Array, "nodes state"]
 
 
-class Outcome(NamedTuple):
-    """What some nodes decided."""
+class Factors(NamedTuple):
+    """The distribution of some nodes' outcomes as P(label) times P(bits | label), for a model that has this form.
 
-    label: Int[Array, "nodes"]
-    choice: Int[Array, "nodes"]  # a row of `topology.choices`
-    score: Float[Array, "nodes"]  # the log-probability of both
+    Attributes:
+        label: The probability of each label.
+        bit_logits: Maps some labels of each node, or None for all labels, to a list with the logits of each bit.
+    """
+
+    label: Float[Array, "nodes labels"]
+    bit_logits: Callable[[Any], list[Float[Array, "nodes given"]]]
+
+
+@dataclass(frozen=True)
+class WithFastPath:
+    """One of a stepper's functions, together with a faster way for the searches to get the same results.
+
+    A fast path is attached to the function that it specialises, so replacing the function also removes it.
+    For `advance`, it is `fast(state, site, needed)`, which steps each needed node with that node's own cell.
+    For `outcomes`, it is `fast(state, site)`, which returns `Factors`.
+    """
+
+    plain: Callable[..., Any]
+    fast: Callable[..., Any]
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.plain(*arguments, **keywords)
 
 
 @dataclass(frozen=True)
 class Stepper:
     """A model bound to its parameters and to a batch of inputs. Make it inside the function that you `jit`.
 
-    Attributes:
-        topology: `topology.choices` lists the settings of a node's bits.
+    Args:
+        topology: How trees are written. `topology.choices` lists the settings of a node's bits.
         root: The state of each tree's root.
-        advance: `advance(cell, state, site)` gives the states of the nodes at `site`, from those of their parents
-            (cell 0) or previous siblings (cell 1, or 2 on the left). Equations 1 and 2.
-        outcomes: `outcomes(state, site)` gives log-probabilities of shape `[nodes, choices, labels]`.
-            Equations 3 to 7.
-        likeliest: A quicker way to each node's best outcome, if the model has one.
+        advance: `advance(cell, state, site)` returns the states of the nodes at `site`, from those of their parents
+            (cell 0) or their previous siblings (cell 1, or 2 on the left). These are equations 1 and 2.
+        outcomes: `outcomes(state, site)` returns log-probabilities of shape `[nodes, choices, labels]`. These are
+            equations 3 to 7.
+        likeliest: Ignored. A program may still set it to None when it replaces `outcomes`.
+        tuning: The settings for the kind of device, which the searches follow.
+
+    Example:
+        >>> import dataclasses
+        >>> def sharpened(stepper):
+        ...     return dataclasses.replace(stepper, outcomes=lambda state, site: 2 * stepper.outcomes(state, site))
+        >>> from drnn_jax import TreeCodec, greedy_trees, synthetic_pairs
+        >>> codec = TreeCodec.fit(pairs := synthetic_pairs(3))
+        >>> model, (sentences, forest) = codec.model(), codec.pack(pairs)
+        >>> params = jax.eval_shape(model.init, jax.random.key(0), sentences, forest)
+        >>> def search(params):
+        ...     return greedy_trees(sharpened(model.stepper(params, sentences)), max_nodes=8)
+        >>> jax.eval_shape(search, params).score.shape
+        (3,)
     """
 
     topology: Topology
     root: Any
     advance: Callable[[int, Any, Site], Any]
     outcomes: Callable[[Any, Site], Float[Array, "nodes choices labels"]]
-    likeliest: Callable[[Any, Site], Outcome] | None = None
+    likeliest: object = None
     tuning: Tuning = field(default_factory=select_tuning)
 
     @property
     def trees(self) -> int:
+        """The number of trees in the batch."""
         return len(jax.tree.leaves(self.root)[0])
 
     @property
     def cells(self) -> int:
+        """The number of cells, which is also the number of edges that can lead on from a node."""
         return 1 + self.topology.sides

@@ -1,6 +1,6 @@
 """The ways to predict a tree's shape (appendix A and section 4.3), and the sequence baseline.
 
-Each one is the same decoder on a rewritten tree: it says which nodes to add, and which bits are predicted.
+Each one runs the same decoder on a rewritten tree. A topology says which nodes to add, and which bits are predicted.
 """
 
 from collections.abc import Callable, Sequence
@@ -8,16 +8,18 @@ from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
+from drnn_jax.arrays import BatchArray
 from drnn_jax.errors import InputError
 from drnn_jax.trees.forest import CHILD, LEFT_CHILD, SIBLING, Site
 from drnn_jax.trees.tree import NO_PARENT, Tree
 
 STOP, OPEN = 1, 2
-"""Reserved labels. STOP ends a family, or closes a bracket of a flattened tree."""
+"""Reserved labels. STOP ends a list of siblings, or closes a bracket of a flattened tree. OPEN opens a bracket."""
 
 
 class Nodes(NamedTuple):
@@ -34,34 +36,46 @@ class Topology:
 
     unfold: Callable[[Tree], Nodes]
     fold: Callable[[Nodes], Tree]
-    bits: tuple[int, ...]  # the columns of `goes_on` that are predicted
-    implied: tuple[int, ...] = ()  # those that hold for every label but STOP
-    sides: int = 1  # fraternal cells
-    reserved: int = 1  # labels that stand for no string, the unknown one included
+    bits: tuple[int, ...]  # the edges whose presence is predicted
+    implied: tuple[int, ...] = ()  # the edges that every label but STOP has
+    sides: int = 1  # the number of fraternal cells
+    reserved: int = 1  # the number of labels that stand for no string, including the unknown label
 
     @property
     def choices(self) -> Bool[np.ndarray, "choices bits"]:
-        """Every setting of the predicted bits."""
+        """Every setting of the predicted bits, one to a row. A node's choice is the number of a row."""
         return np.array(list(product([False, True], repeat=len(self.bits))), bool)
 
-    def goes_on(self, site: Site, label: Int[Array, "nodes"], choice: Int[Array, "nodes"]) -> Bool[Array, "nodes 3"]:
-        """All three bits of nodes that drew `label` and a row of `choices`."""
+    def has_edge(
+        self, site: Site, label: Int[Array, "*nodes"], choice: Int[Array, "*nodes"]
+    ) -> Bool[Array, "*nodes 3"]:
+        """Return which edges lead on from nodes that took `label` and a row of `choices`."""
         table = np.zeros((len(self.choices), 3), bool)
         table[:, list(self.bits)] = self.choices
-        implied = np.isin(np.arange(3), self.implied)[None] & (label != STOP)[..., None]
-        return (jnp.asarray(table)[choice] | implied) & ((site.depth > 0)[:, None] | (np.arange(3) != SIBLING)[None])
+        predicted = jnp.unstack(jnp.asarray(table)[choice], axis=-1)
+        edges = [label != STOP if edge in self.implied else predicted[edge] for edge in range(3)]
+        edges[SIBLING] &= site.depth > 0
+        return jnp.stack(edges, axis=-1)
 
-    def barred_bit(
+    def forbids_edge(
         self, edge: int, site: Site, label: Int[Array, "#nodes labels"] | None
     ) -> Bool[Array, "nodes #labels"]:
-        """Where a predicted bit must be off: a root has no sibling, and a stop token no child."""
+        """Return where a predicted bit must be off: a root has no sibling, and a stop token has no child."""
         barred = (site.depth == 0)[:, None] & (edge == SIBLING)
         return barred | (label == STOP) if self.implied and label is not None else barred
 
-    def barred_stop(self, site: Site, bits: Bool[Array, "#nodes bits"] | None) -> Bool[Array, "nodes"]:
-        """Where a stop token cannot stand: at a root, or where a bit has promised a real node."""
+    def forbids_stop(self, site: Site, bits: Bool[Array, "#nodes bits"] | None) -> Bool[Array, "nodes"]:
+        """Return where a stop token cannot stand: at a root, or where a bit has promised a real node."""
         barred = site.rank == 0 if CHILD in self.bits else site.depth == 0
         return barred if bits is None else barred | bits.any(-1)
+
+
+def log_probability_of_bits(logits: Sequence[Float[Array, "..."]], bits: Bool[BatchArray, "bits ..."]) -> Array | int:
+    """Return the log-probability of independent `bits`, given each one's `logits`. The arrays broadcast together."""
+    # Selecting after the logarithm computes it once for all the settings of a bit that broadcast against its logits.
+    return sum(
+        jnp.where(bit, jax.nn.log_sigmoid(own), jax.nn.log_sigmoid(-own)) for own, bit in zip(logits, bits, strict=True)
+    )
 
 
 def _plain(tree: Tree) -> Nodes:
@@ -69,7 +83,7 @@ def _plain(tree: Tree) -> Nodes:
 
 
 def _breadth_first(tree: Tree, family: Callable[[int, list[int]], Sequence[tuple[int | None, bool]]]) -> Nodes:
-    """The nodes when `family(node, children)` gives each one's children and their sides. None is a stop token."""
+    """List the nodes, where `family(node, children)` gives a node's children and their sides. None is a stop token."""
     children, order, parents, left = tree.children(), list[int | None]([0]), [NO_PARENT], [False]
     for index, node in enumerate(order):
         for child, side in () if node is None else family(node, children[node]):
@@ -94,10 +108,10 @@ def _without_stops(nodes: Nodes) -> Tree:
     )
 
 
-def _outward(tree: Tree) -> Nodes:
+def _unfold_sides(tree: Tree) -> Nodes:
     if (positions := tree.positions) is None:
         raise InputError(
-            "left and right children need dependency trees. Train on CoNLL-U, or choose another --topology."
+            "left and right children need dependency trees. Train on CoNLL-U, or choose another `topology`."
         )
 
     def family(head: int, children: list[int]) -> Sequence[tuple[int | None, bool]]:
@@ -105,12 +119,12 @@ def _outward(tree: Tree) -> Nodes:
         return [(child, True) for child in children[:before][::-1]] + [(child, False) for child in children[before:]]
 
     nodes = _breadth_first(tree, family)
-    if _inward(nodes) != tree:
+    if _fold_sides(nodes) != tree:
         raise InputError("the tree is not projective, so left and right children cannot give its sentence back.")
     return nodes
 
 
-def _inward(nodes: Nodes) -> Tree:
+def _fold_sides(nodes: Nodes) -> Tree:
     return Tree.from_sides([str(label) for label in nodes.labels], nodes.parents, nodes.left)
 
 
@@ -129,7 +143,7 @@ def _flatten(tree: Tree) -> Nodes:
 
 
 def _unflatten(nodes: Nodes) -> Tree:
-    """A sequence model may leave its brackets unbalanced. What falls outside them goes under the root."""
+    """Rebuild a tree. A sequence model may leave its brackets unbalanced, so what falls outside goes under the root."""
     labels, parents, opened = list[str](), list[int](), list[int]()
     for token, before in zip(nodes.labels, [None, *nodes.labels], strict=False):
         if token == STOP:
@@ -150,9 +164,9 @@ TOPOLOGIES = {
     "bits": Topology(_plain, _without_stops, bits=(CHILD, SIBLING)),
     "width-token": Topology(_with_stops(False), _without_stops, bits=(CHILD,), implied=(SIBLING,), reserved=2),
     "tokens": Topology(_with_stops(True), _without_stops, bits=(), implied=(CHILD, SIBLING), reserved=2),
-    "left-right": Topology(_outward, _inward, bits=(CHILD, SIBLING, LEFT_CHILD), sides=2),
+    "left-right": Topology(_unfold_sides, _fold_sides, bits=(CHILD, SIBLING, LEFT_CHILD), sides=2),
     "sequence": Topology(_flatten, _unflatten, bits=(CHILD,), sides=0, reserved=3),
 }
 
 SENTENCE = Topology(lambda tree: _chain(tree.words()), _flat_sentence, bits=(CHILD,), sides=0, reserved=3)
-"""What the sequence decoder makes of dependency trees: it writes their words, and hangs them under the first."""
+"""The sequence decoder's topology for dependency trees. It writes their words, and puts them under the first word."""

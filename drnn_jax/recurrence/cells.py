@@ -1,23 +1,29 @@
-"""The built-in cells. Each is elementwise, given the projections of its input and of its previous output."""
+"""The built-in cells. Given the projections of its input and of its previous output, each is elementwise."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array
 
 
 class GatedCell(NamedTuple):
-    """A cell's gates and their derivative. Sizes are multiples of its width, and a state begins with the output."""
+    """A cell's gates and their derivative. A state begins with the cell's output.
 
-    # (state, projected input, projected output) -> (new state, activations)
+    Attributes:
+        forward: Maps the state, the projected input and the projected output to the new state and the activations.
+        backward: Maps the state, the new state, the activations and the new state's cotangent to the cotangents of
+            the arguments of `forward`.
+        projections: The width of a projection, as a multiple of the cell's width.
+        states: The width of a state, as a multiple of the cell's width.
+        adds_projections: Whether the cell uses its two projections only through their sum.
+    """
+
     forward: Callable[[Array, Array, Array], tuple[Array, Array]]
-    # (state, new state, activations, the new state's cotangent) -> the cotangents of `forward`'s arguments
     backward: Callable[[Array, Array, Array, Array], tuple[Array, Array, Array]]
     projections: int
     states: int
-    adds_projections: bool = True  # it uses the two projections only through their sum
+    adds_projections: bool = True
 
 
 def _elman(state: Array, from_input: Array, from_output: Array) -> tuple[Array, Array]:
@@ -31,46 +37,46 @@ def _elman_backward(state: Array, new: Array, activations: Array, d_new: Array) 
 
 def _gru(state: Array, from_input: Array, from_output: Array) -> tuple[Array, Array]:
     gated = 2 * state.shape[1]
-    gates, recalled = _sigmoid(from_input[:, :gated] + from_output[:, :gated]), from_output[:, gated:]
-    reset, keep = jnp.hsplit(gates, 2)
-    candidate = jnp.tanh(from_input[:, gated:] + reset * recalled)
-    return candidate + keep * (state - candidate), jnp.hstack([gates, candidate, recalled])
+    gates, recurrent = _sigmoid(from_input[:, :gated] + from_output[:, :gated]), from_output[:, gated:]
+    reset, update = jnp.hsplit(gates, 2)
+    candidate = jnp.tanh(from_input[:, gated:] + reset * recurrent)
+    return candidate + update * (state - candidate), jnp.hstack([gates, candidate, recurrent])
 
 
 def _gru_backward(state: Array, new: Array, activations: Array, d_new: Array) -> tuple[Array, Array, Array]:
-    reset, keep, candidate, recalled = jnp.hsplit(activations, 4)
-    d_candidate = d_new * (1 - keep) * (1 - candidate**2)
-    d_gates = d_candidate * recalled * reset * (1 - reset), d_new * (state - candidate) * keep * (1 - keep)
-    return d_new * keep, jnp.hstack([*d_gates, d_candidate]), jnp.hstack([*d_gates, d_candidate * reset])
+    reset, update, candidate, recurrent = jnp.hsplit(activations, 4)
+    d_candidate = d_new * (1 - update) * (1 - candidate**2)
+    d_gates = d_candidate * recurrent * reset * (1 - reset), d_new * (state - candidate) * update * (1 - update)
+    return d_new * update, jnp.hstack([*d_gates, d_candidate]), jnp.hstack([*d_gates, d_candidate * reset])
 
 
 def _lstm(state: Array, from_input: Array, from_output: Array) -> tuple[Array, Array]:
     _, memory = jnp.hsplit(state, 2)
-    # Three sigmoids and a tanh as one operation, since sigmoid(x) = (tanh(x / 2) + 1) / 2.
-    scale = np.repeat([[0.5, 0.5, 1, 0.5]], memory.shape[1], axis=1).astype(state.dtype)
+    # The three sigmoids and the tanh are one operation, because sigmoid(x) = (tanh(x / 2) + 1) / 2.
+    scale = jnp.repeat(jnp.array([[0.5, 0.5, 1, 0.5]], state.dtype), memory.shape[1], axis=1)
     activations = jnp.tanh((from_input + from_output) * scale) * scale + (1 - scale)
-    write, keep, candidate, show = jnp.hsplit(activations, 4)
-    memory = keep * memory + write * candidate
-    return jnp.hstack([show * jnp.tanh(memory), memory]), activations
+    input_gate, forget_gate, candidate, output_gate = jnp.hsplit(activations, 4)
+    memory = forget_gate * memory + input_gate * candidate
+    return jnp.hstack([output_gate * jnp.tanh(memory), memory]), activations
 
 
 def _lstm_backward(state: Array, new: Array, activations: Array, d_new: Array) -> tuple[Array, Array, Array]:
     (_, old_memory), (output, memory), (d_output, d_memory) = (jnp.hsplit(rows, 2) for rows in (state, new, d_new))
-    write, keep, candidate, show = jnp.hsplit(activations, 4)
-    d_memory += d_output * (show - output * jnp.tanh(memory))
+    input_gate, forget_gate, candidate, output_gate = jnp.hsplit(activations, 4)
+    d_memory += d_output * (output_gate - output * jnp.tanh(memory))
     d_sum = jnp.hstack(
         [
-            d_memory * candidate * write * (1 - write),
-            d_memory * old_memory * keep * (1 - keep),
-            d_memory * write * (1 - candidate**2),
-            d_output * output * (1 - show),
+            d_memory * candidate * input_gate * (1 - input_gate),
+            d_memory * old_memory * forget_gate * (1 - forget_gate),
+            d_memory * input_gate * (1 - candidate**2),
+            d_output * output * (1 - output_gate),
         ]
     )
-    return jnp.hstack([jnp.zeros_like(output), d_memory * keep]), d_sum, d_sum
+    return jnp.hstack([jnp.zeros_like(output), d_memory * forget_gate]), d_sum, d_sum
 
 
 def _sigmoid(logit: Array) -> Array:
-    return jnp.tanh(logit / 2) / 2 + 0.5  # about twice as fast on a CPU as the form with `exp`
+    return jnp.tanh(logit / 2) / 2 + 0.5  # On a CPU this is about twice as fast as the form with `exp`.
 
 
 CELLS = {

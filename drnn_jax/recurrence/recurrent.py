@@ -1,4 +1,4 @@
-"""A stack of recurrent cells as a Flax module, run over a whole schedule or for one step."""
+"""A stack of recurrent cells as a Flax module, which runs over a whole schedule or for one step."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
@@ -7,7 +7,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
 from drnn_jax.arrays import BatchArray, gather
@@ -28,63 +27,71 @@ class _Layer(NamedTuple):
 
 
 class Recurrent(nn.Module):
-    """`layers` cells, one above another. A state is one flat row, which begins with the top layer's output."""
+    """A stack of `layers` cells. A state is one flat row, which begins with the top layer's output."""
 
     cell: Cell
     features: int
     layers: int = 1
-    autodiff: bool = False  # differentiate the scan by JAX's own rules: slower, but `jvp` works
+    autodiff: bool = False  # let JAX differentiate the scan by its own rules, which is slower but supports `jvp`
     tuning: Tuning | None = None
 
     def __call__(
         self,
         schedule: Schedule,
-        inputs: Float[Array, "rows input"],
-        read: ArrayLike,
+        inputs: Float[Array, "inputs input"],
+        read: Int[BatchArray, "*read"],
         initial: Float[Array, "initials features"] | None = None,
         gradient_share: Float[Array, "rows"] | None = None,
         lookup: Int[BatchArray, "rows"] | None = None,
     ) -> Float[Array, "*read features"]:
-        """Step the schedule's rows, and give the outputs of the rows in `read`.
+        """Step the schedule's rows, and return the outputs of the rows in `read`.
 
-        `read` may hold `ZEROS` and `initial(k)`. With `gradient_share`, each row must read the state that it depends
-        on, and passes only that share of its gradient back to it. With `lookup`, row i's input is
-        `inputs[lookup[i]]`, and a table shorter than the schedule is projected before it is looked up.
+        Args:
+            schedule: The rows to step, and what each depends on.
+            inputs: The input of each row.
+            read: The rows whose outputs are wanted. It may also hold `ZEROS` and `initial(k)`.
+            initial: The outputs of the initial states.
+            gradient_share: The share of its gradient that each row passes back to the state that it depends on.
+                With it, `read` must name that state for each row.
+            lookup: With it, row i's input is `inputs[lookup[i]]`. A table of inputs that is shorter than the
+                schedule is projected before it is looked up.
         """
-        wanted = schedule.row if lookup is None else gather(lookup, schedule.row)
+        input_rows = schedule.row if lookup is None else gather(lookup, schedule.row)
         start = self._layer_state(jnp.zeros((0, self.features), inputs.dtype) if initial is None else initial)
         for layer in self._stack(inputs.shape[-1]):
-            few = len(inputs) < len(wanted)
-            projected = gather(layer.project(inputs), wanted) if few else layer.project(gather(inputs, wanted))
+            if len(inputs) < len(input_rows):
+                projected = gather(layer.project(inputs), input_rows)
+            else:
+                projected = layer.project(gather(inputs, input_rows))
             if gradient_share is not None:
                 share = gradient_share[schedule.row, None].astype(projected.dtype)
-                table = scan(_sharing(layer.step), schedule, jnp.concatenate([projected, share], -1), start)
+                table = scan(_with_gradient_share(layer.step), schedule, jnp.hstack([projected, share]), start)
             elif layer.fast_scan and not self.autodiff:
                 table = layer.fast_scan(schedule, projected, start)
             else:
                 table = scan(layer.step, schedule, projected, start)
             outputs = self.output(table)
-            inputs, wanted = outputs, 1 + schedule.initials + np.arange(len(wanted))
+            inputs, input_rows = outputs, 1 + schedule.initials + np.arange(len(input_rows))
         outputs = gather(outputs, schedule.locate(read))
         if gradient_share is None:
             return outputs
         return _scale_gradient(outputs, gradient_share[:, None].astype(outputs.dtype))
 
-    def step(self, state: Float[Array, "lanes state"], inputs: Float[Array, "lanes input"]) -> Array:
-        """The state after one more input."""
-        below_first = reversed(jnp.split(state, self.layers, axis=-1))
+    def step(self, state: Float[Array, "lanes state"], inputs: Float[Array, "lanes _"]) -> Float[Array, "lanes state"]:
+        """Return the state after one more input."""
+        bottom_up = reversed(jnp.split(state, self.layers, axis=-1))
         states: list[Array] = []
-        for layer, old in zip(self._stack(inputs.shape[-1]), below_first, strict=True):
+        for layer, old in zip(self._stack(inputs.shape[-1]), bottom_up, strict=True):
             states.insert(0, layer.step(old, layer.project(inputs)))
             inputs = self.output(states[0])
-        return jnp.concatenate(states, axis=-1)
+        return jnp.hstack(states)
 
     def start(self, output: Float[Array, "lanes features"]) -> Float[Array, "lanes state"]:
-        """The state that holds `output` in each of its parts."""
+        """Return the state that holds `output` in each of its parts."""
         return jnp.tile(self._layer_state(output), (1, self.layers))
 
-    def output(self, state: Float[Array, "... state"]) -> Float[Array, "... features"]:
-        """What a state shows to the rest of the model."""
+    def output(self, state: Float[Array, "*lanes state"]) -> Float[Array, "*lanes features"]:
+        """Return the part of a state that the rest of the model sees."""
         return state[..., : self.features]
 
     def _layer_state(self, output: Array) -> Array:
@@ -100,31 +107,34 @@ class Recurrent(nn.Module):
 
     def _gated_layer(self, index: int, width: int) -> _Layer:
         cell, features = CELLS[str(self.cell)], self.features
-        size = cell.projections * features
+        size, skip_empty = cell.projections * features, (self.tuning or select_tuning()).skip_padding
         uniform = nn.initializers.variance_scaling(1.0, "fan_in", "uniform")
-        kernel = self.param(f"input_{index}", uniform, (width, size))
-        bias = self.param(f"bias_{index}", nn.initializers.zeros, (1, size))
-        weights = self.param(f"recurrent_{index}", uniform, (features, size))
-        skip_empty = (self.tuning or select_tuning()).skip_padding
-        wide = at_least_float32(weights)
+        kernel = self.param(f"input_{index}", uniform, (width, size), jnp.float32)
+        bias = self.param(f"bias_{index}", nn.initializers.zeros, (1, size), jnp.float32)
+        weights = self.param(f"recurrent_{index}", uniform, (features, size), jnp.float32)
+        float32_weights = at_least_float32(weights)  # so that a scan sums their gradient over its tiles in float32
+
+        def step(state: Array, projected: Array) -> Array:
+            return cell.forward(state, projected, state[:, :features] @ float32_weights.astype(weights.dtype))[0]
+
         return _Layer(
             project=lambda inputs: add_bias(inputs @ kernel, bias),
-            step=lambda state, projected: cell.forward(
-                state, projected, state[:, :features] @ wide.astype(weights.dtype)
-            )[0],
-            # A copy, which XLA drops, because `custom_vjp` rejects NumPy weights that `vmap` maps over inside `jit`.
+            step=step,
+            # XLA drops this copy. Without it, `custom_vjp` rejects NumPy weights that `vmap` maps over inside `jit`.
             fast_scan=lambda *arguments: gated_scan(cell, skip_empty, jnp.copy(weights), *arguments),
         )
 
     def _flax_layer(self, index: int, width: int) -> _Layer:
         cell, carry = self._flax_cell(), self._carry()
         params = self.param(f"cell_{index}", lambda key: cell.init(key, carry, jnp.zeros((1, width)))["params"])
+        float32_params = jax.tree.map(at_least_float32, params)  # as in `_gated_layer`
         parts, structure = jax.tree.flatten(carry)
         cuts = np.cumsum([self.features] + [part.shape[-1] for part in parts[:-1]])
 
         def step(state: Array, inputs: Array) -> Array:
             carry = jax.tree.unflatten(structure, jnp.split(state, cuts, axis=-1)[1:])
-            result: Any = cell.apply({"params": params}, carry, inputs)
+            own = jax.tree.map(lambda wide, given: wide.astype(given.dtype), float32_params, params)
+            result: Any = cell.apply({"params": own}, carry, inputs)
             carry, output = result
             return jnp.concatenate([output, *jax.tree.leaves(carry)], axis=-1).astype(state.dtype)
 
@@ -139,8 +149,8 @@ class Recurrent(nn.Module):
         return self._flax_cell().initialize_carry(jax.random.key(0), (1, self.features))
 
 
-def _sharing(step: Step) -> Step:
-    """`step` for inputs whose last column is the share of its gradient that the state receives."""
+def _with_gradient_share(step: Step) -> Step:
+    """Adapt `step` to inputs whose last column is the share of its gradient that the previous state receives."""
     return lambda state, inputs: step(_scale_gradient(state, inputs[:, -1:]), inputs[:, :-1])
 
 

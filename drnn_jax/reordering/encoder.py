@@ -25,14 +25,14 @@ class Encoder(nn.Module):
 
     @nn.compact
     def __call__(self, sentences: Sentences) -> Float[Array, "rows 2*width"]:
-        serial, drop = sentences.serial, Dropout(self.dropout)
+        dropout_id, drop = sentences.dropout_id, Dropout(self.dropout)
         words = WordEmbeddings(self.features, self.width, self.dropout)(sentences)
         words = nn.LayerNorm()(Dense(2 * self.width)(words))
         for _ in range(self.layers):
-            words += self._along_sentence(sentences, drop(words, serial))
-            words += self._along_arcs(sentences, drop(words, serial))
+            words += self._along_sentence(sentences, drop(words, dropout_id))
+            words += self._along_arcs(sentences, drop(words, dropout_id))
             words = nn.LayerNorm()(words)
-        return drop(words, serial)
+        return drop(words, dropout_id)
 
     def _along_sentence(self, sentences: Sentences, words: Array) -> Array:
         assert sentences.backward is not None, "these sentences were packed for another model"

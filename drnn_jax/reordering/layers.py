@@ -64,7 +64,7 @@ class WordEmbeddings(nn.Module):
     @nn.compact
     def __call__(self, sentences: Sentences) -> Float[Array, "rows width"]:
         table = self.param("table", _INITIAL, (self.features, self.width))
-        weight = Dropout(self.dropout)(jnp.ones(sentences.features.shape, table.dtype), sentences.serial)
+        weight = Dropout(self.dropout)(jnp.ones(sentences.features.shape, table.dtype), sentences.dropout_id)
         return jnp.einsum("rt,rtw->rw", weight, gather(table, sentences.features))
 
 

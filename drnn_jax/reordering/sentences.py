@@ -10,7 +10,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Int
 
 from drnn_jax.arrays import BatchArray, padded, segment_positions
-from drnn_jax.recurrence.dropout import serials
+from drnn_jax.recurrence.dropout import dropout_ids
 from drnn_jax.recurrence.schedule import ZEROS, Schedule, schedule
 from drnn_jax.reordering.features import Words
 from drnn_jax.reordering.paths import Fragments, count_ups, plan_fragments
@@ -35,7 +35,7 @@ class Sentences(struct.PyTreeNode):
     tag: Int[BatchArray, "rows"]
     relation: Int[BatchArray, "rows"]
     features: Int[BatchArray, "rows templates"]
-    serial: Int[BatchArray, "rows"]  # keys the row's dropout
+    dropout_id: Int[BatchArray, "rows"]  # keys the row's dropout
 
     # Step t of an order chooses among the words that it emits at steps t and later: (sentence, t, later step).
     choices: Int[BatchArray, "3 choices"]  # padding has the step `longest`
@@ -104,7 +104,7 @@ def pack_sentences(
         tag=padded(words.tag[source], rows),
         relation=padded(words.relation[source], rows),
         features=padded(words.features[source], rows),
-        serial=padded(serials(indices[sentence], place), rows),
+        dropout_id=padded(dropout_ids(indices[sentence], place), rows),
         choices=np.stack(
             [
                 padded(sentence[step], choices),

@@ -7,17 +7,31 @@ from typing import Any
 from drnn_jax.errors import InputError
 from drnn_jax.training.folder import read_folder
 
-# Named, not imported, so that using one family does not wait for the other's modules.
+# The classes are imported on demand, so that using one family does not wait for the other's modules.
 _FAMILIES = {"trees": ("parser", "Parser", "tree predict"), "reordering": ("reorderer", "Reorderer", "reorder apply")}
 
 
 def load(folder: str | PathLike[str], family: str | None = None) -> Any:
-    """The `Parser` or `Reorderer` saved in `folder`. A model not of `family`, if that is given, is refused."""
+    """Open a saved model.
+
+    Args:
+        folder: A folder that training wrote.
+        family: `"trees"` or `"reordering"`. If it is given, a model of the other family is refused.
+
+    Returns:
+        A `Parser` or a `Reorderer`, with the best parameters that training has saved.
+
+    Example:
+        >>> load("model").codec.labels.entries
+        ('call', 'and')
+    """
     description, params = read_folder(folder)
     found = description.get("family")
     if found not in _FAMILIES:
         raise InputError("this holds the checkpoints of a call to `fit`. Make the same call to get them back.", folder)
     module, name, command = _FAMILIES[found]
     if family not in (None, found):
-        raise InputError(f"this model is for {found}, not {family}. Use it with `drnn {command}`.", folder)
+        raise InputError(
+            f"this model is for {found}, not {family}. On the command line, use it with `drnn {command}`.", folder
+        )
     return getattr(import_module(f"drnn_jax.tasks.{module}"), name).from_saved(description, params)

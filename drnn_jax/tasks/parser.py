@@ -1,184 +1,302 @@
-"""A trained sentence-to-tree model, ready for Python strings and trees."""
+"""A trained sentence-to-tree model, which takes Python strings and returns Python trees."""
 
+import logging
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
-from functools import lru_cache, partial
-from itertools import islice
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, fields, replace
+from functools import cached_property, lru_cache
+from itertools import chain
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
 from drnn_jax.decoder.codec import Pair, Sentence, TreeCodec
 from drnn_jax.decoder.config import Search, TreeConfig
-from drnn_jax.decoder.encoder import row_sentences
-from drnn_jax.decoder.model import Ensemble, TreeModel
+from drnn_jax.decoder.model import TreeModel
+from drnn_jax.decoder.search.beam import LAST_PLACE
 from drnn_jax.decoder.search.coverage import Coverage
-from drnn_jax.decoder.search.expansion import Decoded, Rescore
 from drnn_jax.decoder.topology import OPEN, STOP
 from drnn_jax.errors import InputError
-from drnn_jax.hardware import Tuning
+from drnn_jax.hardware import Tuning, select_tuning
 from drnn_jax.options import override
 from drnn_jax.tasks.export import export_for_all_platforms
+from drnn_jax.tasks.predictions import NodeScore, Prediction
+from drnn_jax.tasks.search_plan import padded_length, windows
 from drnn_jax.tasks.tree_batches import plan_batches
-from drnn_jax.tasks.tree_search import default_node_limit, search_all, search_batch
-from drnn_jax.training.devices import SEARCH_WINDOW, DataParallel
-from drnn_jax.trees.forest import NO_TREE
-from drnn_jax.trees.tree import NO_PARENT, Tree
+from drnn_jax.tasks.tree_search import (
+    FEW_SENTENCES,
+    MANY_SENTENCES,
+    Found,
+    check_search_size,
+    default_node_limit,
+    search_all,
+    search_batch,
+)
+from drnn_jax.text.sentences import sentences_from_rows
+from drnn_jax.training.devices import DataParallel
+from drnn_jax.trees.constraint import Constraint, Rescore, StaticConstraint, as_constraint
+from drnn_jax.trees.tree import Tree
+
+log = logging.getLogger(__name__)
 
 FAMILY = "trees"
-
-
-class Prediction(NamedTuple):
-    """A tree that a search found. The other fields are as in `Decoded`."""
-
-    tree: Tree
-    score: float
-    cut: bool
-    blocked: bool
-
-
-class NodeScore(NamedTuple):
-    """The log-probabilities of one node's label and of its topology bits."""
-
-    label: str
-    of_label: float
-    of_topology: float
+_RESERVED_NAMES: dict[str | int, str] = {STOP: "<stop>", OPEN: "<open>"}
 
 
 @dataclass(frozen=True, repr=False)
 class Parser:
-    """Maps sentences to trees on every device. `module`, `params` and `codec` are there for pure use."""
+    """A trained model that maps sentences to trees, on every device. `train_parser` and `load` return one.
+
+    Several threads may call it at once.
+
+    Attributes:
+        codec: The vocabularies.
+        params: The parameters of `module`.
+        largest_nodes: The size of the largest training tree, from which the default node limit follows.
+        format: The notation in which the command line writes this model's trees.
+        coverage: The model that reranks a beam, if there is one.
+        typical_nodes: A size that nearly all the training trees keep within.
+        column: The column of a table that the training sentences came from.
+
+    Example:
+        >>> from drnn_jax import load
+        >>> parser = load("model")
+        >>> parser.predict(["call Ada"])[0].labels
+        ('call', 'Ada')
+    """
 
     codec: TreeCodec
     params: PyTree
-    largest: int  # nodes in the largest training tree, from which the default node limit follows
-    format: str = "brackets"  # the notation that the command line writes
+    largest_nodes: int
+    format: str = "brackets"
     coverage: Coverage | None = None
-    usual: int = 0  # nodes that nearly all training trees keep within
-    column: str | int | None = None  # the column of a table that the training sentences came from
+    typical_nodes: int = 0
+    column: str | int | None = None
 
-    @property
-    def module(self) -> TreeModel | Ensemble:
+    @cached_property
+    def module(self) -> TreeModel:
+        """The Flax module, for use as pure functions."""
         return self.codec.model()
 
     def predict(self, sentences: Iterable[Sentence], **options: Any) -> list[Tree | None]:
-        """The best tree for each sentence, and None for an empty one. The options are those of `search`."""
-        return [found[0].tree if found else None for found in self.search(sentences, **options)]
+        """Find the best tree for each sentence. It warns if a constraint had to be ignored.
+
+        Args:
+            sentences: Strings, or lists of words.
+            **options: As for `search`.
+
+        Returns:
+            A tree for each sentence, and None for an empty one.
+
+        Example:
+            >>> from drnn_jax import load
+            >>> load("model").predict(["", "call Ada"]) == [None, Tree.node("call", "Ada")]
+            True
+        """
+        best = [found[0] if found else None for found in self.search(sentences, **options)]
+        if blocked := [index for index, found in enumerate(best) if found and found.blocked]:
+            log.warning(
+                "The constraint allowed no label at some node, and was ignored there, in %d of %d trees. The first is "
+                "that of sentence %d, counted from 0. `search` reports this for each tree as `blocked`.",
+                *(len(blocked), len(best), blocked[0]),
+            )
+        return [found.tree if found else None for found in best]
 
     def search(
-        self, sentences: Iterable[Sentence], *, rescore: Rescore | None = None, **options: Any
+        self,
+        sentences: Iterable[Sentence],
+        *,
+        rescore: Rescore | None = None,
+        constraint: Constraint | None = None,
+        **options: Any,
     ) -> Iterator[list[Prediction]]:
-        """Each sentence's trees, best first, as a stream.
+        """Find each sentence's best trees, lazily and in constant memory.
 
-        The options are `beam`, `n_best`, `rerank`, `samples`, `temperature`, `seed`, `max_depth` and `max_nodes`, as
-        on the command line. With `rescore` or a limit, nothing is reranked. `Site.tree` tells `rescore` nothing
-        here, because sentences are batched by length.
+        Args:
+            sentences: Strings, or lists of words.
+            rescore: `rescore(site, label)` is added to that label's log-probability. `Site.tree` tells it nothing
+                here, because sentences are batched by length.
+            constraint: A constraint with state, in place of `rescore`.
+            **options: `beam`, `n_best`, `rerank`, `samples`, `temperature`, `seed`, `max_depth` and `max_nodes`, as
+                on the command line.
+
+        Returns:
+            A list for each sentence, sorted by `ranking_score`. An empty sentence has an empty list.
+
+        Example:
+            >>> from drnn_jax import load
+            >>> (best,) = next(load("model").search(["call Ada"]))
+            >>> best.tree.labels, best.score < 0
+            (('call', 'Ada'), True)
         """
         if isinstance(sentences, str):
             raise TypeError("give a list of sentences, not one string")
+        constraint = as_constraint(constraint, rescore)
+        yield from chain.from_iterable(self.search_windows(windows(sentences), constraint, **options))
+
+    def search_windows(
+        self, sentence_lists: Iterable[Sequence[Sentence]], constraint: Constraint | None = None, **options: Any
+    ) -> Iterator[list[list[Prediction]]]:
+        """Like `search`, but answer each list of sentences before reading the next."""
         (search,) = override(options, Search())
-        # A tree that the user has limited or steered is not meant to cover its sentence.
-        steered = rescore or search.max_depth or search.max_nodes
-        wanted, reranked = search.n_best, self.coverage and search.rerank and search.beam > 1 and not steered
-        search = replace(search, n_best=search.beam) if reranked else search
-        sentences, done = iter(sentences), 0
-        while chunk := [self.codec.spelled(sentence) for sentence in islice(sentences, SEARCH_WINDOW)]:
-            examples = self.codec.examples((words, None) for words in chunk)
-            found = [list[Prediction]() for _ in chunk]
-            context: dict[str, Any] = {"usual": self.usual, "largest": self.largest, "rescore": rescore, "first": done}
-            for indices, ranked in search_all(self.module, self.params, examples, search, **context):
-                batch = [chunk[index] for index in indices]
-                by_rank = [self._predictions(decoded, batch) for decoded in ranked]
-                for index, *best in zip(indices, *by_rank, strict=True):
-                    found[index] = list(filter(None, best))
-            for words, best in zip(chunk, found, strict=True):
-                yield sorted(best, key=partial(self._rank, words))[:wanted] if reranked else best
-            done += len(chunk)
+        has_limit = bool(search.max_depth or search.max_nodes)
+        # A tree that the user has limited or constrained is not meant to cover its sentence, unless they say so.
+        wants_reranking = not (constraint or has_limit) if search.rerank is None else search.rerank
+        reranks = bool(self.coverage and wants_reranking and search.beam > 1)
+        n_best, search = search.n_best, replace(search, n_best=search.beam if reranks else search.n_best, rerank=None)
+        settings: dict[str, Any] = {"typical_nodes": self.typical_nodes, "largest_nodes": self.largest_nodes}
+        settings |= {"constraint": constraint and StaticConstraint(constraint), "first_record": 0}
+        for sentences in sentence_lists:
+            words = [self.codec.normalise(sentence) for sentence in sentences]
+            found = [list[Prediction]() for _ in words]
+            arrays = self.codec.sentence_arrays(words)
+            for indices, by_rank in search_all(self.module, self.params, arrays, search, **settings):
+                batch = [words[index] for index in indices.tolist()]
+                predictions = zip(*(self._predictions(one, batch) for one in by_rank), strict=True)
+                for index, own_words, own in zip(indices.tolist(), batch, predictions, strict=True):
+                    existing = [one for one in own if one]
+                    found[index] = self._rerank(own_words, existing, has_limit)[:n_best] if reranks else existing
+            settings["first_record"] += len(words)
+            yield found
+
+    def warm_up(self, length: int = 64, sentences: int = 1, **options: Any) -> None:
+        """Compile the searches that later calls will need, so that no request waits for the compiler.
+
+        Args:
+            length: The most words that a sentence will have.
+            sentences: The most sentences that one call will have.
+            **options: The options that the calls will have, as for `search`.
+
+        Example:
+            >>> from drnn_jax import load
+            >>> load("model").warm_up(length=20)
+        """
+        counts = [count for count in (1, FEW_SENTENCES + 1, MANY_SENTENCES + 1) if count <= sentences]
+        word = self.codec.words.string(len(self.codec.words) - 1)
+        for words in sorted({padded_length(own) for own in range(1, length + 1)}):
+            for count in counts:
+                # Sentences of up to 64 words share the shape of the longest among them.
+                self.predict([[word] * words] + [[word] * (words if words > 64 else 1)] * (count - 1), **options)
 
     def likelihood(self, pairs: Sequence[Pair]) -> list[list[NodeScore]]:
-        """The terms of each tree's log-probability, which is their sum, in the order that the decoder writes.
+        """Score known trees, node by node.
 
-        That is breadth-first, with stop tokens or brackets where the topology has them.
+        Args:
+            pairs: Sentences with their trees.
+
+        Returns:
+            For each tree, the terms whose sum is its log-probability. They come in the order that the decoder writes:
+            breadth-first, with the children of `unordered` labels sorted, and with stop tokens or brackets where the
+            topology has them. Each term's `node` is its index in the given tree.
+
+        Example:
+            >>> from drnn_jax import load
+            >>> (terms,) = load("model").likelihood([("call Ada", Tree.node("call", "Ada"))])
+            >>> [(term.node, term.label) for term in terms]
+            [(0, 'call'), (1, 'Ada')]
         """
         if not pairs:
             return []
-        examples, scores = self.codec.examples(pairs), [list[NodeScore]() for _ in pairs]
-        batches = plan_batches(examples, size=64, epochs=1, seed=0, tile=None)
+        scores = [list[NodeScore]() for _ in pairs]
+        batches = plan_batches(self.codec.examples(pairs), size=64, epochs=1, seed=0, tile=None)
+        score = _compiled_likelihood(self.module, select_tuning())
         for indices, (_, packed) in zip(batches.plan(0), batches.packed(), strict=True):
-            terms = zip(*(row.tolist() for row in next(_scorer(self.module)(self.params, packed))), strict=True)
+            terms = zip(*(column.tolist() for column in next(score(self.params, packed))), strict=True)
             for index in indices:
-                labels = self.codec.unfold(pairs[index][1]).labels
-                scores[index] = [NodeScore(_MARKS.get(label, str(label)), *next(terms)) for label in labels]
+                tree = pairs[index][1]
+                for label, node in zip(self.codec.unfold(tree).labels, self.codec.written_nodes(tree), strict=True):
+                    scores[index].append(NodeScore(_RESERVED_NAMES.get(label, str(label)), *next(terms)))
+                    scores[index][-1].node = node
         return scores
 
     def export(self, *, sentences: int = 32, length: int = 64, **options: Any) -> bytes:
-        """The search, with these parameters, serialised by `jax.export` for CPU, CUDA and TPU.
+        """Serialise the search and the parameters with `jax.export`, for CPU, CUDA and TPU.
 
-        It takes `words` and `spelling`, both int32 of shape `[sentences, length]`, and gives a dictionary of arrays.
+        Args:
+            sentences: How many sentences one call takes.
+            length: How many words each sentence may have.
+            **options: As for `search`, but without `n_best`. An exported beam is not reranked.
+
+        Returns:
+            Bytes for `jax.export.deserialize`. The function takes the word numbers and the copy labels, both int32 of
+            shape `[sentences, length]`, and returns a dictionary of arrays.
+
+        Example:
+            >>> from drnn_jax import load
+            >>> jax.export.deserialize(bytearray(load("model").export(sentences=1, length=4))).platforms
+            ('cpu', 'cuda', 'tpu')
         """
+        constraint = as_constraint(options.pop("constraint", None), options.pop("rescore", None))
         (search,) = override(options, Search())
         if min(sentences, length) < 1 or search.n_best > 1:
-            raise InputError("an export gives one tree for each sentence. Give sizes of at least 1, and no n_best.")
-        max_nodes = search.max_nodes or default_node_limit(self.largest, length)
+            raise InputError("an export gives one tree for each sentence. Give sizes of at least 1, and no `n_best`.")
+        max_nodes = search.max_nodes or default_node_limit(self.largest_nodes, length)
+        check_search_size(self.module, search, sentences, length, max_nodes)
 
-        def exported(tuning: Tuning, words: Array, spelling: Array) -> dict[str, Any]:
-            inputs = row_sentences(words, spelling), np.arange(sentences)
-            found = search_batch(self.module.clone(tuning=tuning), search, None, max_nodes, self.params, inputs)[0]
-            forest = found.forest
-            label, parent, left, tree = (
-                rows.reshape(sentences, -1) for rows in (forest.label, forest.parent, forest.left, forest.tree)
+        def exported(tuning: Tuning, words: Array, copy_labels: Array) -> dict[str, Any]:
+            inputs = sentences_from_rows(words, copy_labels), np.arange(sentences)
+            (found,) = search_batch(
+                self.module.clone(tuning=tuning), search, constraint, max_nodes, self.params, inputs
             )
-            parent = jnp.where(parent == NO_PARENT, NO_PARENT, parent % max_nodes)
-            nodes = {"label": label, "parent": parent, "left": left, "size": (tree != NO_TREE).sum(1)}
-            return nodes | {"score": found.score, "cut": found.cut}
+            return {name: getattr(found, name) for name in ("label", "parent", "left", "size", "score", "cut")}
 
         rows = jax.ShapeDtypeStruct((sentences, length), np.int32)
         return export_for_all_platforms(exported, rows, rows)
 
     def describe(self) -> dict[str, Any]:
-        """What a model folder needs to make this parser again, besides the parameters."""
-        own: dict[str, Any] = {"family": FAMILY, "format": self.format, "largest": self.largest, "usual": self.usual}
-        own["column"] = self.column
-        own["coverage"] = vars(self.coverage) if self.coverage else None
-        return own | {"config": asdict(self.codec.config), "vocabularies": self.codec.to_json()}
+        """Return what a model folder needs in order to make this parser again, apart from the parameters."""
+        return {
+            "family": FAMILY,
+            "format": self.format,
+            "largest": self.largest_nodes,
+            "usual": self.typical_nodes,
+            "column": self.column,
+            "coverage": self.coverage
+            and {field.name: getattr(self.coverage, field.name) for field in fields(self.coverage)},
+            "config": asdict(self.codec.config),
+            "vocabularies": self.codec.to_json(),
+        }
 
     @classmethod
     def from_saved(cls, description: dict[str, Any], params: PyTree) -> "Parser":
-        codec = TreeCodec.from_json(TreeConfig(**description["config"]), description["vocabularies"])
-        coverage = description["coverage"] and Coverage(**description["coverage"])
+        """Undo `describe`."""
         return cls(
-            codec,
+            TreeCodec.from_json(TreeConfig(**description["config"]), description["vocabularies"]),
             params,
-            description["largest"],
-            description["format"],
-            coverage,
-            description["usual"],
-            description.get("column"),
+            largest_nodes=description["largest"],
+            format=description["format"],
+            coverage=description["coverage"] and Coverage(**description["coverage"]),
+            typical_nodes=description["usual"],
+            column=description.get("column"),
         )
 
-    def _predictions(self, decoded: Decoded, sentences: Sequence[Sentence]) -> list[Prediction | None]:
-        fields = decoded.score.tolist(), decoded.cut.tolist(), decoded.blocked.tolist()
-        found = zip(self.codec.unpack(decoded.forest, sentences), *fields, strict=False)
-        return [Prediction(tree, *rest) if tree else None for tree, *rest in found]
+    def _predictions(self, found: Found, sentences: Sequence[Sequence[str]]) -> list[Prediction | None]:
+        is_real = np.arange(found.label.shape[1]) < found.size[:, None]
+        trees = self.codec.to_trees(
+            found.label[is_real], found.parent[is_real], found.left[is_real], found.size, sentences
+        )
+        columns = (column.tolist() for column in (found.score, found.cut, found.blocked, found.ranking_score))
+        return [
+            None if tree is None else Prediction(tree, score, cut, blocked).ranked(ranking_score)
+            for tree, score, cut, blocked, ranking_score in zip(trees, *columns, strict=False)
+        ]
 
-    def _rank(self, words: Sequence[str], found: Prediction) -> tuple[bool, float]:
+    def _rerank(self, words: Sequence[str], found: list[Prediction], has_limit: bool) -> list[Prediction]:
+        assert self.coverage
         config = self.codec.config
-        covered = self.coverage.score(words, found.tree) if self.coverage else 0
-        smoothed_away = -math.log(1 - config.smoothing) * len(found.tree)  # which would favour small trees
-        return found.cut, -(found.score + smoothed_away + config.coverage * covered)
-
-
-_MARKS: dict[str | int, str] = {STOP: "<stop>", OPEN: "<open>"}
+        smoothing_per_node = -math.log(1 - config.smoothing)  # Label smoothing would otherwise favour small trees.
+        for one in found:
+            bonus = config.coverage * self.coverage.score(words, one.tree) + smoothing_per_node * len(one.tree)
+            one.ranked(one.ranking_score + bonus + LAST_PLACE * (one.cut and not has_limit))
+        return sorted(found, key=lambda one: -one.ranking_score)
 
 
 @lru_cache(maxsize=8)
-def _scorer(module: Any) -> Callable[[PyTree, Iterable[Any]], Iterator[Any]]:
+def _compiled_likelihood(module: TreeModel, tuning: Tuning) -> DataParallel:
     def score(params: PyTree, batch: Any) -> tuple[Array, Array]:
-        terms = module.apply(params, *batch)
+        terms: Any = module.clone(tuning=tuning).apply(params, *batch)
         return terms.label, terms.topology
 
     return DataParallel(score)

@@ -20,6 +20,7 @@ from drnn_jax.reordering.models import make_model
 from drnn_jax.reordering.search import Orders, beam_orders
 from drnn_jax.reordering.sentences import Sentences, pack_sentences, sizes
 from drnn_jax.tasks.export import export_for_all_platforms
+from drnn_jax.tasks.search_plan import SEARCH_WINDOW
 from drnn_jax.text.vocabulary import UNKNOWN
 from drnn_jax.training import devices
 from drnn_jax.trees.parse import Parse
@@ -66,7 +67,7 @@ class Reorderer:
         if isinstance(parses, str):
             raise TypeError("give parses, such as `read_parses(path)`, not a string")
         if beam < 1:
-            raise InputError(f"--beam is {beam}. It must be at least 1.")
+            raise InputError(f"`beam` is {beam}. It must be at least 1.")
         return (order for words in self._windows(iter(parses)) for order in self._search(words, beam))
 
     def export(self, sentences: Sentences, beam: int = 4) -> bytes:
@@ -88,7 +89,7 @@ class Reorderer:
         return pack_sentences(words, indices, model=self.module.config.model, tile=tuning.order_tile, **capacity)
 
     def _windows(self, parses: Iterator[Parse]) -> Iterator[Words]:
-        while window := list(islice(parses, devices.SEARCH_WINDOW)):
+        while window := list(islice(parses, SEARCH_WINDOW)):
             words = self.features.words(window)
             for column in self._unwarned.copy():
                 if (share := np.sum(getattr(words, column) == UNKNOWN) / max(words.length.sum(), 1)) > 0.5:

@@ -17,16 +17,16 @@ from drnn_jax.decoder.config import TreeConfig
 from drnn_jax.decoder.search.coverage import Coverage
 from drnn_jax.decoder.topology import SENTENCE
 from drnn_jax.errors import InputError
-from drnn_jax.formats.records import Format, stream_format
+from drnn_jax.formats.notations import Format, stream_format
 from drnn_jax.formats.vectors import read_vectors
 from drnn_jax.hardware import select_tuning
 from drnn_jax.options import override
 from drnn_jax.tasks.parser import Parser
 from drnn_jax.tasks.recipe import run_training
 from drnn_jax.tasks.tree_batches import plan_batches
+from drnn_jax.training.cluster import connect
 from drnn_jax.training.config import Job, Recipe
-from drnn_jax.training.devices import connect
-from drnn_jax.training.folder import digest
+from drnn_jax.training.folder import digest, local_folder
 from drnn_jax.trees.bleu import corpus_bleu
 from drnn_jax.trees.metrics import score_trees
 from drnn_jax.trees.tree import Tree
@@ -46,41 +46,57 @@ def train_parser(
     column: str | int | None = None,
     **options: Any,
 ) -> Parser:
-    """Train on `(sentence, tree)` pairs, with sizes and a schedule that suit them.
+    """Train a sentence-to-tree model on every device, with sizes and a schedule that suit the data.
 
     Args:
-        pairs: The training data.
-        dev: Pairs that choose the best epoch.
+        pairs: The training data, as `(sentence, tree)` pairs.
+        dev: Held-out pairs. The epoch that scores best on them is kept.
         folder: Where to save the model. The same call again resumes an unfinished run.
         preset: Our default model and recipe, or the published ones.
-        vectors: A file of word vectors in GloVe's text format, from which the encoder's start.
+        vectors: A file of word vectors in GloVe's text format, from which the encoder's vectors start.
         format: The notation in which the command line will write this model's trees.
         job: How to use the machine.
-        options: Any field of `TreeConfig` or `Recipe`, over the preset's.
+        column: The column of a table that the sentences came from. The command line reads it from later tables.
+        **options: Any field of `TreeConfig`, and the recipe's options such as `epochs`. They override the preset.
+
+    Returns:
+        The trained model.
+
+    Example:
+        >>> pairs = [("call Ada", Tree.node("call", "Ada"))]
+        >>> train_parser(pairs, preset="paper", state_size=4, epochs=1).codec.labels.entries
+        ('Ada', 'call')
     """
     job, format = job or Job(), stream_format(format)
+    folder = None if folder is None else local_folder(folder)
     connect(job)
     if not pairs:
         raise InputError("there is nothing to train on. Give at least one sentence and its tree.")
     if not all(isinstance(tree, Tree) for _, tree in (*pairs, *dev)):
         raise InputError("each pair must hold a sentence and a Tree. `parse_tree` makes one from text.")
-    config, recipe = settings_for(pairs, preset, options)
+    config, recipe = parser_settings(pairs, preset, options)
     if recipe.patience and not dev:
-        raise InputError("--patience stops on dev scores. Give --dev too.")
-    if folder is not None and not (isinstance(config.cell, str) and isinstance(config.encoder_cell, str)):
-        raise InputError("a model folder cannot name a cell of your own. Train without one, or call `fit`.")
+        raise InputError("`patience` stops on dev scores. Give `dev` too.")
+    if folder is not None and not all(
+        isinstance(part, str) for part in (config.cell, config.encoder_cell, config.encoder)
+    ):
+        raise InputError(
+            "a model folder cannot name a cell or an encoder of your own. Train without one, or call `fit`."
+        )
     data = {"training": _digest(pairs), "dev": _digest(dev), "word vector": None}
     pairs = _writable(pairs, config)
     codec = TreeCodec.fit(pairs, config)
     table: Mapping[str, np.ndarray] = {}
     if vectors is not None:
+        if config.encoder != "recurrent":
+            raise InputError("`vectors` start the word vectors of the recurrent encoder. Leave it or `encoder` out.")
         table, codec = _word_vectors(vectors, codec, options.get("word_size"))
         data["word vector"] = digest((word, vector.tobytes()) for word, vector in table.items())
 
     examples, model = codec.examples(pairs), codec.model()
     coverage = Coverage.fit((words_of(sentence), tree) for sentence, tree in pairs) if config.coverage else None
-    largest, usual = np.quantile(examples.sizes, [1, 0.99], method="lower").tolist()
-    untrained = Parser(codec, None, largest, format, coverage, usual, column)
+    largest_nodes, typical_nodes = np.quantile(examples.trees.sizes, [1, 0.99], method="lower").tolist()
+    untrained = Parser(codec, None, largest_nodes, format, coverage, typical_nodes, column)
 
     def init(key: Array, batch: Any) -> PyTree:
         params = model.init(key, *batch)
@@ -123,8 +139,8 @@ def train_parser(
     return replace(untrained, params=params)
 
 
-def settings_for(pairs: Sequence[Pair], preset: str, options: Mapping[str, Any]) -> tuple[TreeConfig, Recipe]:
-    """A preset's model and recipe for this data, with `options` over them."""
+def parser_settings(pairs: Sequence[Pair], preset: str, options: Mapping[str, Any]) -> tuple[TreeConfig, Recipe]:
+    """Return a preset's model and recipe for this data, changed by `options`."""
     count = len(pairs)
     # Larger data affords larger batches, and an accelerator needs them.
     batch = select_tuning().tree_batch(count)
@@ -148,7 +164,7 @@ def settings_for(pairs: Sequence[Pair], preset: str, options: Mapping[str, Any])
 
 
 def _writable(pairs: Sequence[Pair], config: TreeConfig) -> Sequence[Pair]:
-    """The pairs whose trees the topology can write. It says how many are left out, and why."""
+    """Return the pairs whose trees the topology can write, and warn of how many are left out and why."""
     if config.topology != "left-right":
         return pairs
     kept, causes, codec = [], Counter[str](), TreeCodec.fit([], config)
@@ -168,14 +184,14 @@ def _writable(pairs: Sequence[Pair], config: TreeConfig) -> Sequence[Pair]:
 def _word_vectors(
     path: str | PathLike[str], codec: TreeCodec, asked: int | None
 ) -> tuple[dict[str, np.ndarray], TreeCodec]:
-    """The vector of each training word that has one, as it is spelled or in lower case, and a codec of that width."""
+    """Return the vectors of the training words, as written or in lower case, and a codec with their width."""
     words = codec.words.entries
     found = read_vectors(path, {*words, *map(str.lower, words)})
     table = {word: found.get(word, found.get(word.lower())) for word in words}
     width = len(next(iter(found.values())))
     if asked not in (None, width):
         raise InputError(
-            f"these vectors have {width} numbers, but --word-size is {asked}. Leave that option out.", path
+            f"these vectors have {width} numbers, but `word_size` is {asked}. Leave that option out.", path
         )
     known = {word: vector for word, vector in table.items() if vector is not None}
     log.info("%d of %d words have a vector in %s.", len(known), len(words), path)

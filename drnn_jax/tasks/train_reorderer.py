@@ -21,10 +21,10 @@ from drnn_jax.reordering.models import make_model
 from drnn_jax.reordering.sentences import Sentences, pack_orders, pack_sentences, sizes
 from drnn_jax.tasks.recipe import run_training
 from drnn_jax.tasks.reorderer import Reorderer
-from drnn_jax.training import devices
 from drnn_jax.training.batches import Batches
+from drnn_jax.training.cluster import connect
 from drnn_jax.training.config import Job, Recipe
-from drnn_jax.training.folder import digest
+from drnn_jax.training.folder import digest, local_folder
 from drnn_jax.trees.parse import Parse, check_order
 
 Pairs = Sequence[tuple[Parse, Sequence[int]]]
@@ -50,8 +50,9 @@ def train_reorderer(
         options: Fields of `ReorderConfig` and `Recipe`. The defaults suit the model and the number of pairs.
     """
     job = job or Job()
-    devices.connect(job)
-    config, recipe = settings_for(model, len(pairs), options)
+    folder = None if folder is None else local_folder(folder)
+    connect(job)
+    config, recipe = reorderer_settings(model, len(pairs), options)
     _check(pairs, "training")
     _check(dev, "dev")
     features = Features.of([parse for parse, _ in pairs], config)
@@ -70,7 +71,7 @@ def train_reorderer(
     return Reorderer(config, features, params)
 
 
-def settings_for(model: str, sentences: int, options: Mapping[str, Any]) -> list[Any]:
+def reorderer_settings(model: str, sentences: int, options: Mapping[str, Any]) -> list[Any]:
     """The `ReorderConfig` and `Recipe` that suit so many training sentences, with `options` over them."""
     if "layers" in options and model != "context":
         raise InputError("--layers belongs to the context model's encoder. Leave it out, or use --model context.")
@@ -79,7 +80,7 @@ def settings_for(model: str, sentences: int, options: Mapping[str, Any]) -> list
 
 def untrained_reorderer(key: Array, parses: Sequence[Parse], *, model: str = "context", **options: Any) -> Reorderer:
     """A model with the features of `parses` and initial parameters. `options` are fields of `ReorderConfig`."""
-    config, _ = settings_for(model, len(parses), options)
+    config, _ = reorderer_settings(model, len(parses), options)
     blank = Reorderer(config, Features.of(parses, config), None)
     sentences = blank.pack(parses[:1])
     return Reorderer(

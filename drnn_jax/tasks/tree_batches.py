@@ -1,4 +1,4 @@
-"""How sentence-tree pairs are batched for training."""
+"""Batch sentence-tree pairs for training."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,26 +7,54 @@ import numpy as np
 
 from drnn_jax.decoder.codec import Pair, TreeCodec
 from drnn_jax.decoder.examples import Examples
+from drnn_jax.errors import InputError
 from drnn_jax.hardware import select_tuning
 from drnn_jax.training.batches import Batches
+from drnn_jax.trees.tree import Tree
 
 
 def tree_batches(
-    codec: TreeCodec, pairs: Sequence[Pair], *, size: int = 20, epochs: int = 1, seed: int = 0, tile: int | None = None
+    codec: TreeCodec,
+    pairs: Sequence[Pair | Tree],
+    *,
+    size: int = 20,
+    epochs: int = 1,
+    seed: int = 0,
+    tile: int | None = None,
 ) -> Batches:
-    """Batches of `(sentences, forest)` for `fit`, each with about `size` trees."""
+    """Plan the batches of a training run, for `fit`.
+
+    Args:
+        codec: The vocabularies.
+        pairs: Sentences with their trees. A tree alone gets an empty sentence.
+        size: The number of trees of average size in a batch.
+        epochs: The number of passes over the pairs.
+        seed: Decides the order.
+        tile: The lanes in a tile of the recurrence. By default they suit the device and its part of the batch.
+
+    Returns:
+        Batches of `(sentences, forest)`.
+
+    Example:
+        >>> from drnn_jax import synthetic_pairs
+        >>> pairs = synthetic_pairs(1) * 40
+        >>> tree_batches(TreeCodec.fit(pairs), pairs, size=10, epochs=3).steps
+        12
+    """
     return plan_batches(codec.examples(pairs), size=size, epochs=epochs, seed=seed, tile=tile)
 
 
 def plan_batches(examples: Examples, *, size: int, epochs: int, seed: int, tile: int | None) -> Batches:
-    """Batches of one shape, but for far longer sentences and far larger trees, which get shapes of their own."""
-    usual_length = max(3 * np.quantile(examples.lengths, 0.9), 32)
-    usual_nodes = max(size, 16) * np.quantile(examples.sizes, 0.9) / 2
-    excess = np.maximum(np.maximum(examples.lengths / usual_length, examples.sizes / usual_nodes), 1)
-    tuning = select_tuning()
+    """Plan batches of one shape. Only far longer sentences and far larger trees get shapes of their own."""
+    if not len(examples.trees.sizes):
+        raise InputError("there is nothing to train on. Give at least one tree.")
+    lengths, nodes, tuning = examples.sentences.lengths, examples.trees.sizes, select_tuning()
+    typical_length = max(3 * np.quantile(lengths, 0.9), 32)
+    typical_nodes = max(size, 16) * np.quantile(nodes, 0.9) / 2
+    excess = np.maximum(np.maximum(lengths / typical_length, nodes / typical_nodes), 1)
 
     def pack(indices: np.ndarray, **capacity: int) -> Any:
-        return examples.pack(indices, tile=tile or tuning.tree_tile(capacity["examples"]), **capacity)
+        return examples.pack(indices, capacity, tile or tuning.tree_tile(capacity["examples"]))
 
     return Batches(
         pack,

@@ -2,123 +2,154 @@
 
 from collections.abc import Iterator
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from drnn_jax.arrays import round_up
 from drnn_jax.decoder.config import Search
-from drnn_jax.decoder.encoder import Sentences
-from drnn_jax.decoder.examples import Examples
-from drnn_jax.decoder.model import Ensemble, TreeModel
+from drnn_jax.decoder.model import TreeModel
 from drnn_jax.decoder.search.beam import beam_trees
-from drnn_jax.decoder.search.expansion import Decoded, Rescore
+from drnn_jax.decoder.search.nodes import Decoded
 from drnn_jax.decoder.search.wavefront import greedy_trees, sample_trees
+from drnn_jax.decoder.topology import TOPOLOGIES
 from drnn_jax.errors import InputError
-from drnn_jax.hardware import Tuning, select_tuning
+from drnn_jax.hardware import Tuning, require_memory, select_tuning
+from drnn_jax.tasks.search_plan import length_classes, search_batches
+from drnn_jax.text.sentences import SentenceArrays, Sentences
 from drnn_jax.training.devices import DataParallel
+from drnn_jax.trees.constraint import Constraint, StaticConstraint
 from drnn_jax.trees.forest import NO_TREE
+from drnn_jax.trees.tree import NO_PARENT
 
-_USUAL_LENGTH = 64  # sentences up to this length share one compiled shape
-_MOST_NODES = 1 << 29  # in one search, which numbers them and their children in 32 bits
+# Sentences of up to this length share one compiled shape. Padding costs little, and compiling costs as much as
+# searching 20,000 sentences.
+_SHARED_LENGTH = 64
+_SHORTEST_LENGTH = 32
+_TYPICAL_WORDS = 14  # A batch of short sentences has room for this many words in each.
+_MOST_NODES = 1 << 29  # in one search, which numbers them and their successors in 32 bits
+FEW_SENTENCES, MANY_SENTENCES = 3, 512
+"""Up to the first number, sentences are searched one at a time. Above the second, they get the widest batches."""
 
 
-def default_node_limit(nodes: int, length: int) -> int:
-    """A node limit for sentences padded to `length`, from a model that has seen trees of so many `nodes`."""
-    return max(nodes, length, _USUAL_LENGTH) * 5 // 4
+class Found(NamedTuple):
+    """The results of a batch, with a row for each sentence. The first three have a column for each node."""
+
+    label: Any
+    parent: Any  # counted from the tree's own root
+    left: Any
+    size: Any
+    score: Any
+    cut: Any
+    blocked: Any
+    ranking_score: Any
+
+    @classmethod
+    def of(cls, decoded: Decoded) -> "Found":
+        forest = decoded.forest
+        label, parent, left, tree = (
+            column.reshape(forest.trees, -1) for column in (forest.label, forest.parent, forest.left, forest.tree)
+        )
+        parent = jnp.where(parent == NO_PARENT, NO_PARENT, parent % parent.shape[1]).astype(jnp.int32)
+        size = (tree != NO_TREE).sum(1, dtype=jnp.int32)
+        return cls(label, parent, left, size, decoded.score, decoded.cut, decoded.blocked, decoded.ranking_score)
+
+
+def default_node_limit(training_nodes: int, source_length: int) -> int:
+    """Return a node limit 25% above the largest of the training trees' size, the source length and 64."""
+    return max(training_nodes, source_length, _SHARED_LENGTH) * 5 // 4
 
 
 def search_all(
-    module: TreeModel | Ensemble,
+    module: TreeModel,
     params: PyTree,
-    examples: Examples,
+    sentences: SentenceArrays,
     search: Search,
     *,
-    usual: int,
-    largest: int,
-    rescore: Rescore | None = None,
-    first: int = 0,
-) -> Iterator[tuple[np.ndarray, list[Decoded]]]:
-    """Which examples each batch holds, and its results. `first` numbers the first example, and keys its samples.
+    typical_nodes: int,
+    largest_nodes: int,
+    constraint: StaticConstraint | None = None,
+    first_record: int = 0,
+) -> Iterator[tuple[np.ndarray, list[Found]]]:
+    """Yield the indices of each batch's sentences, with its results for each rank.
 
-    A search's memory grows with its node limit. So it first makes room for trees of the `usual` size, and an example
-    that fills it comes again in a later batch, with room for the `largest`. That does not serve the best of several
-    samples, where a small tree would beat those that were cut short.
+    Search memory is proportional to the node limit. If the training data has a few very large trees, the search runs
+    in two passes. The first uses a limit that fits `typical_nodes`, and the second repeats only the sentences that
+    reached it. The best of several samples needs a single pass, because a small tree would beat those that were cut.
+    A sentence's samples depend on its record number, which counts from `first_record`.
     """
     tuning = select_tuning()
-    module = module.clone(tuning=tuning)
-    for length, indices in _length_classes(examples.lengths):
-        modest, limit = default_node_limit(usual, length), search.max_nodes or default_node_limit(largest, length)
-        for max_nodes in (modest, limit) if limit > 2 * modest and search.samples < 2 else (limit,):
+    for length, indices in length_classes(sentences.lengths, share_up_to=_SHARED_LENGTH):
+        length = max(length, _SHORTEST_LENGTH)
+        first_limit = default_node_limit(typical_nodes, length)
+        limit = search.max_nodes or default_node_limit(largest_nodes, length)
+        check_search_size(module, search, 1, length, limit)
+        for max_nodes in (first_limit, limit) if limit > 2 * first_limit and search.samples < 2 else (limit,):
             capacity = _capacity(len(indices), length, max_nodes * search.beam, tuning)
-            groups, room = list(_fill(indices, examples.lengths, capacity)), capacity["examples"]
-            pack = partial(examples.pack_sentences, tile=tuning.tree_tile(room // 2), **capacity)
-            batches = ((pack(group), np.resize(first + group, room).astype(np.int32)) for group in groups)
-            results, full = _searcher(module, search, rescore, max_nodes)(params, batches), [indices[:0]]
-            for group, ranked in zip(groups, results, strict=True):
-                last_nodes = [decoded.forest.tree[max_nodes - 1 :: max_nodes] for decoded in ranked]
-                full.append(group[(np.array(last_nodes)[:, : len(group)] != NO_TREE).any(0)])
-                yield group, ranked
-            indices = np.concatenate(full)
+            groups = search_batches(indices, sentences.lengths, capacity["examples"], capacity["words"])
+            tile = tuning.tree_tile(capacity["examples"] // 2)
+            batches = (
+                (sentences.pack(group, capacity, tile), np.resize(first_record + group, capacity["examples"]))
+                for group in groups
+            )
+            results = _compiled_search(module, tuning, search, max_nodes)((params, constraint), batches)
+            reached_limit = [indices[:0]]
+            for group, by_rank in zip(groups, results, strict=True):
+                sizes = np.array([found.size[: len(group)] for found in by_rank])
+                reached_limit.append(group[(sizes == max_nodes).any(0)])
+                yield group, by_rank
+            if not len(indices := np.concatenate(reached_limit)):
+                break
 
 
 def search_batch(
-    module: TreeModel | Ensemble,
+    module: TreeModel,
     search: Search,
-    rescore: Rescore | None,
+    constraint: Constraint | None,
     max_nodes: int,
     params: PyTree,
     inputs: tuple[Sentences, Any],
-) -> list[Decoded]:
-    """The trees of one batch, best first. `inputs` holds the sentences and the numbers that key their samples."""
+) -> list[Found]:
+    """Return the trees of one batch, best first. `inputs` holds the sentences and their record numbers."""
     sentences, record = inputs
-    if len(record) * search.beam * max_nodes > _MOST_NODES:
-        raise InputError(f"{search.beam:,} trees of {max_nodes:,} nodes are too many. Lower --beam or --max-nodes.")
     stepper = module.stepper(params, sentences)
-    limits: dict[str, Any] = {"max_nodes": max_nodes, "max_depth": search.max_depth, "rescore": rescore}
+    options: dict[str, Any] = {"max_nodes": max_nodes, "max_depth": search.max_depth, "constraint": constraint}
     if search.beam > 1:
-        return beam_trees(stepper, search.beam, n_best=search.n_best, **limits)
-    limits["tile"] = max(stepper.trees // 2, 16)
+        return [Found.of(one) for one in beam_trees(stepper, search.beam, n_best=search.n_best, **options)]
+    options["tile"] = max(stepper.trees // 2, 16)
     if not search.samples:
-        return [greedy_trees(stepper, **limits)]
+        return [Found.of(greedy_trees(stepper, **options))]
     keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(search.seed), record)
-    return [sample_trees(stepper, keys, temperature=search.temperature, best_of=search.samples, **limits)]
+    return [Found.of(sample_trees(stepper, keys, temperature=search.temperature, best_of=search.samples, **options))]
+
+
+def check_search_size(module: TreeModel, search: Search, sentences: int, length: int, max_nodes: int) -> None:
+    """Refuse a search whose tables cannot fit on a device, or whose nodes cannot be numbered."""
+    config, topology, remedy = module.config, TOPOLOGIES[module.config.topology], "Lower `beam` or `max_nodes`."
+    nodes, candidates = sentences * search.beam * max_nodes, min(search.beam, module.labels + length)
+    state_numbers = 4 * config.state_size * config.layers * config.ensemble
+    candidate_numbers = candidates * (2 * len(topology.choices) + 4)
+    job = f"a search for {sentences * search.beam:,} trees of up to {max_nodes:,} nodes"
+    require_memory(4 * nodes * (state_numbers // (1 if search.beam > 1 else 2) + candidate_numbers), job, remedy)
+    if nodes * candidates > _MOST_NODES:
+        raise InputError(f"{job} has too many nodes to number. {remedy}")
 
 
 @lru_cache(maxsize=32)
-def _searcher(*settings: Any) -> DataParallel:
-    return DataParallel(partial(search_batch, *settings))
+def _compiled_search(module: TreeModel, tuning: Tuning, search: Search, max_nodes: int) -> DataParallel:
+    def run(module: TreeModel, shared: tuple[PyTree, StaticConstraint | None], inputs: Any) -> list[Found]:
+        params, static = shared
+        return search_batch(module, search, static and static.constraint, max_nodes, params, inputs)
 
-
-def _length_classes(lengths: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Each padded length with its sentences, shortest first. Empty sentences are in none."""
-    order = np.argsort(lengths, kind="stable")[np.count_nonzero(lengths == 0) :]
-    while len(order):
-        length = round_up(lengths[order[0]], _USUAL_LENGTH)
-        count = np.searchsorted(lengths[order], length, "right")
-        if length == _USUAL_LENGTH:  # padding costs a little, but compiling costs as much as 20,000 sentences
-            length = max(-(-int(lengths[order[count - 1]]) // 16) * 16, 32)
-        yield length, order[:count]
-        order = order[count:]
+    return DataParallel(partial(run, module.clone(tuning=tuning)))
 
 
 def _capacity(sentences: int, length: int, nodes: int, tuning: Tuning) -> dict[str, int]:
-    """Room for enough sentences to fill the tiles, but few enough that `nodes` states for each stay small."""
-    most, states = tuning.search_sentences, tuning.search_nodes
-    most = most if sentences > 512 else most // 4  # a few sentences should not pay for a wide batch
-    room = min(most, max(states // nodes, 1))
-    return {
-        "examples": room,
-        "words": max(room * (14 if length <= _USUAL_LENGTH else length * 3 // 4), length),
-        "length": length,
-    }
-
-
-def _fill(indices: np.ndarray, lengths: np.ndarray, capacity: dict[str, int]) -> Iterator[np.ndarray]:
-    """`indices`, cut into batches that `capacity` holds."""
-    while len(indices):
-        fits = np.searchsorted(np.cumsum(lengths[indices[: capacity["examples"]]]), capacity["words"], "right")
-        yield indices[:fits]
-        indices = indices[fits:]
+    """Return room for enough sentences to fill the tiles, but few enough that `nodes` states for each stay small."""
+    widest = tuning.search_sentences  # A few sentences should not pay for a wide batch.
+    examples = 1 if sentences <= FEW_SENTENCES else widest // 8 if sentences <= MANY_SENTENCES else widest
+    examples = min(examples, max(tuning.search_nodes // nodes, 1))
+    words_each = _TYPICAL_WORDS if length <= _SHARED_LENGTH else length * 7 // 8
+    return {"examples": examples, "words": max(examples * words_each, length), "length": length}

@@ -1,14 +1,40 @@
 """Plan batches from the seed, the epoch and the examples' sizes alone.
 
-Every host, with any number of devices, derives the same plan, and a resumed run needs only its step.
+Every host derives the same plan, whatever its number of devices, and a resumed run needs to know only its step.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import numpy as np
 
 from drnn_jax.errors import InputError
+from drnn_jax.hardware import available_cores
+
+T = TypeVar("T")
+
+
+def cut_into_batches(indices: np.ndarray, sizes: np.ndarray, capacity: Iterable[int]) -> list[np.ndarray]:
+    """Cut `indices` into runs that are as long as the capacity allows. Training and both searches plan with this.
+
+    Args:
+        indices: The examples, in order. Each must fit into the capacity by itself.
+        sizes: A row for every example of the data set, with a column for each of the capacities.
+        capacity: The most that each column may add up to within one batch.
+
+    >>> cut_into_batches(np.arange(4), np.array([[2], [2], [3], [1]]), [4])
+    [array([0, 1]), array([2, 3])]
+    """
+    used = np.zeros((sizes.shape[1], len(indices) + 1), np.int64)
+    np.cumsum(sizes[indices].T, axis=1, out=used[:, 1:])
+    ends = np.min([np.searchsorted(own, own + most, "right") for own, most in zip(used, capacity, strict=True)], axis=0)
+    batches, start = [], 0
+    while start < len(indices):
+        batches.append(indices[start : ends[start] - 1])
+        start = ends[start] - 1
+    return batches
 
 
 class Batches:
@@ -21,9 +47,19 @@ class Batches:
         longest: For each name, every example's size in something that is padded to the batch's largest.
         bucket: A number for each example. Only examples with the same number share a batch.
         size: How many examples of average size a batch holds. Buckets of larger examples hold fewer.
-        epochs: Passes over the examples.
+        epochs: The number of passes over the examples.
         seed: Decides the order.
         unit: What the progress bar calls an example.
+        threads: The most threads that pack batches at once. With more than one, `pack` must be thread-safe.
+
+    Attributes:
+        steps: The number of batches in all the epochs.
+
+    Example:
+        >>> def pack(indices, examples, words):
+        ...     return np.resize(indices, examples)
+        >>> Batches(pack, totals={"words": np.full(12, 5)}, size=4, epochs=2).steps
+        6
     """
 
     def __init__(
@@ -39,8 +75,9 @@ class Batches:
         unit: str = "examples",
         threads: int = 1,
     ) -> None:
-        self.pack, self.epochs, self.seed, self.unit = pack, epochs, seed, unit
-        self.threads = threads
+        if min(size, epochs) < 1:
+            raise InputError(f"`size` is {size} and `epochs` is {epochs}. Both must be at least 1.")
+        self.pack, self.epochs, self.seed, self.unit, self.threads = pack, epochs, seed, unit, threads
         self._names, self._longest = ["examples", *totals], dict(longest or {})
         sizes = np.stack(list(totals.values()), axis=1)
         if not len(sizes):
@@ -48,58 +85,84 @@ class Batches:
         self._sizes = np.pad(sizes, ((0, 0), (1, 0)), constant_values=1)
         self._bucket = np.unique(np.zeros(len(sizes)) if bucket is None else bucket, return_inverse=True)[1]
         self._members = [np.flatnonzero(self._bucket == index) for index in range(self._bucket.max() + 1)]
-        self._room = [self._room_for(members, size) for members in self._members]
+        self._batch_capacity = [self._capacity_for(members, size) for members in self._members]
+        self._part_capacities: dict[int, list[dict[str, int]]] = {}
         self.epoch_ends = np.cumsum([len(self.plan(epoch)) for epoch in range(epochs)]).tolist()
         self.steps: int = self.epoch_ends[-1]
 
     def plan(self, epoch: int) -> list[np.ndarray]:
-        """The examples of each of an epoch's batches."""
+        """Return the examples of each of an epoch's batches."""
         rng, batches = np.random.default_rng([self.seed, epoch]), []
-        for members, room in zip(self._members, self._room, strict=True):
-            members = rng.permutation(members)
-            used = np.cumsum(np.pad(self._sizes[members], ((1, 0), (0, 0))), axis=0).T
-            ends = np.min([np.searchsorted(u, u + r, "right") - 1 for u, r in zip(used, room, strict=True)], axis=0)
-            start = 0
-            while start < len(members):
-                batches.append(members[start : ends[start]])
-                start = ends[start]
+        for members, capacity in zip(self._members, self._batch_capacity, strict=True):
+            batches += cut_into_batches(rng.permutation(members), self._sizes, capacity)
         return [batches[index] for index in rng.permutation(len(batches))]
 
     def packed(self, first_step: int = 0, parts: int = 1, own: slice = slice(None)) -> Iterator[tuple[int, list[Any]]]:
-        """From `first_step` on: how many examples a batch has, and the `own` of its `parts`, each packed alike."""
-        capacities = self._capacities(parts)
-        for epoch, end in enumerate(self.epoch_ends):
-            plan = self.plan(epoch) if end > first_step else []
-            for batch in plan[max(first_step - end + len(plan), 0) :]:
-                capacity, part = capacities[self._bucket[batch[0]]], self._deal([batch], parts)
-                yield len(batch), [self.pack(batch[part == index], **capacity) for index in range(parts)[own]]
+        """Yield each batch from `first_step` on: its size, and the `own` of its equally shaped `parts`."""
+        capacities = self.capacities(parts)
 
-    def _room_for(self, members: np.ndarray, size: int) -> np.ndarray:
-        mean = self._sizes[members].mean(axis=0)
+        def pack_parts(batch: np.ndarray) -> tuple[int, list[Any]]:
+            capacity, part = capacities[self._bucket[batch[0]]], self._deal([batch], parts)
+            return len(batch), [self.pack(batch[part == index], **capacity) for index in range(parts)[own]]
+
+        def remaining() -> Iterator[np.ndarray]:
+            for epoch, end in enumerate(self.epoch_ends):
+                plan = self.plan(epoch) if end > first_step else []
+                yield from plan[max(first_step - end + len(plan), 0) :]
+
+        return _map_in_threads(pack_parts, remaining(), min(self.threads, available_cores()))
+
+    def capacities(self, parts: int) -> list[dict[str, int]]:
+        """Return, for each bucket, the capacity that holds any part of any of its batches."""
+        if parts not in self._part_capacities:
+            self._part_capacities[parts] = [
+                dict(zip(self._names, np.maximum(totals, 1).tolist(), strict=True))
+                | {name: max(int(sizes[members].max()), 1) for name, sizes in self._longest.items()}
+                for totals, members in zip(self._largest_parts(parts), self._members, strict=True)
+            ]
+        return self._part_capacities[parts]
+
+    def _capacity_for(self, members: np.ndarray, size: int) -> np.ndarray:
+        """Return the capacity to which the batches of one bucket are filled."""
+        sizes = self._sizes[members]
+        mean = sizes.mean(axis=0)
         count = size * min(1, self._sizes[:, 1].mean() / max(mean[1], 1))
         # The first total decides when a batch is full. The count and the others get slack, so that they seldom do.
-        _, first_varies, *others_vary = self._sizes[members].std(axis=0) > 0
+        _, first_varies, *others_vary = sizes.std(axis=0) > 0
         slack = np.array([1.2 if first_varies else 1, 1, *np.where(others_vary, 1.06, 1)])
-        return np.maximum(np.ceil(count * mean * slack), self._sizes[members].max(axis=0)).astype(int)
+        # A batch must hold the bucket's largest example, and never needs to hold more than the whole bucket.
+        return np.clip(np.ceil(count * mean * slack), sizes.max(axis=0), sizes.sum(axis=0)).astype(int)
+
+    def _largest_parts(self, parts: int) -> np.ndarray:
+        if parts == 1:  # This does not depend on the seed, so a run with another seed finds its code compiled.
+            return np.stack(self._batch_capacity)
+        largest = np.ones_like(self._batch_capacity)
+        for plan in map(self.plan, range(self.epochs)):
+            examples = np.concatenate(plan)
+            part = np.repeat(np.arange(len(plan)), [len(batch) for batch in plan]) * parts + self._deal(plan, parts)
+            used = np.stack([np.bincount(part, column) for column in self._sizes[examples].T], axis=1).astype(int)
+            np.maximum.at(largest, self._bucket[examples], used[part])
+        return largest
 
     def _deal(self, batches: list[np.ndarray], parts: int) -> np.ndarray:
-        """A part for each example. Each batch is dealt largest first, back and forth, to even the parts out."""
+        """Return a part for each example. Each batch is dealt largest first, back and forth, to even the parts out."""
         examples, lengths = np.concatenate(batches), [len(batch) for batch in batches]
+        if parts == 1:
+            return np.zeros(len(examples), int)
         order = np.lexsort((-self._sizes[examples, 1], np.repeat(np.arange(len(batches)), lengths)))
         turn = (np.argsort(order) - np.repeat(np.cumsum(lengths) - lengths, lengths)) % (2 * parts)
         return np.minimum(turn, 2 * parts - 1 - turn)
 
-    def _capacities(self, parts: int) -> list[dict[str, int]]:
-        """For each bucket, the capacity that holds any part of any of its batches."""
-        # One part needs just the room that batches are filled to, so other seeds find their code compiled.
-        most = np.stack(self._room) if parts == 1 else np.ones_like(self._room)
-        for plan in map(self.plan, range(self.epochs if parts > 1 else 0)):
-            examples = np.concatenate(plan)
-            part = np.repeat(np.arange(len(plan)), [len(batch) for batch in plan]) * parts + self._deal(plan, parts)
-            used = np.stack([np.bincount(part, column) for column in self._sizes[examples].T], axis=1).astype(int)
-            np.maximum.at(most, self._bucket[examples], used[part])
-        return [
-            dict(zip(self._names, np.maximum(totals, 1).tolist(), strict=True))
-            | {name: max(int(sizes[members].max()), 1) for name, sizes in self._longest.items()}
-            for totals, members in zip(most, self._members, strict=True)
-        ]
+
+def _map_in_threads(function: Callable[[Any], T], items: Iterable[Any], threads: int) -> Iterator[T]:
+    """Like `map`, but with up to `threads` calls running ahead. NumPy releases the interpreter's lock as it works."""
+    if threads == 1:
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        running = deque[Future[T]]()
+        for item in items:
+            running.append(pool.submit(function, item))
+            if len(running) > threads:
+                yield running.popleft().result()
+        yield from (future.result() for future in running)

@@ -17,19 +17,12 @@ from drnn_jax.training.cluster import connect as connect
 T = TypeVar("T")
 AXIS = "data"
 SHARDED, REPLICATED = PartitionSpec(AXIS), PartitionSpec()
-# A search holds this many records at once, so that a stream of any length takes constant memory.
-SEARCH_WINDOW = 4096
 
 
 def describe() -> str:
     """Describe the job's devices, as in "8 x NVIDIA H100 in 2 processes"."""
     kinds = ", ".join(f"{count} x {kind}" for kind, count in Counter(d.device_kind for d in jax.devices()).items())
     return kinds + (f" in {jax.process_count()} processes" if jax.process_count() > 1 else "")
-
-
-def on_accelerator() -> bool:
-    """Whether a step costs about the same however wide it is, so that wide tiles and large batches pay."""
-    return jax.default_backend() != "cpu"
 
 
 def make_mesh(devices: Sequence[Any]) -> Mesh:

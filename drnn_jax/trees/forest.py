@@ -1,178 +1,187 @@
 """A batch of trees as arrays. Nothing under `jit` sees a Python tree."""
 
 import jax.numpy as jnp
-import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Int, Shaped
 
-from drnn_jax.arrays import BatchArray, gather, padded, segment_positions
-from drnn_jax.recurrence.dropout import serials
-from drnn_jax.recurrence.schedule import Schedule, column_schedule, initial, schedule
+from drnn_jax.aliases import field_alias
+from drnn_jax.arrays import BatchArray, gather
+from drnn_jax.precision import at_least_float32
+from drnn_jax.recurrence.schedule import Schedule, column_schedule, initial
 from drnn_jax.trees.tree import NO_PARENT
 
 NO_SIBLING = NO_TREE = NO_LABEL = -1
 CHILD, SIBLING, LEFT_CHILD = range(3)
-"""The columns of `Forest.goes_on`. Where left children are told apart, CHILD is a right one."""
-
-BLOCK = 16
-"""Nodes of one tree that attend to their sentence in one product."""
+"""The edges that lead on from a node, and the columns of `Forest.has_edge`: to its first child, its next sibling, and
+its first left child. Where left children are told apart, `CHILD` leads to the first right child."""
 
 
 class Blocks(struct.PyTreeNode):
-    """The nodes in blocks that each belong to one tree, so that attention costs time linear in the batch."""
+    """The nodes in blocks that each belong to one tree, so that the cost of attention is linear in the batch."""
 
     tree: Int[BatchArray, "blocks"]
     node: Int[BatchArray, "blocks block"] | None = None  # None if the nodes already lie block by block
-    slot: Int[BatchArray, "nodes"] | None = None  # each node's place in the blocks, flattened
+    slot: Int[BatchArray, "nodes"] | None = None  # each node's place in the flattened blocks
 
-    def spread(self, rows: Shaped[Array, "nodes *rest"]) -> Shaped[Array, "blocks block *rest"]:
+    def to_blocks(self, rows: Shaped[Array, "nodes *rest"]) -> Shaped[Array, "blocks block *rest"]:
+        """Arrange the nodes' rows block by block."""
         return rows.reshape(len(self.tree), -1, *rows.shape[1:]) if self.node is None else gather(rows, self.node)
 
-    def collect(self, blocks: Shaped[Array, "blocks block *rest"]) -> Shaped[Array, "nodes *rest"]:
+    def to_nodes(self, blocks: Shaped[Array, "blocks block *rest"]) -> Shaped[Array, "nodes *rest"]:
+        """Undo `to_blocks`."""
         rows = blocks.reshape(-1, *blocks.shape[2:])
         return rows if self.slot is None else gather(rows, self.slot)
 
 
+class Plan(struct.PyTreeNode):
+    """How a model computes over a forest. It follows from the trees' shapes, and says nothing new about them."""
+
+    ancestral: Schedule  # steps the nodes that have children
+    fraternal: tuple[Schedule, ...]  # steps the nodes that have a next sibling, with one schedule for each side
+    blocks: Blocks
+    dropout_id: Int[BatchArray, "nodes"]
+
+
 class Site(struct.PyTreeNode):
-    """Where a node stands: what is known of it before it is labelled."""
+    """What is known about a node before it is labelled. Each field has one entry for each node.
 
-    tree: Int[Array, "..."]  # its tree's row in the batch
-    parent: Int[Array, "..."]  # its parent's label; NO_LABEL at a root
-    previous: Int[Array, "..."]  # its previous sibling's label; NO_LABEL at a first child
-    depth: Int[Array, "..."]  # 0 at a root
-    rank: Int[Array, "..."]  # how many elder siblings it has on its side
-    left: Bool[Array, "..."]  # whether it is a left child
+    Args:
+        tree: The row of the node's tree in the batch.
+        parent: The parent's label, or -1 at a root.
+        previous: The previous sibling's label, or -1 at a first child.
+        depth: The distance from the root.
+        rank: The number of elder siblings on the node's side.
+        left: Whether the node is a left child.
 
-
-class Forest(struct.PyTreeNode):
-    """A batch of trees, one after another. Padding nodes belong to no tree.
-
-    Packing lays each tree out breadth-first, with all padding last. A search gives each tree a row of equal
-    length, in the order of generation. Either way a node comes after its parent and its previous sibling.
+    Example:
+        >>> from drnn_jax import TreeCodec, parse_tree
+        >>> trees = [parse_tree("(f a b)")]
+        >>> TreeCodec.fit(trees).pack_trees(trees).sites().rank.tolist()
+        [0, 0, 1]
     """
 
-    label: Int[BatchArray, "nodes"]  # from the vocabulary's size upward, a position in the sentence to copy from
-    parent: Int[BatchArray, "nodes"]  # NO_PARENT at a root
-    previous_sibling: Int[BatchArray, "nodes"]  # NO_SIBLING at a first child
-    tree: Int[BatchArray, "nodes"]  # NO_TREE for padding
+    tree: Int[Array, "..."]
+    parent: Int[Array, "..."]
+    previous: Int[Array, "..."]
+    depth: Int[Array, "..."]
+    rank: Int[Array, "..."]
+    left: Bool[Array, "..."]
+
+
+@field_alias("goes_on", "has_edge")
+class Forest(struct.PyTreeNode):
+    """A batch of trees, one after another. Each field but the last has one entry for each node.
+
+    Packing lays each tree out breadth-first, with all padding last. A search gives each tree a row of equal length,
+    in the order of generation. Either way, a node comes after its parent and its previous sibling.
+
+    Attributes:
+        label: The label's number. From the vocabulary's size upward, it is a position in the sentence to copy from.
+        parent: The parent's index in the forest, or -1 at a root.
+        previous_sibling: The previous sibling's index in the forest, or -1 at a first child.
+        tree: The number of the node's tree, or -1 for padding.
+        depth: The distance from the root.
+        rank: The number of elder siblings on the node's side.
+        left: Whether the node is a left child. Left children run outward from their head, as siblings of their own.
+        has_edge: Three bits: whether the node has a child, a next sibling and a left child.
+        plan: The schedules, attention blocks and dropout ids with which a model computes over these trees.
+
+    Example:
+        >>> from drnn_jax import TreeCodec, parse_tree
+        >>> trees = [parse_tree("(f (g a) b)"), parse_tree("(h c)")]
+        >>> forest = TreeCodec.fit(trees).pack_trees(trees)
+        >>> forest.tree.tolist(), forest.parent.tolist()
+        ([0, 0, 0, 0, 1, 1], [-1, 0, 0, 1, -1, 4])
+    """
+
+    label: Int[BatchArray, "nodes"]
+    parent: Int[BatchArray, "nodes"]
+    previous_sibling: Int[BatchArray, "nodes"]
+    tree: Int[BatchArray, "nodes"]
     depth: Int[BatchArray, "nodes"]
     rank: Int[BatchArray, "nodes"]
-    left: Bool[BatchArray, "nodes"]  # left children run outward from their head, in a sibling chain of their own
-    goes_on: Bool[BatchArray, "nodes 3"]  # has a CHILD, a next SIBLING, a LEFT_CHILD
-    serial: Int[BatchArray, "nodes"]  # keys the node's dropout
-    ancestral: Schedule  # steps the nodes that have children
-    fraternal: tuple[Schedule, ...]  # steps the nodes that have a next sibling: one schedule for each side
-    blocks: Blocks
+    left: Bool[BatchArray, "nodes"]
+    has_edge: Bool[BatchArray, "nodes 3"]
+    plan: Plan
 
     @property
     def trees(self) -> int:
-        """How many trees the forest has room for."""
-        return self.ancestral.initials
+        """The number of trees that the forest has room for."""
+        return self.plan.ancestral.initials
 
     def sites(self) -> Site:
-        def label_of(node: Array) -> Array:
+        """Describe each node as a search sees it before it chooses the label.
+
+        Returns:
+            A `Site` with one entry for each node.
+
+        Example:
+            >>> from drnn_jax import TreeCodec, parse_tree
+            >>> codec = TreeCodec.fit(trees := [parse_tree("(f a)")])
+            >>> codec.pack_trees(trees).sites().parent.tolist() == [-1, codec.labels["f"]]
+            True
+        """
+
+        def label_of(node: BatchArray) -> Array:
             return jnp.where(node < 0, NO_LABEL, gather(self.label, node))
 
-        parent, previous = map(label_of, map(jnp.asarray, (self.parent, self.previous_sibling)))
-        return Site(jnp.maximum(self.tree, 0), parent, previous, *map(jnp.asarray, (self.depth, self.rank, self.left)))
-
-    def sum_by_tree(self, values: Shaped[Array, "nodes"]) -> Shaped[Array, "trees"]:
-        return jnp.zeros(self.trees, values.dtype).at[self.tree].add(jnp.where(self.tree == NO_TREE, 0, values))
-
-
-def has_elder_sibling(parent: np.ndarray, left: np.ndarray) -> np.ndarray:
-    """Which nodes follow a sibling on their own side, in breadth-first trees that lie one after another."""
-    return (parent != NO_PARENT) & (parent == np.roll(parent, 1)) & (left == np.roll(left, 1))
-
-
-def pack_forest(
-    label: np.ndarray,
-    parent: np.ndarray,
-    left: np.ndarray,
-    depth: np.ndarray,
-    sizes: np.ndarray,
-    example: np.ndarray,
-    *,
-    sides: int,
-    tile: int | None,
-    capacity: dict[str, int],
-) -> Forest:
-    """Pack trees of `sizes` nodes, each breadth-first with `parent` counting from its own root.
-
-    The children on one side of a node must lie together. `example` numbers the trees, for dropout.
-    """
-    count, nodes = len(label), capacity["nodes"]
-    index, (tree, position) = np.arange(count), segment_positions(sizes)
-    is_root, has_elder = parent == NO_PARENT, has_elder_sibling(parent, left)
-    parent = np.where(is_root, NO_PARENT, parent + index - position)
-    previous = padded(np.where(has_elder, index - 1, NO_SIBLING), nodes, NO_SIBLING)
-    rank = index - np.maximum.accumulate(np.where(has_elder, 0, index))
-
-    goes_on = np.zeros((nodes, 3), bool)
-    goes_on[parent[~is_root], np.where(left[~is_root], LEFT_CHILD, CHILD)] = True
-    goes_on[index[has_elder] - 1, SIBLING] = True
-    left = padded(left, nodes, dtype=bool)
-    ancestral = schedule(
-        padded(np.where(is_root, initial(tree), parent), nodes),
-        goes_on[:, CHILD] | goes_on[:, LEFT_CHILD],
-        width=tile,
-        items=capacity["inner"],
-        longest=capacity["depth"],
-        initials=capacity["examples"],
-    )
-    fraternal = tuple(
-        schedule(
-            previous, goes_on[:, SIBLING] & (left == side), width=tile, items=capacity[name], longest=capacity["width"]
+        depth, rank, left = map(jnp.asarray, (self.depth, self.rank, self.left))
+        return Site(
+            jnp.maximum(self.tree, 0), label_of(self.parent), label_of(self.previous_sibling), depth, rank, left
         )
-        for side, name in enumerate(("elder", "left_elder")[:sides])
-    )
 
-    blocks = -(-sizes // BLOCK)
-    slot = (np.cumsum(blocks) - blocks)[tree] * BLOCK + position
-    node = np.zeros((capacity["blocks"], BLOCK), np.int32)
-    node.flat[slot] = index
-    return Forest(
-        label=padded(label, nodes),
-        parent=padded(parent, nodes, NO_PARENT),
-        previous_sibling=previous,
-        tree=padded(tree, nodes, NO_TREE),
-        depth=padded(depth, nodes),
-        rank=padded(rank, nodes),
-        left=left,
-        goes_on=goes_on,
-        serial=padded(serials(example[tree], position), nodes),
-        ancestral=ancestral,
-        fraternal=fraternal,
-        blocks=Blocks(padded(segment_positions(blocks)[0], len(node)), node, padded(slot, nodes)),
-    )
+    def sum_by_tree(self, values: Shaped[BatchArray, "nodes"]) -> Shaped[Array, "trees"]:
+        """Sum a value over the nodes of each tree.
+
+        Args:
+            values: One number for each node. Those of padding nodes are ignored.
+
+        Returns:
+            One sum for each tree.
+
+        Example:
+            >>> from drnn_jax import TreeCodec, parse_tree
+            >>> trees = [parse_tree("(f (g a) b)"), parse_tree("(h c)")]
+            >>> forest = TreeCodec.fit(trees).pack_trees(trees)
+            >>> forest.sum_by_tree(forest.depth).tolist()
+            [4, 1]
+        """
+        real = jnp.where(self.tree == NO_TREE, 0, values)
+        terms = at_least_float32(real) if jnp.issubdtype(real.dtype, jnp.floating) else real
+        return jnp.zeros(self.trees, terms.dtype).at[self.tree].add(terms).astype(real.dtype)
 
 
-def row_forest(
+def forest_from_rows(
     label: Int[Array, "trees nodes"],
     parent: Int[Array, "trees nodes"],
     previous_sibling: Int[Array, "trees nodes"],
     site: Site,
-    goes_on: Bool[Array, "trees nodes 3"],
+    has_edge: Bool[Array, "trees nodes 3"],
     sizes: Int[Array, "trees"],
     *,
     sides: int,
 ) -> Forest:
-    """The forest of trees that lie one to a row. Its schedules are static, so it can be made under `jit`."""
+    """Return the forest of trees that lie one to a row. Its plan needs no host, so this works under `jit`."""
     trees, nodes = label.shape
     tree = jnp.arange(trees)[:, None]
-    real = jnp.arange(nodes) < sizes[:, None]
-    parent, previous = (jnp.where(real & (x >= 0), x + tree * nodes, NO_PARENT) for x in (parent, previous_sibling))
+    is_real = jnp.arange(nodes)[None] < sizes[:, None]
+    parent, previous_sibling = (
+        jnp.where(is_real & (link >= 0), link + tree * nodes, NO_PARENT) for link in (parent, previous_sibling)
+    )
+    plan = Plan(
+        ancestral=column_schedule(jnp.where(parent == NO_PARENT, initial(tree), parent), initials=trees),
+        fraternal=(column_schedule(previous_sibling),) * sides,
+        blocks=Blocks(jnp.arange(trees)),
+        dropout_id=jnp.arange(trees * nodes),
+    )
     return Forest(
-        label=jnp.where(real, label, 0).ravel(),
+        label=jnp.where(is_real, label, 0).ravel(),
         parent=parent.ravel(),
-        previous_sibling=previous.ravel(),
-        tree=jnp.where(real, tree, NO_TREE).ravel(),
+        previous_sibling=previous_sibling.ravel(),
+        tree=jnp.where(is_real, tree, NO_TREE).ravel(),
         depth=site.depth.ravel(),
         rank=site.rank.ravel(),
         left=site.left.ravel(),
-        goes_on=(goes_on & real[..., None]).reshape(-1, 3),
-        serial=jnp.arange(trees * nodes),
-        ancestral=column_schedule(jnp.where(parent == NO_PARENT, initial(tree), parent), initials=trees),
-        fraternal=(column_schedule(previous),) * sides,
-        blocks=Blocks(jnp.arange(trees)),
+        has_edge=(has_edge & is_real[..., None]).reshape(-1, 3),
+        plan=plan,
     )

@@ -183,9 +183,17 @@ class Tree:
         >>> Tree.node("and", "b", "a").sorted(["and"]) == Tree.node("and", "a", "b")
         True
         """
+        if (order := self.sorting_order(unordered)) == list(range(len(self))):
+            return self
+        new_index = {node: index for index, node in enumerate(order)}
+        parents = tuple(new_index.get(self.parents[node], NO_PARENT) for node in order)
+        return breadth_first_tree(tuple(self.labels[node] for node in order), parents)
+
+    def sorting_order(self, unordered: Collection[str]) -> list[int]:
+        """Return the index in this tree of each node of `sorted(unordered)`."""
         unordered = [unordered] if isinstance(unordered, str) else unordered
         if self.positions is not None or not any(label in unordered for label in self.labels):
-            return self
+            return list(range(len(self)))
         children, depths = self.children(), self.depths()
         levels: list[list[int]] = [[] for _ in range(depths[-1] + 1)]
         for node, depth in enumerate(depths):
@@ -201,8 +209,16 @@ class Tree:
             ranks = {key: index for index, key in enumerate(sorted(set(keys.values())))}
             for node in level:
                 rank[node] = ranks[keys[node]]
-        order = [0, *(child for child_nodes in children for child in child_nodes)]
-        new_index = {node: index for index, node in enumerate(order)}
-        return Tree(
-            [self.labels[node] for node in order], [new_index.get(self.parents[node], NO_PARENT) for node in order]
-        )
+        order = [0]
+        for node in order:
+            order.extend(children[node])
+        return order
+
+
+def breadth_first_tree(labels: tuple[str, ...], parents: tuple[int, ...]) -> Tree:
+    """Build a tree from valid nodes that are already breadth-first. Skipping the checks makes it ten times faster."""
+    tree = object.__new__(Tree)
+    object.__setattr__(tree, "labels", labels)
+    object.__setattr__(tree, "parents", parents)
+    object.__setattr__(tree, "positions", None)
+    return tree

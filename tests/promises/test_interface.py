@@ -12,11 +12,10 @@ from pathlib import Path
 
 import drnn_jax
 from drnn_jax.cli.main import COMMANDS, main
-from drnn_jax.decoder import encoder
 from drnn_jax.decoder.config import Search
 from drnn_jax.decoder.drnn import Likelihood
 from drnn_jax.decoder.model import TreeModel
-from drnn_jax.decoder.search.expansion import Decoded
+from drnn_jax.decoder.search.nodes import Decoded
 from drnn_jax.decoder.stepper import Stepper
 from drnn_jax.decoder.topology import Topology
 from drnn_jax.formats import limits
@@ -25,7 +24,7 @@ from drnn_jax.reordering import sentences
 from drnn_jax.reordering.config import ReorderConfig
 from drnn_jax.reordering.model import ReorderModel
 from drnn_jax.reordering.search import Orders
-from drnn_jax.tasks.parser import NodeScore, Prediction
+from drnn_jax.tasks.predictions import NodeScore, Prediction
 from drnn_jax.text.vocabulary import Vocabulary
 from drnn_jax.training.config import Recipe
 
@@ -40,7 +39,7 @@ MEMBERS = {
     drnn_jax.Parser: "codec params module predict search likelihood export",
     drnn_jax.Reorderer: "module params pack reorder export",
     drnn_jax.Batches: "steps",
-    encoder.Sentences: "mask words spelling",
+    drnn_jax.Sentences: "mask words spelling",
     sentences.Sentences: "mask longest",
     Vocabulary: "number numbers string",
     Topology: "choices",

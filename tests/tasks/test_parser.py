@@ -103,11 +103,11 @@ def test_an_ensemble_starts_from_word_vectors_and_is_saved_as_one_model(tmp_path
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"attention": False, "copy": True}, "--copy needs attention"),
+        ({"attention": False, "copy": True}, "`copy` needs attention"),
         ({"topology": "left-right"}, "need dependency trees"),
         ({"topology": "upside-down"}, "Choose one of"),
         ({"dropout": 1.0}, "below 1"),
-        ({"patience": 2}, "Give --dev"),
+        ({"patience": 2}, "Give `dev`"),
         ({"colour": "red"}, "no option 'colour'"),
     ],
 )
@@ -121,7 +121,7 @@ def test_impossible_options_are_named_and_leave_no_folder(tmp_path, options, mes
     ("text", "message"),
     [
         ("a 1 2\ntwins 1 2 3\n", "vectors.txt:2: this vector has 3 numbers, but the first has 2"),
-        ("twins 1 2 3\n", "have 3 numbers, but --word-size is 2"),
+        ("twins 1 2 3\n", "have 3 numbers, but `word_size` is 2"),
         ("twins 1 x\n", "no number"),
         ("a 1 2\n", "no vector for any training word"),
     ],
@@ -142,6 +142,6 @@ def test_a_sample_depends_on_its_record_number_and_not_on_its_neighbours(trained
 def test_a_tree_of_unusual_size_is_searched_again_with_more_room(trained, monkeypatch, search):
     monkeypatch.setattr("drnn_jax.tasks.tree_search.default_node_limit", lambda nodes, length: nodes)
     sentences = ["Say w1 now", "twins", "Say w1 w2 w3 w4 now"]
-    found = replace(trained[0], usual=3, largest=80).predict(sentences, **search)
+    found = replace(trained[0], typical_nodes=3, largest_nodes=80).predict(sentences, **search)
     assert found == trained[0].predict(sentences, max_nodes=80, **search)
     assert [len(tree) for tree in found] == [2, 5, 5]

@@ -1,51 +1,62 @@
-"""Beam search over labels and bits. Step t labels node t of every hypothesis, in the wavefront's order."""
+"""Beam search over labels and bits. Step t labels node t of every hypothesis, in the wavefront's order.
 
-from typing import Any, NamedTuple
+A node's state depends only on the labels of its ancestors and elder siblings. Hypotheses that differ elsewhere
+therefore share the node, so the search evaluates each distinct node once, and looks the result up afterwards.
+"""
 
+from typing import NamedTuple
+
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from drnn_jax.arrays import FORBIDDEN, gather
-from drnn_jax.decoder.search.expansion import (
-    Decoded,
-    Grown,
-    Node,
-    Rescore,
-    rescored,
-    roots,
-    spawn,
-    state_table,
-    states_of,
-    take,
-    within_limits,
-    write,
+from drnn_jax.arrays import FORBIDDEN, gather, take_rows, write_rows
+from drnn_jax.decoder.search.nodes import Decoded, Node, TreeRows, check_limits, roots, successors
+from drnn_jax.decoder.search.scoring import (
+    Candidates,
+    ConstrainedStepper,
+    State,
+    over_needed_lanes,
+    scatter_rows,
+    skips_lanes,
 )
 from drnn_jax.decoder.stepper import Stepper
 from drnn_jax.errors import InputError
+from drnn_jax.trees.constraint import Constraint, Rescore, as_constraint
 
-_BLOCKED = -1e3  # ranks a hypothesis that broke the constraint below those that did not
+LAST_PLACE = -1e3
+"""A score that ranks a flawed hypothesis, such as one that broke the constraint, below the others."""
 
 
 class _Hypotheses(NamedTuple):
-    """`width` for each tree, best first. They change places at every step, so they only point to their nodes."""
+    """`width` hypotheses for each tree, best first. They move at every step, so they only point to their nodes."""
 
-    queue: Int[Array, "lanes nodes"]  # each node's row in the beam's `nodes`
-    path: Int[Array, "lanes nodes"]  # and, once it is labelled, in `decided`
+    queue: Int[Array, "lanes nodes"]  # each node's row in `_Beam.nodes`
+    path: Int[Array, "lanes nodes"]  # each labelled node's row in `_Beam.decisions`
     size: Int[Array, "lanes"]
     score: Float[Array, "lanes"]
     cut: Bool[Array, "lanes"]
     blocked: Bool[Array, "lanes"]
 
 
+class _Evaluations(NamedTuple):
+    """The model's results for the distinct nodes. The first rows hold only the roots' states."""
+
+    states: State
+    candidates: Candidates
+
+
 class _Beam(NamedTuple):
     step: Array
     hypotheses: _Hypotheses
-    rank: Float[Array, "lanes"]  # their scores with rescoring
-    # What every step so far has made, in rows that stay put:
+    rank: Float[Array, "lanes"]  # the hypotheses' scores, with the constraint's added
+    # The remaining fields hold what all the steps so far have made, in rows that never move.
     nodes: Int[Array, "rows fields"]
-    states: Any
-    decided: tuple[Int[Array, "rows"], Bool[Array, "rows 3"]]  # labels and bits
+    keys: Int[Array, "rows"]  # Two nodes have the same key if they have the same predecessor, its label, and edge.
+    decisions: tuple[Int[Array, "rows"], Bool[Array, "rows 3"]]  # labels and edges
+    evaluations: _Evaluations
+    evaluated_at: Int[Array, "keys"]  # each key's row in `evaluations`, or a larger number if it has none yet
 
 
 def beam_trees(
@@ -56,76 +67,130 @@ def beam_trees(
     n_best: int = 1,
     max_depth: int | None = None,
     rescore: Rescore | None = None,
+    constraint: Constraint | None = None,
 ) -> list[Decoded]:
-    """The `n_best` likeliest trees that a beam of `width` finds, best first. Other arguments are as for `greedy_trees`.
+    """Search for the likeliest trees with a beam.
 
-    Where fewer trees exist, the rest have a score of `-inf`.
+    Args:
+        stepper: The result of `model.stepper(params, inputs)`.
+        width: The number of hypotheses that are kept for each input.
+        max_nodes: As for `greedy_trees`.
+        n_best: The number of trees to return for each input.
+        max_depth: As for `greedy_trees`.
+        rescore: As for `greedy_trees`.
+        constraint: As for `greedy_trees`.
+
+    Returns:
+        `n_best` results, best first. Where an input has fewer trees, the others have a score of `-inf`.
+
+    Example:
+        >>> from drnn_jax import TreeCodec, synthetic_pairs
+        >>> codec = TreeCodec.fit(pairs := synthetic_pairs(3))
+        >>> model, (sentences, forest) = codec.model(), codec.pack(pairs)
+        >>> def search(params):
+        ...     return beam_trees(model.stepper(params, sentences), 4, max_nodes=8, n_best=2)
+        >>> best, second = jax.eval_shape(search, jax.eval_shape(model.init, jax.random.key(0), sentences, forest))
+        >>> second.score.shape
+        (3,)
     """
     if not 1 <= n_best <= width:
         raise InputError(f"a beam of {width} cannot give the {n_best} best trees. Widen the beam.")
-    trees, topology = stepper.trees, stepper.topology
-    lanes, edges = trees * width, stepper.cells
-    lane = jnp.arange(lanes)
+    check_limits(max_nodes, max_depth)
+    model = ConstrainedStepper(stepper, as_constraint(constraint, rescore))
+    trees, edges, lanes = model.trees, model.edges, model.trees * width
+    lane, rows = jnp.arange(lanes), lanes * max_nodes
 
-    def expand(search: _Beam) -> _Beam:
-        step, old = search.step, search.hypotheses
-        rows, growing = lax.optimization_barrier(gather(search.nodes, old.queue[:, step])), step < old.size
-        node = Node.from_rows(rows)
-        states = states_of(stepper, node, growing, search.states, max(lanes // 4, 1))
+    states = model.state_table(rows)
+    one = jax.eval_shape(lambda: model.candidates(take_rows(states, lane[:1]), roots(lane[:1]).site, width))
+    _, labels, choices = one.score.shape
 
-        outcomes = lax.stop_gradient(stepper.outcomes(states, node.site))
-        scores, blocked = rescored(outcomes, node.site, rescore)
-        scores = scores.reshape(lanes, -1)
+    def evaluate(evaluations: _Evaluations, node: Node, needed: Array) -> _Evaluations:
+        state = model.advance(take_rows(evaluations.states, node.predecessor), node.site, needed)
+        return _Evaluations(state, model.candidates(state, node.site, width))
+
+    def evaluate_new(beam: _Beam, node: Node, key: Array, is_growing: Array) -> tuple[_Beam, Array]:
+        """Evaluate the nodes that no hypothesis has reached before, and return each node's row of results."""
+        own_row = trees + beam.step * lanes + lane
+        evaluated_at = beam.evaluated_at.at[jnp.where(is_growing, key, len(beam.evaluated_at))].min(own_row)
+        row = jnp.where(is_growing, gather(evaluated_at, key), 0)
+
+        def evaluate_tile(evaluations: _Evaluations, own: Array, is_real: Array) -> _Evaluations:
+            return scatter_rows(
+                evaluations, own_row[own], is_real, evaluate(evaluations, take_rows(node, own), is_real)
+            )
+
+        if skips_lanes(model.tuning, lanes):
+            evaluations = over_needed_lanes(evaluate_tile, beam.evaluations, row == own_row, tile=max(trees // 2, 8))
+        else:
+            evaluations = write_rows(beam.evaluations, evaluate(beam.evaluations, node, is_growing), own_row[0])
+        return beam._replace(evaluations=evaluations, evaluated_at=evaluated_at), row
+
+    def extend(beam: _Beam) -> _Beam:
+        step, old = beam.step, beam.hypotheses
+        # Without the barrier, XLA copies the whole table of nodes at every step.
+        node_rows, key = lax.optimization_barrier(take_rows((beam.nodes, beam.keys), old.queue[:, step]))
+        is_growing = (step < old.size) & (beam.rank > FORBIDDEN / 2)
+        beam, row = evaluate_new(beam, Node.from_rows(node_rows), key, is_growing)
+        found = take_rows(beam.evaluations.candidates, row)
+
         # A finished hypothesis competes with one candidate: itself, unchanged.
-        unchanged = jnp.where(jnp.arange(scores.shape[1]) == 0, 0, FORBIDDEN)
-        scores = jnp.where(growing[:, None], scores + _BLOCKED * blocked[:, None], unchanged[None])
-        rank, best = lax.top_k((search.rank[:, None] + scores).reshape(trees, -1), width)
-        origin, outcome = jnp.divmod(best.ravel(), scores.shape[1])
-        origin += lane // width * width
-        choice, label = jnp.divmod(outcome, outcomes.shape[-1])
+        unchanged = jnp.where(jnp.arange(labels * choices) == 0, 0, FORBIDDEN)[None]
+        gains = found.rank.reshape(lanes, -1) + LAST_PLACE * found.blocked[:, None]
+        gains = jnp.where(is_growing[:, None], gains, unchanged).astype(jnp.float32)
+        rank, best = lax.top_k((beam.rank[:, None] + gains).reshape(trees, -1), width)
+        origin, outcome = jnp.divmod(best.ravel(), labels * choices)
+        origin, (candidate, choice) = origin + lane // width * width, jnp.divmod(outcome, choices)
 
-        old, rows, growing, blocked = take((old, rows, growing, blocked), origin)
-        node = Node.from_rows(rows)
-        goes_on = topology.goes_on(node.site, label, choice) & growing[:, None]
-        new, wanted = spawn(topology, node, label, goes_on, step * lanes + origin)
-        shallow = wanted & within_limits(new, max_nodes, max_depth)
-        new = new.replace(index=old.size[:, None] + jnp.cumsum(shallow, axis=1) - 1)
-        made = shallow & within_limits(new, max_nodes, max_depth)
-        first = trees + step * lanes * edges
-        new_rows = first + jnp.arange(lanes * edges).reshape(lanes, edges)
+        old, node_rows, row, is_growing = take_rows((old, node_rows, row, is_growing), origin)
+        node, label = Node.from_rows(node_rows), found.label[origin, candidate]
+        has_edge = model.topology.has_edge(node.site, label, choice) & is_growing[:, None]
+        new, wanted = successors(node, label, row, edges), has_edge[:, :edges]
+        is_shallow = wanted & (new.site.depth < (max_depth or max_nodes))
+        new = new.replace(index=old.size[:, None] + jnp.cumsum(is_shallow, axis=1) - 1)
+        made = is_shallow & (new.index < max_nodes)
+        # Evaluated rows start after the roots' states, so these keys start after the roots' keys.
+        new_keys = (row * labels + candidate)[:, None] * edges + jnp.arange(edges)[None]
+        first_row = trees + step * lanes * edges
+        new_rows = first_row + jnp.arange(lanes * edges).reshape(lanes, edges)
         hypotheses = _Hypotheses(
             queue=old.queue.at[lane[:, None], jnp.where(made, new.index, max_nodes)].set(new_rows),
             path=old.path.at[:, step].set(step * lanes + lane),
             size=old.size + made.sum(1),
-            score=old.score + jnp.where(growing, outcomes[origin, choice, label], 0),
+            score=old.score + jnp.where(is_growing, found.score[origin, candidate, choice], 0),
             cut=old.cut | (wanted & ~made).any(1),
-            blocked=old.blocked | (blocked & growing),
+            blocked=old.blocked | (found.blocked[origin] & is_growing),
         )
-        nodes = write(search.nodes, lax.collapse(new.rows(), 0, 2), first)
-        kept = write((search.states, search.decided), (states, (label, goes_on)), step * lanes)
-        return _Beam(step + 1, hypotheses, rank.ravel(), nodes, *kept)
+        new_nodes = lax.collapse(new.to_rows(), 0, 2), new_keys.ravel()
+        nodes, keys = write_rows((beam.nodes, beam.keys), new_nodes, first_row)
+        decisions = write_rows(beam.decisions, (label, has_edge), step * lanes)
+        return _Beam(step + 1, hypotheses, rank.ravel(), nodes, keys, decisions, beam.evaluations, beam.evaluated_at)
 
-    def unsettled(search: _Beam) -> Array:
-        growing = (search.step < search.hypotheses.size) & (search.rank > FORBIDDEN / 2)
-        # A rank only falls as its tree grows, unless `rescore` adds to it.
-        return growing.reshape(trees, width)[:, : width if rescore else n_best].any()
+    def is_unfinished(beam: _Beam) -> Array:
+        is_growing = (beam.step < beam.hypotheses.size) & (beam.rank > FORBIDDEN / 2)
+        # A rank only falls as its tree grows, unless a constraint adds to it.
+        return is_growing.reshape(trees, width)[:, : width if model.constraint else n_best].any()
 
-    room, no = lanes * max_nodes, jnp.zeros(lanes, bool)
-    own_root = jnp.broadcast_to(lane[:, None] // width, (lanes, max_nodes))
+    own_root, no = jnp.broadcast_to(lane[:, None] // width, (lanes, max_nodes)), jnp.zeros(lanes, bool)
     start = _Beam(
         step=jnp.array(0),
-        hypotheses=_Hypotheses(own_root, jnp.zeros_like(own_root), jnp.ones(lanes, int), jnp.zeros(lanes), no, no),
+        hypotheses=_Hypotheses(own_root, 0 * own_root, jnp.ones(lanes, int), jnp.zeros(lanes, jnp.float32), no, no),
         rank=jnp.where(lane % width == 0, 0, FORBIDDEN).astype(jnp.float32),
-        nodes=jnp.pad(roots(jnp.arange(trees)).rows(), ((0, room * edges), (0, 0))),
-        states=state_table(stepper, room),
-        decided=(jnp.zeros(room, int), jnp.zeros((room, 3), bool)),
+        nodes=jnp.pad(roots(jnp.arange(trees)).to_rows(), ((0, rows * edges), (0, 0))),
+        keys=jnp.pad(jnp.arange(trees), (0, rows * edges)),
+        decisions=(jnp.zeros(rows, jnp.int32), jnp.zeros((rows, 3), bool)),
+        evaluations=_Evaluations(states, jax.tree.map(lambda x: jnp.zeros((trees + rows, *x.shape[1:]), x.dtype), one)),
+        evaluated_at=jnp.full((trees + rows) * labels * edges, trees + rows, int),
     )
-    search = lax.while_loop(unsettled, expand, start)
+    beam = lax.while_loop(is_unfinished, extend, start)
 
     def result(place: int) -> Decoded:
-        found, exists = take((search.hypotheses, search.rank > FORBIDDEN / 2), slice(place, None, width))
-        size, score = jnp.where(exists, found.size, 0), jnp.where(exists, found.score, -jnp.inf)
-        node, decided = Node.from_rows(search.nodes[found.queue]), take(search.decided, found.path)
-        return Grown(node, *decided, size, score, found.cut, found.blocked).decoded(topology)
+        found, rank = take_rows((beam.hypotheses, beam.rank), slice(place, None, width))
+        exists = rank > FORBIDDEN / 2
+        size, (score, rank) = (
+            jnp.where(exists, found.size, 0),
+            (jnp.where(exists, own, -jnp.inf) for own in (found.score, rank)),
+        )
+        node, decisions = Node.from_rows(beam.nodes[found.queue]), take_rows(beam.decisions, found.path)
+        return TreeRows(node, *decisions, size, score, found.cut, found.blocked).decoded(model.topology, rank)
 
     return [result(place) for place in range(n_best)]

@@ -1,13 +1,13 @@
 """Greedy and sampled decoding, as a wavefront inside one loop.
 
-A labelled node puts its first child and its next sibling on a queue that the whole batch shares. Each turn labels
-a tile of nodes from its head. The queue is first in, first out, so a tree's nodes are made in the same order whatever
-else is in the batch.
+A labelled node puts its first child and its next sibling on a queue that the whole batch shares. Each turn of the
+loop labels one tile of nodes from the head of the queue. The queue is first in, first out, so a tree's nodes are made
+in the same order whatever else is in the batch.
 """
 
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,52 +15,49 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from drnn_jax.arrays import argmax, gather
-from drnn_jax.decoder.search.expansion import (
-    Decoded,
-    Grown,
-    Node,
-    Rescore,
-    rescored,
-    roots,
-    spawn,
-    state_table,
-    states_of,
-    take,
-    within_limits,
-    write,
-)
-from drnn_jax.decoder.stepper import Outcome, Stepper
+from drnn_jax.arrays import argmax, gather, take_rows, write_rows
+from drnn_jax.decoder.search.nodes import Decoded, Node, TreeRows, check_limits, roots, successors
+from drnn_jax.decoder.search.scoring import ConstrainedStepper, Outcome, State, select_rows
+from drnn_jax.decoder.stepper import Stepper
+from drnn_jax.trees.constraint import Constraint, Rescore, as_constraint
 
-_COLDEST = 1e-9
-
-Decide = Callable[[Any, Node], tuple[Outcome, Bool[Array, "lanes"]]]
-"""From some nodes' states to their outcomes, and whether `rescore` allowed none."""
+_LOWEST_TEMPERATURE = 1e-9
 
 
 def greedy_trees(
-    stepper: Stepper, *, max_nodes: int, max_depth: int | None = None, rescore: Rescore | None = None, tile: int = 128
+    stepper: Stepper,
+    *,
+    max_nodes: int,
+    max_depth: int | None = None,
+    rescore: Rescore | None = None,
+    tile: int = 128,
+    constraint: Constraint | None = None,
 ) -> Decoded:
     """Give each node its likeliest label and bits.
 
     Args:
-        stepper: From `model.stepper(params, inputs)`.
+        stepper: The result of `model.stepper(params, inputs)`.
         max_nodes: A tree that reaches this size is closed off, and flagged as `cut`.
-        max_depth: Generate only this many levels, as in table 2. The last level keeps the model's own bits.
-        rescore: A constraint or a score of one's own.
+        max_depth: Generate only this many levels, as in the paper's table 2. The last level keeps its own bits.
+        rescore: `rescore(site, label)` is added to that label's log-probability. `-inf` forbids the label.
         tile: How many nodes are labelled at once.
+        constraint: A constraint with state, in place of `rescore`.
+
+    Returns:
+        One tree for each input.
+
+    Example:
+        >>> from drnn_jax import TreeCodec, synthetic_pairs
+        >>> codec = TreeCodec.fit(pairs := synthetic_pairs(3))
+        >>> model, (sentences, forest) = codec.model(), codec.pack(pairs)
+        >>> def decode(params):
+        ...     return greedy_trees(model.stepper(params, sentences), max_nodes=8)
+        >>> jax.eval_shape(decode, jax.eval_shape(model.init, jax.random.key(0), sentences, forest)).score.shape
+        (3,)
     """
-
-    def decide(states: Any, node: Node) -> tuple[Outcome, Array]:
-        if stepper.likeliest and not rescore:
-            return stepper.likeliest(states, node.site), jnp.zeros(len(node.index), bool)
-        outcomes = stepper.outcomes(states, node.site)
-        scores, blocked = rescored(outcomes, node.site, rescore)
-        label, lane = argmax(reduce(jnp.maximum, jnp.unstack(scores, axis=1))), jnp.arange(len(scores))
-        choice = scores[lane, :, label].argmax(1)
-        return Outcome(label, choice, outcomes[lane, choice, label]), blocked
-
-    return _grow(stepper, decide, max_nodes, max_depth, tile).decoded(stepper.topology)
+    model = ConstrainedStepper(stepper, as_constraint(constraint, rescore))
+    trees = _decode(model, lambda state, node: model.best(state, node.site), max_nodes, max_depth, tile)
+    return trees.decoded(stepper.topology)
 
 
 def sample_trees(
@@ -68,111 +65,162 @@ def sample_trees(
     key: Array,
     *,
     max_nodes: int,
-    temperature: float = 1.0,
+    temperature: float | Float[Array, ""] = 1.0,
     best_of: int = 1,
     max_depth: int | None = None,
     rescore: Rescore | None = None,
     tile: int = 128,
+    constraint: Constraint | None = None,
 ) -> Decoded:
-    """Draw a tree for each input, or keep the likeliest of `best_of` draws. Other arguments are as for `greedy_trees`.
+    """Draw a tree for each input.
 
-    `key` is one key, or one for each tree, which makes a tree's draw independent of its place in the batch.
+    Args:
+        stepper: The result of `model.stepper(params, inputs)`.
+        key: One key, or one for each tree, which makes a tree's draw independent of its place in the batch.
+        max_nodes: As for `greedy_trees`.
+        temperature: Divides the log-probabilities.
+        best_of: Draw this many trees, and keep the likeliest.
+        max_depth: As for `greedy_trees`.
+        rescore: As for `greedy_trees`.
+        tile: As for `greedy_trees`.
+        constraint: As for `greedy_trees`.
+
+    Returns:
+        One tree for each input.
+
+    Example:
+        >>> from drnn_jax import TreeCodec, synthetic_pairs
+        >>> codec = TreeCodec.fit(pairs := synthetic_pairs(3))
+        >>> model, (sentences, forest), key = codec.model(), codec.pack(pairs), jax.random.key(0)
+        >>> def draw(params):
+        ...     return sample_trees(model.stepper(params, sentences), key, max_nodes=8, temperature=0.7)
+        >>> jax.eval_shape(draw, jax.eval_shape(model.init, key, sentences, forest)).score.shape
+        (3,)
     """
+    model = ConstrainedStepper(stepper, as_constraint(constraint, rescore))
     key = key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
     keys = key if key.ndim else jax.random.split(key, stepper.trees)
 
-    def decide(attempt: Array, states: Any, node: Node) -> tuple[Outcome, Array]:
-        outcomes = stepper.outcomes(states, node.site)
-        scores, blocked = rescored(outcomes, node.site, rescore)
-        lane, choices = jnp.arange(len(scores)), scores.shape[1]
+    def decide(attempt: Array, state: State, node: Node) -> Outcome:
+        outcomes, ranks, blocked = model.scores(state, node.site)
+        lane, (_, choices, labels) = jnp.arange(len(ranks)), ranks.shape
 
         def noise(key: Array, index: Array) -> Array:
-            # The labels' comes last, so that padding the sentence only adds noise at the end.
+            # The labels' noise comes last, so that padding the sentence only adds noise at the end.
             key = jax.random.fold_in(jax.random.fold_in(key, attempt), index)
-            return jax.random.gumbel(key, (choices + scores.shape[2],))
+            return jax.random.gumbel(key, (choices + labels,), jnp.float32)
 
         # The label is drawn first and then its bits, which takes far less noise than drawing both at once.
         for_choice, for_label = jnp.split(jax.vmap(noise)(keys[node.site.tree], node.index), [choices], axis=1)
-        tempered = (scores - scores.max((1, 2), keepdims=True)) / jnp.maximum(temperature, _COLDEST)
+        tempered = (ranks - ranks.max((1, 2), keepdims=True)) / jnp.maximum(temperature, _LOWEST_TEMPERATURE)
         label = argmax(jnp.log(reduce(jnp.add, jnp.unstack(jnp.exp(tempered), axis=1))) + for_label)
         choice = (tempered[lane, :, label] + for_choice).argmax(1)
-        return Outcome(label, choice, outcomes[lane, choice, label]), blocked
+        return Outcome(label, choice, outcomes[lane, choice, label], blocked)
 
-    draws = lax.map(lambda n: _grow(stepper, partial(decide, n), max_nodes, max_depth, tile), jnp.arange(best_of))
-    # A tree that the node limit cut short has fewer terms in its score, which must not favour it.
-    overflowed = draws.cut & (draws.size == max_nodes)
-    best = jnp.lexsort((-draws.score, overflowed, draws.blocked), axis=0)[0]
-    return take(draws, (best, jnp.arange(stepper.trees))).decoded(stepper.topology)
+    def draw(attempt: Array) -> TreeRows:
+        return _decode(model, partial(decide, attempt), max_nodes, max_depth, tile)
+
+    def flaws(trees: TreeRows) -> Array:
+        # A tree that the node limit cut short has fewer terms in its score, which must not favour it.
+        return 2 * trees.blocked + (trees.cut & (trees.size == max_nodes))
+
+    def keep_best(attempt: Array, best: TreeRows) -> TreeRows:
+        new = draw(attempt)
+        is_better = jnp.where(flaws(new) == flaws(best), new.score > best.score, flaws(new) < flaws(best))
+        return select_rows((attempt == 0) | is_better, new, best)
+
+    if best_of == 1:
+        return draw(jnp.int32(0)).decoded(stepper.topology)
+    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(draw, jnp.int32(0)))
+    return lax.fori_loop(0, best_of, keep_best, nothing).decoded(stepper.topology)
 
 
 class _Labelled(NamedTuple):
     label: Int[Array, "queue"]
-    goes_on: Bool[Array, "queue 3"]
+    has_edge: Bool[Array, "queue 3"]
     score: Float[Array, "queue"]
     blocked: Bool[Array, "queue"]
 
 
-class _Wave(NamedTuple):
+class _Wavefront(NamedTuple):
     queue: Int[Array, "queue fields"]  # every node so far; those before `head` are labelled
-    states: Any
     labelled: _Labelled
+    states: State  # the roots' states, and then a ring with one tile for each recent turn
+    turn: Array
     head: Array
     tail: Array
     size: Int[Array, "trees"]
     cut: Bool[Array, "trees"]
 
 
-def _grow(stepper: Stepper, decide: Decide, max_nodes: int, max_depth: int | None, tile: int) -> Grown:
-    trees, topology, lanes = stepper.trees, stepper.topology, min(tile, 2 * stepper.trees)
-    room = trees * max_nodes + lanes
+def _decode(
+    model: ConstrainedStepper,
+    decide: Callable[[State, Node], Outcome],
+    max_nodes: int,
+    max_depth: int | None,
+    tile: int,
+) -> TreeRows:
+    """Grow every tree of the batch, where `decide` chooses the outcomes of a tile of nodes."""
+    check_limits(max_nodes, max_depth)
+    trees, edges, lanes = model.trees, model.edges, min(tile, 2 * model.trees)
+    queue_rows = trees * max_nodes + lanes
+    # A state is needed only until the nodes that were waiting when it was made, and its own successors, are labelled.
+    most_waiting = trees * ((max_nodes * (edges - 1) + 1) // edges + 1)
+    ring_tiles = most_waiting // lanes + 2
 
-    def turn(wave: _Wave) -> _Wave:
+    def label_tile(wave: _Wavefront) -> _Wavefront:
         lane = jnp.arange(lanes)
-        node = Node.from_rows(lax.optimization_barrier(gather(wave.queue, wave.head + lane)))  # or XLA copies the queue
-        taken = lane < wave.tail - wave.head
-        states = states_of(stepper, node, taken, wave.states, max(lanes // 4, 1))
+        # Without the barrier, XLA copies the whole queue on every turn.
+        node = Node.from_rows(lax.optimization_barrier(gather(wave.queue, wave.head + lane)))
+        is_real = lane < wave.tail - wave.head
+        state = model.advance(take_rows(wave.states, node.predecessor), node.site, is_real)
+        label, choice, score, blocked = decide(state, node)
+        has_edge = model.topology.has_edge(node.site, label, choice)
 
-        (label, choice, score), blocked = lax.stop_gradient(decide(states, node))
-        goes_on = topology.goes_on(node.site, label, choice)
-        labelled = _Labelled(label, goes_on, score, blocked)
+        first_state = trees + wave.turn % ring_tiles * lanes
+        new = successors(node, label, first_state + lane, edges)
+        wanted = has_edge[:, :edges] & is_real[:, None]
+        is_shallow = wanted & (new.site.depth < (max_depth or max_nodes))
+        new = new.replace(index=wave.size[new.site.tree] + _count_earlier(node.site.tree, is_shallow))
+        made = is_shallow & (new.index < max_nodes)
+        queue_row = jnp.where(made, wave.tail + _count_earlier(0 * lane, made), queue_rows)
 
-        new, wanted = spawn(topology, node, label, goes_on & taken[:, None], wave.head + lane)
-        tree, shallow = new.site.tree, wanted & within_limits(new, max_nodes, max_depth)
-        new = new.replace(index=wave.size[tree] + _count_earlier(node.site.tree, shallow))
-        made = shallow & within_limits(new, max_nodes, max_depth)
-        at = jnp.where(made, wave.tail + _count_earlier(0 * lane, made), room)
-
-        return _Wave(
-            queue=wave.queue.at[at].set(new.rows()),
-            states=write(wave.states, states, wave.head),
-            labelled=write(wave.labelled, labelled, wave.head),
-            head=wave.head + taken.sum(),
+        return _Wavefront(
+            queue=wave.queue.at[queue_row].set(new.to_rows()),
+            labelled=write_rows(wave.labelled, _Labelled(label, has_edge, score, blocked), wave.head),
+            states=write_rows(wave.states, state, first_state),
+            turn=wave.turn + 1,
+            head=wave.head + is_real.sum(),
             tail=wave.tail + made.sum(),
-            size=wave.size.at[tree].add(made),
-            cut=wave.cut.at[tree].max(wanted & ~made),
+            size=wave.size.at[node.site.tree].add(made.sum(1)),
+            cut=wave.cut.at[node.site.tree].max((wanted & ~made).any(1)),
         )
 
-    start = _Wave(
-        queue=roots(jnp.arange(room) % trees).rows(),
-        states=state_table(stepper, room),
-        labelled=_Labelled(jnp.zeros(room, int), jnp.zeros((room, 3), bool), jnp.zeros(room), jnp.zeros(room, bool)),
+    column = partial(jnp.zeros, queue_rows)
+    start = _Wavefront(
+        queue=roots(jnp.arange(queue_rows) % trees).to_rows(),
+        labelled=_Labelled(column(jnp.int32), jnp.zeros((queue_rows, 3), bool), column(jnp.float32), column(bool)),
+        states=model.state_table(ring_tiles * lanes),
+        turn=jnp.array(0),
         head=jnp.array(0),
         tail=jnp.array(trees),
         size=jnp.ones(trees, int),
         cut=jnp.zeros(trees, bool),
     )
-    wave = lax.while_loop(lambda wave: wave.head < wave.tail, turn, start)
+    wave = lax.while_loop(lambda wave: wave.head < wave.tail, label_tile, start)
 
-    place, queue = jnp.arange(room), Node.from_rows(wave.queue)
+    place, queue = jnp.arange(queue_rows), Node.from_rows(wave.queue)
     tree = jnp.where(place < wave.tail, queue.site.tree, trees)
     rows = jnp.zeros((trees, max_nodes), int).at[tree, queue.index].set(place)
-    (label, goes_on, score, blocked), real = take(wave.labelled, rows), jnp.arange(max_nodes) < wave.size[:, None]
-    score, blocked = score.sum(-1, where=real), blocked.any(-1, where=real)
-    return Grown(Node.from_rows(wave.queue[rows]), label, goes_on, wave.size, score, wave.cut, blocked)
+    label, has_edge, score, blocked = take_rows(wave.labelled, rows)
+    is_real = jnp.arange(max_nodes)[None] < wave.size[:, None]
+    score, blocked = score.sum(-1, where=is_real), blocked.any(-1, where=is_real)
+    return TreeRows(Node.from_rows(wave.queue[rows]), label, has_edge, wave.size, score, wave.cut, blocked)
 
 
 def _count_earlier(group: Int[Array, "lanes"], counted: Bool[Array, "lanes edges"]) -> Int[Array, "lanes edges"]:
-    """How many that are `counted` come before each one, in the lanes of its own group."""
-    lane, (_, edges), ones = jnp.arange(len(group)), counted.shape, counted.astype(jnp.float32)
-    above = (group[:, None] == group[None]) & (lane[:, None] > lane[None])
-    return (jnp.dot(above, ones.sum(1), precision="highest")[:, None] + ones @ np.tri(edges, k=-1).T).astype(int)
+    """Return how many `counted` entries come before each entry, among the lanes of its own group."""
+    lane, ones = jnp.arange(len(group)), counted.astype(jnp.float32)
+    is_earlier = (group[:, None] == group[None]) & (lane[:, None] > lane[None])
+    in_earlier_lanes = jnp.dot(is_earlier, ones.sum(1), precision="highest")
+    return (in_earlier_lanes[:, None] + ones @ np.tri(counted.shape[1], k=-1, dtype=np.float32).T).astype(int)

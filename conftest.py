@@ -24,3 +24,13 @@ def data():
     if not os.environ.get("DRNN_DATA"):
         pytest.skip("DRNN_DATA does not name a folder of data sets")
     return Path(os.environ["DRNN_DATA"])
+
+
+@pytest.fixture(autouse=True)
+def example_models(request):
+    """Run each docstring's example in a folder that holds a tiny parser, `model`, and a tiny `reorderer`."""
+    if isinstance(request.node, pytest.DoctestItem):
+        folder, saved = request.getfixturevalue("tmp_path"), Path(__file__).parent / "tests/promises/format-1"
+        (folder / "model").symlink_to(saved / "trees")
+        (folder / "reorderer").symlink_to(saved / "gru")
+        request.getfixturevalue("monkeypatch").chdir(folder)

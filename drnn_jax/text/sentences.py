@@ -1,0 +1,122 @@
+"""Sentences as arrays: a whole data set on the host, and one packed batch of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Array, Bool, Int
+
+from drnn_jax.aliases import field_alias
+from drnn_jax.arrays import BatchArray, padded, round_up, segment_positions, segment_starts
+from drnn_jax.recurrence.dropout import dropout_ids
+from drnn_jax.recurrence.schedule import ZEROS, Schedule, column_schedule, schedule, step_times
+from drnn_jax.text.vocabulary import UNKNOWN
+from drnn_jax.trees.forest import NO_LABEL
+
+
+@field_alias("spelling", "copy_labels")
+class Sentences(struct.PyTreeNode):
+    """A packed batch of sentences, which a sentence encoder reads. Its tokens lie end to end, with padding last.
+
+    Attributes:
+        word: Each token's number in the word vocabulary.
+        rare: Whether training saw the token's word only once.
+        dropout_id: The number that decides the token's dropout mask.
+        token: The token at each position of each sentence, and -1 past the sentence's end.
+        copy_labels: The label that copying each position gives, and -1 past the sentence's end.
+        forward: The schedule of a recurrence from left to right.
+        backward: The schedule of a recurrence from right to left.
+
+    Example:
+        >>> from drnn_jax import Tree, TreeCodec
+        >>> codec = TreeCodec.fit([("a b", Tree.node("f"))])
+        >>> sentences = codec.pack_sentences(["b a", "b"])
+        >>> sentences.words.tolist(), sentences.mask.tolist()
+        ([[2, 1], [2, 0]], [[True, True], [True, False]])
+    """
+
+    word: Int[BatchArray, "tokens"]
+    rare: Bool[BatchArray, "tokens"]
+    dropout_id: Int[BatchArray, "tokens"]
+    token: Int[BatchArray, "sentences length"]
+    copy_labels: Int[BatchArray, "sentences length"]
+    forward: Schedule
+    backward: Schedule
+
+    @property
+    def mask(self) -> Bool[Array, "sentences length"]:
+        """Which positions hold a word."""
+        return jnp.asarray(self.token) != ZEROS
+
+    @property
+    def words(self) -> Int[Array, "sentences length"]:
+        """The word numbers, with one sentence to a row."""
+        return jnp.where(self.mask, jnp.asarray(self.word)[self.token], UNKNOWN)
+
+
+@dataclass(frozen=True)
+class SentenceArrays:
+    """Any number of sentences, with their tokens end to end. Any selection is packed without a Python loop."""
+
+    word: np.ndarray
+    copy_labels: np.ndarray
+    lengths: np.ndarray  # of each sentence
+    first_rare: int  # training saw the words from this number on only once
+
+    def pack(self, indices: np.ndarray, capacity: Mapping[str, int], tile: int | None) -> Sentences:
+        """Pack the sentences at `indices` into the capacities `examples`, `words` and `length`."""
+        tokens, shape, lengths = capacity["words"], (capacity["examples"], capacity["length"]), self.lengths[indices]
+        sentence, position = segment_positions(lengths)
+        rows = np.repeat(self._starts[indices], lengths) + position
+        index, word = np.arange(len(rows), dtype=np.int32), self.word[rows]
+
+        token, copy_labels = np.full(shape, ZEROS, np.int32), np.full(shape, NO_LABEL, np.int32)
+        cell = sentence * shape[1] + position
+        token.ravel()[cell], copy_labels.ravel()[cell] = index, self.copy_labels[rows]
+
+        # A sentence has only one token ready at a time, and the longest is about twice as long as the average.
+        width, is_real = tile and min(tile, round_up(shape[0] // 2)), np.arange(tokens) < len(rows)
+        forward, backward = (
+            schedule(padded(before, tokens), is_real, width=width, items=tokens, longest=shape[1], times=times[rows])
+            for before, times in zip(_neighbours(lengths), self._step_times, strict=True)
+        )
+        return Sentences(
+            word=padded(word, tokens),
+            rare=padded(word >= self.first_rare, tokens, dtype=bool),
+            dropout_id=padded(dropout_ids(np.repeat(indices, lengths), position), tokens),
+            token=token,
+            copy_labels=copy_labels,
+            forward=forward,
+            backward=backward,
+        )
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        return segment_starts(self.lengths)
+
+    @cached_property
+    def _step_times(self) -> list[np.ndarray]:
+        return [step_times(before, np.ones(len(before), bool)) for before in _neighbours(self.lengths)]
+
+
+def _neighbours(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the token before each token and the token after it, or `ZEROS` at the ends of a sentence."""
+    lengths = lengths[lengths > 0]
+    index, ends = np.arange(lengths.sum(), dtype=np.int32), np.cumsum(lengths)
+    before, after = index - 1, index + 1
+    before[ends - lengths] = after[ends - 1] = ZEROS
+    return before, after
+
+
+def sentences_from_rows(
+    words: Int[Array, "sentences length"], copy_labels: Int[Array, "sentences length"]
+) -> Sentences:
+    """Pack sentences that lie one to a row, with `copy_labels` of -1 past their ends. This works under `jit`."""
+    index = jnp.arange(words.size).reshape(words.shape)
+    token = jnp.where(copy_labels == NO_LABEL, ZEROS, index)
+    beside = jnp.pad(token, ((0, 0), (1, 1)), constant_values=ZEROS)
+    schedules = column_schedule(beside[:, :-2]), column_schedule(beside[:, 2:], reverse=True)
+    return Sentences(words.ravel(), jnp.zeros(words.size, bool), index.ravel(), token, copy_labels, *schedules)
