@@ -28,8 +28,9 @@ from .reordering.search import beam_orders as beam_orders
 from .reordering.search import greedy_orders as greedy_orders
 from .reordering.search import order_log_probability as order_log_probability
 from .reordering.search import sample_orders as sample_orders
-from .reordering.sentences import pack_orders as pack_orders
-from .reordering.sentences import unpack_orders as unpack_orders
+from .reordering.packing import PackedParses as PackedParses
+from .reordering.packing import pack_orders as pack_orders
+from .reordering.packing import unpack_orders as unpack_orders
 from .reordering.softmax import Prefix as Prefix
 from .reordering.softmax import Scorer as Scorer
 from .reordering.softmax import permutation_log_softmax as permutation_log_softmax

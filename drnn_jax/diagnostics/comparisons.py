@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import PyTree
 
 from drnn_jax.diagnostics.specimens import EXAMPLES, LONGEST, MAX_NODES, OrderSpecimen, Specimen, TreeSpecimen
+from drnn_jax.reordering.packing import unpack_orders
 from drnn_jax.reordering.search import greedy_orders, sample_orders
-from drnn_jax.reordering.sentences import unpack_orders
 from drnn_jax.tasks.load import load
 from drnn_jax.tasks.train_parser import train_parser
 from drnn_jax.tasks.train_reorderer import train_reorderer

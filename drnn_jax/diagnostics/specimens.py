@@ -18,7 +18,7 @@ from drnn_jax.diagnostics.steps import TrainingSteps
 from drnn_jax.hardware import CPU
 from drnn_jax.reordering.config import ReorderConfig
 from drnn_jax.reordering.features import Features
-from drnn_jax.reordering.sentences import pack_orders
+from drnn_jax.reordering.packing import pack_orders
 from drnn_jax.reordering.synthetic import synthetic_parses
 from drnn_jax.tasks.parser import Parser
 from drnn_jax.tasks.reorderer import Reorderer

@@ -3,39 +3,53 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from drnn_jax.errors import InputError
 from drnn_jax.options import check, option
+from drnn_jax.text.encoders import check_encoder
 
-_TUNED_ON = 27_000  # sentences
-_SLIDES = {"dropout": 0.4, "min_count": 50, "epochs": 7, "batch": 64, "weight_decay": 0.25}
-_TUNED: dict[str, dict[str, Any]] = {
-    "base": _SLIDES | {"state_size": 64, "learning_rate": 0.004},
-    "fragment": _SLIDES | {"state_size": 64, "learning_rate": 0.004, "weight_decay": 0.4, "epochs": 6},
-    "gru": _SLIDES | {"state_size": 32, "learning_rate": 0.006},
+_TUNING_SENTENCES = 27_000  # the size of the corpus on which the defaults were tuned
+_RNN_RM_DEFAULTS = {"dropout": 0.4, "min_count": 50, "epochs": 7, "batch": 64, "weight_decay": 0.25}
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "base": _RNN_RM_DEFAULTS | {"state_size": 64, "learning_rate": 0.004},
+    "fragment": _RNN_RM_DEFAULTS | {"state_size": 64, "learning_rate": 0.004, "weight_decay": 0.4, "epochs": 6},
+    "gru": _RNN_RM_DEFAULTS | {"state_size": 32, "learning_rate": 0.006},
     "context": {"min_count": 20, "epochs": 8, "batch": 48, "learning_rate": 0.005, "weight_decay": 0.2},
 }
 
 
 @dataclass(frozen=True)
 class ReorderConfig:
-    """The reordering model."""
+    """The reordering model.
+
+    Each field carries its own description, which `drnn reorder train --help` also prints. In Python, `encoder` may
+    be the class of a sentence encoder.
+
+    Example:
+        >>> ReorderConfig(encoder="recurrent").model
+        'context'
+    """
 
     model: Literal["base", "fragment", "gru", "context"] = option(
         "context", "Base RNN-RM, Fragment RNN-RM, GRU-RM, or the more accurate context model."
     )
-    lexical: bool = option(False, "Give the slides' models word forms too. The context model always has them.")
+    lexical: bool = option(False, "Let base, fragment and gru read word forms, as the context model always does.")
     state_size: int = option(48, "The width of the recurrent state and of the scorer.", least=2)
     layers: int = option(2, "Layers of the context model's encoder.", least=1)
     min_count: int = option(20, "How often a word feature must occur in training to be used.", least=1)
     dropout: float = option(0.25, "The share of features that training drops.", least=0, below=1)
+    encoder: str | None = option(None, "A sentence encoder, such as recurrent, whose states the context model reads.")
 
     def __post_init__(self) -> None:
         check(self)
+        check_encoder(self.encoder)
+        if self.encoder is not None and self.model != "context":
+            raise InputError("`encoder` belongs to the context model. Leave it out, or set `model` to context.")
 
 
-def defaults(model: str, sentences: int) -> dict[str, Any]:
-    """The model and recipe options that suit so many training sentences."""
-    scale = max(sentences, 1) / _TUNED_ON
-    tuned = _TUNED.get(model, _TUNED["context"])  # `ReorderConfig` refuses an unknown model
+def default_options(model: str, sentences: int) -> dict[str, Any]:
+    """Return the options of the model and the recipe that suit this number of training sentences."""
+    scale = max(sentences, 1) / _TUNING_SENTENCES
+    tuned = _DEFAULTS.get(model, _DEFAULTS["context"])  # `ReorderConfig` refuses an unknown model
     return tuned | {
         "model": model,
         "min_count": max(round(tuned["min_count"] * min(scale, 1) ** 0.5), 2),

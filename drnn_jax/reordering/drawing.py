@@ -14,7 +14,7 @@ _INK, _FAINT, _MOVED = "#1f2937", "#94a3b8", "#d97706"
 
 
 def draw_reordering(parse: Parse, order: Sequence[int]) -> str:
-    """A reordering for a terminal: a row for each word, with its head, and a line to its new place.
+    """Draw a reordering for a terminal. Each word has a row, with its head and a line to its new place.
 
     >>> parse = Parse(["hat", "Brot", "gekauft"], ["VAFIN", "NN", "VVPP"], ["root", "oa", "oc"], [NO_PARENT, 2, 0])
     >>> print(draw_reordering(parse, [0, 2, 1]))
@@ -44,7 +44,7 @@ def draw_reordering(parse: Parse, order: Sequence[int]) -> str:
 
 
 def draw_reorderings_svg(pairs: Sequence[tuple[Parse, Sequence[int]]]) -> str:
-    """An SVG of the reorderings, one below the other. The words that move are coloured."""
+    """Draw the reorderings as an SVG, one below the other. The words that move are coloured."""
     parts, width, top = [], 0.0, _MARGIN
     for parse, order in pairs:
         shapes, own_width, height = _draw(parse, order)
@@ -54,7 +54,7 @@ def draw_reorderings_svg(pairs: Sequence[tuple[Parse, Sequence[int]]]) -> str:
 
 
 def _draw(parse: Parse, order: Sequence[int]) -> tuple[str, float, int]:
-    """One reordering's shapes, width and height."""
+    """Return one reordering's shapes, width and height."""
     forms, relations = [printable(form) for form in parse.forms], [printable(name) for name in parse.relations]
     widths = [max(map(text_width, texts)) + _GAP for texts in zip(forms, relations, strict=True)]
     old, new = _centres(widths, range(len(order))), _centres(widths, order)
@@ -88,7 +88,7 @@ def _centres(widths: Sequence[float], order: Sequence[int]) -> dict[int, float]:
 
 
 def _arc_levels(heads: Sequence[int]) -> dict[int, int]:
-    """For each word that has a head, the height of its arc: one more than the shorter arcs that it overlaps."""
+    """Return the height of each word's arc, which is one more than that of the shorter arcs that it overlaps."""
     spans = {word: sorted((word, head)) for word, head in enumerate(heads) if head != NO_PARENT}
     levels, skyline = {}, [0] * len(heads)
     for word, (left, right) in sorted(spans.items(), key=lambda item: item[1][1] - item[1][0]):
@@ -98,7 +98,7 @@ def _arc_levels(heads: Sequence[int]) -> dict[int, int]:
 
 
 def _moved(order: Sequence[int]) -> set[int]:
-    """The fewest words whose moving gives `order`: all but a longest rising subsequence."""
+    """Return the fewest words that must move to give `order`: those outside a longest increasing subsequence."""
     best: list[tuple[int, ...]] = [()]  # for each length, the subsequence that ends lowest
     for word in order:
         length = bisect(best, word, lo=1, key=lambda words: words[-1])

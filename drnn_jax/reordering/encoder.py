@@ -10,36 +10,61 @@ from drnn_jax.hardware import Tuning
 from drnn_jax.precision import Dense, at_least_float32
 from drnn_jax.recurrence.dropout import Dropout
 from drnn_jax.recurrence.recurrent import Recurrent
+from drnn_jax.reordering.config import ReorderConfig
 from drnn_jax.reordering.layers import WordEmbeddings
-from drnn_jax.reordering.sentences import Sentences
+from drnn_jax.reordering.packing import PackedParses
+from drnn_jax.text.encoding import EncoderConfig, make_encoder
+
+_WORD_DROPOUT = 0.5  # How often a sentence encoder sees a word that occurs only once as unknown, in training.
 
 
-class Encoder(nn.Module):
-    """Residual layers, each a BiGRU and then one round of messages between heads and their dependents."""
+class ParseEncoder(nn.Module):
+    """Applies residual layers, each of which is a BiGRU and then one round of messages along the dependency arcs."""
 
+    config: ReorderConfig
     features: int
-    width: int  # of one direction
-    layers: int
-    dropout: float
+    vocabulary_size: int
     tuning: Tuning | None
 
+    @property
+    def width(self) -> int:
+        """The width of one direction of a BiGRU."""
+        return self.config.state_size
+
     @nn.compact
-    def __call__(self, sentences: Sentences) -> Float[Array, "rows 2*width"]:
-        dropout_id, drop = sentences.dropout_id, Dropout(self.dropout)
-        words = WordEmbeddings(self.features, self.width, self.dropout)(sentences)
+    def __call__(self, sentences: PackedParses) -> Float[Array, "rows width"]:
+        dropout_id, drop = sentences.dropout_id, Dropout(self.config.dropout)
+        words = WordEmbeddings(self.features, self.width, self.config.dropout)(sentences)
+        if self.config.encoder is not None:
+            words = jnp.hstack([words, self._encode_text(sentences).astype(words.dtype)])
         words = nn.LayerNorm()(Dense(2 * self.width)(words))
-        for _ in range(self.layers):
+        for _ in range(self.config.layers):
             words += self._along_sentence(sentences, drop(words, dropout_id))
             words += self._along_arcs(sentences, drop(words, dropout_id))
             words = nn.LayerNorm()(words)
         return drop(words, dropout_id)
 
-    def _along_sentence(self, sentences: Sentences, words: Array) -> Array:
-        assert sentences.backward is not None, "these sentences were packed for another model"
-        rows, ways = jnp.arange(len(words)), (sentences.forward, sentences.backward)
-        return jnp.hstack([Recurrent("gru", self.width, tuning=self.tuning)(way, words, rows) for way in ways])
+    def _encode_text(self, sentences: PackedParses) -> Float[Array, "rows state"]:
+        """Return the sentence encoder's state for each word, and zeros for the virtual roots."""
+        assert sentences.text is not None, "these sentences were packed for another model"
+        config = EncoderConfig(
+            words=self.vocabulary_size,
+            state_size=2 * self.width,
+            word_size=self.width,
+            dropout=self.config.dropout,
+            word_dropout=_WORD_DROPOUT,
+            tuning=self.tuning,
+        )
+        states, row = make_encoder(self.config.encoder, config, name="text")(sentences.text).rows()
+        own_states = gather(states, gather(row, (sentences.sentence, sentences.position)))
+        return jnp.where(sentences.position[:, None] >= 0, own_states, 0)
 
-    def _along_arcs(self, sentences: Sentences, words: Array) -> Array:
+    def _along_sentence(self, sentences: PackedParses, words: Array) -> Array:
+        assert sentences.backward is not None, "these sentences were packed for another model"
+        rows, schedules = jnp.arange(len(words)), (sentences.forward, sentences.backward)
+        return jnp.hstack([Recurrent("gru", self.width, tuning=self.tuning)(one, words, rows) for one in schedules])
+
+    def _along_arcs(self, sentences: PackedParses, words: Array) -> Array:
         own, downward, upward = jnp.hsplit(Dense(3 * self.width)(words), 3)
         head = sentences.row(sentences.sentence, sentences.head)
         from_head, to_head = nn.relu(own + gather(downward, head)), nn.relu(upward + gather(own, head))

@@ -4,6 +4,7 @@ Every sentence begins with one extra row, the virtual root. It is the head of th
 the last word emitted before any has been. So word `j` is the sentence's row `j + 1`.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -12,16 +13,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Int
 
+from drnn_jax.arrays import segment_starts
 from drnn_jax.reordering.config import ReorderConfig
+from drnn_jax.text.sentences import SentenceArrays
 from drnn_jax.text.vocabulary import UNKNOWN, Vocabulary
 from drnn_jax.trees.parse import Parse
 from drnn_jax.trees.tree import NO_PARENT
 
-_VIRTUAL, _RESERVED = 1, 2  # in every vocabulary, the virtual root's number follows UNKNOWN
-_SUFFIX = 3  # letters
-_AT_ONCE = 1 << 15  # sentences, whose keys and the copies for sorting them take some 200 MB
+_VIRTUAL, _RESERVED = 1, 2  # In every column's vocabulary, the virtual root's number follows UNKNOWN.
+_SUFFIX_LETTERS = 3
+_CHUNK_SENTENCES = 1 << 15  # The keys of this many sentences, with the copies that sorting makes, take about 200 MB.
 
-# A template joins columns of the word or of another. `side` says whether a word follows its head.
+# A template joins columns of the word itself or of a related word. `side` says whether a word follows its head.
 _SYNTACTIC = (
     "tag",
     "relation",
@@ -40,7 +43,7 @@ _CONTEXT = ("tag", "relation side", "tag relation head.tag side", "form", "suffi
 
 
 class Words(NamedTuple):
-    """The rows of any number of sentences, one after another."""
+    """The rows of any number of sentences, laid end to end on the host."""
 
     length: Int[np.ndarray, "sentences"]  # in words, so one less than the sentence's rows
     start: Int[np.ndarray, "sentences"]  # the row of the virtual root
@@ -48,49 +51,76 @@ class Words(NamedTuple):
     tag: Int[np.ndarray, "rows"]
     relation: Int[np.ndarray, "rows"]
     features: Int[np.ndarray, "rows templates"]  # UNKNOWN where the feature was rare in training
+    text: SentenceArrays | None = None  # the input of the sentence encoder, if the model has one
 
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """What a model knows of words: a vocabulary for each column of a parse, and the conjunctions that are common."""
+    """A model's feature set: a vocabulary for each column of a parse, and the conjunctions that are common.
+
+    Attributes:
+        templates: The kinds of conjunction. Each word has one feature of each kind.
+        vocabularies: The numbering of each column's values.
+        keys: The common conjunctions, sorted. A feature's number is its index here plus one.
+        text_vocabulary: The words of the sentence encoder, if the model has one.
+        first_rare: Training saw the words of `text_vocabulary` from this number on only once.
+    """
 
     templates: tuple[str, ...]
     vocabularies: Mapping[str, Vocabulary]
-    keys: Int[np.ndarray, "features"]  # sorted; a feature's number is its place here plus one
+    keys: Int[np.ndarray, "features"]
+    text_vocabulary: Vocabulary | None = None
+    first_rare: int = 0
 
     @classmethod
     def of(cls, parses: Sequence[Parse], config: ReorderConfig) -> "Features":
-        """The features that occur `config.min_count` times in `parses`."""
+        """Collect the features that occur at least `config.min_count` times in `parses`."""
         templates = _CONTEXT if config.model == "context" else _SYNTACTIC + _LEXICAL * config.lexical
         least = {"tag": 1, "relation": 1} | {name: config.min_count for name in ("form", "suffix") if name in templates}
         vocabularies = {name: Vocabulary.of(_column(parses, name), count, _RESERVED) for name, count in least.items()}
         keys, counts = np.zeros((2, 0), np.int64)
-        for start in range(0, len(parses), _AT_ONCE):
-            more = _describe(parses[start : start + _AT_ONCE], templates, vocabularies).features.ravel()
+        for start in range(0, len(parses), _CHUNK_SENTENCES):
+            more = _words_with_keys(parses[start : start + _CHUNK_SENTENCES], templates, vocabularies).features.ravel()
             keys, place = np.unique(np.concatenate([keys, more]), return_inverse=True)
             counts = np.bincount(place, np.concatenate([counts, np.ones(len(more))]))
-        return cls(templates, vocabularies, keys[counts >= config.min_count])
+        keys = keys[counts >= config.min_count]
+        if config.encoder is None:
+            return cls(templates, vocabularies, keys)
+        forms = Counter(_column(parses, "form"))
+        return cls(templates, vocabularies, keys, Vocabulary.of(forms), len(Vocabulary.of(forms, min_count=2)))
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Features":
+        """Undo `to_json`."""
         vocabularies = {name: Vocabulary(entries, _RESERVED) for name, entries in saved["vocabularies"].items()}
-        return cls(tuple(saved["templates"]), vocabularies, np.array(saved["keys"], np.int64))
+        text = (Vocabulary(saved["words"]), saved["first_rare"]) if "words" in saved else (None, 0)
+        return cls(tuple(saved["templates"]), vocabularies, np.array(saved["keys"], np.int64), *text)
 
     def to_json(self) -> dict[str, Any]:
+        """Return the features as plain data, for a model folder."""
         vocabularies = {name: vocabulary.entries for name, vocabulary in self.vocabularies.items()}
-        return {"templates": self.templates, "vocabularies": vocabularies, "keys": self.keys.tolist()}
+        saved: dict[str, Any] = {"templates": self.templates, "vocabularies": vocabularies, "keys": self.keys.tolist()}
+        if self.text_vocabulary is not None:  # A run resumes only if this entry is unchanged, so add nothing else.
+            saved |= {"words": self.text_vocabulary.entries, "first_rare": self.first_rare}
+        return saved
 
     def __len__(self) -> int:
         return len(self.keys) + 1
 
     def words(self, parses: Sequence[Parse]) -> Words:
-        """The numbered features of every word."""
-        if len(parses) > _AT_ONCE:
-            parts = [self.words(parses[start : start + _AT_ONCE]) for start in range(0, len(parses), _AT_ONCE)]
-            words = Words(*map(np.concatenate, zip(*parts, strict=True)))
-            return words._replace(start=np.cumsum(words.length + 1) - words.length - 1)
-        words = _describe(parses, self.templates, self.vocabularies)
-        place = np.searchsorted(self.keys, words.features.T).T  # a template at a time, which stays in the cache
+        """Look up the features of every word."""
+        starts = range(0, max(len(parses), 1), _CHUNK_SENTENCES)
+        chunks = [self._look_up(parses[start : start + _CHUNK_SENTENCES])[:-1] for start in starts]
+        length, _, head, tag, relation, features = map(np.concatenate, zip(*chunks, strict=True))
+        text = None
+        if self.text_vocabulary is not None:
+            word = np.array(self.text_vocabulary.numbers(_column(parses, "form")), np.int32)
+            text = SentenceArrays(word, np.full_like(word, UNKNOWN), length, self.first_rare)  # Nothing is copied.
+        return Words(length, segment_starts(length + 1), head, tag, relation, features, text)
+
+    def _look_up(self, parses: Sequence[Parse]) -> Words:
+        words = _words_with_keys(parses, self.templates, self.vocabularies)
+        place = np.searchsorted(self.keys, words.features.T).T  # One template's keys at a time fit in the cache.
         known = np.append(self.keys, -1)[place] == words.features
         return words._replace(features=np.where(known, place + 1, UNKNOWN).astype(np.min_scalar_type(len(self))))
 
@@ -98,14 +128,16 @@ class Features:
 def _column(parses: Sequence[Parse], name: str) -> Iterator[str]:
     if name in ("tag", "relation"):
         return chain.from_iterable(parse.tags if name == "tag" else parse.relations for parse in parses)
-    start = -_SUFFIX if name == "suffix" else 0
+    start = -_SUFFIX_LETTERS if name == "suffix" else 0
     return (form[start:].lower() for parse in parses for form in parse.forms)
 
 
-def _describe(parses: Sequence[Parse], templates: Sequence[str], vocabularies: Mapping[str, Vocabulary]) -> Words:
-    """Words whose features are keys: the template and its parts, as the digits of one number."""
+def _words_with_keys(
+    parses: Sequence[Parse], templates: Sequence[str], vocabularies: Mapping[str, Vocabulary]
+) -> Words:
+    """Return words whose features are keys. A key has the template and its parts as the digits of one number."""
     length = np.array([len(parse.heads) for parse in parses], np.int32)
-    start = np.cumsum(length + 1) - length - 1
+    start = segment_starts(length + 1)
     first, row = np.repeat(start, length + 1), np.arange(len(length) + length.sum())
 
     def rows(values: Sequence[int], virtual: int) -> np.ndarray:

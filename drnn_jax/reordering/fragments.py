@@ -1,4 +1,4 @@
-"""Equation 2 for every fragment of a sentence at once, in O(L²) steps where the slides take O(L³)."""
+"""Equation 2 for every fragment of a sentence at once, in O(L²) steps where the published method takes O(L³)."""
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -9,11 +9,11 @@ from drnn_jax.hardware import Tuning
 from drnn_jax.recurrence.recurrent import Recurrent
 from drnn_jax.reordering.layers import WordEmbeddings
 from drnn_jax.reordering.model import Move
-from drnn_jax.reordering.sentences import Sentences
+from drnn_jax.reordering.packing import PackedParses
 
 
 class FragmentTable(nn.Module):
-    """The inner recurrence's last state on the path from any word to any other, its `EMIT` included.
+    """Computes the inner recurrence's last state on the path from each word to each other, including its `EMIT`.
 
     A path extends a shorter one by one action, so each costs one step. That holds because every fragment starts
     from zeros, and because an action's features are its word's, whatever has been emitted.
@@ -25,7 +25,7 @@ class FragmentTable(nn.Module):
     tuning: Tuning | None
 
     @nn.compact
-    def __call__(self, sentences: Sentences) -> Float[Array, "paths width"]:
+    def __call__(self, sentences: PackedParses) -> Float[Array, "paths width"]:
         assert sentences.fragments is not None, "these sentences were packed for another model"
         _, target, action, schedule = sentences.fragments
         words = WordEmbeddings(self.features, 3 * self.width, self.dropout, name="actions")(sentences)
@@ -35,8 +35,8 @@ class FragmentTable(nn.Module):
         return recurrent.step(arrived, gather(emit, target))
 
 
-def find_fragment(sentences: Sentences, table: Array | None, move: Move) -> Float[Array, "... width"]:
-    """The table's entry for each move."""
+def find_fragment(sentences: PackedParses, table: Array | None, move: Move) -> Float[Array, "... width"]:
+    """Return the table's entry for each move."""
     assert sentences.fragments is not None and table is not None
     rows = sentences.length[move.sentence] + 1
     path = sentences.fragments.start[move.sentence] + (move.source + 1) * rows + move.target + 1

@@ -1,4 +1,4 @@
-"""Sums of embeddings, of a word's features and of a pair's."""
+"""Sums of embeddings, for the features of a word and for those of a pair of words."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,14 +9,14 @@ from jaxtyping import Array, Bool, Float, Int
 
 from drnn_jax.arrays import gather
 from drnn_jax.recurrence.dropout import Dropout
-from drnn_jax.reordering.sentences import Sentences
+from drnn_jax.reordering.packing import PackedParses
 
 _INITIAL = nn.initializers.normal(0.02)
 _DISTANCE_BINS = (1, 2, 3, 4, 5, 10)
 
 
 class Category(NamedTuple):
-    """One of `size` values, for each of some things. `a & b` is the conjunction of two."""
+    """An array of categorical features, each with one of `size` values. `a & b` is the conjunction of two."""
 
     value: Int[Array, "..."]
     size: int
@@ -26,26 +26,26 @@ class Category(NamedTuple):
 
 
 def flag(true: Array) -> Category:
-    """False or true."""
+    """Make a category of a Boolean."""
     return Category(true.astype(jnp.int32), 2)
 
 
 def capped(count: Array, most: int) -> Category:
-    """0, 1 and so on, up to `most` or more."""
+    """Make a category of a count, in which all counts from `most` on are the same."""
     return Category(jnp.clip(count, 0, most), most + 1)
 
 
 def binned(distance: Array) -> Category:
-    """A signed distance in the bins 1, 2, 3, 4, 5-9 and 10 or more."""
+    """Make a category of a signed distance, with the bins 1, 2, 3, 4, 5-9 and 10 or more."""
     size = sum((abs(distance) >= edge).astype(jnp.int32) for edge in _DISTANCE_BINS)
     return Category(len(_DISTANCE_BINS) + jnp.sign(distance) * size, 2 * len(_DISTANCE_BINS) + 1)
 
 
 class Embeddings(nn.Module):
-    """The sum of a vector for each category: a matrix times a vector of indicator features."""
+    """Sums one vector for each category, which equals a matrix times a vector of indicator features."""
 
     width: int
-    gain: float = 1.0  # under Adam, this multiplies the tables' learning rate
+    gain: float = 1.0  # Under Adam, this multiplies the tables' learning rate.
 
     @nn.compact
     def __call__(self, categories: Sequence[Category]) -> Float[Array, "... width"]:
@@ -55,20 +55,20 @@ class Embeddings(nn.Module):
 
 
 class WordEmbeddings(nn.Module):
-    """The sum of the vectors of each row's features. Training drops whole features."""
+    """Sums the vectors of each row's features. Training drops whole features."""
 
     features: int
     width: int
     dropout: float
 
     @nn.compact
-    def __call__(self, sentences: Sentences) -> Float[Array, "rows width"]:
+    def __call__(self, sentences: PackedParses) -> Float[Array, "rows width"]:
         table = self.param("table", _INITIAL, (self.features, self.width))
         weight = Dropout(self.dropout)(jnp.ones(sentences.features.shape, table.dtype), sentences.dropout_id)
         return jnp.einsum("rt,rtw->rw", weight, gather(table, sentences.features))
 
 
 def count_before(true: Bool[Array, "... words"]) -> Int[Array, "... words"]:
-    """How many earlier words are true. A product is faster than `cumsum` at the length of a sentence."""
+    """Count the true entries before each word. A matrix product is faster than `cumsum` at the length of a sentence."""
     words = true.shape[-1]
     return (true.astype(jnp.float32) @ jnp.triu(jnp.ones((words, words), jnp.float32), 1)).astype(jnp.int32)

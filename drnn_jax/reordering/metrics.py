@@ -1,4 +1,4 @@
-"""How close some orders are to the reference orders."""
+"""Measure how close predicted orders are to the reference orders."""
 
 from bisect import bisect, insort
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from drnn_jax.trees.parse import check_order
 
 
 def kendall_tau(order: Sequence[int], reference: Sequence[int]) -> float:
-    """The share of word pairs that the two orders put the same way round.
+    """Return the share of word pairs that the two orders put the same way round.
 
     >>> kendall_tau([0, 1, 2, 3], [3, 0, 1, 2])
     0.5
@@ -24,7 +24,7 @@ def kendall_tau(order: Sequence[int], reference: Sequence[int]) -> float:
 
 
 def fuzzy_reordering_score(order: Sequence[int], reference: Sequence[int]) -> float:
-    """The share of the reference's bigrams that `order` keeps, counting those with the sentence's two ends.
+    """Return the share of the reference's bigrams that `order` keeps, counting those with the sentence's two ends.
 
     >>> fuzzy_reordering_score([0, 1, 2, 3], [3, 0, 1, 2])
     0.4
@@ -35,7 +35,22 @@ def fuzzy_reordering_score(order: Sequence[int], reference: Sequence[int]) -> fl
 def score_orders(
     sentences: Sequence[Sequence[str]], orders: Sequence[Sequence[int]], references: Sequence[Sequence[int]]
 ) -> dict[str, float]:
-    """Monolingual `bleu` in percent, and the means of `tau` and `frs`, from 0 to 1, for one sentence or more."""
+    """Compare predicted orders with the reference orders.
+
+    Args:
+        sentences: The words of each sentence, in their source order. There must be at least one sentence.
+        orders: The predicted order of each sentence.
+        references: The right order of each sentence.
+
+    Returns:
+        The monolingual `bleu` in percent, and the means of Kendall's `tau` and of the fuzzy reordering score `frs`,
+        which run from 0 to 1.
+
+    Example:
+        >>> scores = score_orders([["a", "b", "c", "d"]], [[0, 1, 2, 3]], [[3, 0, 1, 2]])
+        >>> scores["tau"], scores["frs"]
+        (0.5, 0.4)
+    """
     if not len(sentences) == len(orders) == len(references) > 0:
         counts = f"{len(sentences)} sentences, {len(orders)} orders and {len(references)} references"
         raise InputError(f"there are {counts}. Give equally many of each, and at least one.")

@@ -13,14 +13,14 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from drnn_jax.hardware import Tuning, select_tuning
 from drnn_jax.reordering.config import ReorderConfig
 from drnn_jax.reordering.layers import count_before
-from drnn_jax.reordering.sentences import Sentences
+from drnn_jax.reordering.packing import PackedParses
 from drnn_jax.reordering.softmax import Prefix, Scorer, permutation_log_softmax
 
-_BLOCK = 4  # candidates that search scores at once in each lane
+_BLOCK = 4  # On a CPU, a search scores this many candidates at once in each lane.
 
 
 class Move(NamedTuple):
-    """From one position of a sentence to another. The arrays broadcast together."""
+    """A move from one position of a sentence to another. The arrays broadcast together."""
 
     sentence: Int[Array, "..."]
     source: Int[Array, "..."]
@@ -39,42 +39,64 @@ class ReorderModel(nn.Module):
     """A distribution over the orders of parsed sentences.
 
     A model defines `recurrent`, `encode`, `read`, `score` and perhaps `query`. Teacher forcing and search both run
-    on those, so they cannot disagree.
+    on those methods, so they cannot disagree.
+
+    Attributes:
+        config: The model's options.
+        features: The number of word features.
+        tags: The number of tags.
+        relations: The number of relations.
+        tuning: The settings for the kind of device, or None for the selected ones.
+        vocabulary_size: The number of words that the sentence encoder knows, if there is one.
     """
 
     config: ReorderConfig
-    features: int  # how many word features, tags and relations there are
+    features: int
     tags: int
     relations: int
     tuning: Tuning | None = None
+    vocabulary_size: int = 0
 
-    def encode(self, sentences: Sentences) -> PyTree:
-        """The memory: all that can be computed before any word is emitted."""
+    def encode(self, sentences: PackedParses) -> PyTree:
+        """Return the memory, which is all that can be computed before any word is emitted."""
         raise NotImplementedError
 
-    def read(self, sentences: Sentences, memory: PyTree, move: Move) -> Float[Array, "... input"]:
-        """The recurrence's input after `move`, whose target is the word just emitted."""
+    def read(self, sentences: PackedParses, memory: PyTree, move: Move) -> Float[Array, "... input"]:
+        """Return the recurrence's input after `move`, whose target is the word just emitted."""
         raise NotImplementedError
 
-    def query(self, sentences: Sentences, memory: PyTree, prefix: Prefix, state: Array) -> PyTree:
-        """What the scorer needs of each prefix, given the recurrence's state after it."""
+    def query(self, sentences: PackedParses, memory: PyTree, prefix: Prefix, state: Array) -> PyTree:
+        """Return what `score` needs to know of each prefix, given the recurrence's state after it."""
         return state
 
-    def score(self, sentences: Sentences, memory: PyTree, prefix: Prefix, query: PyTree, choice: Choice) -> Array:
-        """The logit of each choice."""
+    def score(self, sentences: PackedParses, memory: PyTree, prefix: Prefix, query: PyTree, choice: Choice) -> Array:
+        """Return the logit of each choice."""
         raise NotImplementedError
 
-    def __call__(self, sentences: Sentences, orders: Int[Array, "*shape words"]) -> Float[Array, "*shape words"]:
-        """The log-probability of each step of `orders`, and zero past a sentence's end.
+    def __call__(self, sentences: PackedParses, orders: Int[Array, "*shape words"]) -> Float[Array, "*shape words"]:
+        """Score known orders by teacher forcing.
 
-        Each sentence has one order or, as beam search gives them, several.
+        Args:
+            sentences: The parses, as `Reorderer.pack` returns them.
+            orders: One order for each sentence, as `pack_orders` returns them, or several, as a beam search does.
+
+        Returns:
+            The log-probability of each step of each order, and zero past a sentence's end.
+
+        Example:
+            >>> from drnn_jax import Parse, load
+            >>> reorderer = load("reorderer")
+            >>> sentences = reorderer.pack([Parse(["Ada", "eats"], ["NOUN", "VERB"], ["nsubj", "root"], [1, -1])])
+            >>> steps = jax.jit(reorderer.module.apply)(reorderer.params, sentences, jnp.array([[[0, 1], [1, 0]]]))
+            >>> round(float(jnp.exp(steps.sum(-1)).sum()), 3)
+            1.0
         """
         sentences, orders = jax.tree.map(jnp.asarray, (sentences, orders))
         memory = self.encode(sentences)
         if orders.ndim == 2:
-            return self._force(sentences, memory, orders)
+            return self._teacher_force(sentences, memory, orders)
         each = nn.vmap(
-            lambda model, lane: model._force(sentences, memory, lane),
+            lambda model, lane: model._teacher_force(sentences, memory, lane),
             variable_axes={"params": None},
             split_rngs={"params": False, "dropout": False},
             in_axes=1,
@@ -82,7 +104,7 @@ class ReorderModel(nn.Module):
         )
         return each(self, orders)
 
-    def _force(self, sentences: Sentences, memory: PyTree, orders: Int[Array, "sentences words"]) -> Array:
+    def _teacher_force(self, sentences: PackedParses, memory: PyTree, orders: Int[Array, "sentences words"]) -> Array:
         prefix = Prefix.each_of(orders, sentences.mask)
 
         # A sentence's row t runs step t. The last row has no step left, and nothing reads it.
@@ -105,8 +127,23 @@ class ReorderModel(nn.Module):
         return jnp.where(sentences.mask, jnp.take_along_axis(log_probabilities, orders[..., None], -1)[..., 0], 0)
 
     @nn.nowrap
-    def scorer(self, params: PyTree, sentences: Sentences) -> Scorer:
-        """This model on `sentences`, for any of the searches."""
+    def scorer(self, params: PyTree, sentences: PackedParses) -> Scorer:
+        """Bind this model to a batch, for any of the searches. This works under `jit`.
+
+        Args:
+            params: The model's parameters.
+            sentences: The parses, as `Reorderer.pack` returns them.
+
+        Returns:
+            The argument of `greedy_orders`, `sample_orders` and `beam_orders`.
+
+        Example:
+            >>> from drnn_jax import Parse, greedy_orders, load
+            >>> reorderer = load("reorderer")
+            >>> sentences = reorderer.pack([Parse(["Ada", "eats"], ["NOUN", "VERB"], ["nsubj", "root"], [1, -1])])
+            >>> jax.jit(lambda: greedy_orders(reorderer.module.scorer(reorderer.params, sentences)))().order.tolist()
+            [[0, 1]]
+        """
         params, sentences = jax.tree.map(jnp.asarray, (params, sentences))
         memory = self.apply(params, sentences, method="encode")
         apply: Any = partial(self.apply, params, sentences, memory)
@@ -120,7 +157,7 @@ class ReorderModel(nn.Module):
         dtype = jax.tree.leaves(params)[0].dtype
         return Scorer(step, sentences.mask, jnp.zeros((len(sentences.length), self.config.state_size), dtype))
 
-    def _advance(self, sentences: Sentences, memory: PyTree, state: Array, prefix: Prefix) -> tuple[Array, PyTree]:
+    def _advance(self, sentences: PackedParses, memory: PyTree, state: Array, prefix: Prefix) -> tuple[Array, PyTree]:
         inputs = self.read(sentences, memory, Move(jnp.arange(len(state))[:, None], prefix.second_last, prefix.last))
         state = self.recurrent.step(lax.collapse(state, 0, 2), lax.collapse(inputs, 0, 2)).reshape(state.shape)
         return state, self.query(sentences, memory, prefix, state)
@@ -129,13 +166,13 @@ class ReorderModel(nn.Module):
 def _score_remaining(
     score: Callable[[Choice], Array], remaining: Bool[Array, "sentences lanes words"], tuning: Tuning
 ) -> Float[Array, "sentences lanes words"]:
-    """The logits of the words that remain, a block of them at a time, so that a step costs less as they dwindle."""
+    """Score the words that remain. A CPU scores them in blocks, so that a step costs less when fewer remain."""
     sentence, lane, word = jnp.indices(remaining.shape, sparse=True)
     if not tuning.skip_padding:
         every = Choice(*(index.ravel() for index in jnp.broadcast_arrays(sentence, lane, word)))
         return score(every).reshape(remaining.shape).astype(jnp.float32)
     blocks, rank = -(-remaining.shape[-1] // _BLOCK), count_before(remaining)
-    place = rank // _BLOCK, sentence, lane, rank % _BLOCK  # an emitted word shares the next remaining word's
+    place = rank // _BLOCK, sentence, lane, rank % _BLOCK  # An emitted word shares the next word's place.
     listed = jnp.zeros((blocks, *remaining.shape[:2], _BLOCK), jnp.int32)
     listed = listed.at[place].max(jnp.where(remaining, word, 0))
 

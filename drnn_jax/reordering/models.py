@@ -1,4 +1,4 @@
-"""From a configuration to its model."""
+"""Build the model that a configuration describes."""
 
 from drnn_jax.reordering.config import ReorderConfig
 from drnn_jax.reordering.context import ContextModel
@@ -8,6 +8,7 @@ from drnn_jax.reordering.rnn_rm import BaseModel, FragmentModel
 
 
 def make_model(config: ReorderConfig, features: Features) -> ReorderModel:
-    """The Flax module that `config` describes, with a vector for each of `features`."""
+    """Return the Flax module that `config` describes, with a vector for each of `features`."""
     model = {"base": BaseModel, "gru": BaseModel, "fragment": FragmentModel, "context": ContextModel}[config.model]
-    return model(config, len(features), len(features.vocabularies["tag"]), len(features.vocabularies["relation"]))
+    tags, relations = (len(features.vocabularies[column]) for column in ("tag", "relation"))
+    return model(config, len(features), tags, relations, vocabulary_size=len(features.text_vocabulary or ()))

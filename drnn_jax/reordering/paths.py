@@ -1,4 +1,4 @@
-"""The tree path between every two rows of a sentence, worked out on the host."""
+"""The tree path between every two rows of a sentence, computed on the host."""
 
 from typing import NamedTuple
 
@@ -24,23 +24,23 @@ class Fragments(NamedTuple):
 
 
 def count_ups(parent: Int[np.ndarray, "sentences rows"]) -> Int[np.ndarray, "sentences rows rows"]:
-    """How many `UP`s lie on the path from `a` to `b`. The `DOWN`s are the `UP`s from `b` to `a`.
+    """Count the `UP`s on the path from each row `a` to each row `b`. Its `DOWN`s are the `UP`s from `b` to `a`.
 
     Row 0 is the virtual root. It is its own parent, and that of the padding.
     """
     sentence, row = np.indices(parent.shape)
-    lineage, ancestor = np.zeros((*parent.shape, parent.shape[1]), np.float32), row
+    is_ancestor, ancestor = np.zeros((*parent.shape, parent.shape[1]), np.float32), row
     while ancestor.any():
-        lineage[sentence, row, ancestor] = ancestor > 0
+        is_ancestor[sentence, row, ancestor] = ancestor > 0
         ancestor = parent[sentence, ancestor]
-    shared = lineage @ lineage.transpose(0, 2, 1)
+    shared = is_ancestor @ is_ancestor.transpose(0, 2, 1)
     return (shared.diagonal(axis1=1, axis2=2)[:, :, None] - shared).astype(np.int32)
 
 
 def plan_fragments(
     parent: Int[np.ndarray, "sentences rows"], rows: Int[np.ndarray, "sentences"], *, paths: int, width: int | None
 ) -> Fragments:
-    """Schedule all fragments of sentences that have so many `rows`, padded to `paths`."""
+    """Schedule all the fragments of sentences with these numbers of `rows`, and pad them to `paths`."""
     size, longest = rows * rows, parent.shape[1]
     start, first_row = np.cumsum(size) - size, np.cumsum(rows) - rows
     sentence, place = segment_positions(size)
@@ -54,7 +54,7 @@ def plan_fragments(
     action = 2 * (first_row[sentence] + np.where(rises, previous, b)) + np.where(rises, UP, DOWN)
 
     one_root = np.sum((parent == 0) & (np.arange(longest) < rows[:, None]), axis=1) == 2
-    stepped = (a != b) & ~((a == 0) & (above == 0) & one_root[sentence])  # the automaton starts at a sole root
+    stepped = (a != b) & ~((a == 0) & (above == 0) & one_root[sentence])  # The automaton starts at a sole root.
     depends_on = np.where(stepped[path - b + previous], path - b + previous, ZEROS)
     plan = schedule(
         padded(depends_on, paths), padded(stepped, paths, dtype=bool), width=width, items=paths, longest=longest

@@ -12,7 +12,7 @@ from drnn_jax.recurrence.recurrent import Recurrent
 from drnn_jax.reordering.fragments import FragmentTable, find_fragment
 from drnn_jax.reordering.layers import Category, Embeddings, WordEmbeddings, binned
 from drnn_jax.reordering.model import Choice, Move, ReorderModel
-from drnn_jax.reordering.sentences import Sentences
+from drnn_jax.reordering.packing import PackedParses
 from drnn_jax.reordering.softmax import Prefix
 
 _FRAGMENT_STATE = 32
@@ -20,7 +20,7 @@ _FRAGMENT_STATE = 32
 
 class _Memory(NamedTuple):
     emitted: Float[Array, "rows state"]  # each word as the recurrence's input
-    candidate: Float[Array, "rows state"]  # and as the scorer's
+    candidate: Float[Array, "rows state"]  # each word as the next one to emit
     fragments: Float[Array, "paths fragment"] | None = None
 
 
@@ -34,30 +34,30 @@ class BaseModel(ReorderModel):
         self.recurrent = Recurrent("gru" if self.config.model == "gru" else "elman", width, tuning=self.tuning)
         self.theta = self.param("theta", nn.initializers.ones, (width,))
 
-    def encode(self, sentences: Sentences) -> _Memory:
+    def encode(self, sentences: PackedParses) -> _Memory:
         return _Memory(*jnp.split(self.words(sentences), 2, axis=-1))
 
-    def read(self, sentences: Sentences, memory: _Memory, move: Move) -> Array:
+    def read(self, sentences: PackedParses, memory: _Memory, move: Move) -> Array:
         word = gather(memory.emitted, sentences.row(move.sentence, move.target))
         return word + self.emitted_pair(self.pair_features(sentences, move))
 
-    def score(self, sentences: Sentences, memory: _Memory, prefix: Prefix, state: Array, choice: Choice) -> Array:
+    def score(self, sentences: PackedParses, memory: _Memory, prefix: Prefix, state: Array, choice: Choice) -> Array:
         sentence, lane, word = choice
         last, second_last = (Move(sentence, gather(emitted, (sentence, lane)), word) for emitted in prefix[:2])
         candidate = self.candidate(sentences, memory, last, second_last)
         # Equation 1. Its bias and its log(L - t) are the same for every candidate, so the softmax cancels them.
         return (jnp.tanh(candidate) * gather(state, (sentence, lane))) @ self.theta
 
-    def candidate(self, sentences: Sentences, memory: _Memory, last: Move, second_last: Move) -> Array:
-        """Θ(o) · x_o(j), where the moves lead to word j from the last two words emitted."""
+    def candidate(self, sentences: PackedParses, memory: _Memory, last: Move, second_last: Move) -> Array:
+        """Return Θ(o) · x_o(j), where the moves lead to word j from the last two words emitted."""
         return (
             gather(memory.candidate, sentences.row(last.sentence, last.target))
             + self.last_pair(self.pair_features(sentences, last))
             + self.second_last_pair(self.pair_features(sentences, second_last)[:2])
         )
 
-    def pair_features(self, sentences: Sentences, move: Move) -> list[Category]:
-        """The kinship and the distance of two words, together and each with a feature of either word."""
+    def pair_features(self, sentences: PackedParses, move: Move) -> list[Category]:
+        """Conjoin the kinship and the distance of two words with each other, and with a feature of either word."""
         source, target = sentences.row(move.sentence, move.source), sentences.row(move.sentence, move.target)
         source_head, target_head = gather(sentences.head, source), gather(sentences.head, target)
         to_child, to_parent = target_head == move.source, source_head == move.target
@@ -80,13 +80,13 @@ class FragmentModel(BaseModel):
         self.table = FragmentTable(self.features, _FRAGMENT_STATE, self.config.dropout, self.tuning)
         self.emitted_fragment, self.last_fragment = (Dense(self.config.state_size, use_bias=False) for _ in range(2))
 
-    def encode(self, sentences: Sentences) -> _Memory:
+    def encode(self, sentences: PackedParses) -> _Memory:
         return super().encode(sentences)._replace(fragments=self.table(sentences))
 
-    def read(self, sentences: Sentences, memory: _Memory, move: Move) -> Array:
+    def read(self, sentences: PackedParses, memory: _Memory, move: Move) -> Array:
         fragment = find_fragment(sentences, memory.fragments, move)
         return super().read(sentences, memory, move) + self.emitted_fragment(fragment)
 
-    def candidate(self, sentences: Sentences, memory: _Memory, last: Move, second_last: Move) -> Array:
+    def candidate(self, sentences: PackedParses, memory: _Memory, last: Move, second_last: Move) -> Array:
         fragment = find_fragment(sentences, memory.fragments, last)
         return super().candidate(sentences, memory, last, second_last) + self.last_fragment(fragment)

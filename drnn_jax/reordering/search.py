@@ -1,4 +1,4 @@
-"""Greedy, sampled and beam search over orders, for any `Scorer`. All run under `jit`, and all are one loop."""
+"""Greedy, sampled and beam search over orders, for any `Scorer`. They share one loop, and work under `jit`."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,44 +14,104 @@ from drnn_jax.reordering.softmax import Prefix, Scorer, permutation_log_softmax
 
 
 class Orders(NamedTuple):
-    """What a search found. Past a sentence's end, each position of `order` stays where it is."""
+    """The result of a search. Beam search gives each array an axis of lanes, with the best lane first.
+
+    Attributes:
+        order: Each sentence's positions in their new order. Past a sentence's end, each position stays where it is.
+        log_probability: The log-probability of each order under the model.
+
+    Example:
+        >>> scorer = Scorer(lambda state, prefix: (state, jnp.array([[[3.0, 9.0]]])), mask=jnp.ones((1, 2), bool))
+        >>> order, log_probability = greedy_orders(scorer)
+        >>> order.shape, log_probability.shape
+        ((1, 2), (1,))
+    """
 
     order: Int[Array, "sentences *lanes words"]
     log_probability: Float[Array, "sentences *lanes"]
 
 
 def greedy_orders(scorer: Scorer, *, tuning: Tuning | None = None) -> Orders:
-    """The likeliest word at each step."""
-    return _follow(scorer, lambda step, log_probabilities: log_probabilities.argmax(-1), tuning)
+    """Emit the likeliest word at each step.
+
+    Args:
+        scorer: A model that is bound to a batch of sentences.
+        tuning: The settings for the kind of device, or None for the selected ones.
+
+    Returns:
+        One order for each sentence.
+
+    Example:
+        >>> scorer = Scorer(lambda state, prefix: (state, jnp.array([[[3.0, 9.0, 5.0]]])), mask=jnp.ones((1, 3), bool))
+        >>> greedy_orders(scorer).order.tolist()
+        [[1, 2, 0]]
+    """
+    return _search_one_lane(scorer, lambda step, log_probabilities: log_probabilities.argmax(-1), tuning)
 
 
 def sample_orders(scorer: Scorer, key: Array, temperature: float = 1.0, *, tuning: Tuning | None = None) -> Orders:
-    """One order for each sentence, drawn at `temperature`. Its log-probability is the model's own."""
+    """Draw one order for each sentence.
+
+    Args:
+        scorer: A model that is bound to a batch of sentences.
+        key: The random key.
+        temperature: Divides the log-probabilities. At 0 the search is greedy.
+        tuning: The settings for the kind of device, or None for the selected ones.
+
+    Returns:
+        The orders, with the model's own log-probabilities, whatever the temperature is.
+
+    Example:
+        >>> scorer = Scorer(lambda state, prefix: (state, jnp.array([[[0.0, 99.0]]])), mask=jnp.ones((1, 2), bool))
+        >>> sample_orders(scorer, jax.random.key(0)).order.tolist()
+        [[1, 0]]
+    """
 
     def draw(step: Array, scores: Array) -> Array:
         return (scores + temperature * jax.random.gumbel(jax.random.fold_in(key, step), scores.shape)).argmax(-1)
 
-    return _follow(scorer, draw, tuning)
+    return _search_one_lane(scorer, draw, tuning)
 
 
 def order_log_probability(
     scorer: Scorer, orders: Int[Array, "sentences *lanes words"]
 ) -> Float[Array, "sentences *lanes"]:
-    """The log-probability of `orders`, a step at a time. A model's own call gives the same much faster."""
+    """Score known orders one step at a time. For a built-in model, `module.apply` gives the same much faster.
+
+    Args:
+        scorer: A model that is bound to a batch of sentences.
+        orders: One order for each sentence, or several, as a beam search returns them.
+
+    Returns:
+        The log-probability of each order. It can be differentiated, so it can train a model of your own.
+
+    Example:
+        >>> scorer = Scorer(lambda state, prefix: (state, jnp.zeros((1, 1, 2))), mask=jnp.ones((1, 2), bool))
+        >>> round(float(jnp.exp(order_log_probability(scorer, jnp.array([[1, 0]])))[0]), 3)
+        0.5
+    """
     if orders.ndim > 2:
         return jax.vmap(lambda lane: order_log_probability(scorer, lane), 1, 1)(orders)
-    return _follow(scorer, lambda step, _: jnp.asarray(orders)[:, step, None], None).log_probability
+    return _search_one_lane(scorer, lambda step, _: jnp.asarray(orders)[:, step, None], None).log_probability
 
 
 def beam_orders(scorer: Scorer, width: int = 4, *, tuning: Tuning | None = None) -> Orders:
-    """The `width` best orders that beam search finds for each sentence, best first.
+    """Find the best orders of each sentence by beam search.
 
-    Where a sentence has fewer orders than that, the spare lanes have a log-probability of `-inf`.
+    Args:
+        scorer: A model that is bound to a batch of sentences.
+        width: The number of hypotheses to keep.
+        tuning: The settings for the kind of device, or None for the selected ones.
 
-    >>> def longest_first(state, prefix):
-    ...     return state, jnp.broadcast_to(jnp.array([3.0, 9.0, 5.0]), prefix.remaining.shape)
-    >>> beam_orders(Scorer(longest_first, mask=jnp.ones((1, 3), bool)), width=2).order.tolist()
-    [[[1, 2, 0], [1, 0, 2]]]
+    Returns:
+        `width` orders for each sentence, best first. If a sentence has fewer orders than that, the spare lanes have a
+        log-probability of `-inf`.
+
+    Example:
+        >>> def longest_first(state, prefix):
+        ...     return state, jnp.broadcast_to(jnp.array([3.0, 9.0, 5.0]), prefix.remaining.shape)
+        >>> beam_orders(Scorer(longest_first, mask=jnp.ones((1, 3), bool)), width=2).order.tolist()
+        [[[1, 2, 0], [1, 0, 2]]]
     """
 
     def best(step: Array, totals: Array, log_probabilities: Array) -> tuple[Array, Array]:
@@ -63,7 +123,7 @@ def beam_orders(scorer: Scorer, width: int = 4, *, tuning: Tuning | None = None)
     return Orders(jnp.where(real[..., None], order, order[:, :1]), jnp.where(real, total, -jnp.inf))
 
 
-def _follow(scorer: Scorer, pick: Callable[[Array, Array], Array], tuning: Tuning | None) -> Orders:
+def _search_one_lane(scorer: Scorer, pick: Callable[[Array, Array], Array], tuning: Tuning | None) -> Orders:
     """Search with one lane, which takes the word `pick(step, log_probabilities)`."""
     order, total = _search(
         scorer, 1, lambda step, totals, scores: (jnp.zeros(totals.shape, int), pick(step, scores)), tuning
@@ -81,7 +141,7 @@ class _Beam(NamedTuple):
 def _search(
     scorer: Scorer, lanes: int, choose: Callable[[Array, Array, Array], tuple[Array, Array]], tuning: Tuning | None
 ) -> Orders:
-    """`choose(step, totals, log_probabilities)` gives, for each new lane, the lane that it extends and the word."""
+    """Run a search. For each new lane, `choose(step, totals, log_probabilities)` gives an old lane and a word."""
     mask = jnp.asarray(scorer.mask)
     sentences, words = mask.shape
     sentence = jnp.arange(sentences)[:, None]
@@ -105,7 +165,8 @@ def _search(
         jax.tree.map(lambda array: jnp.repeat(array[:, None], lanes, axis=1), scorer.state),
         Prefix.empty(mask, lanes),
         jnp.broadcast_to(jnp.arange(words), (sentences, lanes, words)),
-        jnp.full((sentences, lanes), FORBIDDEN, jnp.float32).at[:, 0].set(0),  # or all lanes would find the same
+        # Only one lane starts alive, because otherwise all the lanes would find the same order.
+        jnp.full((sentences, lanes), FORBIDDEN, jnp.float32).at[:, 0].set(0),
     )
     last, _ = lax.scan(advance_if_needed, first, jnp.arange(words))
     return Orders(last.order, last.total)

@@ -29,11 +29,19 @@ _Phrase = tuple[list[_Word], list[_Word]]  # the same words in source order and 
 
 
 def synthetic_parses(count: int, seed: int = 0) -> list[tuple[Parse, list[int]]]:
-    """`count` parses with their target orders. Some of the trees are not projective.
+    """Generate parses of a toy verb-final language, with their English orders. Some trees are not projective.
 
-    >>> parse, order = synthetic_parses(1, seed=3)[0]
-    >>> " ".join(parse.forms), " ".join(parse.reordered(order).forms)
-    ('this clever woman has this garden followed', 'this garden has followed this clever woman')
+    Args:
+        count: The number of sentences.
+        seed: Decides the sentences.
+
+    Returns:
+        Pairs of a parse and its target order, as `train_reorderer` takes them.
+
+    Example:
+        >>> parse, order = synthetic_parses(1, seed=3)[0]
+        >>> " ".join(parse.forms), " ".join(parse.reordered(order).forms)
+        ('this clever woman has this garden followed', 'this garden has followed this clever woman')
     """
     rng, pairs = random.Random(seed), []
     for _ in range(count):
@@ -64,6 +72,6 @@ def _clause(rng: random.Random, head: _Word | None) -> _Phrase:
     if head:
         mark = _word(rng, "SCONJ", "mark", auxiliary)
         return [mark, *subject, *place, *thing, verb, auxiliary], [mark, *target]
-    first, second = (thing, subject) if rng.random() < 0.3 else (subject, thing)  # a fronted object crosses an arc
+    first, second = (thing, subject) if rng.random() < 0.3 else (subject, thing)  # A fronted object crosses an arc.
     source_tail, target_tail = _clause(rng, auxiliary) if rng.random() < 0.3 else ([], [])
     return [*first, auxiliary, *second, *place, verb, *source_tail], [*target, *target_tail]

@@ -1,136 +1,190 @@
-"""A reordering model with its parameters and features: parses in, orders out."""
+"""A trained reordering model, which takes parses and returns their orders."""
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache, partial
-from itertools import islice
+from itertools import chain
+from threading import Lock
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from drnn_jax.arrays import resolve_capacity, round_up
-from drnn_jax.errors import InputError
+from drnn_jax.arrays import resolve_capacity
 from drnn_jax.hardware import Tuning, select_tuning
 from drnn_jax.reordering.config import ReorderConfig
 from drnn_jax.reordering.features import Features, Words
-from drnn_jax.reordering.model import ReorderModel
 from drnn_jax.reordering.models import make_model
-from drnn_jax.reordering.search import Orders, beam_orders
-from drnn_jax.reordering.sentences import Sentences, pack_sentences, sizes
+from drnn_jax.reordering.packing import PackedParses, pack_parses, sentence_sizes
 from drnn_jax.tasks.export import export_for_all_platforms
-from drnn_jax.tasks.search_plan import SEARCH_WINDOW
+from drnn_jax.tasks.order_search import (
+    batch_sizes,
+    check_beam,
+    check_search_size,
+    search_all,
+    search_batch,
+    search_class,
+)
+from drnn_jax.tasks.search_plan import padded_length, windows
 from drnn_jax.text.vocabulary import UNKNOWN
-from drnn_jax.training import devices
 from drnn_jax.trees.parse import Parse
+from drnn_jax.trees.tree import NO_PARENT
 
 log = logging.getLogger(__name__)
 
+_WARNING_LOCK = Lock()  # It is not kept in the model, because a lock cannot be pickled or copied.
+
 
 class Reorderer:
-    """Puts parsed sentences in the target language's order. `train_reorderer` and `load` give one.
+    """Puts parsed sentences in the target language's order. `train_reorderer` and `load` return one.
+
+    Several threads may call it at once.
 
     Attributes:
-        module: The Flax module. `module.apply(params, sentences, orders)` gives each step's log-probability, and
+        module: The Flax module. `module.apply(params, sentences, orders)` returns each step's log-probability, and
             `module.scorer(params, sentences)` is what the searches take.
-        params: Its parameters.
-        features: What it knows of words.
+        params: The parameters of `module`.
+        features: The vocabularies and the word features.
+
+    Example:
+        >>> from drnn_jax import load
+        >>> load("reorderer").module.config.model
+        'gru'
     """
 
     def __init__(self, config: ReorderConfig, features: Features, params: PyTree) -> None:
         self.module, self.features, self.params = make_model(config, features), features, params
-        self._unwarned = ["tag", "relation"]
+        self._warned_columns: set[str] = set()
 
     @classmethod
     def from_saved(cls, description: Mapping[str, Any], params: PyTree) -> "Reorderer":
-        """The model that a folder's description and parameters hold."""
+        """Rebuild a model from a folder's description and parameters."""
         return cls(ReorderConfig(**description["config"]), Features.from_json(description["features"]), params)
 
     def pack(
         self, parses: Sequence[Parse], *, capacity: Mapping[str, int] | None = None, tuning: Tuning | None = None
-    ) -> Sentences:
-        """`parses` as arrays for `module`.
+    ) -> PackedParses:
+        """Turn parses into the arrays that `module` reads.
 
-        The shapes just fit them, unless `capacity` gives more `examples`, `rows`, `choices` or `longest`. A sentence of
-        L words takes L + 1 rows and L (L + 1) / 2 choices. Batches of equal capacity stack, and compile only once.
+        Args:
+            parses: The sentences.
+            capacity: Room for more `examples`, `rows`, `choices` or `longest` than the parses need. A sentence of L
+                words takes L + 1 rows and L (L + 1) / 2 choices. Batches of equal capacity stack, and compile once.
+            tuning: The settings for the kind of device, or None for the selected ones.
+
+        Returns:
+            One batch.
+
+        Example:
+            >>> from drnn_jax import load
+            >>> parse = Parse(["Ada", "eats"], ["NOUN", "VERB"], ["nsubj", "root"], [1, -1])
+            >>> load("reorderer").pack([parse], capacity={"examples": 2}).length.tolist()
+            [2, 0]
         """
-        words = self.features.words(parses)
-        needed = {name: size.sum() for name, size in sizes(words.length).items()}
+        words, tile = self.features.words(parses), (tuning or select_tuning()).order_tile
+        needed = {name: size.sum() for name, size in sentence_sizes(words.length).items()}
         needed |= {"examples": len(parses), "longest": words.length.max(initial=0)}
-        return self._pack(
-            words, np.arange(len(parses)), tuning or select_tuning(), **resolve_capacity(needed, capacity)
-        )
+        capacity = resolve_capacity(needed, capacity)
+        return pack_parses(words, np.arange(len(parses)), model=self.module.config.model, tile=tile, **capacity)
 
     def reorder(self, parses: Iterable[Parse], beam: int = 4) -> Iterator[list[int]]:
-        """The best order that beam search finds for each parse, on all devices, lazily and in constant memory."""
+        """Find the best order of each parse by beam search, on all devices, lazily and in constant memory.
+
+        Args:
+            parses: The sentences, parsed as the training data was.
+            beam: The number of hypotheses that the search keeps. 1 is greedy.
+
+        Returns:
+            For each parse, its positions in their new order.
+
+        Example:
+            >>> from drnn_jax import load
+            >>> parse = Parse(["Ada", "bread", "eats"], ["NOUN", "NOUN", "VERB"], ["nsubj", "obj", "root"], [2, 2, -1])
+            >>> list(load("reorderer").reorder([parse]))
+            [[0, 2, 1]]
+        """
         if isinstance(parses, str):
             raise TypeError("give parses, such as `read_parses(path)`, not a string")
-        if beam < 1:
-            raise InputError(f"`beam` is {beam}. It must be at least 1.")
-        return (order for words in self._windows(iter(parses)) for order in self._search(words, beam))
+        return chain.from_iterable(self.reorder_windows(windows(parses), beam))
 
-    def export(self, sentences: Sentences, beam: int = 4) -> bytes:
-        """Beam search, with the parameters inside, serialised by `jax.export` for CPUs, GPUs and TPUs.
+    def reorder_windows(self, parse_lists: Iterable[Sequence[Parse]], beam: int = 4) -> Iterator[list[list[int]]]:
+        """Like `reorder`, but answer each list of parses before reading the next.
 
-        The function takes the arrays `jax.tree.leaves(batch)` of any batch with the capacity of `sentences`, and
-        gives two: the orders and their log-probabilities, best first. Calling it needs JAX and flatbuffers.
+        Args:
+            parse_lists: Lists of sentences, such as those that have arrived on a pipe so far.
+            beam: As for `reorder`.
+
+        Returns:
+            For each list, the order of each of its parses.
+
+        Example:
+            >>> from drnn_jax import load
+            >>> parse = Parse(["Ada", "bread", "eats"], ["NOUN", "NOUN", "VERB"], ["nsubj", "obj", "root"], [2, 2, -1])
+            >>> list(load("reorderer").reorder_windows([[parse], []]))
+            [[[0, 2, 1]], []]
         """
+        check_beam(self.module, beam)
+        return (search_all(self.module, self.params, self._words(parses), beam) for parses in parse_lists)
+
+    def warm_up(self, length: int, sentences: int = 1, beam: int = 4) -> None:
+        """Compile the searches that later calls will need, so that no request waits for the compiler.
+
+        Args:
+            length: The most words that a sentence will have.
+            sentences: The most sentences that one call will have.
+            beam: The beam that the calls will have.
+
+        Example:
+            >>> from drnn_jax import load
+            >>> load("reorderer").warm_up(length=16)
+        """
+        check_beam(self.module, beam)
+        check_search_size(self.module, beam, 1, length)
+        words = self.features.words([Parse(["a"], ["a"], ["a"], [NO_PARENT])])
+        for longest in sorted({padded_length(own) for own in range(1, length + 1)}):
+            for examples in batch_sizes(sentences, longest, beam):
+                list(search_class(self.module, self.params, words, np.arange(1), beam, examples, longest))
+
+    def export(self, sentences: PackedParses, beam: int = 4) -> bytes:
+        """Serialise the beam search and the parameters with `jax.export`, for CPU, CUDA and TPU.
+
+        Args:
+            sentences: A batch with the capacity that the calls will have.
+            beam: The number of hypotheses that the search keeps.
+
+        Returns:
+            Bytes for `jax.export.deserialize`, which needs only JAX and flatbuffers. The function takes the arrays
+            `jax.tree.leaves(batch)`, and returns the orders and their log-probabilities, best first.
+
+        Example:
+            >>> from drnn_jax import load
+            >>> reorderer = load("reorderer")
+            >>> sentences = reorderer.pack([Parse(["Ada", "eats"], ["NOUN", "VERB"], ["nsubj", "root"], [1, -1])])
+            >>> search = jax.export.deserialize(bytearray(reorderer.export(sentences, beam=2)))
+            >>> search.call(*jax.tree.leaves(sentences))[0].tolist()
+            [[[0, 1], [1, 0]]]
+        """
+        check_beam(self.module, beam)
+        check_search_size(self.module, beam, len(sentences.length), sentences.longest)
         leaves, structure = jax.tree.flatten(sentences)
 
         def search(tuning: Tuning, *arrays: jax.Array) -> tuple[jax.Array, ...]:
-            return tuple(
-                _beam(self.module.clone(tuning=tuning), beam, self.params, jax.tree.unflatten(structure, arrays))
-            )
+            batch = jax.tree.unflatten(structure, arrays)
+            return tuple(search_batch(self.module.clone(tuning=tuning), beam, self.params, batch))
 
         return export_for_all_platforms(search, *leaves)
 
-    def _pack(self, words: Words, indices: np.ndarray, tuning: Tuning, **capacity: int) -> Sentences:
-        return pack_sentences(words, indices, model=self.module.config.model, tile=tuning.order_tile, **capacity)
-
-    def _windows(self, parses: Iterator[Parse]) -> Iterator[Words]:
-        while window := list(islice(parses, SEARCH_WINDOW)):
-            words = self.features.words(window)
-            for column in self._unwarned.copy():
-                if (share := np.sum(getattr(words, column) == UNKNOWN) / max(words.length.sum(), 1)) > 0.5:
-                    self._unwarned.remove(column)
-                    known = ", ".join(self.features.vocabularies[column].entries[:5])
-                    remedy = "Parse the input with the same scheme as the training data, or the orders will be poor."
-                    cause = f"{share:.0%} of the {column}s are unknown to the model, which was trained on {known}, ..."
-                    log.warning("%s %s", cause, remedy)
-            yield words
-
-    def _search(self, words: Words, beam: int) -> list[list[int]]:
-        orders: list[list[int]] = [[] for _ in words.length]
-        tuning = select_tuning()
-        by_length = np.argsort(words.length, kind="stable")
-        widths = np.array([_padded_length(length) for length in words.length[by_length].tolist()])
-        for longest in np.unique(widths).tolist():
-            members = by_length[widths == longest]
-            # Words in all lanes of a batch. Wide batches are faster, but a few sentences should not pay for them.
-            room = 2**11 if len(members) < 64 or len(orders) < 512 else tuning.search_words
-            examples = max(room // (longest * max(beam, 4)), 1)
-            groups = np.split(members, range(examples, len(members), examples))
-            capacity = {"examples": examples, "longest": longest, "rows": examples * (longest + 1), "choices": 0}
-            batches = (self._pack(words, group, tuning, **capacity) for group in groups)
-            for group, found in zip(
-                groups, _spread_beam(self.module.clone(tuning=tuning), beam)(self.params, batches), strict=True
-            ):
-                for index, order in zip(group, found.order[:, 0].tolist(), strict=False):
-                    orders[index] = order[: words.length[index]]
-        return orders
-
-
-def _padded_length(length: int) -> int:
-    """One of 16, 32, 48, 64, 96, 128, 192 and so on, so that few shapes are compiled."""
-    grain = round_up(length, least=64) // 4
-    return -(-max(length, 1) // grain) * grain
-
-
-def _beam(module: ReorderModel, width: int, params: PyTree, sentences: Sentences) -> Orders:
-    return beam_orders(module.scorer(params, sentences), width, tuning=module.tuning)
-
-
-@cache
-def _spread_beam(module: ReorderModel, width: int) -> devices.DataParallel:
-    return devices.DataParallel(partial(_beam, module, width))
+    def _words(self, parses: Sequence[Parse]) -> Words:
+        """Look up the words' features, and warn once for each column whose values are mostly unknown."""
+        words = self.features.words(parses)
+        for column in ("tag", "relation"):
+            share = np.sum(getattr(words, column) == UNKNOWN) / max(words.length.sum(), 1)
+            with _WARNING_LOCK:
+                if share <= 0.5 or column in self._warned_columns:
+                    continue
+                self._warned_columns.add(column)
+            known = ", ".join(self.features.vocabularies[column].entries[:5])
+            cause = f"{share:.0%} of the {column}s are unknown to the model, which was trained on {known}, ..."
+            remedy = "Parse the input with the same scheme as the training data, or the orders will be poor."
+            log.warning("%s %s", cause, remedy)
+        return words

@@ -11,14 +11,14 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from drnn_jax.errors import InputError
-from drnn_jax.hardware import select_tuning
+from drnn_jax.hardware import require_memory, select_tuning
 from drnn_jax.options import override
-from drnn_jax.reordering.config import ReorderConfig, defaults
+from drnn_jax.reordering.config import ReorderConfig, default_options
 from drnn_jax.reordering.features import Features
 from drnn_jax.reordering.metrics import score_orders
 from drnn_jax.reordering.model import ReorderModel
 from drnn_jax.reordering.models import make_model
-from drnn_jax.reordering.sentences import Sentences, pack_orders, pack_sentences, sizes
+from drnn_jax.reordering.packing import PackedParses, pack_orders, pack_parses, sentence_sizes
 from drnn_jax.tasks.recipe import run_training
 from drnn_jax.tasks.reorderer import Reorderer
 from drnn_jax.training.batches import Batches
@@ -42,19 +42,30 @@ def train_reorderer(
     """Train a model to put each parse in its order, on all devices.
 
     Args:
-        pairs: Parses, each with its positions in the order wanted, such as `reference_order` gives.
-        dev: More of them, by whose BLEU the best epoch is chosen.
-        folder: Where to save the model. A run that finds itself there resumes.
-        model: `"context"`, or the slides' `"base"`, `"fragment"` or `"gru"`.
+        pairs: Parses, each with its positions in the order wanted, such as `reference_order` returns.
+        dev: Held-out pairs. The epoch with the best BLEU on them is kept.
+        folder: Where to save the model. The same call again resumes an unfinished run.
+        model: `"context"`, or one of the published models `"base"`, `"fragment"` and `"gru"`.
         job: How to use the machine.
-        options: Fields of `ReorderConfig` and `Recipe`. The defaults suit the model and the number of pairs.
+        **options: The model's options, such as `state_size` and `encoder`, and the recipe's, such as `epochs`. The
+            defaults suit the model and the number of pairs.
+
+    Returns:
+        The trained model.
+
+    Example:
+        >>> from drnn_jax import synthetic_parses
+        >>> train_reorderer(synthetic_parses(4), model="base", state_size=4, epochs=1).module.config.state_size
+        4
     """
     job = job or Job()
     folder = None if folder is None else local_folder(folder)
     connect(job)
     config, recipe = reorderer_settings(model, len(pairs), options)
-    _check(pairs, "training")
-    _check(dev, "dev")
+    if folder is not None and not isinstance(config.encoder, str | None):
+        raise InputError("a model folder cannot name an encoder of your own. Train without `folder`, or call `fit`.")
+    _check_orders(pairs, "training")
+    _check_orders(dev, "dev")
     features = Features.of([parse for parse, _ in pairs], config)
     module = make_model(config, features)
     data = {"training": digest(map(_record, pairs)), "dev": digest(map(_record, dev))}
@@ -72,36 +83,69 @@ def train_reorderer(
 
 
 def reorderer_settings(model: str, sentences: int, options: Mapping[str, Any]) -> list[Any]:
-    """The `ReorderConfig` and `Recipe` that suit so many training sentences, with `options` over them."""
+    """Return the `ReorderConfig` and `Recipe` that suit this number of sentences, changed by `options`."""
     if "layers" in options and model != "context":
-        raise InputError("--layers belongs to the context model's encoder. Leave it out, or use --model context.")
-    return override(defaults(model, sentences) | dict(options), ReorderConfig(), Recipe())
+        raise InputError("`layers` belongs to the context model. Leave it out, or set `model` to context.")
+    return override(default_options(model, sentences) | dict(options), ReorderConfig(), Recipe())
 
 
 def untrained_reorderer(key: Array, parses: Sequence[Parse], *, model: str = "context", **options: Any) -> Reorderer:
-    """A model with the features of `parses` and initial parameters. `options` are fields of `ReorderConfig`."""
+    """Make a model with random parameters, to train with `fit` and a loss of your own.
+
+    Args:
+        key: Decides the parameters.
+        parses: The training sentences, from which the model's features are collected.
+        model: As for `train_reorderer`.
+        **options: The model's options, such as `state_size`.
+
+    Returns:
+        The model.
+
+    Example:
+        >>> from drnn_jax import synthetic_parses
+        >>> parses = [parse for parse, _ in synthetic_parses(4)]
+        >>> untrained_reorderer(jax.random.key(0), parses, model="base", state_size=4).params["params"]["theta"].shape
+        (4,)
+    """
     config, _ = reorderer_settings(model, len(parses), options)
-    blank = Reorderer(config, Features.of(parses, config), None)
-    sentences = blank.pack(parses[:1])
-    return Reorderer(
-        config,
-        blank.features,
-        jax.jit(blank.module.init)(key, sentences, pack_orders([range(len(parses[0]))], sentences)),
-    )
+    reorderer = Reorderer(config, Features.of(parses, config), None)
+    sentences, init = reorderer.pack(parses[:1]), jax.jit(reorderer.module.init)
+    orders = pack_orders([range(len(parses[0]))], sentences)
+    count = sum(leaf.size for leaf in jax.tree.leaves(init.eval_shape(key, sentences, orders)))
+    require_memory(4 * count, f"a model of {count:,} parameters", "Lower `state_size`.")
+    reorderer.params = init(key, sentences, orders)
+    return reorderer
 
 
 def order_batches(
     reorderer: Reorderer, pairs: Pairs, *, size: int = 32, epochs: int = 1, seed: int = 0, tile: int | None = None
 ) -> Batches:
-    """Batches of `(sentences, orders)` for `fit`, each with about `size` sentences."""
+    """Plan the batches with which `fit` trains a reordering model.
+
+    Args:
+        reorderer: The model, whose features the batches use.
+        pairs: Parses, each with its order.
+        size: The number of sentences of average length in a batch.
+        epochs: The number of passes over the pairs.
+        seed: Decides the order of the pairs.
+        tile: The number of rows that one step of a recurrence computes. The default suits the device.
+
+    Returns:
+        Batches of `(sentences, orders)`, which are the arguments of `reorderer.module`.
+
+    Example:
+        >>> from drnn_jax import load, synthetic_parses
+        >>> order_batches(load("reorderer"), synthetic_parses(1) * 8, size=4, epochs=3).steps
+        6
+    """
     recipe = Recipe(seed=seed, epochs=epochs, batch=size)
     return reorder_batches(pairs, reorderer.module.config, reorderer.features, recipe, tile)
 
 
 def reorder_loss(
-    module: ReorderModel, params: PyTree, batch: tuple[Sentences, Array], key: Array
+    module: ReorderModel, params: PyTree, batch: tuple[PackedParses, Array], key: Array
 ) -> tuple[Array, Array]:
-    """The negative log-likelihood of a batch's orders under dropout, and its number of words."""
+    """Return the negative log-likelihood of a batch's orders under dropout, and its number of words."""
     sentences, orders = batch
     steps: Any = module.apply(params, sentences, orders, rngs={"dropout": key})
     return -steps.sum(), sentences.length.sum()
@@ -110,16 +154,16 @@ def reorder_loss(
 def reorder_batches(
     pairs: Pairs, config: ReorderConfig, features: Features, recipe: Recipe, tile: int | None
 ) -> Batches:
-    """Batches of sentences with their orders."""
+    """Plan batches of sentences with their orders, as a recipe says."""
     words, tuning = features.words([parse for parse, _ in pairs]), select_tuning()
 
-    def pack(indices: np.ndarray, **capacity: int) -> tuple[Sentences, np.ndarray]:
-        sentences = pack_sentences(words, indices, model=config.model, tile=tile or tuning.order_tile, **capacity)
+    def pack(indices: np.ndarray, **capacity: int) -> tuple[PackedParses, np.ndarray]:
+        sentences = pack_parses(words, indices, model=config.model, tile=tile or tuning.order_tile, **capacity)
         return sentences, pack_orders([pairs[index][1] for index in indices], sentences)
 
     return Batches(
         pack,
-        totals=sizes(words.length),
+        totals=sentence_sizes(words.length),
         longest={"longest": words.length},
         # Little is padded to the longest sentence, so only outliers are worth a shape of their own.
         bucket=np.ceil(np.log2(np.maximum(words.length, 64))),
@@ -143,7 +187,7 @@ def _evaluation(dev: Pairs, config: ReorderConfig, features: Features) -> Callab
     return evaluate
 
 
-def _check(pairs: Pairs, role: str) -> None:
+def _check_orders(pairs: Pairs, role: str) -> None:
     for index, (parse, order) in enumerate(pairs):
         check_order(order, len(parse), f"the order of {role} pair {index}")
 

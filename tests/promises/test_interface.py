@@ -20,7 +20,6 @@ from drnn_jax.decoder.stepper import Stepper
 from drnn_jax.decoder.topology import Topology
 from drnn_jax.formats import limits
 from drnn_jax.formats.record import Record
-from drnn_jax.reordering import sentences
 from drnn_jax.reordering.config import ReorderConfig
 from drnn_jax.reordering.model import ReorderModel
 from drnn_jax.reordering.search import Orders
@@ -40,7 +39,7 @@ MEMBERS = {
     drnn_jax.Reorderer: "module params pack reorder export",
     drnn_jax.Batches: "steps",
     drnn_jax.Sentences: "mask words spelling",
-    sentences.Sentences: "mask longest",
+    drnn_jax.PackedParses: "mask longest",
     Vocabulary: "number numbers string",
     Topology: "choices",
     drnn_jax.Prefix: "empty then",

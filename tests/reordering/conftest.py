@@ -7,7 +7,7 @@ import pytest
 
 from drnn_jax.reordering.config import ReorderConfig
 from drnn_jax.reordering.features import Features
-from drnn_jax.reordering.sentences import pack_orders
+from drnn_jax.reordering.packing import pack_orders
 from drnn_jax.tasks.reorderer import Reorderer
 from drnn_jax.trees.parse import Parse
 

@@ -1,0 +1,89 @@
+"""Search for the orders of many sentences, in batches of few shapes, on every device."""
+
+from collections.abc import Iterator
+from functools import lru_cache, partial
+from numbers import Integral
+
+import numpy as np
+from jaxtyping import PyTree
+
+from drnn_jax.errors import InputError
+from drnn_jax.hardware import Tuning, require_memory, select_tuning
+from drnn_jax.reordering.features import Words
+from drnn_jax.reordering.model import ReorderModel
+from drnn_jax.reordering.packing import PackedParses, pack_parses
+from drnn_jax.reordering.search import Orders, beam_orders
+from drnn_jax.tasks.search_plan import length_classes, padded_length, search_batches
+from drnn_jax.training.devices import DataParallel
+
+# Wide batches are faster, but a few sentences should not pay for them. Up to the first number, sentences are searched
+# one at a time. From the second on, each length class that is not small gets the widest batches.
+_FEW_SENTENCES, _MANY_SENTENCES = 3, 512
+_SMALL_CLASS = 64  # sentences
+_NARROW_BATCH_WORDS = 1 << 11  # over all the hypotheses of a batch
+
+
+def search_all(module: ReorderModel, params: PyTree, words: Words, beam: int) -> list[list[int]]:
+    """Return the best order of each sentence."""
+    lengths = words.length.tolist()
+    orders: list[list[int]] = [[] for _ in lengths]
+    for longest, indices in length_classes(words.length):
+        examples = _batch_size(len(lengths), len(indices), longest, beam)
+        for group, best in search_class(module, params, words, indices, beam, examples, longest):
+            for index, order in zip(group.tolist(), best.tolist(), strict=False):
+                orders[index] = order[: lengths[index]]
+    return orders
+
+
+def search_class(
+    module: ReorderModel, params: PyTree, words: Words, indices: np.ndarray, beam: int, examples: int, longest: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Search the sentences at `indices` in batches of one shape, and yield each batch's indices and best orders."""
+    check_search_size(module, beam, examples, longest)
+    tuning, groups = select_tuning(), search_batches(indices, words.length, examples, examples * longest)
+    capacity = {"examples": examples, "longest": longest, "rows": examples * (longest + 1), "choices": 0}
+    batches = (
+        pack_parses(words, group, model=module.config.model, tile=tuning.order_tile, **capacity) for group in groups
+    )
+    for group, found in zip(groups, _compiled_search(module, tuning, beam)(params, batches), strict=True):
+        yield group, found.order[:, 0]
+
+
+def search_batch(module: ReorderModel, beam: int, params: PyTree, sentences: PackedParses) -> Orders:
+    """Return the orders of one batch, best first."""
+    return beam_orders(module.scorer(params, sentences), beam, tuning=module.tuning)
+
+
+def batch_sizes(sentences: int, longest: int, beam: int) -> set[int]:
+    """Return every batch size that a call with up to this many sentences may use for one length class."""
+    counts = [count for count in (1, _FEW_SENTENCES + 1, _MANY_SENTENCES) if count <= sentences]
+    return {_batch_size(count, count, longest, beam) for count in counts}
+
+
+def check_beam(module: ReorderModel, beam: int) -> None:
+    """Refuse a beam that is no positive whole number, or that is too wide for even the shortest sentence."""
+    if not isinstance(beam, Integral) or beam < 1:
+        raise InputError(f"`beam` is {beam}. It must be at least 1, and a whole number.")
+    check_search_size(module, beam, 1, padded_length(1))
+
+
+def check_search_size(module: ReorderModel, beam: int, sentences: int, longest: int) -> None:
+    """Refuse a search whose candidates cannot fit on a device."""
+    hypotheses = sentences * int(beam)
+    # Each candidate has a hidden vector, the terms that are summed into it, and about 16 scores and indices.
+    needed = 4 * hypotheses * longest * (3 * module.config.state_size + 16)
+    require_memory(needed, f"a search for {hypotheses:,} orders of {longest:,} words", "Lower `beam`.")
+
+
+def _batch_size(sentences: int, in_class: int, longest: int, beam: int) -> int:
+    """Return the batch size for a length class that has `in_class` of a call's `sentences`."""
+    if sentences <= _FEW_SENTENCES:
+        return 1
+    is_narrow = in_class < _SMALL_CLASS or sentences < _MANY_SENTENCES
+    words = _NARROW_BATCH_WORDS if is_narrow else select_tuning().search_words
+    return max(words // (longest * max(beam, 4)), 1)
+
+
+@lru_cache(maxsize=32)
+def _compiled_search(module: ReorderModel, tuning: Tuning, beam: int) -> DataParallel:
+    return DataParallel(partial(search_batch, module.clone(tuning=tuning), beam))
