@@ -77,13 +77,14 @@ def with_thread_counts(forms: Mapping[str, Work]) -> dict[str, Work]:
 def with_replicas(forms: Mapping[str, Sequence[Work]]) -> Iterator[dict[str, Work]]:
     """Offer every way to run each form's independent jobs, which must be picklable and should come longest first.
 
-    The jobs run in turn with each thread count. On a CPU they are also shared among one single-threaded replica for
+    The jobs run in turn, on all the threads. On a CPU they are also shared among one single-threaded replica for
     each core, and the replicas are either threads or processes.
     """
     ways = with_thread_counts({name: partial(_total, map, jobs) for name, jobs in forms.items()})
     if torch_device() != "cpu" or (cores := available_cores()) == 1:
         yield ways
         return
+    ways = {name: work for name, work in ways.items() if not name.endswith("threads 1")}  # The replicas cover this.
     with (
         ThreadPoolExecutor(cores) as threads,
         ProcessPoolExecutor(cores, get_context("spawn"), _receive_jobs, (pickle.dumps(forms),)) as processes,

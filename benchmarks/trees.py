@@ -47,7 +47,8 @@ def run(data: Path | None, settings: Settings) -> dict[str, Any]:
 
 
 def _measure(pairs: list[Pair], preset: str, settings: Settings) -> dict[str, Any]:
-    parser, recipe = untrained_parser(pairs, preset, unordered=("and", "or"))
+    unordered = {"and", "or"} & {label for _, tree in pairs for label in tree.labels}
+    parser, recipe = untrained_parser(pairs, preset, unordered=tuple(unordered))
     usual = settings.batch or recipe.batch
     start = partial(TrainingSteps.from_recipe, parser.params, parser.module.loss, recipe, settings.precision)
     steps = start()

@@ -89,7 +89,7 @@ def test_every_way_of_running_replicas_does_each_job_once(monkeypatch):
     monkeypatch.setattr(torch_runtime, "available_cores", lambda: 2)
     with torch_runtime.with_replicas({"jobs": [partial(int, 1), partial(int, 10), partial(int, 100)]}) as ways:
         totals = {name.removeprefix("jobs, "): work() for name, work in ways.items()}
-    assert totals == dict.fromkeys(["threads 1", "threads 2", "replica threads 2", "replica processes 2"], 111)
+    assert totals == dict.fromkeys(["threads 2", "replica threads 2", "replica processes 2"], 111)
 
 
 def test_a_comparison_across_devices_is_refused(monkeypatch):
