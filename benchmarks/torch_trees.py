@@ -30,7 +30,7 @@ class Text(NamedTuple):
 
     words: Tensor
     rare: Tensor
-    spelling: Tensor
+    copy_labels: Tensor
     lengths: Tensor  # on the CPU, where packing wants them
 
 
@@ -72,7 +72,7 @@ class Steps(NamedTuple):
 class View(NamedTuple):
     """Some nodes' sentences: their products with queries, and the weighted sums of their states and lexicon rows."""
 
-    spelling: Tensor  # a row for each node
+    copy_labels: Tensor  # a row for each node
     compare: Callable[[Tensor], Tensor]
     recall: Callable[[Tensor], Tensor]
     vote: Callable[[Tensor], Tensor]
@@ -82,9 +82,9 @@ def to_text(sentences: Sentences, device: str) -> Text:
     token = np.asarray(sentences.token)
     lengths = (token >= 0).sum(1)
     kept = np.s_[: np.count_nonzero(lengths), : lengths.max()]
-    rows = sentences.word[token[kept]], sentences.rare[token[kept]], sentences.spelling[kept]
-    words, rare, spelling = (torch.tensor(np.asarray(row), device=device) for row in rows)
-    return Text(words.long(), rare, spelling.long(), torch.tensor(lengths[lengths > 0]))
+    rows = sentences.word[token[kept]], sentences.rare[token[kept]], sentences.copy_labels[kept]
+    words, rare, copy_labels = (torch.tensor(np.asarray(row), device=device) for row in rows)
+    return Text(words.long(), rare, copy_labels.long(), torch.tensor(lengths[lengths > 0]))
 
 
 def to_batch(sentences: Sentences, forest: Forest, device: str, growth: float = math.inf) -> Batch:
@@ -176,7 +176,7 @@ class TorchDRNN(nn.Module):
         text = Text(*(rows[tree : tree + 1, : length[0]] for rows in batch.text[:3]), length)  # type: ignore[call-arg]
         memory, summary, words = self._encode(text)
         products = (partial(torch.mm, mat2=matrix[0]) for matrix in (memory.mT, memory, self._lexicon(words)))
-        view, zeros = View(text.spelling, *products), (torch.zeros_like(summary),) * 2
+        view, zeros = View(text.copy_labels, *products), (torch.zeros_like(summary),) * 2
         to_children, to_sibling, losses = {-1: (summary, summary)}, {-1: zeros}, []
         nodes = (batch.tree == tree).nonzero().ravel()
         # One transfer brings the tree's structure to the host, so that a GPU is not asked about every node.
@@ -203,7 +203,7 @@ class TorchDRNN(nn.Module):
             (tree, parent, *ancestral), parents = level, []
             fraternal: Any = (torch.zeros_like(ancestral[0]),) * 2
             while len(tree):
-                view = self._scattered(memory, words, text.spelling, tree)
+                view = self._scattered(memory, words, text.copy_labels, tree)
                 label, child, sibling = self._choose(view, ancestral[0], fraternal[0], is_root=not made)
                 made.append((tree, label, parent))
                 room = size.index_add_(0, tree, torch.ones_like(tree))[tree] < max_nodes
@@ -240,9 +240,9 @@ class TorchDRNN(nn.Module):
         memories = split(memory) if self.config.attention else []
         lexicons = [self._lexicon(part) for part in split(words)] if self.config.lexicon else []
         compare = partial(times, [part.mT for part in memories], width=longest)
-        return View(batch.text.spelling[batch.tree], compare, partial(times, memories), partial(times, lexicons))
+        return View(batch.text.copy_labels[batch.tree], compare, partial(times, memories), partial(times, lexicons))
 
-    def _scattered(self, memory: Tensor, words: Tensor, spelling: Tensor, tree: Tensor) -> View:
+    def _scattered(self, memory: Tensor, words: Tensor, copy_labels: Tensor, tree: Tensor) -> View:
         """The view of nodes from any trees. Embedding bags sum the rows without copying them."""
 
         def bag(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
@@ -251,7 +251,7 @@ class TorchDRNN(nn.Module):
         length = memory.shape[1]
         positions = torch.arange(length, device=tree.device)
         return View(
-            spelling[tree],
+            copy_labels[tree],
             lambda queries: (queries[:, None] @ memory.index_select(0, tree).mT)[:, 0],
             lambda weights: bag(memory.flatten(0, 1), tree[:, None] * length + positions, weights),
             lambda weights: bag(self.weights["readout_lexicon"], words[tree], weights),
@@ -290,7 +290,7 @@ class TorchDRNN(nn.Module):
         vectors = self._drop(functional.embedding(self._known(label), self.weights["label_vectors"]))
         if not self.config.copy:
             return vectors
-        meant = functional.normalize((view.spelling == label[:, None]).float(), p=1)
+        meant = functional.normalize((view.copy_labels == label[:, None]).float(), p=1)
         return torch.cat([vectors, view.recall(meant)], 1)
 
     def _to_children(self, inputs: Tensor, fraternal: Tensor) -> Tensor:
@@ -304,7 +304,7 @@ class TorchDRNN(nn.Module):
             return output, torch.addmm(bias, output, to_labels)
         query = self._dense("attention_to_query", output) / math.sqrt(output.shape[1])
         scores = view.compare(query)
-        scores = scores.masked_fill(view.spelling < 0, -1e9)
+        scores = scores.masked_fill(view.copy_labels < 0, -1e9)
         weights = scores.softmax(1)
         output = torch.cat([output, view.recall(weights)], 1)
         output = self._drop(self._dense("attention_to_output", output).tanh())
@@ -328,7 +328,7 @@ class TorchDRNN(nn.Module):
             bit_logits = bit_logits + (own * output[:, None]).sum(-1) + self.weights["readout_label_bit_bias"][known]
             terms, labels = logits.log_softmax(1), len(self.weights["label_vectors"])
             written = terms.gather(1, known[:, None]).masked_fill((known != label)[:, None], -1e9)
-            copied = terms[:, labels:].masked_fill(view.spelling != label[:, None], -1e9)
+            copied = terms[:, labels:].masked_fill(view.copy_labels != label[:, None], -1e9)
             possible = logits > -1e8
             uniform = (terms * possible).sum(1) / possible.sum(1)
             of_labels = -torch.lerp(torch.cat([written, copied], 1).logsumexp(1), uniform, self.config.smoothing).sum()
@@ -345,8 +345,8 @@ class TorchDRNN(nn.Module):
         rows = torch.arange(len(output), device=output.device)
         if self.config.label_first:
             labels, share = len(self.weights["label_vectors"]), logits.softmax(1)
-            merged = functional.pad(share[:, :labels], (0, view.spelling.shape[1]))
-            merged.scatter_add_(1, view.spelling.clamp(min=0), share[:, labels:])
+            merged = functional.pad(share[:, :labels], (0, view.copy_labels.shape[1]))
+            merged.scatter_add_(1, view.copy_labels.clamp(min=0), share[:, labels:])
             own = (output @ self.weights["readout_label_to_bits"].view(2 * labels, -1).T).view(len(output), -1, 2)
             bit_logits = bit_logits + own + self.weights["readout_label_bit_bias"]
         if is_root:

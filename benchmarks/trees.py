@@ -96,11 +96,11 @@ def _measure(pairs: list[Pair], preset: str, settings: Settings) -> dict[str, An
 
 
 def _decoding(parser: Parser, pairs: list[Pair], settings: Settings) -> dict[str, Any]:
-    sentences = parser.codec.examples((sentence, None) for sentence, _ in pairs)
+    sentences = parser.codec.sentence_arrays(parser.codec.normalise(sentence) for sentence, _ in pairs)
 
     def search(beam: int) -> int:
-        sizes = {"usual": parser.largest, "largest": parser.largest}
-        found = search_all(parser.module, parser.params, sentences, Search(beam, n_best=beam), **sizes)  # type: ignore[arg-type]
+        sizes: dict[str, Any] = {"typical_nodes": parser.largest_nodes, "largest_nodes": parser.largest_nodes}
+        found = search_all(parser.module, parser.params, sentences, Search(beam, n_best=beam), **sizes)
         return sum(len(indices) for indices, _ in found)
 
     greedy = partial(search, 1)
@@ -143,7 +143,7 @@ def _torch_training(
 def _torch_greedy_forms(parser: Parser, pairs: list[Pair], settings: Settings) -> dict[str, list[Work]]:
     """Return the jobs that decode all the sentences, for each batch size, with and without length buckets."""
     sentences, device = sorted((sentence for sentence, _ in pairs), key=len), torch_device()
-    forms, max_nodes = dict[str, list[Work]](), default_node_limit(parser.largest, 0)
+    forms, max_nodes = dict[str, list[Work]](), default_node_limit(parser.largest_nodes, 0)
     for mode, compiled in settings.torch_modes.items():
         model = TorchDRNN(parser.codec.config, parser.params, compiled).to(device).eval()
         for size, growth in product(_DECODING_BATCHES[device], _BUCKET_GROWTH[:2]):

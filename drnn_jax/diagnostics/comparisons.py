@@ -86,7 +86,7 @@ def tree_export(specimen: TreeSpecimen) -> Comparison:
     serialised = specimen.parser.export(sentences=EXAMPLES, length=LONGEST, max_nodes=MAX_NODES)
     sentences, codec = [words for words, _ in specimen.pairs], specimen.codec
     packed = codec.pack_sentences(sentences, capacity={"length": LONGEST})
-    found = jax.device_get(jax.export.deserialize(bytearray(serialised)).call(packed.words, packed.spelling))
+    found = jax.device_get(jax.export.deserialize(bytearray(serialised)).call(packed.words, packed.copy_labels))
     trees = []
     for words, labels, parents, size in zip(sentences, found["label"], found["parent"], found["size"], strict=True):
         names = [*map(codec.labels.string, range(len(codec.labels))), *words]

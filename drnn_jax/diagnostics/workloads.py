@@ -56,7 +56,7 @@ def tree_workload(parser: Parser, pairs: Sequence[Pair]) -> Workload:
         unit="trees",
         params=parser.params,
         loss=parser.module.loss,
-        recipe=train_parser.settings_for(pairs, "default", {})[1],
+        recipe=train_parser.parser_settings(pairs, "default", {})[1],
         pairs=pairs,
         batches=partial(tree_batches, parser.codec),
         inputs=[words_of(sentence) for sentence, _ in pairs],
@@ -71,7 +71,7 @@ def order_workload(reorderer: Reorderer, pairs: train_reorderer.Pairs) -> Worklo
         unit="sentences",
         params=reorderer.params,
         loss=partial(train_reorderer.reorder_loss, reorderer.module),
-        recipe=train_reorderer.settings_for(reorderer.module.config.model, len(pairs), {})[1],
+        recipe=train_reorderer.reorderer_settings(reorderer.module.config.model, len(pairs), {})[1],
         pairs=pairs,
         batches=partial(train_reorderer.order_batches, reorderer),
         inputs=[parse for parse, _ in pairs],
@@ -82,7 +82,7 @@ def order_workload(reorderer: Reorderer, pairs: train_reorderer.Pairs) -> Worklo
 
 def untrained_parser(pairs: Sequence[Pair], preset: str = "default", **options: Any) -> tuple[Parser, Recipe]:
     """Return a preset's model for this data, with its initial parameters, and the recipe that trains it."""
-    config, recipe = train_parser.settings_for(pairs, preset, options)
+    config, recipe = train_parser.parser_settings(pairs, preset, options)
     codec = TreeCodec.fit(pairs, config)
     params = jax.jit(codec.model().init)(jax.random.key(0, impl="unsafe_rbg"), *codec.pack(pairs[:1]))
     return Parser(codec, jax.device_get(params), max(len(tree) for _, tree in pairs)), recipe
