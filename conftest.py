@@ -12,7 +12,7 @@ QUICK = "--xla_backend_optimization_level=0" + " --xla_cpu_use_fusion_emitters=f
     "0.10"
 )
 os.environ.setdefault("XLA_FLAGS", QUICK)
-os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # which the command line would keep in the home folder
+os.environ.setdefault("JAX_ENABLE_COMPILATION_CACHE", "false")  # which the command line would keep in the home folder
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -68,6 +68,17 @@ def test_every_command_runs(tmp_path, monkeypatch, capsys):
     assert len(Path("test.orders").read_text().splitlines()) == len(parses)
 
 
+def test_the_contributors_encoder_and_format_work_as_the_page_gives_them():
+    encoder, notation = ({"__name__": __name__} for _ in range(2))
+    for names, example in zip((encoder, notation), examples("docs/contributing.md", "python"), strict=True):
+        exec(example, names)
+    (record,) = notation["read"]([(1, "go home\tgo/home")], "file")
+    assert notation["write"](record.tree, record.sentence) == "go home\tgo/home\n"
+    codec = drnn.TreeCodec.fit(pairs := [(record.sentence, record.tree)], drnn.TreeConfig(encoder=encoder["Encoder"]))
+    params = jax.eval_shape(codec.model().init, jax.random.key(0), *codec.pack(pairs))
+    assert params["params"]["encoder"]["Dense_0"]["kernel"].shape == (3 * 128, 128)
+
+
 def test_every_link_leads_somewhere():
     for page in PAGES:
         for path, heading in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text("utf-8")):

@@ -125,8 +125,6 @@ def _set_up_output() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    # When one array of a checkpoint is damaged, Orbax closes its event loop while it is still reading the others.
-    sys.unraisablehook = lambda error: str(error.exc_value) == "Event loop is closed" or sys.__unraisablehook__(error)
 
 
 def _discard_output() -> None:

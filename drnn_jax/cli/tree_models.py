@@ -118,15 +118,23 @@ def predict(
     def format_tree(tree: Tree | None) -> str:
         return format_record(tree, notation) if notation != "text" else join_words(words(tree) if tree else ()) + "\n"
 
-    cut, out = [], safe_stdout()
-    for number, found in enumerate(parser.search(read_sentences(sentences, column, parser.column), **options), 1):
-        if scores:
-            trees = [{"tree": format_tree(one.tree).rstrip("\n"), "score": one.score, "cut": one.cut} for one in found]
-            print(json.dumps(trees))
-        else:
-            out.write(format_tree(found[0].tree if found else None))
-        if found and found[0].cut and not options.keys() & {"max_depth", "max_nodes"}:
-            cut.append(number)
+    from drnn_jax.cli.streaming import arrived
+
+    number, cut, out = 0, [], safe_stdout()
+    windows = arrived(read_sentences(sentences, column, parser.column), sentences)
+    for window in parser.search_windows(windows, **options):
+        for found in window:
+            if scores:
+                trees = [
+                    {"tree": format_tree(one.tree).rstrip("\n"), "score": one.score, "cut": one.cut} for one in found
+                ]
+                print(json.dumps(trees))
+            else:
+                out.write(format_tree(found[0].tree if found else None))
+            number += 1
+            if found and found[0].cut and not options.keys() & {"max_depth", "max_nodes"}:
+                cut.append(number)
+        sys.stdout.flush()
     if cut:
         log.warning("Trees cut short at the node limit: %d, the first at record %d. See --max-nodes.", len(cut), cut[0])
 

@@ -257,7 +257,7 @@ class TreeCodec:
             left.extend(nodes.left)
             sizes.append(len(nodes.labels))
         return Examples(
-            SentenceArrays(*map(_int32, (word, copy_labels, lengths)), self.first_rare),
+            SentenceArrays(_int32(word), _int32(copy_labels), _int32(lengths), self.first_rare),
             TreeArrays(_int32(label), _int32(parent), _int32(left) > 0, _int32(sizes), self.topology.sides),
         )
 
@@ -266,7 +266,7 @@ class TreeCodec:
         word, copy_labels, lengths = (array("i") for _ in range(3))
         for words in sentences:
             self._number_words(words, word, copy_labels, lengths)
-        return SentenceArrays(*map(_int32, (word, copy_labels, lengths)), self.first_rare)
+        return SentenceArrays(_int32(word), _int32(copy_labels), _int32(lengths), self.first_rare)
 
     def _number_words(self, words: Sequence[str], word: array, copy_labels: array, lengths: array) -> dict[str, int]:
         """Append a sentence to the three columns, and return the label numbers of its words that are no labels.
@@ -318,7 +318,8 @@ class TreeCodec:
     def from_json(cls, config: TreeConfig, saved: dict[str, Any]) -> "TreeCodec":
         """Undo `to_json`."""
         labels = Vocabulary(saved["labels"], TOPOLOGIES[config.topology].reserved)
-        return cls(config, **saved | {"words": Vocabulary(saved["words"]), "labels": labels})
+        fields: dict[str, Any] = saved | {"words": Vocabulary(saved["words"]), "labels": labels}
+        return cls(config, **fields)
 
     @cached_property
     def _label_names(self) -> np.ndarray:

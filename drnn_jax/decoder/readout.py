@@ -156,7 +156,7 @@ class Readout(nn.Module):
     def outcomes(self, features: NodeFeatures, site: Site) -> Float[Array, "nodes choices labels"]:
         """Return the log-probability of every choice of bits with every label."""
 
-        def of_labels(bits: Array) -> Array:
+        def of_labels(bits: BatchArray) -> Array:
             log_softmax = jax.nn.log_softmax(self._all_logits(features, site, bits))
             summed = self._merge_copies(jnp.exp(log_softmax), features, "add", 0.0)
             # Where the sum underflows, its largest term stands in for it. A constraint may allow only such labels.

@@ -156,4 +156,4 @@ def _with_gradient_share(step: Step) -> Step:
 
 def _scale_gradient(values: Array, scale: Array) -> Array:
     fixed = jax.lax.stop_gradient(values)
-    return fixed + scale * (values - fixed)
+    return fixed + jax.lax.stop_gradient(scale) * (values - fixed)

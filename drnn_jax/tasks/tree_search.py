@@ -118,7 +118,7 @@ def search_batch(
     options: dict[str, Any] = {"max_nodes": max_nodes, "max_depth": search.max_depth, "constraint": constraint}
     if search.beam > 1:
         return [Found.of(one) for one in beam_trees(stepper, search.beam, n_best=search.n_best, **options)]
-    options["tile"] = max(stepper.trees // 2, 16)
+    options["tile"] = max(stepper.trees // 4, 16)
     if not search.samples:
         return [Found.of(greedy_trees(stepper, **options))]
     keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(search.seed), record)
@@ -141,7 +141,7 @@ def check_search_size(module: TreeModel, search: Search, sentences: int, length:
 def _compiled_search(module: TreeModel, tuning: Tuning, search: Search, max_nodes: int) -> DataParallel:
     def run(module: TreeModel, shared: tuple[PyTree, StaticConstraint | None], inputs: Any) -> list[Found]:
         params, static = shared
-        return search_batch(module, search, static and static.constraint, max_nodes, params, inputs)
+        return search_batch(module, search, static.constraint if static else None, max_nodes, params, inputs)
 
     return DataParallel(partial(run, module.clone(tuning=tuning)))
 

@@ -12,7 +12,6 @@ from flax import struct
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from drnn_jax.runtime import refuse_forked_process
-from drnn_jax.training.cluster import connect as connect
 
 T = TypeVar("T")
 AXIS = "data"

@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from itertools import product
 
@@ -7,8 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from drnn_jax.decoder.search import scoring
 from drnn_jax.decoder.search.beam import beam_trees
 from drnn_jax.decoder.search.wavefront import greedy_trees, sample_trees
+from drnn_jax.decoder.stepper import WithFastPath
+from drnn_jax.hardware import ACCELERATOR, CPU
+from drnn_jax.trees.constraint import Constraint
+from drnn_jax.trees.forest import CHILD, SIBLING
 from drnn_jax.trees.tree import Tree
 from tests.decoder.samples import random_model, random_pairs, small
 
@@ -159,3 +165,146 @@ def test_a_steppers_outcomes_have_a_finite_gradient():
     gradient = jax.jit(jax.grad(best))(params)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradient))
     assert gradient["params"]["decoder"]["readout"]["to_labels"].any()
+
+
+def without_fast_paths(stepper):
+    assert isinstance(stepper.advance, WithFastPath)
+    outcomes = getattr(stepper.outcomes, "plain", stepper.outcomes)
+    return replace(stepper, advance=stepper.advance.plain, outcomes=outcomes)
+
+
+def assert_same_trees(found, expected):
+    for name in ("label", "parent", "tree", "has_edge"):
+        np.testing.assert_array_equal(getattr(found.forest, name), getattr(expected.forest, name))
+    np.testing.assert_allclose(found.score, expected.score, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("config", "name", "labels"),
+    [
+        (small(), "beam", 5),
+        (small("paper"), "greedy", 5),
+        (small(topology="left-right", cell="gru"), "greedy", 5),
+        (small(), "greedy", 400),
+    ],
+)
+def test_the_fast_paths_find_what_the_plain_equations_do(config, name, labels, monkeypatch):
+    monkeypatch.setattr(scoring, "_MANY_LABELS", 100)
+    sided = config.topology == "left-right"
+    pairs = random_pairs(5, labels * 4, sided=sided, inner=[f"f{n}" for n in range(labels)])
+    codec, model, params = random_model(config, pairs, seed=4, scale=0.8)
+    params["params"]["decoder"]["readout"]["to_bits"]["bias"] += 6
+    sentences, search = codec.pack_sentences([words for words, _ in pairs[:20]]), {"greedy": greedy_trees}.get(name)
+    search, model = search or SEARCHES[name], model.clone(tuning=CPU)
+    found = run(search, model, params, sentences, max_nodes=16)
+    plain = run(lambda stepper: search(without_fast_paths(stepper), max_nodes=16), model, params, sentences)
+    assert_same_trees(found, plain)
+    assert found.forest.rank.max() > 1 and found.forest.depth.max() > 1
+
+
+def test_greedy_search_looks_past_its_shortlist_when_a_rarer_label_has_surer_bits():
+    probabilities = np.full((1, 2000), 1 / 2000, np.float32) * np.linspace(1.1, 0.9, 2000, dtype=np.float32)
+    logits = np.where(np.arange(2000) == 1500, 20.0, 0.0).astype(np.float32)
+
+    def bit_logits(labels):
+        return [jnp.asarray(logits)[None] if labels is None else jnp.asarray(logits)[labels]]
+
+    assert scoring._best_label(scoring.Factors(probabilities, bit_logits), CPU).tolist() == [1500]
+
+
+@pytest.mark.parametrize("name", SEARCHES)
+def test_both_tunings_find_the_same_trees(default, name):
+    words, codec, model, params = default
+    found = [
+        run(SEARCHES[name], model.clone(tuning=tuning), params, codec.pack_sentences(words * 2, tile=tile), max_nodes=9)
+        for tuning, tile in ((CPU, 32), (ACCELERATOR, None))
+    ]
+    assert_same_trees(*found)
+
+
+def test_a_stepper_whose_outcomes_were_replaced_is_obeyed(default):
+    words, codec, model, params = default
+    g = codec.labels["g"]
+
+    def only_g(stepper):
+        def outcomes(state, site):
+            scores = stepper.outcomes(state, site)
+            return jnp.where(jnp.arange(scores.shape[2]) == g, scores, -1e9)
+
+        return greedy_trees(replace(stepper, outcomes=outcomes), max_nodes=5)
+
+    trees = codec.unpack(run(only_g, model, params, codec.pack_sentences(words)).forest, words)
+    assert {label for tree in trees for label in tree.labels} == {"g"}
+
+
+@pytest.mark.parametrize("name", ["greedy", "beam"])
+def test_a_constraint_holds_even_if_all_that_it_allows_underflows(default, name):
+    words, codec, model, params = default
+    g, params = codec.labels["g"], jax.tree.map(np.copy, params)
+    params["params"]["decoder"]["readout"]["label_bias"][0, g] = -200
+
+    def only_g(site, label):
+        return jnp.where(label == g, 0, -jnp.inf)
+
+    found = run(SEARCHES[name], model, params, codec.pack_sentences(words), max_nodes=3, rescore=only_g)
+    assert not found.blocked.any()
+    assert {label for tree in codec.unpack(found.forest, words) for label in tree.labels} == {"g"}
+    assert found.score.max() < -150
+
+
+@pytest.mark.parametrize("name", SEARCHES)
+def test_a_constraint_with_state_sees_its_ancestors_and_decides_the_bits(default, name):
+    """`f` has exactly two children and no other label has any. The state counts the `f`s above, which may be two."""
+    words, codec, model, params = default
+    f = codec.labels["f"]
+
+    def score(state, site, label, has_edge):
+        arity_holds = (has_edge[CHILD] == (label == f)) & (has_edge[SIBLING] == state["first"])
+        return jnp.where(arity_holds & ((label != f) | (state["above"] < 2)), 9.0 * (label == f), -jnp.inf)
+
+    binary = Constraint(
+        init=lambda tree: {"above": jnp.int32(0), "first": jnp.bool_(False)},
+        score=score,
+        advance=lambda state, label, edge: {"above": state["above"] + (edge == CHILD), "first": edge == CHILD},
+    )
+    found = run(SEARCHES[name], model, params, codec.pack_sentences(words), max_nodes=12, constraint=binary)
+    trees = codec.unpack(found.forest, words)
+    assert not found.blocked.any() and not found.cut.any()
+    assert max(map(len, trees)) == 7
+    for tree in trees:
+        assert [len(children) for children in tree.children()] == [2 * (label == "f") for label in tree.labels]
+        assert tree.depths()[-1] <= 2
+
+
+def test_a_tree_that_keeps_half_its_nodes_waiting_is_scored_as_teacher_forcing_scores_it(default):
+    """The wavefront keeps states in a ring, which is fullest when every node has both a child and a sibling."""
+    words, codec, model, params = default
+    params, sentences = jax.tree.map(np.copy, params), codec.pack_sentences(words)
+    params["params"]["decoder"]["readout"]["to_bits"]["bias"] += 30
+    found = run(greedy_trees, model, params, sentences, max_nodes=40, tile=4)
+    assert found.cut.all()
+    np.testing.assert_allclose(found.score, jax.jit(model.apply)(params, sentences, found.forest).tree, rtol=1e-4)
+
+
+@pytest.mark.parametrize("tuning", [CPU, ACCELERATOR], ids=lambda tuning: tuning.name)
+def test_the_model_and_its_searches_trace_with_64_bit_types(default, tuning):
+    words, codec, model, params = default
+    model, (sentences, forest) = (
+        model.clone(tuning=tuning),
+        codec.pack([(own, Tree.node("f", "a")) for own in words * 2]),
+    )
+    with jax.enable_x64(True):
+        assert jax.eval_shape(jax.grad(lambda p: model.loss(p, (sentences, forest), KEY)[0]), params)
+        for dtype, search, rescore in product((np.float32, np.float64), SEARCHES.values(), (None, lambda *_: 0.0)):
+            own = jax.tree.map(dtype, params)
+            found = jax.eval_shape(
+                lambda p, s=search, r=rescore: s(model.stepper(p, sentences), max_nodes=5, rescore=r), own
+            )
+            assert found.score.shape == (20,)
+
+
+def test_a_beam_finds_the_same_trees_with_64_bit_types(default):
+    words, codec, model, params = default
+    expected = run(SEARCHES["beam"], model, params, codec.pack_sentences(words), max_nodes=7)
+    with jax.enable_x64(True):
+        assert_same_trees(run(SEARCHES["beam"], model, params, codec.pack_sentences(words), max_nodes=7), expected)

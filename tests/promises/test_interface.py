@@ -1,6 +1,7 @@
 """What is released stays. `interface.txt` may gain lines, and a signature may gain optional parameters at its end.
 
-`COLUMNS=80 python -m tests.promises.test_interface` prints the file anew.
+`COLUMNS=80 python -m tests.promises.test_interface` prints the file anew. `interface-N.txt` is the file as release N
+had it, and is never changed.
 """
 
 import dataclasses
@@ -32,28 +33,30 @@ MEMBERS = {
     drnn_jax.Tree: "node from_sides children depths walk words sorted",
     drnn_jax.Parse: "reordered",
     drnn_jax.TreeConfig: "paper",
-    drnn_jax.TreeCodec: "config words labels fit model pack pack_sentences capacity unpack",
-    drnn_jax.Forest: "label parent previous_sibling tree depth rank left goes_on sites sum_by_tree",
+    drnn_jax.TreeCodec: "config words labels fit model pack pack_sentences pack_trees capacity unpack",
+    drnn_jax.Forest: "label parent previous_sibling tree depth rank left goes_on has_edge sites sum_by_tree",
     drnn_jax.DRNN: "__call__ stepper",
-    drnn_jax.Parser: "codec params module predict search likelihood export",
+    drnn_jax.Parser: "codec params module predict search likelihood export warm_up",
     drnn_jax.Reorderer: "module params pack reorder export",
     drnn_jax.Batches: "steps",
-    drnn_jax.Sentences: "mask words spelling",
+    drnn_jax.Sentences: "mask words spelling copy_labels word token dropout_id",
+    drnn_jax.Encoding: "of copy_labels",
     drnn_jax.PackedParses: "mask longest",
-    Vocabulary: "number numbers string",
+    Vocabulary: "number numbers string __getitem__",
     Topology: "choices",
     drnn_jax.Prefix: "empty then",
     TreeModel: "__call__ stepper loss",
     ReorderModel: "__call__ scorer",
     Stepper: "topology root advance outcomes",
     Likelihood: "tree label topology ancestral fraternal predictive",
-    Decoded: "forest score cut blocked",
-    Prediction: "tree score cut blocked",
-    NodeScore: "label of_label of_topology",
+    Decoded: "forest score cut blocked ranking_score",
+    Prediction: "tree score cut blocked ranking_score",
+    NodeScore: "label of_label of_topology node",
     Orders: "order log_probability",
     Record: "sentence tree line",
 }
-MADE_BY_FUNCTIONS = {"Forest", "Parser", "Reorderer", "TreeCodec"}
+NOT_CONSTRUCTED = {"Decoded", "Forest", "Likelihood", "NO_PARENT", "NodeScore", "Orders", "PackedParses", "Parser"}
+NOT_CONSTRUCTED |= {"Prediction", "Record", "Reorderer", "Sentences", "Stepper", "TreeCodec"}
 KEYWORDS = Recipe, ReorderConfig, Search  # whose fields public functions take as `**options`
 
 
@@ -79,7 +82,7 @@ def attributes(owner):
 
 def interface():
     for name in sorted(drnn_jax.__all__):
-        yield name + ("" if name in MADE_BY_FUNCTIONS else signature(getattr(drnn_jax, name)))
+        yield name + ("" if name in NOT_CONSTRUCTED else signature(getattr(drnn_jax, name)))
     for owner, names in MEMBERS.items():
         for name in names.split():
             member = None if name in attributes(owner) else getattr(owner, name)
@@ -97,6 +100,31 @@ def interface():
 def test_the_public_names_and_the_flags_are_those_on_record(monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")  # so that the help has one column
     assert list(map(str.strip, interface())) == Path(__file__).with_name("interface.txt").read_text().splitlines()
+
+
+def extends(new, old):
+    """Whether `new` is the line `old` with more choices, more options, or more parameters that are optional."""
+    if old.endswith("}"):
+        (new_flag, _, new_choices), (old_flag, _, old_choices) = (line[:-1].partition(" {") for line in (new, old))
+        return new_flag == old_flag and set(old_choices.split(",")) <= set(new_choices.split(","))
+    if not old.endswith(")"):
+        return ": " in old and new.startswith(f"{old} ")
+    (new_name, _, new_list), (old_name, _, old_list) = (line[:-1].partition("(") for line in (new, old))
+    released = old_list.split(", ") if old_list else []
+    # A required parameter may have become optional.
+    present = [name if (name := one.partition("=")[0]) in released else one for one in new_list.split(", ")]
+    positional = released[: released.index("*")] if "*" in released else [one for one in released if "*" not in one]
+    kept = [one for one in present if one in released] == released and present[: len(positional)] == positional
+    return new_name == old_name and kept and all("=" in one or "*" in one for one in set(present) - set(released))
+
+
+def test_every_released_line_still_holds():
+    here = Path(__file__).parent
+    lines = here.joinpath("interface.txt").read_text().splitlines()
+    lines += [line.replace("PackedParses.", "Sentences.") for line in lines]  # its name before it was exported
+    released = [line for path in here.glob("interface-*.txt") for line in path.read_text().splitlines()]
+    assert len(released) > 250
+    assert [old for old in released if old not in lines and not any(extends(new, old) for new in lines)] == []
 
 
 if __name__ == "__main__":

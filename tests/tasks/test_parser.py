@@ -3,14 +3,10 @@ import subprocess
 import sys
 from dataclasses import replace
 
-import jax
 import numpy as np
-import optax
 import pytest
 
-from drnn_jax import InputError, Tree, load, train_parser, tree_batches
-from drnn_jax.training import devices
-from drnn_jax.training.step import State, make_step
+from drnn_jax import InputError, Tree, load, train_parser
 
 SMALL = {"state_size": 24, "word_size": 12, "label_size": 12, "dropout": 0.0, "learning_rate": 0.02}
 TWINS = ["twins"], Tree.node("f", Tree.node("g", "a"), Tree.node("g", "b"))
@@ -79,16 +75,6 @@ def test_an_exported_search_serves_accelerators_and_runs_without_this_package(tr
     assert found["size"] == [5, 3]
     assert found["parent"][1][:3] == [-1, 0, 0]
     assert found["label"][1][:3] == [parser.codec.labels.number("say"), *packed.spelling[1, 1:3]]
-
-
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_a_training_step_lowers_for_cuda_and_tpu(trained, precision):
-    parser, optimizer = trained[0], optax.adam(0.1)
-    _, parts = next(tree_batches(parser.codec, [TWINS]).packed())
-    step = make_step(parser.module.loss, optimizer, devices.make_mesh(jax.devices()[:1]), precision)
-    state = State(np.int32(0), parser.params, jax.eval_shape(optimizer.init, parser.params), parser.params)
-    arguments = state, devices.StackedBatches.of(parts), np.int32([0, 1]), np.float32([0])
-    assert jax.export.export(step, platforms=("cuda", "tpu"))(*arguments).platforms == ("cuda", "tpu")
 
 
 def test_an_ensemble_starts_from_word_vectors_and_is_saved_as_one_model(tmp_path):

@@ -2,7 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
@@ -102,7 +101,7 @@ def successors(node: Node, label: Int[Array, "lanes"], state_row: Int[Array, "la
         links = jnp.where(sideways, node.parent, node.index), jnp.where(sideways, node.index, NO_SIBLING)
         return Node(new_site, node.index, *links, state_row)
 
-    return jax.vmap(across, out_axes=1)(np.arange(edges))
+    return jax.vmap(across, out_axes=1)(jnp.arange(edges))
 
 
 def check_limits(max_nodes: int, max_depth: int | None) -> None:

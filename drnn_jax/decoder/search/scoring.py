@@ -1,5 +1,6 @@
 """A stepper under a constraint. Every search computes its states and ranks its choices through this class alone."""
 
+import math
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any, NamedTuple, TypeVar
@@ -147,7 +148,7 @@ class ConstrainedStepper:
 def _with_best_bits(factors: Factors, labels: Array | None) -> Float[Array, "nodes labels"]:
     """Return the probability of some labels, or of all, when each bit takes its likelier value."""
     of_label = factors.label if labels is None else jnp.take_along_axis(factors.label, labels, axis=1)
-    return of_label / reduce(jnp.multiply, [1 + jnp.exp(-abs(own)) for own in factors.bit_logits(labels)], 1.0)
+    return of_label / math.prod(1 + jnp.exp(-abs(own)) for own in factors.bit_logits(labels))
 
 
 def _best_label(factors: Factors, tuning: Tuning) -> Int[Array, "nodes"]:

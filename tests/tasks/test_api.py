@@ -1,0 +1,209 @@
+"""The Python API says so when it is used wrongly, and never does something else in silence."""
+
+import logging
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import drnn_jax as drnn
+from drnn_jax import InputError, Tree, parse_tree
+from drnn_jax.decoder.config import Search
+from tests.decoder.samples import random_model, random_pairs, random_params, small
+
+KEY = jax.random.key(0)
+REQUEST = "ring Ada and Bob"
+
+
+@pytest.fixture(scope="module")
+def parser():
+    return drnn.load(Path(__file__).parents[1] / "promises/format-1/trees")
+
+
+@pytest.fixture
+def compilations(caplog):
+    """A function that counts the searches compiled so far."""
+    with jax.log_compiles(), caplog.at_level(logging.WARNING):
+        yield lambda: caplog.text.count("Finished XLA compilation")
+
+
+def forbid(number):
+    return lambda site, label: jnp.where(label == number, -jnp.inf, 0.0)
+
+
+def test_a_fresh_lambda_reuses_the_search_and_another_constant_does_not(parser, compilations):
+    call, conjunction = parser.codec.labels["call"], parser.codec.labels["and"]
+    (first,) = parser.predict([REQUEST], rescore=forbid(call))
+    assert (before := compilations())
+    assert parser.predict([REQUEST], rescore=forbid(call)) == [first]
+    assert compilations() == before
+    (second,) = parser.predict([REQUEST], rescore=forbid(conjunction))
+    assert "call" not in first.labels and "call" in second.labels and "and" not in second.labels
+
+
+def test_predict_warns_when_it_had_to_ignore_a_constraint(parser, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("drnn_jax"), "propagate", True)
+    parser.predict(["", REQUEST], rescore=lambda site, label: -jnp.inf)
+    assert "in 1 of 2 trees. The first is that of sentence 1" in caplog.text
+
+
+def test_an_n_best_list_is_sorted_by_its_ranking_score_and_stays_a_list_of_4_tuples(parser):
+    (found,) = parser.search([REQUEST], beam=4, n_best=4)
+    (plain,) = parser.search([REQUEST], beam=4, n_best=4, rerank=False)
+    assert [one.ranking_score for one in found] == sorted((one.ranking_score for one in found), reverse=True)
+    assert [one.ranking_score for one in plain] == pytest.approx([one.score for one in plain])
+    tree, score, _, _ = best = found[0]
+    covered = parser.coverage.score(REQUEST.split(), tree)
+    assert best.ranking_score == pytest.approx(score + 0.4 * covered - len(tree) * np.log(0.9), abs=1e-4)
+    assert pickle.loads(pickle.dumps(best)).ranking_score == best.ranking_score
+
+
+def test_a_limit_turns_reranking_off_unless_it_is_asked_for(parser):
+    def is_reranked(**options):
+        best = next(parser.search([REQUEST], beam=4, n_best=4, max_nodes=80, **options))[0]
+        return best.ranking_score != pytest.approx(best.score)
+
+    assert not is_reranked()
+    assert is_reranked(rerank=True)
+
+
+def test_each_term_of_a_likelihood_names_its_node_in_the_callers_tree(parser):
+    tree = parse_tree("(and (call Bob) (call Ada))")
+    unordered = replace(parser, codec=replace(parser.codec, config=replace(parser.codec.config, unordered=["and"])))
+    (terms,) = unordered.likelihood([(REQUEST, tree)])
+    assert [term.node for term in terms] == [0, 2, 1, 4, 3]
+    assert [term.label for term in terms] == [tree.labels[term.node] for term in terms]
+
+
+@pytest.mark.parametrize(("topology", "nodes"), [("tokens", [0, 1, None, None]), ("sequence", [None, 0, 1, None])])
+def test_a_token_that_the_topology_adds_is_no_node_of_the_tree(topology, nodes):
+    assert drnn.TreeCodec.fit([tree := Tree.node("f", "a")], small(topology=topology)).written_nodes(tree) == nodes
+
+
+def test_after_warming_up_no_request_compiles_and_threads_get_their_own_answers(parser, compilations):
+    parser.warm_up(length=40)
+    before, requests = compilations(), ["call Ada", REQUEST, "call " + "Bob " * 38] * 8
+    with ThreadPoolExecutor(4) as pool:
+        answers = list(pool.map(lambda request: parser.predict([request])[0], requests))
+    assert answers == parser.predict(requests[:3]) * 8
+    assert compilations() == before
+
+
+def test_a_model_splits_at_a_no_break_space_unless_its_training_words_held_one(parser):
+    assert parser.codec.normalise("call 1\u00a01/2") == ["call", "1", "1/2"]
+    codec = drnn.TreeCodec.fit([("add 1\u00a01/2", Tree.node("add", "1\u00a01/2"))])
+    assert drnn.TreeCodec.from_json(codec.config, codec.to_json()).normalise("2\u00a01/4 x") == ["2\u00a01/4", "x"]
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: drnn.TreeConfig(dropout=np.float32(1.5)), "`dropout` is 1.5"),
+        (lambda: drnn.TreeConfig(state_size=np.int64(0)), "`state_size` is 0"),
+        (lambda: drnn.TreeConfig(copy="no"), "True or False"),
+        (lambda: drnn.TreeConfig(encoder="other"), "Choose one of"),
+        (lambda: drnn.TreeConfig.paper(smoothing=float("nan")), "`smoothing` is nan"),
+        (lambda: Search(max_nodes=2.5), "whole number"),
+        (lambda: Search(samples=10**9), "`samples` is"),
+        (lambda: drnn.Vocabulary(["call"])["cal"], "Did you mean 'call'"),
+    ],
+)
+def test_a_wrong_value_is_refused_under_its_python_name(make, message):
+    with pytest.raises(InputError, match=message):
+        make()
+
+
+def test_numpy_options_become_plain_numbers_that_a_folder_can_hold():
+    config = drnn.TreeConfig(state_size=np.int64(8), dropout=np.float32(0.5), copy=np.False_)
+    assert [type(value) for value in (config.state_size, config.dropout, config.copy)] == [int, float, bool]
+
+
+@pytest.mark.parametrize("options", [{"state_size": 10**7}, {"ensemble": 10**8}])
+def test_a_model_that_cannot_fit_is_refused_before_it_is_made(options, tmp_path):
+    with pytest.raises(InputError, match=r"needs about .* GB"):
+        drnn.train_parser([("a", Tree.node("f"))], folder=tmp_path / "model", **options)
+    assert not (tmp_path / "model").exists()
+
+
+@pytest.mark.parametrize("options", [{"beam": 10**9}, {"max_nodes": 10**13}])
+def test_a_search_that_cannot_fit_is_refused(parser, options):
+    with pytest.raises(InputError, match=r"needs about .* GB"):
+        parser.predict([REQUEST], **options)
+
+
+def test_a_batch_is_never_sized_for_more_examples_than_exist():
+    pairs = [("a", Tree(["a"] * 2000, range(-1, 1999)))]
+    ((_, ((_, forest),)),) = drnn.tree_batches(drnn.TreeCodec.fit(pairs), pairs, size=20).packed()
+    assert (forest.trees, len(forest.label)) == (1, 2000)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda e: e.replace(summary=e.summary[:2]), "has 2 rows, but the forest has room for 3"),
+        (lambda e: e.replace(summary=e.summary[:, 0]), "summary has the shape"),
+        (lambda e: e.replace(memory=e.memory[:2]), "memory covers"),
+        (lambda e: e.replace(memory=e.memory[0]), "memory has the shape"),
+        (lambda e: e.replace(mask=e.mask[:, :2]), "mask covers"),
+        (lambda e: e.replace(copy_labels=e.copy_labels[:1]), "copy_labels covers"),
+    ],
+)
+def test_an_encoding_of_the_wrong_size_is_refused(change, message):
+    codec = drnn.TreeCodec.fit(pairs := random_pairs(0, 3), small())
+    sentences, forest = codec.pack(pairs)
+    encoding = drnn.Encoding.of(sentences, jnp.zeros((3, 6)), jnp.zeros((*sentences.token.shape, 6)))
+    with pytest.raises(InputError, match=message):
+        jax.eval_shape(drnn.DRNN(len(codec.labels), len(codec.words), small()).init, KEY, change(encoding), forest)
+
+
+def test_a_lexicon_for_one_word_is_warned_of():
+    codec = drnn.TreeCodec.fit(pairs := random_pairs(0, 3), small())
+    sentences, forest = codec.pack(pairs)
+    encoding = drnn.Encoding.of(sentences, jnp.zeros((3, 6)), jnp.zeros((len(sentences.word), 6)))
+    with pytest.warns(UserWarning, match="treats all words alike"):
+        jax.eval_shape(drnn.DRNN(len(codec.labels), config=small()).init, KEY, encoding, forest)
+
+
+def test_the_released_names_of_fields_still_read_and_replace():
+    sentences, forest = drnn.TreeCodec.fit(pairs := random_pairs(0, 3)).pack(pairs)
+    assert forest.goes_on is forest.has_edge and sentences.spelling is sentences.copy_labels
+    assert not forest.replace(goes_on=np.zeros_like(forest.has_edge)).has_edge.any()
+    assert drnn.Encoding(np.zeros((3, 2)), copy_labels=sentences.spelling).spelling is sentences.spelling
+
+
+class BagOfWords(nn.Module):
+    config: drnn.EncoderConfig
+
+    @nn.compact
+    def __call__(self, sentences):
+        states = nn.Embed(self.config.words, 7)(sentences.words) * sentences.mask[..., None]
+        return drnn.Encoding.of(sentences, states.sum(1), states)
+
+
+def test_an_encoder_of_ones_own_trains_and_searches():
+    pairs = [("call Ada", parse_tree("(call Ada)")), ("stop", parse_tree("(halt now)"))] * 4
+    options = {"state_size": 8, "label_size": 4, "dropout": 0.0, "learning_rate": 0.05, "epochs": 60}
+    parser = drnn.train_parser(pairs, encoder=BagOfWords, **options)
+    assert parser.predict(["call Ada", "stop"]) == [tree for _, tree in pairs[:2]]
+
+
+def test_an_ensemble_is_a_flax_module_that_nests_and_gives_the_mean_of_its_members():
+    codec, model, params = random_model(small(ensemble=2), pairs := [(["a"], Tree.node("f"))])
+    batch = codec.pack(pairs)
+
+    class Outer(nn.Module):
+        @nn.compact
+        def __call__(self, *batch):
+            return model.clone(parent=self, name="inner")(*batch).tree
+
+    assert jax.tree.structure(random_params(Outer(), *batch)["params"]["inner"]) == jax.tree.structure(params["params"])
+    member = jax.jit(model.member.apply)
+    each = [member(jax.tree.map(lambda leaf, n=n: leaf[n], params), *batch).tree for n in range(2)]
+    together = jax.jit(Outer().apply)({"params": {"inner": params["params"]}}, *batch)
+    np.testing.assert_allclose(np.exp(together), np.mean(np.exp(each), 0), rtol=1e-4)

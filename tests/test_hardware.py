@@ -1,0 +1,144 @@
+"""The tree model under both tunings and in mixed precision. `tests/reordering` has the same for the other family."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from chex import assert_trees_all_close
+
+import drnn_jax as drnn
+from drnn_jax.hardware import ACCELERATOR, CPU, select_tuning
+from drnn_jax.training import devices
+from drnn_jax.training.step import State, make_step
+from tests.decoder.samples import random_model, random_pairs, small
+from tests.jaxprs import bfloat16_sums, equations, primitives
+
+KEY = jax.random.key(0)
+CONFIGS = [
+    small(),
+    small("paper", cell="gru", layers=2),
+    small(topology="left-right"),
+    small(topology="tokens", ensemble=2),
+]
+
+
+def specimen(config, count=20):
+    pairs = random_pairs(0, count, sided=config.topology == "left-right")
+    return pairs, *random_model(config, pairs)
+
+
+def training_step(codec, params, pairs, precision="float32", parts=1):
+    """The real training step, and its arguments."""
+    optimizer = optax.adam(0.1)
+    _, batches = next(drnn.tree_batches(codec, pairs).packed(parts=parts))
+    step = make_step(codec.model().loss, optimizer, devices.make_mesh(jax.devices()[:1]), precision)
+    state = State(np.int32(0), params, jax.eval_shape(optimizer.init, params), params)
+    return step, state, devices.StackedBatches.of(batches), np.int32([0, 1]), np.float32([0])
+
+
+def test_the_environment_overrides_the_back_end_and_a_wrong_name_is_refused(monkeypatch):
+    monkeypatch.delenv("DRNN_TUNING", raising=False)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert select_tuning() is ACCELERATOR
+    monkeypatch.setenv("DRNN_TUNING", "cpu")
+    assert select_tuning() is CPU
+    monkeypatch.setenv("DRNN_TUNING", "gpu")
+    with pytest.raises(drnn.InputError, match="cpu or accelerator"):
+        select_tuning()
+
+
+@pytest.mark.parametrize("config", CONFIGS[::2])
+def test_both_tunings_give_the_same_loss_and_gradient(config):
+    pairs, codec, model, params = specimen(config)
+    found = [
+        jax.jit(jax.value_and_grad(model.clone(tuning=tuning).loss, has_aux=True))(
+            params, codec.pack(pairs, tile=tuning.tree_tile(len(pairs))), KEY
+        )
+        for tuning in (CPU, ACCELERATOR)
+    ]
+    assert_trees_all_close(*found, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+def test_an_accelerator_waits_for_the_host_only_in_a_searchs_one_loop(config, monkeypatch):
+    monkeypatch.setenv("DRNN_TUNING", "accelerator")
+    pairs, codec, model, params = specimen(config)
+    step = primitives(*training_step(codec, params, pairs, parts=2))
+    assert step["scan"] and not step["while"] and not step["cond"]
+
+    sentences = codec.pack(pairs, tile=None)[0]
+    for search in (
+        drnn.greedy_trees,
+        partial(drnn.sample_trees, key=KEY, best_of=2),
+        partial(drnn.beam_trees, width=3),
+    ):
+        found = primitives(lambda params, search=search: search(model.stepper(params, sentences), max_nodes=9), params)
+        assert (found["while"], found["cond"]) == (1, 0)
+
+
+def test_a_cpu_skips_empty_tiles(monkeypatch):
+    monkeypatch.setenv("DRNN_TUNING", "cpu")
+    pairs, codec, _, params = specimen(small())
+    assert primitives(*training_step(codec, params, pairs))["while"] == 8  # four recurrences, each in both directions
+
+
+def schedules(batch):
+    sentences, forest = batch
+    return sentences.forward, sentences.backward, forest.plan.ancestral, *forest.plan.fraternal
+
+
+@pytest.mark.parametrize("parts", [1, 8])
+def test_an_accelerator_steps_at_most_three_lanes_for_each_item_of_its_own_part(parts, monkeypatch):
+    monkeypatch.setenv("DRNN_TUNING", "accelerator")
+    pairs = drnn.synthetic_pairs(300) * 10
+    steps = drnn.tree_batches(drnn.TreeCodec.fit(pairs), pairs, size=1024).packed(parts=parts)
+    own = schedules(max(steps, key=lambda step: step[0])[1][0])
+    assert sum(one.width * (len(one.bounds) - 1) for one in own) <= 3 * sum(one.bounds[-1] for one in own)
+
+
+def test_a_cpus_tiles_follow_the_devices_part_of_the_batch(monkeypatch):
+    monkeypatch.setenv("DRNN_TUNING", "cpu")
+    pairs = drnn.synthetic_pairs(100) * 6
+    batches = drnn.tree_batches(drnn.TreeCodec.fit(pairs), pairs, size=256)
+    assert [next(batches.packed(parts=parts))[1][0][1].plan.ancestral.width for parts in (1, 16)] == [64, 16]
+
+
+@pytest.mark.parametrize("config", [*CONFIGS, small(average_children=True, topology="width-token")])
+def test_a_bfloat16_step_multiplies_in_bfloat16_and_keeps_every_long_sum_in_float32(config):
+    pairs, codec, _, params = specimen(config)
+    step = training_step(codec, params, pairs, "bfloat16")
+    assert bfloat16_sums(*step) == []
+    products = [one for one in equations(*step) if one.primitive.name == "dot_general"]
+    assert {operand.aval.dtype for one in products for operand in one.invars} == {jnp.dtype("bfloat16")}
+
+
+def test_a_tables_bfloat16_gradient_is_right_when_one_row_gets_thousands_of_terms():
+    codec, model, params = random_model(small(), pairs := random_pairs(0, 2) * 1000)
+    gradient, batch = jax.jit(jax.grad(lambda p, batch: model.apply(p, *batch).tree.sum())), codec.pack(pairs)
+    exact, rounded = gradient(params, batch), gradient(optax.tree.cast(params, jnp.bfloat16), batch)
+    errors = jax.tree.map(lambda a, b: np.linalg.norm(a - np.float32(b)) / np.linalg.norm(a), exact, rounded)
+    assert max(jax.tree.leaves(errors)) < 0.05
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_the_accelerators_training_step_lowers_for_cuda_and_tpu(precision, monkeypatch):
+    monkeypatch.setenv("DRNN_TUNING", "accelerator")
+    pairs, codec, _, params = specimen(small())
+    step, *arguments = training_step(codec, params, pairs, precision)
+    for platform in ("cuda", "tpu"):
+        program = jax.export.export(step, platforms=[platform])(*arguments).mlir_module()
+        assert ("xbf16>" in program) == (precision == "bfloat16")
+        assert "stablehlo.case" not in program
+
+
+def test_an_export_holds_each_platforms_own_search(monkeypatch):
+    _, codec, _, params = specimen(small())
+    loops = {}
+    for platform in ("cpu", "cuda", "tpu"):
+        monkeypatch.setattr("drnn_jax.tasks.export.PLATFORMS", (platform,))
+        exported = jax.export.deserialize(bytearray(drnn.Parser(codec, params, 9).export(sentences=16, length=16)))
+        loops[platform] = exported.mlir_module().count("stablehlo.while")
+    assert loops["cuda"] == loops["tpu"] == 3 < loops["cpu"]  # the encoder's two scans, and the wavefront
