@@ -1,13 +1,16 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow lint
 
 demo: $(VENV)/.base
 	$(VENV)/bin/drnn demo
 
 test: $(VENV)/.test
-	$(VENV)/bin/pytest -q -n 2 --dist loadfile
+	$(VENV)/bin/pytest -q -n 2 --dist worksteal -m "not slow"
+
+test-slow: $(VENV)/.test
+	$(VENV)/bin/pytest -q -n 2 --dist worksteal -m slow
 
 lint: $(VENV)/.lint
 	$(VENV)/bin/ruff check .

@@ -4,6 +4,9 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from jaxtyping import install_import_hook
+
+import tests.shapes  # noqa: F401  The import hook below looks it up by name.
 
 # Set through the environment, so that tests of the file formats need not import JAX.
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
@@ -12,7 +15,13 @@ QUICK = "--xla_backend_optimization_level=0" + " --xla_cpu_use_fusion_emitters=f
     "0.10"
 )
 os.environ.setdefault("XLA_FLAGS", QUICK)
-os.environ.setdefault("JAX_ENABLE_COMPILATION_CACHE", "false")  # which the command line would keep in the home folder
+# Tests that need the same program share it through this cache, which also stands in for the one in the home folder.
+os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(__file__).parent / ".pytest_cache" / "jax")
+os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(1 << 29)  # A limit also makes JAX lock the cache as it writes.
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+
+CHECKED = ["decoder", "precision", "recurrence", "reordering", "text", "trees.forest"]
+install_import_hook([f"drnn_jax.{name}" for name in CHECKED], "tests.shapes.check_shapes")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

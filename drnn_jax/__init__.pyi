@@ -10,6 +10,8 @@ from .decoder.search.nodes import Decoded as Decoded
 from .decoder.search.wavefront import greedy_trees as greedy_trees
 from .decoder.search.wavefront import sample_trees as sample_trees
 from .decoder.stepper import Stepper as Stepper
+from .diagnostics.benchmark import run_benchmark as run_benchmark
+from .diagnostics.checks import run_checks as run_checks
 from .errors import InputError as InputError
 from .formats.alignments import format_reordered as format_reordered
 from .formats.alignments import read_aligned as read_aligned

@@ -1,5 +1,6 @@
 """Second names for the fields of public records, so that a field can get a better name and keep its released one."""
 
+import inspect
 from collections.abc import Callable
 from functools import wraps
 from operator import attrgetter
@@ -20,6 +21,9 @@ def field_alias(alias: str, field: str) -> Callable[[RecordType], RecordType]:
                 keywords[field] = keywords.pop(alias)
             initialise(self, *arguments, **keywords)
 
+        signature = inspect.signature(initialise)
+        keyword = inspect.Parameter(alias, inspect.Parameter.KEYWORD_ONLY, default=None)
+        initialise_with_alias.__signature__ = signature.replace(parameters=[*signature.parameters.values(), keyword])  # type: ignore[attr-defined]
         record.__init__ = initialise_with_alias
         setattr(record, alias, property(attrgetter(field), doc=f"Another name for `{field}`."))
         return record

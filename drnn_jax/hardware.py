@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from drnn_jax.errors import InputError
 
 TUNING_VARIABLE = "DRNN_TUNING"
+_MOST_SEARCH_THREADS = 8  # Each holds the tables of one batch, and more could not be fed.
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Tuning:
         search_nodes: The most nodes whose states one batch of a tree search keeps.
         search_words: The most words, over all hypotheses, in one batch of a reordering search.
         packing_threads: The most threads that pack training batches. On a CPU they would compete with the training.
+        thread_per_core: Whether a search runs a batch on each core of the host, instead of one on each device. Its
+            steps are too small for XLA to divide among cores.
     """
 
     name: str
@@ -44,6 +47,7 @@ class Tuning:
     search_nodes: int
     search_words: int
     packing_threads: int
+    thread_per_core: bool
 
     def tree_tile(self, trees: int) -> int | None:
         """Return the tile width for a device's batch that has room for this many trees."""
@@ -52,6 +56,11 @@ class Tuning:
         narrowest, widest = self.tree_tile_limits
         power_of_two = 1 << max(trees * 5 // 16 - 1, 0).bit_length()
         return min(max(power_of_two, narrowest), widest)
+
+    def search_replicas(self, devices: int) -> tuple[int, int]:
+        """Return how many of the local devices a search uses, and how many threads give them batches."""
+        # With two threads, an accelerator computes one batch while the results of another are fetched.
+        return (1, min(available_cores(), _MOST_SEARCH_THREADS)) if self.thread_per_core else (devices, 2)
 
     def tree_batch(self, examples: int) -> int:
         """Return the default number of trees in a training batch, for a data set of this size."""
@@ -69,6 +78,7 @@ CPU = Tuning(
     search_nodes=1 << 16,
     search_words=1 << 14,
     packing_threads=1,
+    thread_per_core=True,
 )
 ACCELERATOR = Tuning(
     name="accelerator",
@@ -81,6 +91,7 @@ ACCELERATOR = Tuning(
     search_nodes=1 << 20,
     search_words=1 << 18,
     packing_threads=8,
+    thread_per_core=False,
 )
 TUNINGS = {tuning.name: tuning for tuning in (CPU, ACCELERATOR)}
 

@@ -63,7 +63,7 @@ def apply(model: Path, parses: str = "-", /, to: Output = "text", beam: int = 4,
     """
     if (to == "alignment") != (alignments is not None):
         raise InputError("--to alignment and --alignments FILE go together. Give both or neither.")
-    tune_process(device_per_core=True)
+    tune_process()
     from drnn_jax.tasks.load import load
 
     reorderer = load(model, "reordering")

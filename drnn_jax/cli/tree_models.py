@@ -197,7 +197,7 @@ def export(
 
 
 def _load(model: Path) -> "Parser":
-    tune_process(device_per_core=True)
+    tune_process()
     from drnn_jax.tasks.load import load
 
     return load(model, "trees")

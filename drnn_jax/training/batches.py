@@ -3,17 +3,14 @@
 Every host derives the same plan, whatever its number of devices, and a resumed run needs to know only its step.
 """
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from drnn_jax.errors import InputError
 from drnn_jax.hardware import available_cores
-
-T = TypeVar("T")
+from drnn_jax.training.threads import map_in_threads
 
 
 def cut_into_batches(indices: np.ndarray, sizes: np.ndarray, capacity: Iterable[int]) -> list[np.ndarray]:
@@ -110,7 +107,7 @@ class Batches:
                 plan = self.plan(epoch) if end > first_step else []
                 yield from plan[max(first_step - end + len(plan), 0) :]
 
-        return _map_in_threads(pack_parts, remaining(), min(self.threads, available_cores()))
+        return map_in_threads(pack_parts, remaining(), min(self.threads, available_cores()))
 
     def capacities(self, parts: int) -> list[dict[str, int]]:
         """Return, for each bucket, the capacity that holds any part of any of its batches."""
@@ -152,17 +149,3 @@ class Batches:
         order = np.lexsort((-self._sizes[examples, 1], np.repeat(np.arange(len(batches)), lengths)))
         turn = (np.argsort(order) - np.repeat(np.cumsum(lengths) - lengths, lengths)) % (2 * parts)
         return np.minimum(turn, 2 * parts - 1 - turn)
-
-
-def _map_in_threads(function: Callable[[Any], T], items: Iterable[Any], threads: int) -> Iterator[T]:
-    """Like `map`, but with up to `threads` calls running ahead. NumPy releases the interpreter's lock as it works."""
-    if threads == 1:
-        yield from map(function, items)
-        return
-    with ThreadPoolExecutor(threads) as pool:
-        running = deque[Future[T]]()
-        for item in items:
-            running.append(pool.submit(function, item))
-            if len(running) > threads:
-                yield running.popleft().result()
-        yield from (future.result() for future in running)

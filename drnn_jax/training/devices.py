@@ -1,9 +1,8 @@
 """Data parallelism, in which each device gets one packed batch, on one host or many."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 import jax
@@ -11,7 +10,9 @@ import numpy as np
 from flax import struct
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from drnn_jax.hardware import select_tuning
 from drnn_jax.runtime import refuse_forked_process
+from drnn_jax.training.threads import map_in_threads
 
 T = TypeVar("T")
 AXIS = "data"
@@ -82,39 +83,28 @@ class StackedBatches(struct.PyTreeNode):
         return self.structure.unflatten(leaves)
 
 
-def prefetch(items: Iterator[T], depth: int = 4) -> Iterator[T]:
-    """Yield the items, while a background thread produces up to `depth` of them in advance."""
-    with ThreadPoolExecutor(1) as thread:
-        waiting = deque(thread.submit(next, items, None) for _ in range(depth))
-        while (item := waiting.popleft().result()) is not None:
-            waiting.append(thread.submit(next, items, None))
-            yield item
-
-
 class DataParallel:
-    """A compiled `function(params, batch)` that runs one batch on each device of this process."""
+    """A compiled `function(params, batch)` that runs several batches at once, on this process's devices or cores."""
 
     def __init__(self, function: Callable[[Any, Any], Any]) -> None:
         def on_one_device(params: Any, stacked: StackedBatches) -> Any:
             return jax.tree.map(lambda result: result[None], function(params, stacked.batch(0)))
 
-        self.mesh = make_mesh(jax.local_devices())
-        self.compiled = jax.jit(
-            jax.shard_map(
-                on_one_device, mesh=self.mesh, in_specs=(REPLICATED, SHARDED), out_specs=SHARDED, check_vma=False
-            )
-        )
+        devices, self.threads = select_tuning().search_replicas(jax.local_device_count())
+        self.mesh = make_mesh(jax.local_devices()[:devices])
+        specs: dict[str, Any] = {"in_specs": (REPLICATED, SHARDED), "out_specs": SHARDED, "check_vma": False}
+        self.compiled = jax.jit(jax.shard_map(on_one_device, mesh=self.mesh, **specs) if devices > 1 else on_one_device)
 
     def __call__(self, params: Any, batches: Iterable[Any]) -> Iterator[Any]:
         """Yield the result for each batch, as NumPy arrays. The batches must all have the same shape."""
         refuse_forked_process()
-        params, batches = place(self.mesh, REPLICATED, params), iter(batches)
+        params, batches = jax.device_put(params, NamedSharding(self.mesh, REPLICATED)), iter(batches)
 
-        def results() -> Iterator[tuple[int, Any]]:
-            while group := list(islice(batches, self.mesh.size)):
-                stacked = StackedBatches.of(group + group[-1:] * (self.mesh.size - len(group)))
-                yield len(group), self.compiled(params, place(self.mesh, SHARDED, stacked))
+        def run(group: list[Any]) -> list[Any]:
+            stacked = StackedBatches.of(group + group[-1:] * (self.mesh.size - len(group)))
+            leaves, structure = jax.tree.flatten(self.compiled(params, place(self.mesh, SHARDED, stacked)))
+            leaves = [np.asarray(leaf) for leaf in leaves]
+            return [jax.tree.unflatten(structure, [leaf[index] for leaf in leaves]) for index in range(len(group))]
 
-        for count, stacked in prefetch(results(), depth=2):
-            leaves, structure = jax.tree.flatten(jax.device_get(stacked))
-            yield from (jax.tree.unflatten(structure, [leaf[index] for leaf in leaves]) for index in range(count))
+        groups = iter(lambda: list(islice(batches, self.mesh.size)), [])
+        return chain.from_iterable(map_in_threads(run, groups, self.threads))

@@ -20,12 +20,13 @@ from drnn_jax.training import cluster
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.checkpoints import Checkpoint, Progress
 from drnn_jax.training.config import Job
-from drnn_jax.training.devices import REPLICATED, SHARDED, StackedBatches, fetch, make_mesh, place, prefetch
+from drnn_jax.training.devices import REPLICATED, SHARDED, StackedBatches, fetch, make_mesh, place
 from drnn_jax.training.folder import Description, Run, digest, local_folder, newest_step, open_run, shapes_of
 from drnn_jax.training.report import Reporter
 from drnn_jax.training.saver import BackgroundSaver, all_finite, divergence_error
 from drnn_jax.training.step import Loss, State, make_step
 from drnn_jax.training.stopping import SAVE_FAILED, STOP_CODES, catch_signals, exception_for
+from drnn_jax.training.threads import prefetch
 
 log = logging.getLogger(__name__)
 

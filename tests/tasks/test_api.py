@@ -27,10 +27,16 @@ def parser():
 
 
 @pytest.fixture
-def compilations(caplog):
-    """A function that counts the searches compiled so far."""
-    with jax.log_compiles(), caplog.at_level(logging.WARNING):
-        yield lambda: caplog.text.count("Finished XLA compilation")
+def compilations():
+    """A function that counts the programs compiled so far, in any thread."""
+    events = []
+
+    def listen(event, duration, **_):
+        events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield lambda: events.count("/jax/core/compile/backend_compile_duration")
+    jax.monitoring.unregister_event_duration_listener(listen)
 
 
 def forbid(number):

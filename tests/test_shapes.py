@@ -1,0 +1,10 @@
+import jax.numpy as jnp
+import pytest
+from jaxtyping import TypeCheckError
+
+from drnn_jax import permutation_log_softmax
+
+
+def test_the_suite_checks_the_shapes_in_signatures():
+    with pytest.raises(TypeCheckError):
+        permutation_log_softmax(jnp.zeros((2, 3)), jnp.ones((2, 1), bool))
