@@ -14,11 +14,11 @@ from drnn_jax.errors import InputError
 from drnn_jax.training.devices import AXIS, REPLICATED, SHARDED, StackedBatches
 
 Loss = Callable[[PyTree, Any, Array], tuple[Array, Array]]
-"""`loss(params, batch, key)` gives the sum of a batch's losses, and how many things that sum is over."""
+"""`loss(params, batch, key)` returns the sum of a batch's losses, and the count to divide that sum by."""
 
 
 class State(NamedTuple):
-    """What a step changes."""
+    """Everything that a training step changes."""
 
     step: Any
     params: PyTree
@@ -33,11 +33,14 @@ class State(NamedTuple):
 def make_step(
     loss: Loss, optimizer: optax.GradientTransformation, mesh: Mesh, precision: str = "float32"
 ) -> Callable[[State, StackedBatches, ArrayLike, ArrayLike], tuple[State, Array]]:
-    """Compile `step(state, batches, [seed, steps], signal)`, which gives the next state and `[loss, top signal]`.
+    """Compile `step(state, batches, [seed, steps], signal)`, which returns the next state and `[loss, top signal]`.
 
-    `batches` holds one or more for each device, and `signal` one number for each: that is how all hosts come
-    to stop at the same step. The loss is divided by the count over all the batches, so neither the number of
-    devices nor accumulation changes the gradient.
+    `batches` holds one or more batches for each device. `signal` holds one number for each device, and its maximum
+    lets all hosts stop at the same step. The loss is divided by the count over all the batches, so neither the number
+    of devices nor accumulation changes the gradient.
+
+    The loss receives the parameters in `precision`, and our modules compute in the dtype that they receive. They keep
+    their long sums in float32 themselves, as `drnn_jax.precision` explains.
     """
 
     def step(state: State, batches: StackedBatches, run: Array, signal: Array) -> tuple[State, Array]:

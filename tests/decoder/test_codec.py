@@ -58,3 +58,26 @@ def test_a_capacity_that_is_too_small_is_named():
     codec = TreeCodec.fit(pairs)
     with pytest.raises(InputError, match="for nodes"):
         codec.pack(pairs, capacity=codec.capacity(pairs) | {"nodes": 2})
+
+
+def test_a_word_seen_once_is_rare_and_an_unknown_word_is_looked_up_in_lower_case():
+    codec = TreeCodec.fit([("go go Home", Tree.node("f"))])
+    sentences = codec.pack_sentences(["go Home GO away"])
+    assert sentences.word.tolist() == [codec.words["go"], codec.words["Home"], codec.words["go"], 0]
+    assert sentences.rare.tolist() == [False, True, False, False]
+
+
+def test_no_two_words_and_no_two_nodes_of_a_batch_share_a_dropout_mask():
+    sentences, forest = TreeCodec.fit(pairs := random_pairs(0, 5)).pack(pairs)
+    for ids in (sentences.dropout_id, forest.plan.dropout_id):
+        assert len(set(ids.tolist())) == len(ids)
+
+
+def test_trees_pack_and_unpack_without_sentences_unless_they_copy():
+    trees = [tree for _, tree in random_pairs(0, 4)]
+    codec = TreeCodec.fit(trees)
+    assert codec.unpack(codec.pack_trees(trees, capacity={"examples": 5})) == [*trees, None]
+    _, forest = codec.pack([("a new", Tree.node("f", "new"))])
+    for sentences, message in ((None, "Give `unpack` the sentences"), (["a"], "past its sentence's end")):
+        with pytest.raises(InputError, match=message):
+            codec.unpack(forest, sentences)

@@ -130,3 +130,14 @@ def test_only_the_default_model_tells_the_children_of_like_siblings_apart():
         codec, model, params = random_model(small(preset), pairs)
         states = jax.jit(model.apply)(params, *codec.pack(pairs)).predictive
         assert np.allclose(states[3], states[4]) == alike
+
+
+def test_label_smoothing_mixes_in_the_mean_log_probability_of_all_labels():
+    pairs = [(["s"], Tree.node(label)) for label in "abc"]
+    codec, model, params = random_model(small("paper", smoothing=0.25), pairs)
+    batch = codec.pack([*pairs, (["s"], Tree.node("unknown"))])
+    terms = jax.jit(model.apply)(params, *batch)
+    assert np.exp(terms.label).sum() == pytest.approx(1, abs=1e-5)
+    np.testing.assert_allclose(terms.uniform, np.full(4, terms.label.mean()), rtol=1e-5)
+    total, _ = jax.jit(model.loss)(params, batch, jax.random.key(0))
+    assert total == pytest.approx(-(0.75 * terms.label + 0.25 * terms.uniform + terms.topology).sum(), rel=1e-5)

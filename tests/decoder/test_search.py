@@ -308,3 +308,16 @@ def test_a_beam_finds_the_same_trees_with_64_bit_types(default):
     expected = run(SEARCHES["beam"], model, params, codec.pack_sentences(words), max_nodes=7)
     with jax.enable_x64(True):
         assert_same_trees(run(SEARCHES["beam"], model, params, codec.pack_sentences(words), max_nodes=7), expected)
+
+
+def test_a_temperature_near_zero_is_greedy_and_the_best_of_several_draws_beats_the_first(default):
+    words, codec, model, params = default
+    params, sentences = stopping(jax.tree.map(np.copy, params), 0), codec.pack_sentences(words * 3)
+
+    def searches(stepper):
+        draw = partial(sample_trees, stepper, KEY, max_nodes=30)
+        return greedy_trees(stepper, max_nodes=30), draw(temperature=1e-6), draw(), draw(best_of=5)
+
+    greedy, cold, first, best = run(searches, model, params, sentences)
+    assert_same_trees(cold, greedy)
+    assert (best.score >= first.score - 1e-5)[~first.cut].all() and (best.score > first.score + 0.1).any()

@@ -1,5 +1,5 @@
 import drnn_jax as drnn
-from drnn_jax.tasks.train_parser import settings_for
+from drnn_jax.tasks.train_parser import parser_settings
 from train import ifttt, reordering, semantic_parsing, synthetic, translation
 from train.results import Record, Results
 
@@ -20,7 +20,7 @@ def test_every_system_is_a_valid_model_and_no_two_are_alike():
     ):
         found = set()
         for options in ({"unordered": ("and", "or"), **own} for own in systems.values()):
-            found.add(settings_for(pairs, options.pop("preset", "default"), options))
+            found.add(parser_settings(pairs, options.pop("preset", "default"), options))
         assert len(found) == len(systems)
 
 

@@ -213,3 +213,10 @@ def test_an_ensemble_is_a_flax_module_that_nests_and_gives_the_mean_of_its_membe
     each = [member(jax.tree.map(lambda leaf, n=n: leaf[n], params), *batch).tree for n in range(2)]
     together = jax.jit(Outer().apply)({"params": {"inner": params["params"]}}, *batch)
     np.testing.assert_allclose(np.exp(together), np.mean(np.exp(each), 0), rtol=1e-4)
+
+
+def test_a_sample_depends_on_its_record_number_and_not_on_how_the_input_arrived(parser):
+    options = {"samples": 1, "temperature": 3.0}
+    one_by_one = [found for (found,) in parser.search_windows([[REQUEST]] * 3, **options)]
+    assert one_by_one == list(parser.search([REQUEST] * 3, **options))
+    assert len({found[0].tree for found in one_by_one}) > 1

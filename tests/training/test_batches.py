@@ -51,3 +51,9 @@ def test_one_huge_tree_leaves_the_shape_of_the_other_batches_alone():
     usual, mixed = sizes(pairs), sizes([*pairs, huge])
     assert mixed.most_common(1)[0][0] <= usual.most_common(1)[0][0]
     assert mixed[max(mixed)] == 1
+
+
+def test_each_epoch_has_its_own_order_and_threads_change_no_batch():
+    _, batches = random_batches(1)
+    assert [batch.tolist() for batch in batches.plan(0)] != [batch.tolist() for batch in batches.plan(1)]
+    assert list(random_batches(1, threads=4)[1].packed()) == list(batches.packed())
