@@ -32,6 +32,7 @@ class Tuning:
         search_sentences: The most sentences in one batch of a tree search.
         search_nodes: The most nodes whose states one batch of a tree search keeps.
         search_words: The most words, over all hypotheses, in one batch of a reordering search.
+        trees_per_lane: The trees in a batch for each node that a greedy search labels at once.
         packing_threads: The most threads that pack training batches. On a CPU they would compete with the training.
         thread_per_core: Whether a search runs a batch on each core of the host, instead of one on each device. Its
             steps are too small for XLA to divide among cores.
@@ -46,6 +47,7 @@ class Tuning:
     search_sentences: int
     search_nodes: int
     search_words: int
+    trees_per_lane: int
     packing_threads: int
     thread_per_core: bool
 
@@ -56,6 +58,10 @@ class Tuning:
         narrowest, widest = self.tree_tile_limits
         power_of_two = 1 << max(trees * 5 // 16 - 1, 0).bit_length()
         return min(max(power_of_two, narrowest), widest)
+
+    def wavefront_tile(self, trees: int) -> int:
+        """Return how many nodes a greedy search labels at once, in a batch of this many trees."""
+        return max(trees // self.trees_per_lane, 16)
 
     def search_replicas(self, devices: int) -> tuple[int, int]:
         """Return how many of the local devices a search uses, and how many threads give them batches."""
@@ -77,6 +83,7 @@ CPU = Tuning(
     search_sentences=512,
     search_nodes=1 << 16,
     search_words=1 << 14,
+    trees_per_lane=8,
     packing_threads=1,
     thread_per_core=True,
 )
@@ -90,6 +97,7 @@ ACCELERATOR = Tuning(
     search_sentences=2048,
     search_nodes=1 << 20,
     search_words=1 << 18,
+    trees_per_lane=2,
     packing_threads=8,
     thread_per_core=False,
 )

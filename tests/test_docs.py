@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 
 import drnn_jax as drnn
 from drnn_jax.cli.main import main
@@ -34,6 +35,7 @@ def test_the_readme_gives_a_loss_and_its_gradient():
     assert np.any(names["gradient"]["params"]["encoder"]["word_vectors"])
 
 
+@pytest.mark.slow
 def test_reinforce_raises_its_reward_and_the_decoder_learns_on_a_foreign_encoder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = run("docs/python.md")
@@ -46,6 +48,7 @@ def test_the_reordering_example_learns_the_toy_language():
     assert names["found"] == [order for _, order in names["new"]]
 
 
+@pytest.mark.slow
 def test_every_command_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     trees = "".join(f"flights to {city}\t(and (flight x) (to x {city}))\n" for city in ("Oslo", "Rome", "Lima"))

@@ -174,7 +174,8 @@ class DRNN(nn.Module):
 
         def factors(state: NodeState, site: Site) -> Factors:
             features = apply(view_of(site), state, site, method=DRNN._features)
-            return Factors(read("label_probabilities", features, site), partial(read, "bit_logits", features, site))
+            label = read("label_probabilities", features, site)
+            return Factors(label, (features, site), lambda given, labels: read("bit_logits", *given, labels))
 
         root = apply(encoding, method=DRNN._start)
         fast_advance = sparse_advance(self.config, params["params"], memory, len(encoding.summary), tuning)

@@ -127,9 +127,12 @@ class Readout(nn.Module):
             given = jnp.arange(self.labels + features.pointer.shape[1])[None] if labels is None else labels
             row = jnp.where(given < self.labels, given, UNKNOWN)  # copied words share the unknown label's weights
             weights, biases = gather(self.label_to_bits, row), gather(self.label_bit_bias, row)
-            for bit, own in enumerate(jnp.split(weights, count, axis=-1)):
-                product = output @ own[0].T if labels is None else (output[:, None] * own).sum(-1)
-                logits[bit] += product + biases[..., bit]
+            weights = weights.reshape(*row.shape, count, -1)
+            if labels is None:
+                products = [output @ weights[0, :, bit].T for bit in range(count)]
+            else:
+                products = list(jnp.unstack(jnp.einsum("ngbs,ns->ngb", weights, output), axis=-1))
+            logits = [logits[bit] + products[bit] + biases[..., bit] for bit in range(count)]
         return [
             jnp.where(self.topology.forbids_edge(edge, site, given), FORBIDDEN, own.astype(jnp.float32))
             for edge, own in zip(self.topology.bits, logits, strict=True)

@@ -33,11 +33,14 @@ class Factors(NamedTuple):
 
     Attributes:
         label: The probability of each label.
-        bit_logits: Maps some labels of each node, or None for all labels, to a list with the logits of each bit.
+        features: What else the bits depend on, as arrays with a row for each node.
+        bit_logits: `bit_logits(features, labels)` returns a list with each bit's logits, given some labels of each
+            node, or every label if `labels` is None.
     """
 
     label: Float[Array, "nodes labels"]
-    bit_logits: Callable[[Any], list[Float[Array, "nodes given"]]]
+    features: Any
+    bit_logits: Callable[[Any, Any], list[Float[Array, "nodes given"]]]
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,7 @@ class Stepper:
             equations 3 to 7.
         likeliest: Ignored. A program may still set it to None when it replaces `outcomes`.
         tuning: The settings for the kind of device, which the searches follow.
+        real_trees: How many trees to search for, if the last rows of the batch are only padding. They get no nodes.
 
     Example:
         >>> import dataclasses
@@ -90,6 +94,7 @@ class Stepper:
     outcomes: Callable[[Any, Site], Float[Array, "nodes choices labels"]]
     likeliest: object = None
     tuning: Tuning = field(default_factory=select_tuning)
+    real_trees: Int[Array, ""] | None = None
 
     @property
     def trees(self) -> int:

@@ -3,7 +3,9 @@
 import logging
 import math
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
+from functools import cache
 from os import PathLike
 from typing import Any
 
@@ -20,7 +22,7 @@ from drnn_jax.training.step import Loss
 
 log = logging.getLogger(__name__)
 
-_COPIES = 6  # of each parameter on a device: the initial and current values, the gradient, two moments and the average
+_COPIES = 6  # of each parameter: the initial and current values, the gradient, Adam's two moments and the average
 
 
 def run_training(
@@ -40,23 +42,43 @@ def run_training(
     """
     if evaluate is None and jax.process_index() == 0:
         log.info("With no dev data, training uses every record for a fixed schedule and keeps the last model.")
+    params = _initial_parameters(init, batches, recipe.seed)
+
+    with ThreadPoolExecutor(1) as background:
+        # While the training step compiles, another core compiles the search for dev data, by evaluating once.
+        trial_evaluation = cache(lambda: background.submit(evaluate or id, params))
+
+        def traced_loss(*arguments: Any) -> Any:
+            trial_evaluation()  # A finished run never traces its loss, and so compiles nothing.
+            return loss(*arguments)
+
+        def evaluate_after_trial(params: PyTree) -> Mapping[str, float]:
+            assert evaluate
+            trial_evaluation().exception()  # Wait for it. If it failed, the same error is about to be raised here.
+            return evaluate(params)
+
+        return fit(
+            params,
+            traced_loss,
+            batches,
+            make_optimizer(recipe),
+            evaluate=evaluate and evaluate_after_trial,
+            patience=recipe.patience,
+            average=recipe.average,
+            folder=folder,
+            description=Description(description, recipe=asdict(recipe)),
+            job=job,
+        )
+
+
+def _initial_parameters(init: Callable[[Array, Any], PyTree], batches: Batches, seed: int) -> PyTree:
+    """Run `init`, unless the parameters that it would make are too many to train."""
     _, (batch,) = next(batches.packed())
     # XLA's own generator compiles several times faster than the default one.
-    key, compiled_init = jax.random.key(recipe.seed, impl="unsafe_rbg"), jax.jit(init)
-    count = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(compiled_init.eval_shape(key, batch)))
-    require_memory(
-        4 * _COPIES * count, f"training {count:,} parameters", "Lower `state_size` or the other sizes, or `ensemble`."
-    )
-    params = compiled_init(key, batch)
-    return fit(
-        params,
-        loss,
-        batches,
-        make_optimizer(recipe),
-        evaluate=evaluate,
-        patience=recipe.patience,
-        average=recipe.average,
-        folder=folder,
-        description=Description(description, recipe=asdict(recipe)),
-        job=job,
-    )
+    key = jax.random.key(seed, impl="unsafe_rbg")
+    traced = jax.jit(init).trace(key, batch)
+    count = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(traced.out_info))
+    remedy = "Lower `state_size`, the other sizes or `ensemble`."
+    require_memory(4 * _COPIES * count, f"training {count:,} parameters", remedy)
+    # This program runs once, so optimising it would cost more than it saves.
+    return jax.device_get(traced.lower().compile({"xla_backend_optimization_level": 0})(key, batch))

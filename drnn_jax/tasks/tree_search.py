@@ -1,6 +1,7 @@
 """Search for the trees of many sentences, in batches of few shapes, on every device."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
+from drnn_jax.arrays import padded
 from drnn_jax.decoder.config import Search
 from drnn_jax.decoder.model import TreeModel
 from drnn_jax.decoder.search.beam import beam_trees
@@ -30,7 +32,7 @@ _SHARED_LENGTH = 64
 _SHORTEST_LENGTH = 32
 _TYPICAL_WORDS = 14  # A batch of short sentences has room for this many words in each.
 _MOST_NODES = 1 << 29  # in one search, which numbers them and their successors in 32 bits
-FEW_SENTENCES, MANY_SENTENCES = 3, 512
+FEW_SENTENCES, MANY_SENTENCES = 3, 128
 """Up to the first number, sentences are searched one at a time. Above the second, they get the widest batches."""
 
 
@@ -91,7 +93,7 @@ def search_all(
             groups = search_batches(indices, sentences.lengths, capacity["examples"], capacity["words"])
             tile = tuning.tree_tile(capacity["examples"] // 2)
             batches = (
-                (sentences.pack(group, capacity, tile), np.resize(first_record + group, capacity["examples"]))
+                (sentences.pack(group, capacity, tile), padded(first_record + group, capacity["examples"], -1))
                 for group in groups
             )
             results = _compiled_search(module, tuning, search, max_nodes)((params, constraint), batches)
@@ -112,13 +114,13 @@ def search_batch(
     params: PyTree,
     inputs: tuple[Sentences, Any],
 ) -> list[Found]:
-    """Return the trees of one batch, best first. `inputs` holds the sentences and their record numbers."""
+    """Return the trees of one batch, best first. `inputs` holds the sentences and their record numbers, or -1."""
     sentences, record = inputs
-    stepper = module.stepper(params, sentences)
+    stepper = replace(module.stepper(params, sentences), real_trees=(record >= 0).sum())
     options: dict[str, Any] = {"max_nodes": max_nodes, "max_depth": search.max_depth, "constraint": constraint}
     if search.beam > 1:
         return [Found.of(one) for one in beam_trees(stepper, search.beam, n_best=search.n_best, **options)]
-    options["tile"] = max(stepper.trees // 4, 16)
+    options["tile"] = stepper.tuning.wavefront_tile(stepper.trees)
     if not search.samples:
         return [Found.of(greedy_trees(stepper, **options))]
     keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(search.seed), record)

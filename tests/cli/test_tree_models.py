@@ -128,6 +128,7 @@ def test_a_missing_model_is_named_and_not_created(drnn):
     assert not Path("nowhere").exists()
 
 
+@pytest.mark.slow
 def test_the_demo_draws_both_models(drnn):
     status, out, _ = drnn("demo")
     assert status == 0

@@ -140,4 +140,4 @@ def test_label_smoothing_mixes_in_the_mean_log_probability_of_all_labels():
     assert np.exp(terms.label).sum() == pytest.approx(1, abs=1e-5)
     np.testing.assert_allclose(terms.uniform, np.full(4, terms.label.mean()), rtol=1e-5)
     total, _ = jax.jit(model.loss)(params, batch, jax.random.key(0))
-    assert total == pytest.approx(-(0.75 * terms.label + 0.25 * terms.uniform + terms.topology).sum(), rel=1e-5)
+    np.testing.assert_allclose(total, -(0.75 * terms.label + 0.25 * terms.uniform + terms.topology).sum(), rtol=1e-5)

@@ -202,14 +202,17 @@ def test_the_fast_paths_find_what_the_plain_equations_do(config, name, labels, m
     assert found.forest.rank.max() > 1 and found.forest.depth.max() > 1
 
 
-def test_greedy_search_looks_past_its_shortlist_when_a_rarer_label_has_surer_bits():
-    probabilities = np.full((1, 2000), 1 / 2000, np.float32) * np.linspace(1.1, 0.9, 2000, dtype=np.float32)
-    logits = np.where(np.arange(2000) == 1500, 20.0, 0.0).astype(np.float32)
+@pytest.mark.parametrize("labels", [50, 2000])
+def test_greedy_search_looks_past_its_shortlist_when_a_rarer_label_has_surer_bits(labels):
+    probabilities = np.tile(np.linspace(1.1, 0.9, labels, dtype=np.float32) / labels, (20, 1))
+    sure = np.arange(20) * 2
+    logits = jnp.where(np.arange(labels) == sure[:, None], 20.0, 0.0)
 
-    def bit_logits(labels):
-        return [jnp.asarray(logits)[None] if labels is None else jnp.asarray(logits)[labels]]
+    def bit_logits(logits, labels):
+        return [logits if labels is None else jnp.take_along_axis(logits, labels, axis=1)]
 
-    assert scoring._best_label(scoring.Factors(probabilities, bit_logits), CPU).tolist() == [1500]
+    found = jax.jit(lambda own: scoring._best_label(scoring.Factors(own, logits, bit_logits), CPU))(probabilities)
+    assert found.tolist() == sure.tolist()
 
 
 @pytest.mark.parametrize("name", SEARCHES)

@@ -25,6 +25,7 @@ from drnn_jax.decoder.stepper import Stepper
 from drnn_jax.errors import InputError
 from drnn_jax.trees.constraint import Constraint, Rescore, as_constraint
 
+_SCORED_TILE = 64
 LAST_PLACE = -1e3
 """A score that ranks a flawed hypothesis, such as one that broke the constraint, below the others."""
 
@@ -40,13 +41,6 @@ class _Hypotheses(NamedTuple):
     blocked: Bool[Array, "lanes"]
 
 
-class _Evaluations(NamedTuple):
-    """The model's results for the distinct nodes. The first rows hold only the roots' states."""
-
-    states: State
-    candidates: Candidates
-
-
 class _Beam(NamedTuple):
     step: Array
     hypotheses: _Hypotheses
@@ -55,8 +49,9 @@ class _Beam(NamedTuple):
     nodes: Int[Array, "rows fields"]
     keys: Int[Array, "rows"]  # Two nodes have the same key if they have the same predecessor, its label, and edge.
     decisions: tuple[Int[Array, "rows"], Bool[Array, "rows 3"]]  # labels and edges
-    evaluations: _Evaluations
-    evaluated_at: Int[Array, "keys"]  # each key's row in `evaluations`, or a larger number if it has none yet
+    states: State  # the roots' own, and then those of the evaluated nodes
+    candidates: Candidates  # of the evaluated nodes, in the same rows
+    evaluated_at: Int[Array, "keys"]  # each key's row in those two, or a larger number if it has none yet
 
 
 def beam_trees(
@@ -100,13 +95,9 @@ def beam_trees(
     trees, edges, lanes = model.trees, model.edges, model.trees * width
     lane, rows = jnp.arange(lanes), lanes * max_nodes
 
-    states = model.state_table(rows)
-    one = jax.eval_shape(lambda: model.candidates(take_rows(states, lane[:1]), roots(lane[:1]).site, width))
+    table = model.state_table(rows)
+    one = jax.eval_shape(lambda: model.candidates(take_rows(table, lane[:1]), roots(lane[:1]).site, width))
     _, labels, choices = one.score.shape
-
-    def evaluate(evaluations: _Evaluations, node: Node, needed: Array) -> _Evaluations:
-        state = model.advance(take_rows(evaluations.states, node.predecessor), node.site, needed)
-        return _Evaluations(state, model.candidates(state, node.site, width))
 
     def evaluate_new(beam: _Beam, node: Node, key: Array, is_growing: Array) -> tuple[_Beam, Array]:
         """Evaluate the nodes that no hypothesis has reached before, and return each node's row of results."""
@@ -114,24 +105,31 @@ def beam_trees(
         evaluated_at = beam.evaluated_at.at[jnp.where(is_growing, key, len(beam.evaluated_at))].min(own_row)
         row = jnp.where(is_growing, gather(evaluated_at, key), 0)
 
-        def evaluate_tile(evaluations: _Evaluations, own: Array, is_real: Array) -> _Evaluations:
-            return scatter_rows(
-                evaluations, own_row[own], is_real, evaluate(evaluations, take_rows(node, own), is_real)
-            )
+        def advance(states: State, own: Array, is_real: Array) -> State:
+            new = model.advance(take_rows(states, node.predecessor[own]), take_rows(node.site, own), is_real)
+            return scatter_rows(states, own_row[own], is_real, new)
+
+        def score(candidates: Candidates, own: Array, is_real: Array) -> Candidates:
+            new = model.candidates(take_rows(states, own_row[own]), take_rows(node.site, own), width)
+            return scatter_rows(candidates, own_row[own], is_real, new)
 
         if skips_lanes(model.tuning, lanes):
-            evaluations = over_needed_lanes(evaluate_tile, beam.evaluations, row == own_row, tile=max(trees // 2, 8))
+            # About two nodes of each tree are new. One wide tile of them fills the cells' products.
+            states = over_needed_lanes(advance, beam.states, row == own_row, tile=2 * trees)
+            candidates = over_needed_lanes(score, beam.candidates, row == own_row, tile=min(2 * trees, _SCORED_TILE))
         else:
-            evaluations = write_rows(beam.evaluations, evaluate(beam.evaluations, node, is_growing), own_row[0])
-        return beam._replace(evaluations=evaluations, evaluated_at=evaluated_at), row
+            state = model.advance(take_rows(beam.states, node.predecessor), node.site, is_growing)
+            new = state, model.candidates(state, node.site, width)
+            states, candidates = write_rows((beam.states, beam.candidates), new, own_row[0])
+        return beam._replace(states=states, candidates=candidates, evaluated_at=evaluated_at), row
 
     def extend(beam: _Beam) -> _Beam:
         step, old = beam.step, beam.hypotheses
         # Without the barrier, XLA copies the whole table of nodes at every step.
         node_rows, key = lax.optimization_barrier(take_rows((beam.nodes, beam.keys), old.queue[:, step]))
-        is_growing = (step < old.size) & (beam.rank > FORBIDDEN / 2)
+        is_growing = growing(beam)
         beam, row = evaluate_new(beam, Node.from_rows(node_rows), key, is_growing)
-        found = take_rows(beam.evaluations.candidates, row)
+        found = take_rows(beam.candidates, row)
 
         # A finished hypothesis competes with one candidate: itself, unchanged.
         unchanged = jnp.where(jnp.arange(labels * choices) == 0, 0, FORBIDDEN)[None]
@@ -163,25 +161,30 @@ def beam_trees(
         new_nodes = lax.collapse(new.to_rows(), 0, 2), new_keys.ravel()
         nodes, keys = write_rows((beam.nodes, beam.keys), new_nodes, first_row)
         decisions = write_rows(beam.decisions, (label, has_edge), step * lanes)
-        return _Beam(step + 1, hypotheses, rank.ravel(), nodes, keys, decisions, beam.evaluations, beam.evaluated_at)
+        return beam._replace(
+            step=step + 1, hypotheses=hypotheses, rank=rank.ravel(), nodes=nodes, keys=keys, decisions=decisions
+        )
 
-    def is_unfinished(beam: _Beam) -> Array:
-        is_growing = (beam.step < beam.hypotheses.size) & (beam.rank > FORBIDDEN / 2)
+    def growing(beam: _Beam) -> Bool[Array, "lanes"]:
+        """Return which hypotheses have a node to label, in the trees whose results are still open."""
+        has_node = ((beam.step < beam.hypotheses.size) & (beam.rank > FORBIDDEN / 2)).reshape(trees, width)
         # A rank only falls as its tree grows, unless a constraint adds to it.
-        return is_growing.reshape(trees, width)[:, : width if model.constraint else n_best].any()
+        is_open = has_node[:, : width if model.constraint else n_best].any(1, keepdims=True)
+        return (has_node & is_open).ravel()
 
     own_root, no = jnp.broadcast_to(lane[:, None] // width, (lanes, max_nodes)), jnp.zeros(lanes, bool)
     start = _Beam(
         step=jnp.array(0),
         hypotheses=_Hypotheses(own_root, 0 * own_root, jnp.ones(lanes, int), jnp.zeros(lanes, jnp.float32), no, no),
-        rank=jnp.where(lane % width == 0, 0, FORBIDDEN).astype(jnp.float32),
+        rank=jnp.where((lane % width == 0) & model.is_real_tree[lane // width], 0, FORBIDDEN).astype(jnp.float32),
         nodes=jnp.pad(roots(jnp.arange(trees)).to_rows(), ((0, rows * edges), (0, 0))),
         keys=jnp.pad(jnp.arange(trees), (0, rows * edges)),
         decisions=(jnp.zeros(rows, jnp.int32), jnp.zeros((rows, 3), bool)),
-        evaluations=_Evaluations(states, jax.tree.map(lambda x: jnp.zeros((trees + rows, *x.shape[1:]), x.dtype), one)),
+        states=table,
+        candidates=jax.tree.map(lambda leaf: jnp.zeros((trees + rows, *leaf.shape[1:]), leaf.dtype), one),
         evaluated_at=jnp.full((trees + rows) * labels * edges, trees + rows, int),
     )
-    beam = lax.while_loop(is_unfinished, extend, start)
+    beam = lax.while_loop(lambda beam: growing(beam).any(), extend, start)
 
     def result(place: int) -> Decoded:
         found, rank = take_rows((beam.hypotheses, beam.rank), slice(place, None, width))

@@ -19,8 +19,9 @@ from drnn_jax.trees.forest import CHILD, LEFT_CHILD, SIBLING, Site
 
 T = TypeVar("T")
 
-_MANY_LABELS = 1024  # With more, the bits are scored only for a shortlist of the likeliest labels.
-_SHORTLIST = 32
+_MANY_LABELS, _SHORTLIST = 1024, 32  # With more labels than the first, greedy search tries so many before the rest.
+_UNCERTAIN_TILE = 8
+_FEWEST_CANDIDATES = 5  # A narrow beam must still see a label that is a little less likely but has surer bits.
 _FEWEST_LANES = 16  # With fewer, picking out the needed lanes costs more than computing all of them.
 
 
@@ -56,6 +57,7 @@ class ConstrainedStepper:
         self.stepper, self.constraint = stepper, constraint
         self.trees, self.edges, self.topology = stepper.trees, stepper.cells, stepper.topology
         self.tuning = stepper.tuning
+        self.is_real_tree = jnp.arange(self.trees) < (self.trees if stepper.real_trees is None else stepper.real_trees)
 
     def state_table(self, rows: int) -> State:
         """Return the roots' states, followed by room for so many more."""
@@ -102,13 +104,12 @@ class ConstrainedStepper:
         )
 
     def candidates(self, state: State, site: Site, count: int) -> Candidates:
-        """Return the `count` labels whose best outcomes are the best, or all the labels if there are fewer."""
+        """Return at least `count` of the best labels for each node, or all the labels if there are fewer.
+
+        The fast path ranks labels by their own probability, and the plain one by that of their best outcome.
+        """
         if factors := self._factors(state, site):
-            if factors.label.shape[1] <= max(_MANY_LABELS, count):
-                return self._with_bits(factors, _top_labels(_with_best_bits(factors, None), count))
-            shortlist = _top_labels(factors.label, max(_SHORTLIST, count))
-            best = _top_labels(_with_best_bits(factors, shortlist), count)
-            return self._with_bits(factors, jnp.take_along_axis(shortlist, best, axis=1))
+            return self._with_bits(factors, _top_labels(factors.label, max(count, _FEWEST_CANDIDATES)))
         outcomes, ranks, blocked = self.scores(state, site)
         label = _top_labels(reduce(jnp.maximum, jnp.unstack(ranks, axis=1)), count)
         index = jnp.arange(len(label))[:, None, None], jnp.arange(ranks.shape[1])[None, None], label[..., None]
@@ -134,36 +135,44 @@ class ConstrainedStepper:
     def _factors(self, state: State, site: Site) -> Factors | None:
         if self.constraint or not isinstance(self.stepper.outcomes, WithFastPath):
             return None
-        label, bit_logits = self.stepper.outcomes.fast(state.model, site)
-        return Factors(lax.stop_gradient(label), lambda labels: lax.stop_gradient(bit_logits(labels)))
+        label, features, bit_logits = self.stepper.outcomes.fast(state.model, site)
+        return Factors(lax.stop_gradient(label), lax.stop_gradient(features), bit_logits)
 
     def _with_bits(self, factors: Factors, label: Int[Array, "nodes labels"]) -> Candidates:
         of_label = jnp.log(gather(factors.label, (jnp.arange(len(label))[:, None], label)))
-        logits = [own[..., None] for own in factors.bit_logits(label)]
+        logits = [own[..., None] for own in _bit_logits(factors, label)]
         score = of_label[..., None] + log_probability_of_bits(logits, self.topology.choices.T[:, None, None])
         score = jnp.maximum(score, FORBIDDEN)
         return Candidates(label, score, score, jnp.zeros(len(label), bool))
 
 
+def _bit_logits(factors: Factors, labels: Array | None) -> list[Array]:
+    return lax.stop_gradient(factors.bit_logits(factors.features, labels))
+
+
 def _with_best_bits(factors: Factors, labels: Array | None) -> Float[Array, "nodes labels"]:
     """Return the probability of some labels, or of all, when each bit takes its likelier value."""
     of_label = factors.label if labels is None else jnp.take_along_axis(factors.label, labels, axis=1)
-    return of_label / math.prod(1 + jnp.exp(-abs(own)) for own in factors.bit_logits(labels))
+    return of_label / math.prod(1 + jnp.exp(-abs(own)) for own in _bit_logits(factors, labels))
 
 
 def _best_label(factors: Factors, tuning: Tuning) -> Int[Array, "nodes"]:
     """Return the label of each node's best outcome, exactly."""
-
-    def among_all() -> Array:
+    nodes, labels = factors.label.shape
+    if not skips_lanes(tuning, nodes):
         return argmax(_with_best_bits(factors, None))
+    shortlist = _top_labels(factors.label, _SHORTLIST if labels > _MANY_LABELS else 1)
+    joint, node = _with_best_bits(factors, shortlist), jnp.arange(nodes)
+    # Bits only lower a probability, so a label off the list can win only if it is likelier than the best outcome.
+    best = joint.max(1, keepdims=True)
+    listed_rivals = (gather(factors.label, (node[:, None], shortlist)) >= best).sum(1)
+    is_uncertain = (factors.label >= best).astype(jnp.float32).sum(1) > listed_rivals
 
-    if factors.label.shape[1] <= _MANY_LABELS or not tuning.skip_padding:
-        return among_all()
-    of_label, shortlist = lax.top_k(factors.label, _SHORTLIST)
-    joint = _with_best_bits(factors, shortlist)
-    # Bits only lower a probability, so no label off the list can win if the best outcome beats the list's last label.
-    is_certain = (joint.max(1) >= of_label[:, -1]).all()
-    return lax.cond(is_certain, lambda: gather(shortlist, (jnp.arange(len(joint)), argmax(joint))), among_all)
+    def among_all_labels(label: Array, lanes: Array, is_real: Array) -> Array:
+        own = factors._replace(label=factors.label[lanes], features=take_rows(factors.features, lanes))
+        return scatter_rows(label, lanes, is_real, argmax(_with_best_bits(own, None)))
+
+    return over_needed_lanes(among_all_labels, gather(shortlist, (node, argmax(joint))), is_uncertain, _UNCERTAIN_TILE)
 
 
 def _top_labels(scores: Float[Array, "nodes labels"], count: int) -> Int[Array, "nodes count"]:

@@ -1,7 +1,7 @@
 """Greedy and sampled decoding, as a wavefront inside one loop.
 
 A labelled node puts its first child and its next sibling on a queue that the whole batch shares. Each turn of the
-loop labels one tile of nodes from the head of the queue. The queue is first in, first out, so a tree's nodes are made
+loop labels some nodes from the head of the queue. The queue is first in, first out, so a tree's nodes are made
 in the same order whatever else is in the batch.
 """
 
@@ -17,11 +17,20 @@ from jaxtyping import Array, Bool, Float, Int
 
 from drnn_jax.arrays import argmax, gather, take_rows, write_rows
 from drnn_jax.decoder.search.nodes import Decoded, Node, TreeRows, check_limits, roots, successors
-from drnn_jax.decoder.search.scoring import ConstrainedStepper, Outcome, State, select_rows
+from drnn_jax.decoder.search.scoring import (
+    ConstrainedStepper,
+    Outcome,
+    State,
+    over_needed_lanes,
+    scatter_rows,
+    select_rows,
+    skips_lanes,
+)
 from drnn_jax.decoder.stepper import Stepper
 from drnn_jax.trees.constraint import Constraint, Rescore, as_constraint
 
 _LOWEST_TEMPERATURE = 1e-9
+_TILES_IN_A_TURN = 8
 
 
 def greedy_trees(
@@ -145,7 +154,7 @@ class _Labelled(NamedTuple):
 class _Wavefront(NamedTuple):
     queue: Int[Array, "queue fields"]  # every node so far; those before `head` are labelled
     labelled: _Labelled
-    states: State  # the roots' states, and then a ring with one tile for each recent turn
+    states: State  # the roots' states, and then a ring with the states of recent turns
     turn: Array
     head: Array
     tail: Array
@@ -162,22 +171,33 @@ def _decode(
 ) -> TreeRows:
     """Grow every tree of the batch, where `decide` chooses the outcomes of a tile of nodes."""
     check_limits(max_nodes, max_depth)
-    trees, edges, lanes = model.trees, model.edges, min(tile, 2 * model.trees)
+    trees, edges = model.trees, model.edges
+    # On a CPU a turn advances several tiles together, which fills the cells' products, and labels only those in use.
+    lanes = min(tile * (_TILES_IN_A_TURN if skips_lanes(model.tuning, tile) else 1), 2 * trees)
     queue_rows = trees * max_nodes + lanes
     # A state is needed only until the nodes that were waiting when it was made, and its own successors, are labelled.
     most_waiting = trees * ((max_nodes * (edges - 1) + 1) // edges + 1)
-    ring_tiles = most_waiting // lanes + 2
+    ring_turns = most_waiting // lanes + 2
 
-    def label_tile(wave: _Wavefront) -> _Wavefront:
+    def decide_real_lanes(state: State, node: Node, is_real: Array) -> Outcome:
+        def decide_tile(outcome: Outcome, own: Array, own_is_real: Array) -> Outcome:
+            return scatter_rows(outcome, own, own_is_real, decide(*take_rows((state, node), own)))
+
+        if lanes <= tile:
+            return decide(state, node)
+        undecided = Outcome(*(jnp.zeros(lanes, dtype) for dtype in (jnp.int32, jnp.int32, jnp.float32, bool)))
+        return over_needed_lanes(decide_tile, undecided, is_real, tile)
+
+    def take_turn(wave: _Wavefront) -> _Wavefront:
         lane = jnp.arange(lanes)
         # Without the barrier, XLA copies the whole queue on every turn.
         node = Node.from_rows(lax.optimization_barrier(gather(wave.queue, wave.head + lane)))
         is_real = lane < wave.tail - wave.head
         state = model.advance(take_rows(wave.states, node.predecessor), node.site, is_real)
-        label, choice, score, blocked = decide(state, node)
+        label, choice, score, blocked = decide_real_lanes(state, node, is_real)
         has_edge = model.topology.has_edge(node.site, label, choice)
 
-        first_state = trees + wave.turn % ring_tiles * lanes
+        first_state = trees + wave.turn % ring_turns * lanes
         new = successors(node, label, first_state + lane, edges)
         wanted = has_edge[:, :edges] & is_real[:, None]
         is_shallow = wanted & (new.site.depth < (max_depth or max_nodes))
@@ -200,14 +220,14 @@ def _decode(
     start = _Wavefront(
         queue=roots(jnp.arange(queue_rows) % trees).to_rows(),
         labelled=_Labelled(column(jnp.int32), jnp.zeros((queue_rows, 3), bool), column(jnp.float32), column(bool)),
-        states=model.state_table(ring_tiles * lanes),
+        states=model.state_table(ring_turns * lanes),
         turn=jnp.array(0),
         head=jnp.array(0),
-        tail=jnp.array(trees),
-        size=jnp.ones(trees, int),
+        tail=model.is_real_tree.sum(),
+        size=model.is_real_tree.astype(int),
         cut=jnp.zeros(trees, bool),
     )
-    wave = lax.while_loop(lambda wave: wave.head < wave.tail, label_tile, start)
+    wave = lax.while_loop(lambda wave: wave.head < wave.tail, take_turn, start)
 
     place, queue = jnp.arange(queue_rows), Node.from_rows(wave.queue)
     tree = jnp.where(place < wave.tail, queue.site.tree, trees)
