@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from drnn_jax.arrays import gather
 from drnn_jax.precision import Dense
@@ -26,20 +26,26 @@ _GAIN = 10.0  # This brings the embeddings of moves and coverage to the scale of
 _RANK = 24  # The rank of the bilinear score for emitting a word while another, to its left, remains.
 
 
+class _Pairs(NamedTuple):
+    overtaking: Float[Array, "sentences words words"]  # the score for emitting word 2 while word 1 remains
+    kinship: Float[Array, "sentences words words"]  # 2 where word 1 lies under word 2, and 1 where it is its head
+    descendants: Int[Array, "sentences words"]
+    head: Int[Array, "sentences words"]
+
+
 class _Memory(NamedTuple):
     emitted: Float[Array, "rows state"]  # each word as the recurrence's input
     last: Float[Array, "rows state"]  # each word as the last one emitted
     leftmost: Float[Array, "rows state"]  # each word as the leftmost one that remains
     candidate: Float[Array, "rows state"]  # each word as the next one to emit
-    overtaking: Float[Array, "sentences words words"]  # the score for emitting word 2 while word 1 remains
-    below: Float[Array, "sentences words words"]  # 1 where the first word lies under the second
-    descendants: Float[Array, "sentences words"]
+    overtaking_factors: Float[Array, "rows factors"]
+    pairs: _Pairs | None = None
+    moves: list[Array] | None = None
 
 
 class _Query(NamedTuple):
     vector: Float[Array, "sentences lanes state"]
-    before: Int[Array, "sentences lanes words"]  # how many words remain to the left of each word
-    below: Float[Array, "sentences lanes words"]  # how many remain under each word
+    coverage: list[Category]  # for every lane and word
     overtaking: Float[Array, "sentences lanes words"]
 
 
@@ -57,65 +63,65 @@ class ContextModel(ReorderModel):
     def encode(self, sentences: PackedParses) -> _Memory:
         words = self.encoder(sentences)
         emitted, last, leftmost, candidate = jnp.split(self.roles(words), 4, axis=-1)
-        sentence, word = jnp.indices(sentences.mask.shape, sparse=True)
-        left, right = jnp.split(gather(self.overtaking(words), sentences.row(sentence, word)), 2, axis=-1)
+        return _Memory(emitted, last, leftmost, candidate, self.overtaking(words))
+
+    def encode_pairs(self, sentences: PackedParses, memory: _Memory) -> _Memory:
+        rows = sentences.row(*jnp.indices(sentences.mask.shape, sparse=True))
+        left, right = jnp.split(gather(memory.overtaking_factors, rows), 2, axis=-1)
         overtaking = jnp.triu(left @ right.mT, 1) / _RANK
         ups = jnp.asarray(sentences.ups)[:, 1:, 1:]
-        below = ((ups > 0) & (ups.mT == 0)).astype(jnp.float32)
-        return _Memory(emitted, last, leftmost, candidate, overtaking, below, below.sum(axis=1))
+        below = (ups > 0) & (ups.mT == 0)
+        head = gather(sentences.head, rows)
+        is_head = jnp.arange(sentences.longest)[None, :, None] == head[:, None]
+        # Words are counted in float32 in every precision, because bfloat16 cannot count beyond 256.
+        pairs = _Pairs(overtaking, (2 * below + is_head).astype(jnp.float32), below.sum(axis=1), head)
+        return memory._replace(pairs=pairs)
+
+    def move_features(self, sentences: PackedParses, move: Move) -> list[Category]:
+        """Categorise a move by its distance, and by how many UPs and DOWNs it takes and in which direction."""
+        assert sentences.ups is not None
+        ups = gather(sentences.ups, (move.sentence, move.source + 1, move.target + 1))
+        downs = gather(sentences.ups, (move.sentence, move.target + 1, move.source + 1))
+        return [binned(move.target - move.source), capped(ups, 4) & capped(downs, 4) & flag(move.target > move.source)]
 
     def read(self, sentences: PackedParses, memory: _Memory, move: Move) -> Array:
         word = gather(memory.emitted, sentences.row(move.sentence, move.target))
-        return word + self.emitted_move([binned(move.target - move.source), _path(sentences, move)])
+        return word + self.emitted_move(self.find_move_features(sentences, memory, move))
 
     def query(self, sentences: PackedParses, memory: _Memory, prefix: Prefix, state: Array) -> _Query:
-        sentence, remaining = jnp.arange(len(state))[:, None], prefix.remaining.astype(jnp.float32)
-        before = count_before(prefix.remaining)
+        assert memory.pairs is not None
+        sentence, before = jnp.arange(len(state))[:, None], count_before(prefix.remaining)
         leftmost = jnp.sum((before == 0) & ~prefix.remaining, axis=-1)
         vector = (
             self.from_state(state)
             + gather(memory.last, sentences.row(sentence, prefix.last))
             + gather(memory.leftmost, sentences.row(sentence, leftmost))
         )
-        return _Query(vector, before, remaining @ memory.below, remaining.astype(state.dtype) @ memory.overtaking)
+        overtaking = prefix.remaining.astype(state.dtype) @ memory.pairs.overtaking
+        return _Query(vector, _coverage(memory.pairs, prefix.remaining, before), overtaking)
 
     def score(self, sentences: PackedParses, memory: _Memory, prefix: Prefix, query: _Query, choice: Choice) -> Array:
         sentence, lane, word = choice
         move = Move(sentence, gather(prefix.last, (sentence, lane)), word)
-        features = [
-            binned(word - move.source),
-            _path(sentences, move),
-            *_coverage(sentences, memory, prefix, query, choice),
-        ]
+        coverage = [Category(gather(value, choice), size) for value, size in query.coverage]
         hidden = (
             gather(query.vector, (sentence, lane))
             + gather(memory.candidate, sentences.row(sentence, word))
-            + self.choice(features)
+            + self.choice(self.find_move_features(sentences, memory, move) + coverage)
         )
         return self.logit(nn.relu(self.hidden(nn.relu(hidden))))[..., 0] + gather(query.overtaking, choice)
 
 
-def _path(sentences: PackedParses, move: Move) -> Category:
-    """Categorise a move by how many UPs and DOWNs it takes, and whether it leads to the right."""
-    assert sentences.ups is not None
-    ups = gather(sentences.ups, (move.sentence, move.source + 1, move.target + 1))
-    downs = gather(sentences.ups, (move.sentence, move.target + 1, move.source + 1))
-    return capped(ups, 4) & capped(downs, 4) & flag(move.target > move.source)
-
-
 def _coverage(
-    sentences: PackedParses, memory: _Memory, prefix: Prefix, query: _Query, choice: Choice
+    pairs: _Pairs, remaining: Bool[Array, "sentences lanes words"], before: Int[Array, "sentences lanes words"]
 ) -> list[Category]:
-    """Categorise a candidate by which words remain around it, both in the sentence and in the tree."""
-    sentence, lane, word = choice
-
-    def remains(other: Array) -> Category:
-        inside = jnp.clip(other, 0, sentences.longest - 1)
-        return flag((other == inside) & gather(prefix.remaining, (sentence, lane, inside)))
-
-    head, below = gather(sentences.head, sentences.row(sentence, word)), gather(query.below, choice).astype(int)
-    emitted_below = gather(memory.descendants, (sentence, word)).astype(int) - below
+    """Categorise every word by which words remain around it, both in the sentence and in the tree."""
+    beside, word = jnp.pad(remaining, ((0, 0), (0, 0), (1, 1))), jnp.arange(remaining.shape[-1])[None, None]
+    # A word has only one head, so a single product both counts the words under it and looks its head up.
+    kin = (remaining.astype(jnp.float32) @ pairs.kinship).astype(jnp.int32)
+    below, head_remains = kin >> 1, kin & 1
+    emitted_below = pairs.descendants[:, None] - below
     return [
-        binned(gather(query.before, choice)) & remains(word - 1) & remains(word + 1),
-        capped(below, 3) & capped(emitted_below, 2) & remains(head) & flag(head < word),
+        binned(before) & flag(beside[..., :-2]) & flag(beside[..., 2:]),
+        capped(below, 3) & capped(emitted_below, 2) & flag(head_remains) & flag(pairs.head[:, None] < word),
     ]

@@ -1,6 +1,7 @@
 """Sums of embeddings, for the features of a word and for those of a pair of words."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -64,7 +65,11 @@ class WordEmbeddings(nn.Module):
     @nn.compact
     def __call__(self, sentences: PackedParses) -> Float[Array, "rows width"]:
         table = self.param("table", _INITIAL, (self.features, self.width))
-        weight = Dropout(self.dropout)(jnp.ones(sentences.features.shape, table.dtype), sentences.dropout_id)
+        dropout = Dropout(self.dropout)
+        if not dropout.active and table.dtype == jnp.float32:
+            # This plain sum fuses into one loop, and never stores the vectors. In bfloat16, each addition would round.
+            return reduce(jnp.add, (gather(table, column) for column in sentences.features.T))
+        weight = dropout(jnp.ones(sentences.features.shape, table.dtype), sentences.dropout_id)
         return jnp.einsum("rt,rtw->rw", weight, gather(table, sentences.features))
 
 

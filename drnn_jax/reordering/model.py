@@ -10,9 +10,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from drnn_jax.arrays import gather
 from drnn_jax.hardware import Tuning, select_tuning
 from drnn_jax.reordering.config import ReorderConfig
-from drnn_jax.reordering.layers import count_before
+from drnn_jax.reordering.layers import Category, count_before
 from drnn_jax.reordering.packing import PackedParses
 from drnn_jax.reordering.softmax import Prefix, Scorer, permutation_log_softmax
 
@@ -34,12 +35,18 @@ class Choice(NamedTuple):
     lane: Int[Array, "..."]
     word: Int[Array, "..."]
 
+    @classmethod
+    def each_of(cls, words: Int[Array, "sentences lanes candidates"]) -> "Choice":
+        """Return the choices of each lane's words, as flat arrays."""
+        sentence, lane, _ = jnp.indices(words.shape, jnp.int32)
+        return cls(sentence.ravel(), lane.ravel(), words.ravel())
+
 
 class ReorderModel(nn.Module):
     """A distribution over the orders of parsed sentences.
 
-    A model defines `recurrent`, `encode`, `read`, `score` and perhaps `query`. Teacher forcing and search both run
-    on those methods, so they cannot disagree.
+    A model defines `recurrent`, `encode`, `move_features`, `read` and `score`, and perhaps `encode_pairs` and
+    `query`. Teacher forcing and search both run on those methods, so they cannot disagree.
 
     Attributes:
         config: The model's options.
@@ -58,8 +65,36 @@ class ReorderModel(nn.Module):
     vocabulary_size: int = 0
 
     def encode(self, sentences: PackedParses) -> PyTree:
-        """Return the memory, which is all that can be computed before any word is emitted."""
+        """Return the memory, a named tuple of what is known about the rows before any word is emitted.
+
+        Its field `moves` is None until `prepare_search` fills it.
+        """
         raise NotImplementedError
+
+    def encode_pairs(self, sentences: PackedParses, memory: PyTree) -> PyTree:
+        """Add the tables that have an axis of sentences to the memory. `sentences` may be a slice of the batch."""
+        return memory
+
+    def move_features(self, sentences: PackedParses, move: Move) -> list[Category]:
+        """Compute the categorical features of each move."""
+        raise NotImplementedError
+
+    def find_move_features(self, sentences: PackedParses, memory: PyTree, move: Move) -> list[Category]:
+        """Return `move_features`, from the memory's table of them if it has one."""
+        features = self.move_features(sentences, move)  # With a table, only their sizes are used.
+        if memory.moves is None:
+            return features
+        rows = sentences.longest + 1
+        index = (move.sentence * rows + move.source + 1) * rows + move.target + 1
+        return [Category(gather(table, index), size) for table, (_, size) in zip(memory.moves, features, strict=True)]
+
+    def prepare_search(self, sentences: PackedParses, memory: PyTree) -> PyTree:
+        """Complete the memory, and tabulate the features of all moves, because a beam scores most moves many times."""
+        sentence, source, target = jnp.indices((len(sentences.length), *[sentences.longest + 1] * 2), jnp.int32, True)
+        features = self.move_features(sentences, Move(sentence, source - 1, target - 1))
+        shape = jnp.broadcast_shapes(sentence.shape, source.shape, target.shape)
+        moves = [jnp.broadcast_to(feature.value, shape).ravel() for feature in features]
+        return self.encode_pairs(sentences, memory)._replace(moves=moves)
 
     def read(self, sentences: PackedParses, memory: PyTree, move: Move) -> Float[Array, "... input"]:
         """Return the recurrence's input after `move`, whose target is the word just emitted."""
@@ -92,7 +127,7 @@ class ReorderModel(nn.Module):
             1.0
         """
         sentences, orders = jax.tree.map(jnp.asarray, (sentences, orders))
-        memory = self.encode(sentences)
+        memory = self.encode_pairs(sentences, self.encode(sentences))
         if orders.ndim == 2:
             return self._teacher_force(sentences, memory, orders)
         each = nn.vmap(
@@ -146,18 +181,24 @@ class ReorderModel(nn.Module):
         """
         params, sentences = jax.tree.map(jnp.asarray, (params, sentences))
         memory = self.apply(params, sentences, method="encode")
+        memory = self.apply(params, sentences, memory, method="encode_pairs")
         apply: Any = partial(self.apply, params, sentences, memory)
 
         def step(state: Array, prefix: Prefix) -> tuple[Array, Array]:
-            state, query = apply(state, prefix, method="_advance")
+            state, query = apply(state, prefix, method="advance")
             return state, _score_remaining(
                 partial(apply, prefix, query, method="score"), prefix.remaining, self.tuning or select_tuning()
             )
 
-        dtype = jax.tree.leaves(params)[0].dtype
-        return Scorer(step, sentences.mask, jnp.zeros((len(sentences.length), self.config.state_size), dtype))
+        return Scorer(step, sentences.mask, self.first_state(params, sentences))
 
-    def _advance(self, sentences: PackedParses, memory: PyTree, state: Array, prefix: Prefix) -> tuple[Array, PyTree]:
+    @nn.nowrap
+    def first_state(self, params: PyTree, sentences: PackedParses) -> Float[Array, "sentences state"]:
+        """Return the recurrence's state before any word has been emitted."""
+        return jnp.zeros((len(sentences.length), self.config.state_size), jax.tree.leaves(params)[0].dtype)
+
+    def advance(self, sentences: PackedParses, memory: PyTree, state: Array, prefix: Prefix) -> tuple[Array, PyTree]:
+        """Read the last word of each prefix, and return the new state and the query."""
         inputs = self.read(sentences, memory, Move(jnp.arange(len(state))[:, None], prefix.second_last, prefix.last))
         state = self.recurrent.step(lax.collapse(state, 0, 2), lax.collapse(inputs, 0, 2)).reshape(state.shape)
         return state, self.query(sentences, memory, prefix, state)
@@ -167,9 +208,9 @@ def _score_remaining(
     score: Callable[[Choice], Array], remaining: Bool[Array, "sentences lanes words"], tuning: Tuning
 ) -> Float[Array, "sentences lanes words"]:
     """Score the words that remain. A CPU scores them in blocks, so that a step costs less when fewer remain."""
-    sentence, lane, word = jnp.indices(remaining.shape, sparse=True)
+    sentence, lane, word = jnp.indices(remaining.shape, jnp.int32, sparse=True)
     if not tuning.skip_padding:
-        every = Choice(*(index.ravel() for index in jnp.broadcast_arrays(sentence, lane, word)))
+        every = Choice.each_of(jnp.broadcast_to(word, remaining.shape))
         return score(every).reshape(remaining.shape).astype(jnp.float32)
     blocks, rank = -(-remaining.shape[-1] // _BLOCK), count_before(remaining)
     place = rank // _BLOCK, sentence, lane, rank % _BLOCK  # An emitted word shares the next word's place.
@@ -177,8 +218,7 @@ def _score_remaining(
     listed = listed.at[place].max(jnp.where(remaining, word, 0))
 
     def score_block(words: Array) -> Array:
-        choice = Choice(*(index.ravel() for index in jnp.broadcast_arrays(sentence, lane, words)))
-        return score(choice).reshape(words.shape).astype(jnp.float32)
+        return score(Choice.each_of(words)).reshape(words.shape).astype(jnp.float32)
 
     def score_if_needed(block: tuple[Array, Array]) -> Array:
         return lax.cond(block[0], score_block, lambda words: jnp.zeros(words.shape, jnp.float32), block[1])

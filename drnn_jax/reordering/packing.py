@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
@@ -79,6 +80,17 @@ class PackedParses(struct.PyTreeNode):
         """Return the row of each word. A position past the sentence's end gives an arbitrary row."""
         return jnp.minimum(self.start[sentence] + 1 + position, len(self.head) - 1)
 
+    def slice(self, first: Int[Array, ""], count: int) -> "PackedParses":
+        """Select `count` sentences for a search, under `jit`. They keep their rows, so an encoding stays valid."""
+
+        def select(array: BatchArray | None) -> Any:
+            return None if array is None else jax.lax.dynamic_slice_in_dim(array, first, count)
+
+        fragments = self.fragments and self.fragments._replace(start=select(self.fragments.start))
+        return self.replace(
+            length=select(self.length), start=select(self.start), ups=select(self.ups), fragments=fragments
+        )
+
 
 def sentence_sizes(length: Int[np.ndarray, "sentences"]) -> dict[str, np.ndarray]:
     """Return how much of each capacity of `pack_parses` the sentences of these lengths take."""
@@ -118,6 +130,7 @@ def pack_parses(
         fragments = plan_fragments(
             parent, padded(length + 1, examples), paths=paths, width=tile and tile * _FRAGMENT_TILE_FACTOR
         )
+    text_capacity = {"examples": examples, "words": rows, "length": longest}
     return PackedParses(
         length=padded(length, examples),
         start=padded(row[place == 0], examples),
@@ -137,10 +150,10 @@ def pack_parses(
         ),
         forward=chain_schedule(np.where(place > 0, row - 1, ZEROS)),
         backward=chain_schedule(np.where(place < length[sentence], row + 1, ZEROS)) if model == "context" else None,
-        ups=count_ups(parent) if model == "context" else None,
+        ups=padded(count_ups(parent[: len(length)]), examples) if model == "context" else None,
         fragments=fragments,
         longest=longest,
-        text=words.text and words.text.pack(indices, {"examples": examples, "words": rows, "length": longest}, tile),
+        text=None if words.text is None else words.text.pack(indices, text_capacity, tile),
     )
 
 

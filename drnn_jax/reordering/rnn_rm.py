@@ -22,6 +22,7 @@ class _Memory(NamedTuple):
     emitted: Float[Array, "rows state"]  # each word as the recurrence's input
     candidate: Float[Array, "rows state"]  # each word as the next one to emit
     fragments: Float[Array, "paths fragment"] | None = None
+    moves: list[Array] | None = None
 
 
 class BaseModel(ReorderModel):
@@ -35,11 +36,12 @@ class BaseModel(ReorderModel):
         self.theta = self.param("theta", nn.initializers.ones, (width,))
 
     def encode(self, sentences: PackedParses) -> _Memory:
-        return _Memory(*jnp.split(self.words(sentences), 2, axis=-1))
+        emitted, candidate = jnp.split(self.words(sentences), 2, axis=-1)
+        return _Memory(emitted, candidate)
 
     def read(self, sentences: PackedParses, memory: _Memory, move: Move) -> Array:
         word = gather(memory.emitted, sentences.row(move.sentence, move.target))
-        return word + self.emitted_pair(self.pair_features(sentences, move))
+        return word + self.emitted_pair(self.find_move_features(sentences, memory, move))
 
     def score(self, sentences: PackedParses, memory: _Memory, prefix: Prefix, state: Array, choice: Choice) -> Array:
         sentence, lane, word = choice
@@ -52,11 +54,11 @@ class BaseModel(ReorderModel):
         """Return Θ(o) · x_o(j), where the moves lead to word j from the last two words emitted."""
         return (
             gather(memory.candidate, sentences.row(last.sentence, last.target))
-            + self.last_pair(self.pair_features(sentences, last))
-            + self.second_last_pair(self.pair_features(sentences, second_last)[:2])
+            + self.last_pair(self.find_move_features(sentences, memory, last))
+            + self.second_last_pair(self.find_move_features(sentences, memory, second_last)[:2])
         )
 
-    def pair_features(self, sentences: PackedParses, move: Move) -> list[Category]:
+    def move_features(self, sentences: PackedParses, move: Move) -> list[Category]:
         """Conjoin the kinship and the distance of two words with each other, and with a feature of either word."""
         source, target = sentences.row(move.sentence, move.source), sentences.row(move.sentence, move.target)
         source_head, target_head = gather(sentences.head, source), gather(sentences.head, target)

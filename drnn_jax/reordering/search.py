@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from drnn_jax.arrays import FORBIDDEN
 from drnn_jax.hardware import Tuning, select_tuning
@@ -113,40 +113,58 @@ def beam_orders(scorer: Scorer, width: int = 4, *, tuning: Tuning | None = None)
         >>> beam_orders(Scorer(longest_first, mask=jnp.ones((1, 3), bool)), width=2).order.tolist()
         [[[1, 2, 0], [1, 0, 2]]]
     """
+    return _search(scorer, width, lambda step, totals, scores: best_extensions(totals, scores), tuning).orders()
 
-    def best(step: Array, totals: Array, log_probabilities: Array) -> tuple[Array, Array]:
-        _, found = lax.top_k((totals[..., None] + log_probabilities).reshape(len(totals), -1), width)
-        return jnp.divmod(found, log_probabilities.shape[-1])
 
-    order, total = _search(scorer, width, best, tuning)
-    real = total > FORBIDDEN / 2
-    return Orders(jnp.where(real[..., None], order, order[:, :1]), jnp.where(real, total, -jnp.inf))
+def best_extensions(
+    totals: Float[Array, "sentences lanes"], log_probabilities: Float[Array, "sentences lanes words"]
+) -> tuple[Int[Array, "sentences lanes"], Int[Array, "sentences lanes"]]:
+    """Return the old lane and the column of each of a beam's best extensions, best first."""
+    _, found = lax.top_k((totals[..., None] + log_probabilities).reshape(len(totals), -1), totals.shape[1])
+    return jnp.divmod(found, log_probabilities.shape[-1])
 
 
 def _search_one_lane(scorer: Scorer, pick: Callable[[Array, Array], Array], tuning: Tuning | None) -> Orders:
     """Search with one lane, which takes the word `pick(step, log_probabilities)`."""
-    order, total = _search(
-        scorer, 1, lambda step, totals, scores: (jnp.zeros(totals.shape, int), pick(step, scores)), tuning
-    )
-    return Orders(order[:, 0], total[:, 0])
+    beam = _search(scorer, 1, lambda step, totals, scores: (jnp.zeros(totals.shape, int), pick(step, scores)), tuning)
+    return Orders(beam.order[:, 0], beam.total[:, 0])
 
 
-class _Beam(NamedTuple):
+class Beam(NamedTuple):
+    """The hypotheses of a search, with one in each lane."""
+
     state: PyTree
     prefix: Prefix
     order: Int[Array, "sentences lanes words"]
-    total: Float[Array, "sentences lanes"]
+    total: Float[Array, "sentences lanes"]  # the log-probability so far
+
+    @classmethod
+    def start(cls, state: PyTree, mask: Bool[Array, "sentences words"], lanes: int) -> "Beam":
+        """Return the beam before any word has been emitted, from one state for each sentence."""
+        sentences, words = mask.shape
+        return cls(
+            jax.tree.map(lambda array: jnp.repeat(array[:, None], lanes, axis=1), state),
+            Prefix.empty(mask, lanes),
+            jnp.broadcast_to(jnp.arange(words, dtype=jnp.int32), (sentences, lanes, words)),
+            # Only one lane starts alive, because otherwise all the lanes would find the same order.
+            jnp.full((sentences, lanes), FORBIDDEN, jnp.float32).at[:, 0].set(0),
+        )
+
+    def orders(self) -> Orders:
+        """Return the finished orders. A lane that found no order of its own repeats the best one, with `-inf`."""
+        real = self.total > FORBIDDEN / 2
+        return Orders(jnp.where(real[..., None], self.order, self.order[:, :1]), jnp.where(real, self.total, -jnp.inf))
 
 
 def _search(
     scorer: Scorer, lanes: int, choose: Callable[[Array, Array, Array], tuple[Array, Array]], tuning: Tuning | None
-) -> Orders:
+) -> Beam:
     """Run a search. For each new lane, `choose(step, totals, log_probabilities)` gives an old lane and a word."""
     mask = jnp.asarray(scorer.mask)
     sentences, words = mask.shape
     sentence = jnp.arange(sentences)[:, None]
 
-    def advance(beam: _Beam, step: Array) -> _Beam:
+    def advance(beam: Beam, step: Array) -> Beam:
         state, logits = scorer.step(beam.state, beam.prefix)
         # A sentence that has ended emits its padding in order, at no cost.
         allowed = jnp.where(mask[:, step, None, None], beam.prefix.remaining, (jnp.arange(words) == step)[None, None])
@@ -154,19 +172,12 @@ def _search(
         lane, word = choose(step, beam.total, log_probabilities)
         beam = jax.tree.map(lambda array: array[sentence, lane], beam._replace(state=state))
         total = beam.total + log_probabilities[sentence, lane, word]
-        return _Beam(beam.state, beam.prefix.then(word.astype(jnp.int32)), beam.order.at[..., step].set(word), total)
+        word = word.astype(jnp.int32)
+        return Beam(beam.state, beam.prefix.then(word), beam.order.at[..., step].set(word), total)
 
-    def advance_if_needed(beam: _Beam, step: Array) -> tuple[_Beam, None]:
+    def advance_if_needed(beam: Beam, step: Array) -> tuple[Beam, None]:
         if not (tuning or select_tuning()).skip_padding:
             return advance(beam, step), None
         return lax.cond(mask[:, step].any(), advance, lambda beam, step: beam, beam, step), None
 
-    first = _Beam(
-        jax.tree.map(lambda array: jnp.repeat(array[:, None], lanes, axis=1), scorer.state),
-        Prefix.empty(mask, lanes),
-        jnp.broadcast_to(jnp.arange(words), (sentences, lanes, words)),
-        # Only one lane starts alive, because otherwise all the lanes would find the same order.
-        jnp.full((sentences, lanes), FORBIDDEN, jnp.float32).at[:, 0].set(0),
-    )
-    last, _ = lax.scan(advance_if_needed, first, jnp.arange(words))
-    return Orders(last.order, last.total)
+    return lax.scan(advance_if_needed, Beam.start(scorer.state, mask, lanes), jnp.arange(words))[0]

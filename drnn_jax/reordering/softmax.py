@@ -51,7 +51,7 @@ class Prefix(NamedTuple):
     @classmethod
     def each_of(cls, orders: Int[Array, "sentences words"], mask: Bool[Array, "sentences words"]) -> "Prefix":
         """Return every prefix of each order. Lane t holds the first t words."""
-        step = jnp.arange(orders.shape[1])
+        step = jnp.arange(orders.shape[1], dtype=orders.dtype)
         emitted_at = jnp.zeros_like(orders).at[jnp.arange(len(orders))[:, None], orders].max(step[None] * mask)
         earlier = jnp.pad(orders, ((0, 0), (2, 0)), constant_values=NO_WORD)
         return cls(earlier[:, 1:-1], earlier[:, :-2], mask[:, None] & (emitted_at[:, None] >= step[None, :, None]))

@@ -9,6 +9,7 @@ from jaxtyping import PyTree
 
 from drnn_jax.errors import InputError
 from drnn_jax.hardware import Tuning, require_memory, select_tuning
+from drnn_jax.reordering.compact_beam import compact_beam_orders
 from drnn_jax.reordering.features import Words
 from drnn_jax.reordering.model import ReorderModel
 from drnn_jax.reordering.packing import PackedParses, pack_parses
@@ -40,8 +41,12 @@ def search_class(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Search the sentences at `indices` in batches of one shape, and yield each batch's indices and best orders."""
     check_search_size(module, beam, examples, longest)
-    tuning, groups = select_tuning(), search_batches(indices, words.length, examples, examples * longest)
-    capacity = {"examples": examples, "longest": longest, "rows": examples * (longest + 1), "choices": 0}
+    tuning, rows = select_tuning(), examples * (longest + 1)
+    if tuning.skip_padding and examples > 1:
+        # The search skips absent sentences but the encoder pays for every row, so let the rows run out first.
+        examples *= 2
+    groups = search_batches(indices, words.length + 1, examples, rows)
+    capacity = {"examples": examples, "longest": longest, "rows": rows, "choices": 0}
     batches = (
         pack_parses(words, group, model=module.config.model, tile=tuning.order_tile, **capacity) for group in groups
     )
@@ -51,6 +56,8 @@ def search_class(
 
 def search_batch(module: ReorderModel, beam: int, params: PyTree, sentences: PackedParses) -> Orders:
     """Return the orders of one batch, best first."""
+    if (module.tuning or select_tuning()).skip_padding:
+        return compact_beam_orders(module, params, sentences, beam)
     return beam_orders(module.scorer(params, sentences), beam, tuning=module.tuning)
 
 
@@ -76,7 +83,7 @@ def check_search_size(module: ReorderModel, beam: int, sentences: int, longest: 
 
 
 def _batch_size(sentences: int, in_class: int, longest: int, beam: int) -> int:
-    """Return the batch size for a length class that has `in_class` of a call's `sentences`."""
+    """Return how many sentences of `longest` words fill a batch, for a class with `in_class` of a call's sentences."""
     if sentences <= _FEW_SENTENCES:
         return 1
     is_narrow = in_class < _SMALL_CLASS or sentences < _MANY_SENTENCES

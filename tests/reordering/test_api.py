@@ -1,3 +1,6 @@
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,6 +8,8 @@ import optax
 import pytest
 
 import drnn_jax as drnn
+from drnn_jax.tasks import order_search
+from tests.reordering.conftest import random_parse, random_reorderer
 
 PAIRS = drnn.synthetic_parses(12, seed=1)
 PARSES = [parse for parse, _ in PAIRS]
@@ -63,3 +68,45 @@ def test_a_sentence_with_an_identifier_and_no_words_keeps_its_place(tmp_path):
         f"# newdoc\n\n# sent_id = 1\n{row}\n# sent_id = 2\n\n# sent_id = 3\n# text=\n\n{row}"
     )
     assert [len(parse) for parse in drnn.read_parses(tmp_path / "a.conllu")] == [1, 0, 0, 1]
+
+
+def test_each_list_of_parses_is_answered_before_the_next_is_read(untrained):
+    lists = iter([PARSES[:1], [], PARSES[1:]])
+    answers, expected = untrained.reorder_windows(lists), list(untrained.reorder(PARSES))
+    assert next(answers) == expected[:1]
+    assert next(lists) == []
+    assert list(answers) == [expected[1:]]
+
+
+# JAX traces again for a thread with other settings, and the threads that search have the default ones.
+@jax.numpy_rank_promotion("allow")
+def test_no_call_compiles_after_a_warm_up_and_every_batch_size_finds_the_same_orders(monkeypatch):
+    monkeypatch.setenv("DRNN_TUNING", "cpu")
+    reorderer, parses = random_reorderer("base"), [random_parse(seed % 17, seed) for seed in range(1, 600)]
+    reorderer.warm_up(16, sentences=600, beam=3)
+    monkeypatch.setattr(order_search, "compact_beam_orders", lambda *_: pytest.fail("a search was traced"))
+    one, few, many = (list(reorderer.reorder(parses[-count:], 3)) for count in (1, 100, 600))
+    assert one == few[-1:] and few == many[-100:]
+
+
+def test_threads_share_a_model_and_it_warns_once(caplog):
+    model = random_reorderer("gru")
+    reorderer = drnn.Reorderer(model.module.config, model.features, model.params)
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda parse: next(reorderer.reorder([parse])), PARSES))
+    assert found == [next(reorderer.reorder([parse])) for parse in PARSES]
+    assert caplog.text.count("of the tags are unknown") == 1
+
+
+@pytest.mark.parametrize("beam", [10**9, 0, 2.5])
+def test_an_impossible_beam_is_refused_at_the_call(untrained, beam):
+    for call in (partial(untrained.reorder, PARSES), partial(untrained.export, untrained.pack(PARSES))):
+        with pytest.raises(drnn.InputError, match="`beam`"):
+            call(beam)
+
+
+def test_a_model_that_cannot_fit_is_refused_before_it_is_allocated():
+    with pytest.raises(drnn.InputError, match="Lower `state_size`"):
+        drnn.untrained_reorderer(jax.random.key(0), PARSES, state_size=10**6)
+    with pytest.raises(drnn.InputError, match="Lower `state_size`"):
+        drnn.train_reorderer(PAIRS, state_size=10**6)

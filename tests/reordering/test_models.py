@@ -1,9 +1,7 @@
 from itertools import permutations
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 
 from drnn_jax.errors import InputError
@@ -13,8 +11,6 @@ from drnn_jax.reordering.features import Features
 from drnn_jax.reordering.packing import pack_orders, unpack_orders
 from drnn_jax.reordering.search import beam_orders, sample_orders
 from drnn_jax.tasks.train_reorderer import reorder_loss
-from drnn_jax.training import devices
-from drnn_jax.training.step import State, make_step
 from drnn_jax.trees.parse import Parse
 from tests.reordering.conftest import random_parse, random_reorderer, shuffled
 
@@ -139,19 +135,6 @@ def test_sampling_scoring_and_grad_compose_in_one_jit_and_under_vmap():
     )
     np.testing.assert_allclose(forced, reported, atol=1e-4)
     assert np.any(gradients["params"]["theta"], axis=1).tolist() == [True, False, False, True]
-
-
-def test_training_in_bfloat16_and_search_lower_for_gpus_and_tpus(reorderer):
-    module, params, optimizer = reorderer.module, reorderer.params, optax.sgd(0.1)
-    sentences = reorderer.pack(PARSES)
-    batch = sentences, pack_orders(ORDERS, sentences)
-    step = make_step(lambda *a: reorder_loss(module, *a), optimizer, devices.make_mesh(jax.devices()[:1]), "bfloat16")
-    state = State(np.int32(0), params, optimizer.init(params), None)
-    export = jax.export.export(step, platforms=("cuda", "tpu"))
-    exported = export(state, devices.StackedBatches.of([batch]), np.ones(2, np.int32), np.zeros(1, np.float32))
-    assert "bf16" in exported.mlir_module()
-    assert exported.out_avals[-1].dtype == jnp.float32
-    assert jax.export.deserialize(bytearray(reorderer.export(sentences))).platforms == ("cpu", "cuda", "tpu")
 
 
 def test_an_exported_search_takes_and_gives_plain_arrays():
