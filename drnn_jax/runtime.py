@@ -29,8 +29,8 @@ def tune_process(*, device_per_core: bool = False) -> None:
 
     Args:
         device_per_core: Whether to make a JAX device of each CPU core, up to four. It has no effect once JAX is
-            imported. It speeds up searches, whose steps are too small for XLA to divide among cores, and it slows
-            down training on small batches.
+            imported. It speeds up training on large batches, and slows down training on small ones. Searches use
+            every core without it.
 
     Returns:
         None. The settings last until the process ends.

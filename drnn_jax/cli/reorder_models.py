@@ -1,5 +1,6 @@
 """`drnn reorder train` and `apply`. Each imports JAX only once its arguments have been read."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from itertools import tee
 from pathlib import Path
@@ -64,12 +65,15 @@ def apply(model: Path, parses: str = "-", /, to: Output = "text", beam: int = 4,
     if (to == "alignment") != (alignments is not None):
         raise InputError("--to alignment and --alignments FILE go together. Give both or neither.")
     tune_process()
+    from drnn_jax.cli.streaming import arrived
     from drnn_jax.tasks.load import load
 
     reorderer = load(model, "reordering")
     records: Iterator[tuple[Parse, Sequence[Link]]] = (
         ((parse, ()) for parse in read_parses(parses)) if alignments is None else read_aligned(parses, alignments)
     )
-    written, searched = tee(records)
-    orders = reorderer.reorder((parse for parse, _ in searched), beam)
-    write_reordered(((parse, links, order) for order, (parse, links) in zip(orders, written, strict=True)), to)
+    written, searched = tee(arrived(records, parses, *filter(None, [alignments])))
+    found = reorderer.reorder_windows(([parse for parse, _ in window] for window in searched), beam)
+    for orders, window in zip(found, written, strict=True):
+        write_reordered(((parse, links, order) for order, (parse, links) in zip(orders, window, strict=True)), to)
+        sys.stdout.flush()
