@@ -7,6 +7,7 @@ from hypothesis import settings
 from jaxtyping import install_import_hook
 
 import tests.shapes  # noqa: F401  The import hook below looks it up by name.
+from tests.text.tiny import write_tiny_encoder
 
 # Set through the environment, so that tests of the file formats need not import JAX.
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
@@ -37,9 +38,12 @@ def data():
 
 @pytest.fixture(autouse=True)
 def example_models(request):
-    """Run each docstring's example in a folder that holds a tiny parser, `model`, and a tiny `reorderer`."""
+    """Run each docstring's example in a folder that holds tiny models: `model`, `calls`, `reorderer`, `encoder`."""
     if isinstance(request.node, pytest.DoctestItem):
         folder, saved = request.getfixturevalue("tmp_path"), Path(__file__).parent / "tests/promises/format-1"
         (folder / "model").symlink_to(saved / "trees")
         (folder / "reorderer").symlink_to(saved / "gru")
+        (folder / "calls").symlink_to(saved / "json")
+        if "pretrained" in request.node.name:
+            write_tiny_encoder(folder / "encoder")
         request.getfixturevalue("monkeypatch").chdir(folder)

@@ -18,7 +18,7 @@ _REQUESTS = 20  # In one sample, so that the pipe's delay does not count.
 
 
 def main(task: str, folder: str, path: str) -> None:
-    drnn.tune_process(device_per_core=True)
+    drnn.tune_process(device_per_core=True)  # The first release searches on both cores only with this.
     work = _prepare(task, drnn.load(folder), path)
     print(json.dumps({"package": drnn.__file__, "results": list(map(_plain, work()))}), flush=True)
     for _ in sys.stdin:

@@ -9,12 +9,17 @@ MAY_IMPORT = {
     "recurrence": [],
     "trees": ["recurrence"],
     "text": ["recurrence", "trees"],
-    "formats": ["text", "trees"],
+    "grammar": ["recurrence", "text", "trees"],
+    "formats": ["grammar", "text", "trees"],
+    "structured": ["formats", "grammar", "text", "trees"],
     "training": [],
-    "decoder": ["recurrence", "text", "trees"],
+    "decoder": ["grammar", "recurrence", "structured", "text", "trees"],
     "reordering": ["recurrence", "text", "trees"],
-    "diagnostics": ["decoder", "formats", "reordering", "tasks", "text", "training", "trees"],
-    "tasks": ["decoder", "formats", "reordering", "text", "training", "trees"],
+    "diagnostics": [
+        *("decoder", "formats", "grammar", "reordering", "structured"),
+        *("tasks", "text", "training", "trees"),
+    ],
+    "tasks": ["decoder", "formats", "grammar", "reordering", "structured", "text", "training", "trees"],
 }
 
 

@@ -44,6 +44,11 @@ def given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
+def encoder_name(encoder: str | None, frozen: bool) -> str:
+    """Return a system's name in the results, which is that of its encoder."""
+    return Path(encoder).name + " frozen" * frozen if encoder else "default"
+
+
 def save_trees(path: Path, trees: Iterable[drnn.Tree | None], sentences: Iterable[Sequence[str]]) -> None:
     """Write predictions as .jsonl or .conllu, which `drnn tree score` and `read_trees` read."""
     format: Any = path.suffix[1:]

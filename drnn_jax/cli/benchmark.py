@@ -11,7 +11,7 @@ from drnn_jax.cli.check import format_environment
 from drnn_jax.cli.flags import Columns, Switch
 from drnn_jax.errors import InputError
 from drnn_jax.formats.alignments import read_references
-from drnn_jax.formats.records import Format, read_pairs
+from drnn_jax.formats.records import Format, pairs_of, read_examples, read_pairs
 from drnn_jax.runtime import tune_process
 
 
@@ -50,13 +50,18 @@ def benchmark(
         raise InputError("MODEL needs DATA to be timed on. Give both, or neither to time generated ones.")
     if data is None and (source or format or columns or alignments):
         raise InputError("--source, --format, --columns and --alignments describe DATA. Give MODEL and DATA too.")
-    tune_process(device_per_core=True)
-    from drnn_jax import Parser, load
+    tune_process()
+    from drnn_jax import JsonParser, Parser, load
     from drnn_jax.diagnostics.benchmark import run_benchmark
 
     loaded = None if model is None else load(model)
     pairs: list[Any] | None = None
-    if data is not None and isinstance(loaded, Parser):
+    if data is not None and isinstance(loaded, JsonParser):
+        from drnn_jax.cli.answers import with_model_trees
+
+        records = with_model_trees(loaded, read_examples(data, "json", source, columns))
+        loaded, pairs = loaded.parser, pairs_of(records)
+    elif data is not None and isinstance(loaded, Parser):
         if alignments:
             raise InputError("this is a tree model, which reads no alignments. Leave --alignments out.", model)
         pairs = read_pairs(data, format, source, columns)

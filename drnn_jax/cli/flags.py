@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Annotated, Any, TypeVar
@@ -9,6 +10,7 @@ from typing import Annotated, Any, TypeVar
 import tyro
 
 from drnn_jax.errors import InputError
+from drnn_jax.formats.prefix import PrefixFormat
 
 T = TypeVar("T")
 
@@ -18,6 +20,27 @@ Switch = tyro.conf.FlagCreatePairsOff[bool]
 
 Columns = Annotated[tuple[str, str] | None, tyro.conf.arg(metavar="SOURCE TREE")]
 """The sentence's and the tree's columns in a table."""
+
+
+Arities = Annotated[str | None, tyro.conf.arg(metavar='"LABEL=N ..."')]
+"""The operators of format prefix, with their numbers of operands."""
+
+
+def with_arities(format: Any, arities: str | None) -> Any:
+    """Return a format that knows these arities if it is prefix, and any other unchanged."""
+    if arities is None or format != "prefix":
+        return format
+    entries = [entry.rpartition("=") for entry in arities.split()]
+    if not all(label and re.fullmatch("[0-9]{1,9}", count) for label, _, count in entries):
+        raise InputError(f'--arities is {arities!r}. Write each operator with its count, as in "sin=1 ^=2".')
+    return PrefixFormat({label: int(count) for label, _, count in entries})
+
+
+def read_format(format: Any, arities: str | None, *others: Any) -> Any:
+    """Return the format to read, and refuse arities if neither it nor any of the `others` is prefix."""
+    if arities is not None and "prefix" not in (format, *others):
+        raise InputError("--arities declares the operators of format prefix. Add --format prefix.")
+    return with_arities(format, arities)
 
 
 def overrides(options: type, *, but: Collection[str] = ()) -> Any:

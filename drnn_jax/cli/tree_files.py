@@ -1,21 +1,24 @@
 """`drnn tree score`, `convert` and `show`. These commands need no model, so they do not import JAX."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from json import dumps
-from typing import Literal
+from typing import Any, Literal
 
-from drnn_jax.cli.flags import Columns, Switch, only_first, refuse_file_as_label
+from drnn_jax.cli.flags import Arities, Columns, Switch, only_first, read_format, refuse_file_as_label, with_arities
 from drnn_jax.cli.output import refuse_stdout_as_folder, refuse_to_replace_input, safe_stdout, write_text
 from drnn_jax.errors import InputError
 from drnn_jax.formats.dependencies import words
+from drnn_jax.formats.differences import differences, root_label
 from drnn_jax.formats.notations import Format
 from drnn_jax.formats.record import Record, join_words
 from drnn_jax.formats.records import read_predictions, read_trees, write_trees
 from drnn_jax.formats.text import display_name
+from drnn_jax.text.tokens import text_of
 from drnn_jax.trees.bleu import corpus_bleu
 from drnn_jax.trees.drawing import draw_svg, draw_text, printable
-from drnn_jax.trees.metrics import score_trees
+from drnn_jax.trees.metrics import is_exact_match, score_trees
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +32,9 @@ def score(
     ignore_root: Switch = False,
     json: Switch = False,
     columns: Columns = None,
+    arities: Arities = None,
+    errors: Switch = False,
+    by_root: Switch = False,
 ) -> None:
     """Compare predicted trees with gold ones: exact match, node and edge F1, and BLEU for dependency trees.
 
@@ -40,9 +46,12 @@ def score(
         ignore_root: Leave the root and its edges out of the node and edge scores.
         json: Print one JSON object.
         columns: The sentence's and the tree's columns, if the gold file is a table: header names, or numbers from 1.
+        arities: For format prefix, more operators and their numbers of operands, as in "sin=1 ^=2".
+        errors: List each wrong answer, with its line, its sentence and how it differs.
+        by_root: Give exact match for each label of the gold root, or for each function of JSON calls.
     """
     refuse_file_as_label(unordered, predicted)
-    records = list(read_predictions(gold, predicted, format, columns))
+    records = list(read_predictions(gold, predicted, read_format(format, arities), columns))
     _warn_of_wrong_file(records, display_name(predicted))
     pairs = [(expected.tree, found.tree) for expected, found in records]
     scored = [pair for pair in pairs if any(pair)]
@@ -59,8 +68,23 @@ def score(
             [words(tree) if tree else [] for tree in trees] for trees in (predicted_trees, gold_trees)
         )
         scores["bleu"] = corpus_bleu(hypotheses, references)
+    answered = [pair for pair in records if pair[0].tree or pair[1].tree]
+    wrong = _wrong_answers(answered, unordered) if errors else []
+    roots = _scores_by_root(answered, unordered) if by_root else {}
     if json:
-        return print(dumps(scores | {"trees": len(scored)}))
+        details = ({"errors": wrong} if errors else {}) | ({"by_root": roots} if by_root else {})
+        return print(dumps({**scores, "trees": len(scored), **details}))
+    for one in wrong:
+        lines = [
+            f"{display_name(gold)}:{one['line']}: {one['sentence']}",
+            *(f"    {own}" for own in one["differences"]),
+        ]
+        print(*map(printable, lines), "", sep="\n")
+    if roots:
+        print(" exact   trees  root")
+        print(
+            *(f"{own['exact']:6.2f}  {own['trees']:6}  {printable(root)}" for root, own in roots.items()), "", sep="\n"
+        )
     print(f"trees    {len(scored):6}")
     print(f"exact    {scores['exact']:6.2f}")
     for kind in ("node", "edge"):
@@ -79,6 +103,7 @@ def convert(
     source: str | None = None,
     out: str | None = None,
     columns: Columns = None,
+    arities: Arities = None,
 ) -> None:
     """Write trees, with their sentences, in another format.
 
@@ -89,15 +114,16 @@ def convert(
         source: A file with the sentence of each tree, one on each line.
         out: The file to write instead of standard output, or the folder that `--to parents` needs.
         columns: Read a table, with the sentence and the tree in these columns: header names, or numbers from 1.
+        arities: For format prefix, more operators and their numbers of operands, as in "sin=1 ^=2".
     """
     if to == "parents":
         if not out:
             raise InputError("the parents format is a folder of three files. Name it with --out FOLDER.")
         refuse_stdout_as_folder(out)
-    records = read_trees(trees, format, source, columns)
+    records = read_trees(trees, read_format(format, arities, to), source, columns)
     if to != "text":
         records = records if to in ("conllu", "jsonl") else _warn_of_word_order(records, to)
-        return write_trees(records, to, out if out and out != "-" else safe_stdout())
+        return write_trees(records, with_arities(to, arities), out if out and out != "-" else safe_stdout())
     lines = [join_words(words(record.tree) if record.tree else ()) + "\n" for record in records]
     write_text(lines, out)
 
@@ -110,6 +136,7 @@ def show(
     svg: str | None = None,
     first: int | None = None,
     columns: Columns = None,
+    arities: Arities = None,
 ) -> None:
     """Draw trees, each under its sentence.
 
@@ -120,9 +147,10 @@ def show(
         svg: Draw into this SVG file instead of the terminal. `-` is standard output.
         first: Draw only this many trees.
         columns: Read a table, with the sentence and the tree in these columns: header names, or numbers from 1.
+        arities: For format prefix, more operators and their numbers of operands, as in "sin=1 ^=2".
     """
     refuse_to_replace_input("--svg", svg, trees, source)
-    records: Iterable[Record] = only_first(first, read_trees(trees, format, source, columns))
+    records: Iterable[Record] = only_first(first, read_trees(trees, read_format(format, arities), source, columns))
     if svg is not None:
         records = list(records)
         picture = draw_svg([record.tree for record in records], [" ".join(record.sentence or ()) for record in records])
@@ -133,6 +161,22 @@ def show(
         if record.sentence:
             print(printable(" ".join(record.sentence)))
         print(draw_text(record.tree) if record.tree else "(no tree)")
+
+
+def _wrong_answers(records: list[tuple[Record, Record]], unordered: tuple[str, ...]) -> list[dict[str, Any]]:
+    return [
+        {"line": gold.line, "sentence": text_of(gold.sentence or ()), "differences": differences(gold, found)}
+        for gold, found in records
+        if not is_exact_match(gold.tree, found.tree, unordered)
+    ]
+
+
+def _scores_by_root(records: list[tuple[Record, Record]], unordered: tuple[str, ...]) -> dict[str, dict[str, float]]:
+    matches = defaultdict[str, list[bool]](list)
+    for gold, found in records:
+        matches[root_label(gold)].append(is_exact_match(gold.tree, found.tree, unordered))
+    commonest_first = sorted(matches.items(), key=lambda item: (-len(item[1]), item[0]))
+    return {root: {"exact": 100 * sum(own) / len(own), "trees": len(own)} for root, own in commonest_first}
 
 
 def _warn_of_wrong_file(records: list[tuple[Record, Record]], file: str) -> None:

@@ -5,34 +5,39 @@ import logging
 import os
 import re
 import sys
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from tyro.conf import Positional, arg
 
-from drnn_jax.cli.flags import Columns, Switch, given, overrides, refuse_file_as_label
+from drnn_jax.cli.flags import Arities, Columns, Switch, given, overrides, read_format, refuse_file_as_label
 from drnn_jax.cli.output import refuse_stdout_as_folder, safe_stdout
 from drnn_jax.decoder.config import Search, TreeConfig
 from drnn_jax.errors import InputError
 from drnn_jax.formats.dependencies import words
+from drnn_jax.formats.json_values import JsonRecord, read_json_file
 from drnn_jax.formats.notations import Format, Notation, format_of
 from drnn_jax.formats.output import is_stream, write_files
-from drnn_jax.formats.record import join_words
-from drnn_jax.formats.records import format_record, read_pairs, read_with_sentences
+from drnn_jax.formats.record import Record, join_words
+from drnn_jax.formats.records import format_record, pairs_of, parse_tree, read_examples, read_with_sentences
 from drnn_jax.formats.sentences import read_sentences
 from drnn_jax.formats.tables import normalize_column
 from drnn_jax.formats.text import display_name, errors_at
+from drnn_jax.grammar.automaton import Automaton
 from drnn_jax.runtime import tune_process
+from drnn_jax.text.tokens import text_of
 from drnn_jax.training.config import Job, Recipe
 from drnn_jax.trees.tree import Tree
 
 if TYPE_CHECKING:
-    from drnn_jax.tasks.parser import Parser
+    from drnn_jax.tasks.json_parser import JsonParser
 
 log = logging.getLogger(__name__)
 
 RecipeFlags, JobFlags, SearchFlags = map(overrides, (Recipe, Job, Search))
-ModelFlags, ExportFlags = overrides(TreeConfig, but=["autodiff"]), overrides(Search, but=["n_best", "rerank"])
+ModelFlags, ExportFlags = overrides(TreeConfig, but=["autodiff", "spans"]), overrides(Search, but=["n_best", "rerank"])
 
 
 def train(
@@ -47,11 +52,15 @@ def train(
     dev_columns: Columns = None,
     preset: Literal["default", "paper"] = "default",
     vectors: str | None = None,
+    schema: Annotated[str | None, arg(metavar="FILE")] = None,
+    init: Annotated[Path | None, arg(metavar="MODEL")] = None,
+    grammar: Literal["trees"] | None = None,
+    arities: Arities = None,
     model: ModelFlags,  # type: ignore[valid-type]
     recipe: RecipeFlags,  # type: ignore[valid-type]
     job: JobFlags,  # type: ignore[valid-type]
 ) -> None:
-    """Train a model that maps sentences to trees. Repeat the command to resume an unfinished run.
+    """Train a model that maps sentences to trees or to JSON. Repeat the command to resume an unfinished run.
 
     Args:
         trees: The training trees, with their sentences.
@@ -64,6 +73,10 @@ def train(
         dev_columns: The columns of --dev, if they differ from --columns.
         preset: Our default model and recipe, or the published ones. The options below override either.
         vectors: Word vectors in GloVe's text format.
+        schema: The JSON Schema of the targets, for JSON data. By default it is inferred from them.
+        init: Start from this trained model. It gives the model's options, and gains any new words and labels.
+        grammar: Let the model write only the patterns of parents, siblings and arities that the training trees have.
+        arities: For format prefix, more operators and their numbers of operands, as in "sin=1 ^=2".
     """
     refuse_file_as_label(given(model).get("unordered"), trees)
     if dev_source and not dev:
@@ -71,25 +84,37 @@ def train(
     if dev_columns and not dev:
         raise InputError("--dev-columns names the columns of --dev. Give --dev too.")
     refuse_stdout_as_folder(out)
-    pairs = read_pairs(trees, format, source, columns)
+    if schema and (format or "json") not in ("json", "jsonl"):
+        raise InputError("--schema describes JSON values. Leave it or --format out.")
+    format = "json" if schema else read_format(format, arities)
+    first, records = _peek(read_examples(trees, format, source, columns))
+    convert: Any = list if isinstance(first, JsonRecord) else pairs_of
+    examples = convert(records)
     try:
-        dev_pairs = read_pairs(dev, format, dev_source, dev_columns or columns) if dev else []
+        dev_format = "json" if isinstance(first, JsonRecord) else format
+        held_out = convert(read_examples(dev, dev_format, dev_source, dev_columns or columns)) if dev else []
     except InputError as error:  # The dev file has flags of its own.
         raise InputError(re.sub(r"`(?=(source|columns)[`=])", "`dev_", error.message), error.file, error.line) from None
+    options: dict[str, Any] = {
+        "dev": held_out,
+        "folder": out,
+        "vectors": vectors,
+        "init": init,
+        "job": Job(**given(job)),
+    }
+    options |= {"column": normalize_column(columns[0]) if columns else None, **given(model, recipe)}
     tune_process()
-    from drnn_jax.tasks.train_parser import train_parser
+    if isinstance(first, JsonRecord):
+        if preset != "default" or grammar:
+            raise InputError("--preset and --grammar do not apply to JSON, which follows its schema. Leave them out.")
+        from drnn_jax.tasks.train_json import train_json
 
-    train_parser(
-        pairs,
-        dev=dev_pairs,
-        folder=out,
-        preset=preset,
-        vectors=vectors,
-        format=(format or "brackets") if columns else format_of(trees, format),
-        column=normalize_column(columns[0]) if columns else None,
-        job=Job(**given(job)),
-        **given(model, recipe),
-    )
+        train_json(examples, schema=schema, **options)
+    else:
+        from drnn_jax.tasks.train_parser import train_parser
+
+        format = (format or "brackets") if columns else format_of(trees, format)
+        train_parser(examples, preset=preset, format=format, grammar=grammar, **options)
 
 
 def predict(
@@ -99,21 +124,37 @@ def predict(
     to: Literal[Notation, "text"] | None = None,
     scores: Switch = False,
     column: Annotated[str | None, arg(metavar="SOURCE")] = None,
+    schema: Annotated[str | None, arg(metavar="FILE")] = None,
+    template: Annotated[str | None, arg(metavar="TREE")] = None,
+    min_confidence: Annotated[float | None, arg(metavar="P")] = None,
+    offsets: Switch = False,
     search: SearchFlags,  # type: ignore[valid-type]
 ) -> None:
-    """Write a tree for each sentence, and an empty record for an empty one.
+    """Write a tree or a JSON value for each sentence, and an empty record or an abstention for an empty one.
 
     Args:
         model: The model's folder.
-        sentences: One sentence on each line. Text after a tab is ignored.
+        sentences: One sentence on each line. Text after a tab is ignored, except by a JSON model.
         to: The notation to write. The default is that of the training data. `text` is a tree's words.
         scores: Write each sentence's trees as one line of JSON, with their log-probabilities. --n-best implies it.
+            A JSON model adds the score and the confidence to its records.
         column: A table's column of sentences: a header name, or a number from 1. By default, the one trained on.
+        schema: For a JSON model, a schema that narrows the one it was trained with.
+        template: Write only trees that fill the holes of this one, such as "(and (call _) ...)".
+        min_confidence: For a JSON model, abstain where the confidence is lower than this.
+        offsets: For a JSON model, say where each copied value stands in the request.
     """
-    options = given(search)
+    options, parser = given(search), _load(model)
+    if _writes_json(parser):
+        if to or template:
+            raise InputError("this model writes JSON, so --to and --template do not apply. See --schema.", model)
+        from drnn_jax.cli.answers import write_answers
+
+        return write_answers(_narrowed(parser, schema), sentences, column, scores, offsets, min_confidence, options)
+    if schema or offsets or min_confidence is not None:
+        raise InputError("--schema, --offsets and --min-confidence are for models that were trained on JSON.", model)
     scores = scores or Search(**options).n_best > 1
-    parser = _load(model)
-    notation: Any = to or parser.format
+    notation: Any = parser.format if to in (None, parser.format) else to
 
     def format_tree(tree: Tree | None) -> str:
         return format_record(tree, notation) if notation != "text" else join_words(words(tree) if tree else ()) + "\n"
@@ -122,7 +163,7 @@ def predict(
 
     number, cut, out = 0, [], safe_stdout()
     windows = arrived(read_sentences(sentences, column, parser.column), sentences)
-    for window in parser.search_windows(windows, **options):
+    for window in parser.search_windows(windows, grammar=_template(template), **options):
         for found in window:
             if scores:
                 trees = [
@@ -158,13 +199,20 @@ def likelihood(
         nodes: Write a line of JSON for each tree, with the label and topology terms of each node.
         columns: Read a table, with the sentence and the tree in these columns: header names, or numbers from 1.
     """
-    records, parser = list(read_with_sentences(trees, format, source, columns)), _load(model)
+    parser = _load(model)
+    if not _writes_json(parser):
+        format = parser.format if format == "prefix" == parser.format else format  # It knows the operators.
+        records = list(read_with_sentences(trees, format, source, columns))
+    else:
+        from drnn_jax.cli.answers import with_model_trees
+
+        records, parser = with_model_trees(parser, read_with_sentences(trees, "json", source, columns)), parser.parser
     for record in records:
         with errors_at(display_name(trees), record.line):
             if record.tree:
                 parser.codec.unfold(record.tree)
     # Pass strings, so that the model splits each sentence as it did in training.
-    pairs = [(" ".join(record.sentence or ()), record.tree) for record in records if record.tree]
+    pairs = [(text_of(record.sentence or ()), record.tree) for record in records if record.tree]
     found = iter(parser.likelihood(pairs))
     for record in records:
         terms = next(found) if record.tree else []
@@ -179,6 +227,8 @@ def export(
     out: Annotated[str, arg(metavar="PATH")],
     sentences: int = 32,
     length: int = 64,
+    schema: Annotated[str | None, arg(metavar="FILE")] = None,
+    template: Annotated[str | None, arg(metavar="TREE")] = None,
     search: ExportFlags,  # type: ignore[valid-type]
 ) -> None:
     """Serialise a model's search with jax.export, so that it can be called without this package.
@@ -188,16 +238,46 @@ def export(
         out: The file to write, which must be new. `-` is standard output.
         sentences: How many sentences one call takes.
         length: How many words each sentence may have.
+        schema: For a JSON model, a schema that narrows the one it was trained with.
+        template: Write only trees that fill the holes of this one, such as "(and (call _) ...)".
     """
     if os.path.exists(out) and not is_stream(out):
         raise InputError("this exists already. Choose another --out.", out)
     if out == "-" and sys.stdout.isatty():
         raise InputError("an export is binary, and standard output is a terminal. Redirect it, or name a file.")
-    write_files({out: _load(model).export(sentences=sentences, length=length, **given(search))})
+    parser, options = _load(model), given(search)
+    if template if _writes_json(parser) else schema:
+        raise InputError("--schema narrows a JSON model, and --template any other. Give the one that fits.", model)
+    if _writes_json(parser):
+        parser = _narrowed(parser, schema).parser
+    write_files({out: parser.export(sentences=sentences, length=length, grammar=_template(template), **options)})
 
 
-def _load(model: Path) -> "Parser":
+def _load(model: Path) -> Any:
     tune_process()
     from drnn_jax.tasks.load import load
 
     return load(model, "trees")
+
+
+def _writes_json(model: Any) -> bool:
+    return hasattr(model, "schema")  # Asking for its class would make every model wait for the schema library.
+
+
+def _narrowed(parser: "JsonParser", schema: str | None) -> "JsonParser":
+    if schema is None:
+        return parser
+    with errors_at(schema, None):
+        return parser.with_schema(read_json_file(schema))
+
+
+def _template(text: str | None) -> Automaton | None:
+    try:
+        return None if text is None else Automaton.from_template(parse_tree(text))
+    except InputError as error:
+        raise InputError(f"--template is no tree in brackets: {error.message}") from None
+
+
+def _peek(records: Iterator[Record]) -> tuple[Record | None, Iterator[Record]]:
+    first = next(records, None)
+    return first, chain([first] if first else [], records)

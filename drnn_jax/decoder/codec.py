@@ -2,36 +2,33 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
+from jaxtyping import PyTree
 
 from drnn_jax.arrays import segment_starts
 from drnn_jax.decoder.config import TreeConfig
+from drnn_jax.decoder.counts import Counts, Sentence, copy_names, first_rare, words_of
 from drnn_jax.decoder.examples import Examples
 from drnn_jax.decoder.model import Ensemble, TreeModel
 from drnn_jax.decoder.topology import SENTENCE, TOPOLOGIES, Nodes, Topology
 from drnn_jax.errors import InputError
+from drnn_jax.structured.spans import position_kinds, tags_of
+from drnn_jax.text.pretrained.front_end import FrontEnd
+from drnn_jax.text.raw import FEATURES_PER_WORD, word_features
 from drnn_jax.text.sentences import SentenceArrays, Sentences
-from drnn_jax.text.tokens import NO_BREAK_SPACES, split_words
+from drnn_jax.text.tokens import NO_BREAK_SPACES, as_tokens, split_words
 from drnn_jax.text.vocabulary import UNKNOWN, Vocabulary
 from drnn_jax.trees.forest import NO_TREE, Forest
 from drnn_jax.trees.packing import TreeArrays, breadth_first_order
 from drnn_jax.trees.tree import NO_PARENT, Tree, breadth_first_tree
 
-Sentence: TypeAlias = str | Sequence[str]
-"""A list of words, or a string of words between spaces."""
-
 Pair: TypeAlias = tuple[Sentence, Tree]
-
-
-def words_of(sentence: Sentence) -> Sequence[str]:
-    """Return the words of a training sentence."""
-    return split_words(sentence) if isinstance(sentence, str) else sentence
 
 
 @dataclass(frozen=True)
@@ -46,6 +43,11 @@ class TreeCodec:
         lower: Every training sentence was in lower case, so input is lower-cased too.
         dependencies: The training trees were dependency trees.
         no_break: Some training word held a no-break space, so input is not split at one.
+        features: The vocabulary of prefixes, suffixes and shapes, if the config has `word_shapes`.
+        first_rare_feature: Training saw those from this number on only once.
+        tags: The vocabulary of the tagging loss, if the config has one.
+        front_end: The pretrained encoder, if the config names one. `front_end.start(params)` puts its weights into
+            the parameters that the model's `init` made.
 
     Example:
         >>> pairs = [("a b", Tree.node("f", "a", "b"))]
@@ -62,6 +64,10 @@ class TreeCodec:
     lower: bool
     dependencies: bool
     no_break: bool = False
+    features: Vocabulary | None = None
+    first_rare_feature: int = 1
+    tags: Vocabulary | None = None
+    front_end: FrontEnd | None = None
 
     @classmethod
     def fit(cls, pairs: Sequence[Pair | Tree], config: TreeConfig | None = None) -> "TreeCodec":
@@ -80,21 +86,35 @@ class TreeCodec:
             >>> TreeCodec.fit([("call Ada", Tree.node("call", "Ada"))]).labels.entries
             ('call',)
         """
-        config, words, labels, dependencies = config or TreeConfig(), Counter[str](), Counter[str](), True
-        for sentence, tree in map(_as_pair, pairs):
-            words.update(sentence := words_of(sentence))
-            copyable, inner = set(sentence if config.copy else ()), set(tree.parents)
-            labels.update(label for node, label in enumerate(tree.labels) if node in inner or label not in copyable)
-            dependencies &= tree.positions is not None
+        config = config or TreeConfig()
+        return cls.from_counts(Counts.of(map(_as_pair, pairs), config), config)
+
+    @classmethod
+    def from_counts(cls, counts: Counts, config: TreeConfig, front_end: FrontEnd | None = None) -> "TreeCodec":
+        """Number what was counted. A pretrained encoder is loaded, unless `front_end` has it already."""
         return cls(
             config,
-            Vocabulary.of(words),
-            Vocabulary.of(labels, reserved=TOPOLOGIES[config.topology].reserved),
-            first_rare=1 + sum(count > 1 for count in words.values()),
-            lower=all(word == word.lower() for word in words),
-            dependencies=dependencies,
-            no_break=any(space in word for word in words for space in NO_BREAK_SPACES),
+            Vocabulary.of(counts.words),
+            Vocabulary.of(counts.labels, reserved=TOPOLOGIES[config.topology].reserved),
+            first_rare=first_rare(counts.words),
+            lower=counts.lower,
+            dependencies=counts.dependencies,
+            no_break=any(space in word for word in counts.words for space in NO_BREAK_SPACES),
+            features=Vocabulary.of(counts.features) if config.word_shapes else None,
+            first_rare_feature=first_rare(counts.features),
+            tags=Vocabulary.of(counts.tags) if config.tagging else None,
+            front_end=front_end or FrontEnd.named(config.encoder, config.freeze_encoder),
         )
+
+    def counts(self) -> Counts:
+        """Return counts from which these vocabularies follow, as far as it matters which entries are rare."""
+
+        def counted(vocabulary: Vocabulary | None, first_rare: int = 0) -> Counter[str]:
+            entries = enumerate(vocabulary.entries, vocabulary.reserved) if vocabulary else ()
+            return Counter({entry: 1 + (number < first_rare) for number, entry in entries})
+
+        words, features = counted(self.words, self.first_rare), counted(self.features, self.first_rare_feature)
+        return Counts(words, counted(self.labels), features, counted(self.tags), self.lower, self.dependencies)
 
     def model(self) -> TreeModel:
         """Build the Flax module for these vocabularies.
@@ -107,7 +127,9 @@ class TreeCodec:
             3
         """
         kind = Ensemble if self.config.ensemble > 1 else TreeModel
-        return kind(len(self.labels), len(self.words), self.config)
+        pretrained = self.front_end.encoder.architecture if self.front_end else None
+        sizes = len(self.features or ()), len(self.tags or ()), pretrained
+        return kind(len(self.labels), len(self.words), self.config, None, *sizes)
 
     def pack(
         self, pairs: Sequence[Pair], *, capacity: dict[str, int] | None = None, tile: int | None = 32
@@ -225,7 +247,8 @@ class TreeCodec:
         sizes = sizes[: len(words)]
         label, parent, left = (column[: sizes.sum()] for column in (label, parent, left))
         # The vocabulary's labels, and then the words of all the sentences.
-        names = np.concatenate([self._label_names, np.fromiter(map(str, chain.from_iterable(words)), object)])
+        copies = chain.from_iterable(copy_names(own, self.config) for own in words)
+        names = np.concatenate([self._label_names, np.fromiter(map(str, copies), object)])
         first_word = np.repeat(segment_starts(np.array([len(own) for own in words], int)), sizes)
         label = np.where(label < len(self.labels), label, label + first_word)
         spans = list(pairwise([0, *np.cumsum(sizes).tolist()]))
@@ -244,50 +267,66 @@ class TreeCodec:
 
     def examples(self, pairs: Iterable[tuple[Sentence, Tree | None] | Tree]) -> Examples:
         """Convert pairs to numbers, ready to be packed many times."""
-        word, copy_labels, lengths, label, parent, left, sizes = (array("i") for _ in range(7))
-        for sentence, tree in map(_as_pair, pairs):
-            copies = self._number_words(self.normalise(sentence), word, copy_labels, lengths)
-            copies = copies if self.config.copy else {}
-            nodes = self.unfold(tree) if tree else Nodes((), (), ())
-            label.extend(
-                name if isinstance(name, int) else self.labels.number(name) or copies.get(name, UNKNOWN)
-                for name in nodes.labels
-            )
-            parent.extend(nodes.parents)
-            left.extend(nodes.left)
-            sizes.append(len(nodes.labels))
+        label, parent, left, sizes, tag = (array("i") for _ in range(5))
+
+        def number_trees() -> Iterator[Sequence[str]]:
+            for sentence, tree in map(_as_pair, pairs):
+                yield (words := self.normalise(sentence))
+                names = copy_names(words, self.config) if self.config.copy else ()
+                copies = dict(
+                    zip(names[::-1], range(len(self.labels), len(self.labels) + len(names))[::-1], strict=True)
+                )
+                nodes = self.unfold(tree) if tree else Nodes((), (), ())
+                label.extend(
+                    name if isinstance(name, int) else self.labels.number(name) or copies.get(name, UNKNOWN)
+                    for name in nodes.labels
+                )
+                parent.extend(nodes.parents)
+                left.extend(nodes.left)
+                sizes.append(len(nodes.labels))
+                if self.tags:
+                    tag.extend(self.tags.numbers(tags_of(tree, len(words))) if tree else [UNKNOWN] * len(words))
+
+        sentences = self.sentence_arrays(number_trees())
         return Examples(
-            SentenceArrays(_int32(word), _int32(copy_labels), _int32(lengths), self.first_rare),
+            replace(sentences, columns={**sentences.columns, "tag": _int32(tag)}) if self.tags else sentences,
             TreeArrays(_int32(label), _int32(parent), _int32(left) > 0, _int32(sizes), self.topology.sides),
         )
 
-    def sentence_arrays(self, sentences: Iterable[Sequence[str]]) -> SentenceArrays:
-        """Convert normalised sentences to numbers."""
-        word, copy_labels, lengths = (array("i") for _ in range(3))
+    def sentence_arrays(self, sentences: Iterable[Sequence[str]], params: PyTree = None) -> SentenceArrays:
+        """Convert normalised sentences to numbers. With the model's `params`, a pretrained encoder is run on them."""
+        sentences = list(sentences) if self.front_end else sentences
+        word, copy_labels, lengths, features, kind = (array("i") for _ in range(5))
         for words in sentences:
-            self._number_words(words, word, copy_labels, lengths)
-        return SentenceArrays(_int32(word), _int32(copy_labels), _int32(lengths), self.first_rare)
-
-    def _number_words(self, words: Sequence[str], word: array, copy_labels: array, lengths: array) -> dict[str, int]:
-        """Append a sentence to the three columns, and return the label numbers of its words that are no labels.
-
-        Such a word's number is the size of the label vocabulary plus the position where the word first occurs.
-        """
-        numbers, copies = self.words.numbers(words), dict[str, int]()
-        if UNKNOWN in numbers:
-            numbers = [number or self.words.number(form.lower()) for number, form in zip(numbers, words, strict=True)]
-        word.extend(numbers)
-        known = enumerate(zip(self.labels.numbers(words), words, strict=True), len(self.labels))
-        copy_labels.extend([label or copies.setdefault(form, position) for position, (label, form) in known])
-        lengths.append(len(words))
-        return copies
+            numbers = self.words.numbers(words)
+            if UNKNOWN in numbers:
+                numbers = [own or self.words.number(form.lower()) for own, form in zip(numbers, words, strict=True)]
+            word.extend(numbers)
+            # A word that is no label gets the vocabulary's size plus the position where it first occurs.
+            names, copies = copy_names(words, self.config), dict[str, int]()
+            known = enumerate(zip(self.labels.numbers(names), names, strict=True), len(self.labels))
+            copy_labels.extend([label or copies.setdefault(name, position) for position, (label, name) in known])
+            lengths.append(len(words))
+            if self.features:
+                features.extend(self.features.numbers(word_features(words)))
+            if self.config.spans:
+                kind.extend(position_kinds(as_tokens(words)))
+        columns = {"kind": _int32(kind)} if self.config.spans else {}
+        if self.features:
+            columns["features"] = _int32(features).reshape(-1, FEATURES_PER_WORD)
+            columns["rare_features"] = columns["features"] >= self.first_rare_feature
+        arrays = SentenceArrays(_int32(word), _int32(copy_labels), _int32(lengths), self.first_rare, columns)
+        return self.front_end.attach(arrays, list(sentences), params) if self.front_end else arrays
 
     def split(self, text: str) -> list[str]:
-        """Split a sentence into words, as the training sentences were split."""
+        """Split a sentence at spaces, as the training sentences were split."""
         return split_words(text) if self.no_break else text.split()
 
     def normalise(self, sentence: Sentence) -> Sequence[str]:
         """Return a sentence's words as the model reads and copies them."""
+        if self.config.tokenizer == "raw" or self.front_end:  # These keep the text as it was typed.
+            tokens = as_tokens(words_of(sentence, self.config))
+            return tokens.lower() if self.lower else tokens
         if isinstance(sentence, str):
             return self.split(sentence.lower() if self.lower else sentence)
         return [word.lower() for word in sentence] if self.lower else sentence
@@ -309,17 +348,22 @@ class TreeCodec:
 
     def to_json(self) -> dict[str, Any]:
         """Return everything but the config, for a model folder."""
-        saved = {"words": self.words.entries, "labels": self.labels.entries}
+        saved: dict[str, Any] = {"words": self.words.entries, "labels": self.labels.entries}
         saved |= {name: getattr(self, name) for name in ("first_rare", "lower", "dependencies")}
         # A run resumes only if this entry is unchanged, so a field that older runs lack is written only when it is set.
-        return saved | {"no_break": True} if self.no_break else saved
+        saved |= {"no_break": True} if self.no_break else {}
+        if self.features:
+            saved |= {"features": self.features.entries, "first_rare_feature": self.first_rare_feature}
+        return saved | {"tags": self.tags.entries} if self.tags else saved
 
     @classmethod
-    def from_json(cls, config: TreeConfig, saved: dict[str, Any]) -> "TreeCodec":
+    def from_json(cls, config: TreeConfig, saved: dict[str, Any], front_end: FrontEnd | None = None) -> "TreeCodec":
         """Undo `to_json`."""
-        labels = Vocabulary(saved["labels"], TOPOLOGIES[config.topology].reserved)
-        fields: dict[str, Any] = saved | {"words": Vocabulary(saved["words"]), "labels": labels}
-        return cls(config, **fields)
+        fields: dict[str, Any] = {
+            name: Vocabulary(saved[name]) for name in saved.keys() & {"words", "features", "tags"}
+        }
+        fields["labels"] = Vocabulary(saved["labels"], TOPOLOGIES[config.topology].reserved)
+        return cls(config, **(saved | fields), front_end=front_end)
 
     @cached_property
     def _label_names(self) -> np.ndarray:

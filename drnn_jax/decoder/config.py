@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from drnn_jax.errors import InputError
 from drnn_jax.options import check, option
-from drnn_jax.text.encoders import check_encoder
+from drnn_jax.text.encoders import check_freezing, is_pretrained
 
 TopologyName = Literal["bits", "width-token", "tokens", "left-right", "sequence"]
 
@@ -52,11 +52,29 @@ class TreeConfig:
     )
     ensemble: int = option(1, "Train this many models, and use them as one.", least=1)
     unordered: tuple[str, ...] = option((), "Labels whose children come in no particular order, such as: and or.")
-    encoder: str = option("recurrent", "The sentence encoder.")
+    encoder: str = option(
+        "recurrent", "The sentence encoder: recurrent, or a pretrained model on the Hugging Face Hub or in a folder."
+    )
+    freeze_encoder: bool = option(False, "Do not fine-tune a pretrained encoder. Its output is then computed once.")
+    tokenizer: Literal["spaces", "raw"] = option(
+        "spaces", "Split sentences at spaces, or as raw text: into words, numbers and marks. JSON models use raw."
+    )
+    word_shapes: bool = option(False, "Read each word in lower case, with its prefix, suffix and pattern of case.")
+    spans: bool = option(False, "A label such as @3 is a position in the sentence, and its child ends a span.")
+    tagging: float = option(0.0, "For JSON, the weight of a loss that tags each token with its key.", least=0)
+    tag_reranking: float = option(0.0, "For JSON, the weight of those tags in a beam's final ranking.", least=0)
 
     def __post_init__(self) -> None:
         check(self)
-        check_encoder(self.encoder)
+        check_freezing(self.encoder, self.freeze_encoder)
+        if is_pretrained(self.encoder) and self.ensemble > 1 and not self.freeze_encoder:
+            raise InputError(
+                "an `ensemble` shares its pretrained encoder, so cannot fine-tune it. Set `freeze_encoder`."
+            )
+        if (self.tagging or self.tag_reranking) and not self.spans:
+            raise InputError("`tagging` and `tag_reranking` are for models that write JSON. Leave them out.")
+        if self.spans and not (self.copy and self.topology == "bits"):
+            raise InputError("a model that writes JSON needs `copy` and `topology='bits'`. Leave those options out.")
         labels = [self.unordered] if isinstance(self.unordered, str) else self.unordered
         object.__setattr__(self, "unordered", tuple(sorted(set(labels))))
         for name in ("copy", "lexicon"):
@@ -104,7 +122,7 @@ class Search:
     n_best: int = option(1, "Give this many of the beam's trees, best first.", least=1)
     rerank: bool | None = option(
         None,
-        "Rank the beam's trees by their coverage of the sentence too, if the model has that. By "
+        "Rank the beam's trees by their coverage of the sentence too, or for JSON by their tags. By "
         "default this is done unless a limit or a constraint is given.",
     )
     samples: int = option(0, "Draw this many trees, and keep the likeliest.", least=0, below=100_001)

@@ -30,6 +30,8 @@ from drnn_jax.text.vocabulary import UNKNOWN
 from drnn_jax.trees.forest import NO_TREE, Forest, Site
 from drnn_jax.trees.tree import NO_PARENT
 
+_SPAN_LENGTHS = 16  # Longer spans share one bias. Saved models depend on this.
+
 
 class Likelihood(struct.PyTreeNode):
     """The log-probabilities of a forest under teacher forcing, and its nodes' states. Padding has log-probability 0.
@@ -42,6 +44,7 @@ class Likelihood(struct.PyTreeNode):
         ancestral: Each node's state from equation 1.
         fraternal: Each node's state from equation 2.
         predictive: Each node's state from equation 3.
+        tagging: For a model with a tagging loss, the log-probability of all the batch's tags.
 
     Example:
         >>> from drnn_jax import TreeCodec, parse_tree
@@ -58,6 +61,7 @@ class Likelihood(struct.PyTreeNode):
     ancestral: Float[Array, "nodes state"]
     fraternal: Float[Array, "nodes state"]
     predictive: Float[Array, "nodes state"]
+    tagging: Float[Array, ""] | None = None
 
 
 class DRNN(nn.Module):
@@ -95,6 +99,8 @@ class DRNN(nn.Module):
         self.from_summary = Dense(size)
         self.to_predictive = Dense(size, use_bias=False)
         self.attention = Attention()
+        if config.spans:
+            self.span_lengths = self.param("span_lengths", nn.initializers.zeros, (_SPAN_LENGTHS,), jnp.float32)
         self.readout = Readout(self.labels, self.words, config)
         self.dropout = Dropout(config.dropout)
 
@@ -235,19 +241,27 @@ class DRNN(nn.Module):
         if len(self.fraternal) > 1:  # The first left child and the first right child have the same two states.
             states = jnp.hstack([states, jnp.where(site.left, 1, -1)[:, None].astype(states.dtype)])
         predictive = jnp.tanh(self.to_predictive(states))  # eq. 3
-        output, scores, weights = self.attention(predictive, view) if view else (predictive, None, None)
+        bias = self._span_bias(site, view.mask.shape[1]) if view and self.config.spans else None
+        output, scores, weights = self.attention(predictive, view, bias) if view else (predictive, None, None)
         return predictive, self.readout.features(self.dropout(output, dropout_id), view, scores, weights)
+
+    def _span_bias(self, site: Site, length: int) -> Float[Array, "nodes length"]:
+        """Score each position as the last token of a span, at the nodes whose parent is a span's first token."""
+        first = (site.parent - self.labels)[:, None]
+        distance = jnp.arange(length)[None] - first
+        bias = jnp.where(distance < 0, FORBIDDEN, gather(self.span_lengths, distance).astype(jnp.float32))
+        return jnp.where(first < 0, 0, bias)
 
 
 class Attention(nn.Module):
     """Scaled dot-product attention of each node to its own sentence."""
 
     @nn.compact
-    def __call__(self, predictive: Array, view: MemoryView) -> tuple[Array, Array, Array]:
+    def __call__(self, predictive: Array, view: MemoryView, bias: Array | None = None) -> tuple[Array, Array, Array]:
         """Return each node's output, and its score and its weight for each position."""
         query = Dense(view.width, use_bias=False, name="to_query")(predictive)
         scores = view.dot(query).astype(jnp.float32) / math.sqrt(predictive.shape[-1])
-        scores = jnp.where(view.mask, scores, FORBIDDEN)
+        scores = jnp.where(view.mask, scores if bias is None else scores + bias, FORBIDDEN)
         weights = jnp.where(view.mask, jax.nn.softmax(scores), 0)
         context = view.weighted_sum(weights).astype(predictive.dtype)
         output = jnp.tanh(Dense(predictive.shape[-1], name="to_output")(jnp.hstack([predictive, context])))

@@ -31,9 +31,10 @@ class Examples:
     @property
     def totals(self) -> dict[str, np.ndarray]:
         """Each example's sizes that add up over a batch. The nodes come first, so they decide when a batch is full."""
-        return {"nodes": self.trees.sizes, "words": self.sentences.lengths, **self.trees.totals}
+        subwords = self.sentences.subword_totals
+        return {"nodes": self.trees.sizes, "words": self.sentences.lengths, **self.trees.totals} | subwords
 
     @property
     def longest(self) -> dict[str, np.ndarray]:
         """Each example's sizes that are padded to the largest in a batch."""
-        return {"length": self.sentences.lengths, **self.trees.longest}
+        return {"length": self.sentences.lengths, **self.trees.longest, **self.sentences.subword_longest}

@@ -1,6 +1,7 @@
 """Whole sentence-to-tree models, and their loss."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import flax.linen as nn
@@ -8,12 +9,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
-from drnn_jax.arrays import take_rows
+from drnn_jax.arrays import gather, take_rows
 from drnn_jax.decoder.config import TreeConfig
 from drnn_jax.decoder.drnn import DRNN, Likelihood
 from drnn_jax.decoder.stepper import NodeState, Stepper
+from drnn_jax.decoder.tagger import Tagger
 from drnn_jax.hardware import Tuning
 from drnn_jax.text.encoding import EncoderConfig, make_encoder
+from drnn_jax.text.pretrained.architecture import Architecture
 from drnn_jax.text.sentences import Sentences
 from drnn_jax.trees.forest import NO_TREE, Forest, Site
 
@@ -26,6 +29,9 @@ class TreeModel(nn.Module):
         words: The size of the word vocabulary.
         config: The model's options.
         tuning: The settings for the kind of device. By default they follow `DRNN_TUNING` or the back end.
+        features: The size of the vocabulary of word shapes, if the config has them.
+        tags: The number of tags, if the config has a tagging loss.
+        pretrained: The sizes of the pretrained encoder, if the config names one.
 
     Example:
         >>> from drnn_jax import TreeCodec, synthetic_pairs
@@ -43,6 +49,9 @@ class TreeModel(nn.Module):
     words: int
     config: TreeConfig = TreeConfig()
     tuning: Tuning | None = None
+    features: int = 0
+    tags: int = 0
+    pretrained: Architecture | None = None
 
     @nn.compact
     def __call__(self, sentences: Sentences, forest: Forest) -> Likelihood:
@@ -70,7 +79,10 @@ class TreeModel(nn.Module):
         """
         own = jax.tree.map(jnp.asarray, params["params"])
         encoding: Any = self._encoder(parent=None).apply({"params": own.get("encoder", {})}, sentences)
-        return self._decoder(parent=None).stepper({"params": own["decoder"]}, encoding)
+        tagged: Any = (encoding, None)
+        if self.tags:
+            tagged = Tagger(self.tags, parent=None).apply({"params": own["tagger"]}, encoding)
+        return replace(self._decoder(parent=None).stepper({"params": own["decoder"]}, tagged[0]), tags=tagged[1])
 
     @nn.nowrap
     def loss(self, params: PyTree, batch: tuple[Sentences, Forest], key: Array) -> tuple[Array, Array]:
@@ -88,16 +100,25 @@ class TreeModel(nn.Module):
         terms: Any = self.apply(params, *batch, rngs={"dropout": key})
         label = (1 - config.smoothing) * terms.label + config.smoothing * terms.uniform
         total = -(config.label_weight * label + config.topology_weight * terms.topology).sum()
+        if terms.tagging is not None:
+            total -= config.tagging * terms.tagging
         return total, jnp.sum((forest.depth == 0) & (forest.tree != NO_TREE))
 
     @nn.nowrap
     def _teacher_force(self, sentences: Sentences, forest: Forest) -> Likelihood:
-        return self._decoder(parent=self, name="decoder")(self._encoder(parent=self, name="encoder")(sentences), forest)
+        encoding, tagging = self._encoder(parent=self, name="encoder")(sentences), None
+        if self.tags:
+            encoding, tags = Tagger(self.tags, parent=self, name="tagger")(encoding)
+            if sentences.tag is not None:
+                is_gold = jax.nn.one_hot(gather(sentences.tag, sentences.token), self.tags, dtype=bool)
+                tagging = jnp.where(is_gold & sentences.mask[..., None], tags, 0).sum()
+        return self._decoder(parent=self, name="decoder")(encoding, forest).replace(tagging=tagging)
 
     @nn.nowrap
     def _encoder(self, **placement: Any) -> nn.Module:
         shared = "layers", "bidirectional", "dropout", "word_dropout", "autodiff", "state_size", "word_size"
         options = {name: getattr(self.config, name) for name in shared}
+        options |= {"features": self.features, "pretrained": self.pretrained}
         config = EncoderConfig(self.words, cell=self.config.encoder_cell, tuning=self.tuning, **options)
         return make_encoder(self.config.encoder, config, **placement)
 
@@ -116,7 +137,8 @@ class Ensemble(TreeModel):
     @property
     def member(self) -> TreeModel:
         """The module of one member, which takes one slice of the parameters."""
-        return TreeModel(self.labels, self.words, self.config, self.tuning, parent=None)
+        sizes = self.features, self.tags, self.pretrained
+        return TreeModel(self.labels, self.words, self.config, self.tuning, *sizes, parent=None)
 
     @nn.compact
     def __call__(self, sentences: Sentences, forest: Forest) -> Likelihood:
@@ -130,7 +152,8 @@ class Ensemble(TreeModel):
         )(self, sentences, forest)
         label, joint = _log_mean(each.label), _log_mean(each.label + each.topology)
         tree = forest.sum_by_tree(joint)
-        return each.replace(tree=tree, label=label, topology=joint - label, uniform=each.uniform.mean(0))
+        uniform, tagging = jax.tree.map(lambda own: own.mean(0), (each.uniform, each.tagging))
+        return each.replace(tree=tree, label=label, topology=joint - label, uniform=uniform, tagging=tagging)
 
     @nn.nowrap
     def loss(self, params: PyTree, batch: tuple[Sentences, Forest], key: Array) -> tuple[Array, Array]:
@@ -150,7 +173,9 @@ class Ensemble(TreeModel):
         def outcomes(states: list[NodeState], site: Site) -> Array:
             return _log_mean(jnp.stack([one.outcomes(state, site) for one, state in zip(members, states, strict=True)]))
 
-        return Stepper(members[0].topology, [one.root for one in members], advance, outcomes, tuning=members[0].tuning)
+        tags = _log_mean(jnp.stack([one.tags for one in members if one.tags is not None])) if self.tags else None
+        roots = [one.root for one in members]
+        return Stepper(members[0].topology, roots, advance, outcomes, tuning=members[0].tuning, tags=tags)
 
 
 def _log_mean(log_probabilities: Array) -> Array:

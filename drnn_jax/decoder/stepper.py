@@ -73,6 +73,7 @@ class Stepper:
         likeliest: Ignored. A program may still set it to None when it replaces `outcomes`.
         tuning: The settings for the kind of device, which the searches follow.
         real_trees: How many trees to search for, if the last rows of the batch are only padding. They get no nodes.
+        tags: For a model with a tagger, the log-probability of each tag at each position. The searches ignore it.
 
     Example:
         >>> import dataclasses
@@ -95,6 +96,7 @@ class Stepper:
     likeliest: object = None
     tuning: Tuning = field(default_factory=select_tuning)
     real_trees: Int[Array, ""] | None = None
+    tags: Float[Array, "trees length tags"] | None = None
 
     @property
     def trees(self) -> int:

@@ -8,7 +8,8 @@ from typing import Any
 import jax
 from jaxtyping import PyTree
 
-from drnn_jax.decoder.codec import Pair, TreeCodec, words_of
+from drnn_jax.decoder.codec import Pair, TreeCodec
+from drnn_jax.decoder.counts import words_of
 from drnn_jax.diagnostics.steps import TrainingSteps
 from drnn_jax.tasks import train_parser, train_reorderer
 from drnn_jax.tasks.parser import Parser
@@ -51,7 +52,7 @@ class Workload:
 
 def tree_workload(parser: Parser, pairs: Sequence[Pair]) -> Workload:
     """Describe a tree model. As in training, the trees that its topology cannot write are left out."""
-    pairs = train_parser._writable(pairs, parser.codec.config)
+    pairs = train_parser.writable_pairs(pairs, parser.codec.config)
     return Workload(
         unit="trees",
         params=parser.params,

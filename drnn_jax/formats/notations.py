@@ -10,17 +10,19 @@ from importlib import import_module
 from typing import Literal, Protocol, cast, get_args
 
 from drnn_jax.errors import InputError
+from drnn_jax.formats.prefix import PrefixFormat
 from drnn_jax.formats.record import Record
 from drnn_jax.formats.text import File, Lines, suffix
 from drnn_jax.trees.tree import Tree
 
-Notation = Literal["brackets", "top", "prolog", "jsonl", "conllu", "ifttt"]
+Notation = Literal["brackets", "top", "prolog", "jsonl", "conllu", "ifttt", "prefix"]
 """The formats that fit in one file or stream."""
 
-Format = Literal[Notation, "parents"]
-"""Every tree format. `parents` is a folder of files."""
+Format = Literal[Notation, "parents", "json"]
+"""Every tree format. `parents` is a folder of files, and `json` holds only the trees of JSON values."""
 
-_MODULE_NAMES = {"conllu": "dependencies"}  # `conllu.py` reads whole parses, which the reordering models need.
+# `conllu.py` reads whole parses, which the reordering models need.
+_MODULE_NAMES = {"conllu": "dependencies", "json": "json_values"}
 
 
 class NotationModule(Protocol):
@@ -39,9 +41,13 @@ class NotationModule(Protocol):
         """Return the text of one record, with its final newline."""
 
 
-@cache
 def notation_module(format: Format) -> NotationModule:
     """Return the module that reads and writes a format in a stream."""
+    return format if isinstance(format, PrefixFormat) else _import_notation(format)
+
+
+@cache
+def _import_notation(format: Format) -> NotationModule:
     notation = stream_format(format)
     return cast(NotationModule, import_module(f"drnn_jax.formats.{_MODULE_NAMES.get(notation, notation)}"))
 

@@ -8,15 +8,15 @@ from dataclasses import replace
 from typing import TextIO, TypeVar
 
 from drnn_jax.errors import InputError
-from drnn_jax.formats import brackets, conllu, ifttt, parents, tables
+from drnn_jax.formats import brackets, conllu, ifttt, json_values, parents, tables
 from drnn_jax.formats.limits import NODES, WORDS
 from drnn_jax.formats.notations import Format, format_of, implied_format, notation_module, stream_format
 from drnn_jax.formats.output import write_files
 from drnn_jax.formats.record import Record
 from drnn_jax.formats.sentences import read_plain_sentences
 from drnn_jax.formats.tables import Column
-from drnn_jax.formats.text import File, FileWarnings, display_name, errors_at, peek, read_lines, zip_records
-from drnn_jax.text.tokens import split_words
+from drnn_jax.formats.text import File, FileWarnings, Lines, display_name, errors_at, peek, read_lines, zip_records
+from drnn_jax.text.tokens import Tokens, split_words
 from drnn_jax.trees.tree import Tree
 
 Item = TypeVar("Item", Record, tuple[Record, Record])
@@ -93,13 +93,25 @@ def read_pairs(
     ...     read_pairs(path, columns=("text", "parse")) == [(["play", "jazz"], Tree.node("play", "jazz"))]
     True
     """
-    pairs = []
+    return pairs_of(read_examples(path, format, source, columns))
+
+
+def read_examples(
+    path: File, format: Format | None = None, source: File | None = None, columns: Sequence[Column] | None = None
+) -> Iterator[Record]:
+    """Yield the records that are not blank, and refuse one that lacks its sentence or its tree."""
     for record in read_with_sentences(path, format, source, columns):
         if record.tree:
-            pairs.append((list(map(sys.intern, record.sentence or ())), record.tree))
+            yield record
         elif record.sentence:
-            raise InputError("this sentence has no tree. Give it one, or remove it.", display_name(path), record.line)
-    return pairs
+            lacking = '"target"' if isinstance(record, json_values.JsonRecord) else "tree"
+            message = f"this sentence has no {lacking}. Give it one, or remove it."
+            raise InputError(message, display_name(path), record.line)
+
+
+def pairs_of(records: Iterable[Record]) -> list[tuple[list[str], Tree]]:
+    """Return the words and the tree of each record that has a tree."""
+    return [(list(map(sys.intern, record.sentence or ())), record.tree) for record in records if record.tree]
 
 
 def read_predictions(
@@ -151,7 +163,8 @@ def format_record(tree: Tree | None, format: Format, sentence: Sequence[str] | N
     """
     if format == "parents":
         raise InputError("the parents format is a folder, so it cannot be printed. Choose another format.")
-    return notation_module(format).write(tree, split_words(sentence) if isinstance(sentence, str) else sentence)
+    words = Tokens.between_spaces(sentence) if isinstance(sentence, str) else sentence
+    return notation_module(format).write(tree, words)
 
 
 def write_trees(records: Iterable[Record], format: Format, out: TextIO | File) -> None:
@@ -177,7 +190,7 @@ def _read(path: File, format: Format, columns: Sequence[Column] | None = None) -
     if columns is not None:
         records = _read_table(path, format, columns)
     else:
-        records = parents.read(path) if format == "parents" else notation_module(format).read(read_lines(path), file)
+        records = parents.read(path) if format == "parents" else _read_stream(read_lines(path), file, format)
     warnings, max_nodes, may_be_header = FileWarnings(file), NODES.maximum, False
     first_line: dict[bool, int] = {}  # The key is whether the record has a sentence.
     for record in records:
@@ -196,6 +209,13 @@ def _read(path: File, format: Format, columns: Sequence[Column] | None = None) -
         yield record
 
 
+def _read_stream(lines: Lines, file: str, format: Format) -> Iterator[Record]:
+    """Read a stream in a format. JSON values need no flag, so the two default formats give way to them."""
+    first, lines = peek(lines)
+    is_json = format in ("brackets", "jsonl") and json_values.is_first_line(first, file)
+    return notation_module("json" if is_json else format).read(lines, file)
+
+
 def _read_table(path: File, format: Format, columns: Sequence[Column]) -> Iterator[Record]:
     if isinstance(columns, str) or len(columns) != 2:
         raise InputError(f"`columns` is {columns!r}. Give two columns: the sentence's and the tree's.")
@@ -204,6 +224,9 @@ def _read_table(path: File, format: Format, columns: Sequence[Column]) -> Iterat
     if stream_format(format) != format:
         raise InputError("the parents format is a folder, so it has no columns. Leave out `columns` or `format`.")
     file, parse = display_name(path), notation_module(format).parse
+    if format == "json":
+        yield from json_values.read_table(read_lines(path), file, columns)
+        return
     warnings = FileWarnings(file)
     for number, (sentence, text) in tables.read_columns(read_lines(path), file, columns):
         with errors_at(file, number):
@@ -224,11 +247,11 @@ def _read_predicted(path: File, expected: Format) -> Iterator[Record]:
     first, lines = peek(read_lines(path))
     first_row, lines = peek(lines, skip=_HASH_COMMENT)
     notation: Format = "brackets" if expected in ("jsonl", "conllu") else expected
-    if brackets.OTHER_FORMATS["jsonl"].match(first.strip()):
+    if expected != "json" and brackets.OTHER_FORMATS["jsonl"].match(first.strip()):
         notation = "jsonl"
     elif conllu.starts_conllu(first, first_row):
         notation = "conllu"
-    return notation_module(notation).read(lines, display_name(path))
+    return _read_stream(lines, display_name(path), notation)
 
 
 def _drop_trailing_blanks(items: Iterable[Item], path: File) -> Iterator[Item]:

@@ -38,16 +38,19 @@ _SEPARATORS = {
 _MAX_LISTED = 20
 
 
-def read_columns(lines: Lines, file: str, columns: Sequence[Column]) -> Iterator[tuple[int, list[str]]]:
+def read_columns(
+    lines: Lines, file: str, columns: Sequence[Column], json_column: int | None = None
+) -> Iterator[tuple[int, list[str]]]:
     """Yield the line number of each row below the header, and the text of its chosen cells.
 
-    Every cell of a blank row is empty.
+    Every cell of a blank row is empty. In JSON lines, the cell `columns[json_column]` stays JSON whatever it holds.
     """
     columns = [normalize_column(column) for column in columns]
     if len({type(column) for column in columns}) > 1:
         raise InputError("`columns` has a name and a number. Give names if the table has a header, or else numbers.")
-    read = _read_json_columns if suffix(file) == ".jsonl" else _read_delimited_columns
-    return read(lines, file, columns)
+    if suffix(file) == ".jsonl":
+        return _read_json_columns(lines, file, columns, json_column)
+    return _read_delimited_columns(lines, file, columns)
 
 
 def normalize_column(column: Column) -> Column:
@@ -97,10 +100,12 @@ def json_value(line: str) -> Any:
         return None
 
 
-def parse_json(line: str, remedy: str) -> Any:
+def parse_json(line: str, remedy: str, **options: Any) -> Any:
     """Return the JSON value on a line, or raise an error that ends with `remedy`."""
     try:
-        return json.loads(line.strip())
+        return json.loads(line.strip(), **options)
+    except InputError:
+        raise
     except (ValueError, RecursionError) as error:
         cause = f" ({error.msg}, column {error.colno})" if isinstance(error, json.JSONDecodeError) else ""
         raise InputError(f"this is not JSON{cause}. {remedy}") from None
@@ -201,14 +206,16 @@ def _matching_cells(header: Sequence[str], name: str) -> list[int]:
     return exact or [index for index, cell in enumerate(header) if cell.strip().lower() == name.strip().lower()]
 
 
-def _read_json_columns(lines: Lines, file: str, columns: Sequence[Column]) -> Iterator[tuple[int, list[str]]]:
+def _read_json_columns(
+    lines: Lines, file: str, columns: Sequence[Column], json_column: int | None
+) -> Iterator[tuple[int, list[str]]]:
     for number, line in lines:
         if not line.strip():
             yield number, [""] * len(columns)
             continue
         with errors_at(file, number):
             row = parse_json(line, "Put one whole object on each line, with no array around them.")
-            cells = [_json_cell(row, column) for column in columns]
+            cells = [_json_cell(row, column, index == json_column) for index, column in enumerate(columns)]
         yield number, cells
 
 
@@ -218,13 +225,15 @@ def _has_field(row: Any, column: Column) -> bool:
     return isinstance(row, dict) and str(column) in row
 
 
-def _json_cell(row: Any, column: Column) -> str:
+def _json_cell(row: Any, column: Column, as_json: bool) -> str:
     """Return a field as text. A list of strings is a list of words, and an object stays JSON."""
     if not _has_field(row, column):
         if isinstance(row, dict):
             raise InputError(f"there is no key {column!r}. This record has {describe_keys(row)}. Choose among them.")
         raise InputError(f"this line has no field {column!r}. Names need a JSON object, and numbers an array.")
     value = row[int(column) - 1 if isinstance(row, list) else str(column)]
+    if as_json:
+        return json.dumps(value)
     if isinstance(value, list):
         if not all(isinstance(word, str) for word in value):
             raise InputError(f"field {column!r} is a list, but not one of words. Write it as a string.")

@@ -47,7 +47,7 @@ class FileWarnings:
 
 
 @contextmanager
-def errors_at(file: str, line: int) -> Iterator[None]:
+def errors_at(file: str, line: int | None) -> Iterator[None]:
     """Add this file and line to an `InputError` from code that does not know where its text came from."""
     try:
         yield

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from drnn_jax.errors import InputError
 from drnn_jax.options import check, option
-from drnn_jax.text.encoders import check_encoder
+from drnn_jax.text.encoders import check_freezing
 
 _TUNING_SENTENCES = 27_000  # the size of the corpus on which the defaults were tuned
 _RNN_RM_DEFAULTS = {"dropout": 0.4, "min_count": 50, "epochs": 7, "batch": 64, "weight_decay": 0.25}
@@ -37,11 +37,14 @@ class ReorderConfig:
     layers: int = option(2, "Layers of the context model's encoder.", least=1)
     min_count: int = option(20, "How often a word feature must occur in training to be used.", least=1)
     dropout: float = option(0.25, "The share of features that training drops.", least=0, below=1)
-    encoder: str | None = option(None, "A sentence encoder, such as recurrent, whose states the context model reads.")
+    encoder: str | None = option(
+        None, "A sentence encoder for the context model: recurrent, or a pretrained model on the Hub or in a folder."
+    )
+    freeze_encoder: bool = option(False, "Do not fine-tune a pretrained encoder. Its output is then computed once.")
 
     def __post_init__(self) -> None:
         check(self)
-        check_encoder(self.encoder)
+        check_freezing(self.encoder, self.freeze_encoder)
         if self.encoder is not None and self.model != "context":
             raise InputError("`encoder` belongs to the context model. Leave it out, or set `model` to context.")
 

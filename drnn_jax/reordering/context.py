@@ -54,7 +54,7 @@ class ContextModel(ReorderModel):
 
     def setup(self) -> None:
         width = self.config.state_size
-        self.encoder = ParseEncoder(self.config, self.features, self.vocabulary_size, self.tuning)
+        self.encoder = ParseEncoder(self.config, self.features, self.vocabulary_size, self.tuning, self.pretrained)
         self.roles, self.overtaking = Dense(4 * width), Dense(2 * _RANK)
         self.recurrent = Recurrent("gru", width, tuning=self.tuning)
         self.emitted_move, self.choice = Embeddings(width, _GAIN), Embeddings(width, _GAIN)

@@ -14,6 +14,7 @@ from drnn_jax.reordering.config import ReorderConfig
 from drnn_jax.reordering.layers import WordEmbeddings
 from drnn_jax.reordering.packing import PackedParses
 from drnn_jax.text.encoding import EncoderConfig, make_encoder
+from drnn_jax.text.pretrained.architecture import Architecture
 
 _WORD_DROPOUT = 0.5  # How often a sentence encoder sees a word that occurs only once as unknown, in training.
 
@@ -25,6 +26,7 @@ class ParseEncoder(nn.Module):
     features: int
     vocabulary_size: int
     tuning: Tuning | None
+    pretrained: Architecture | None = None
 
     @property
     def width(self) -> int:
@@ -54,6 +56,7 @@ class ParseEncoder(nn.Module):
             dropout=self.config.dropout,
             word_dropout=_WORD_DROPOUT,
             tuning=self.tuning,
+            pretrained=self.pretrained,
         )
         states, row = make_encoder(self.config.encoder, config, name="text")(sentences.text).rows()
         own_states = gather(states, gather(row, (sentences.sentence, sentences.position)))

@@ -11,10 +11,11 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Int, PyTree
 
 from drnn_jax.arrays import segment_starts
 from drnn_jax.reordering.config import ReorderConfig
+from drnn_jax.text.pretrained.front_end import FrontEnd
 from drnn_jax.text.sentences import SentenceArrays
 from drnn_jax.text.vocabulary import UNKNOWN, Vocabulary
 from drnn_jax.trees.parse import Parse
@@ -64,6 +65,7 @@ class Features:
         keys: The common conjunctions, sorted. A feature's number is its index here plus one.
         text_vocabulary: The words of the sentence encoder, if the model has one.
         first_rare: Training saw the words of `text_vocabulary` from this number on only once.
+        front_end: The pretrained encoder, if the model has one.
     """
 
     templates: tuple[str, ...]
@@ -71,6 +73,7 @@ class Features:
     keys: Int[np.ndarray, "features"]
     text_vocabulary: Vocabulary | None = None
     first_rare: int = 0
+    front_end: FrontEnd | None = None
 
     @classmethod
     def of(cls, parses: Sequence[Parse], config: ReorderConfig) -> "Features":
@@ -87,14 +90,15 @@ class Features:
         if config.encoder is None:
             return cls(templates, vocabularies, keys)
         forms = Counter(_column(parses, "form"))
-        return cls(templates, vocabularies, keys, Vocabulary.of(forms), len(Vocabulary.of(forms, min_count=2)))
+        text = Vocabulary.of(forms), len(Vocabulary.of(forms, min_count=2))
+        return cls(templates, vocabularies, keys, *text, FrontEnd.named(config.encoder, config.freeze_encoder))
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> "Features":
+    def from_json(cls, saved: Mapping[str, Any], front_end: FrontEnd | None = None) -> "Features":
         """Undo `to_json`."""
         vocabularies = {name: Vocabulary(entries, _RESERVED) for name, entries in saved["vocabularies"].items()}
-        text = (Vocabulary(saved["words"]), saved["first_rare"]) if "words" in saved else (None, 0)
-        return cls(tuple(saved["templates"]), vocabularies, np.array(saved["keys"], np.int64), *text)
+        text = Vocabulary(saved["words"]) if "words" in saved else None, saved.get("first_rare", 0)
+        return cls(tuple(saved["templates"]), vocabularies, np.array(saved["keys"], np.int64), *text, front_end)
 
     def to_json(self) -> dict[str, Any]:
         """Return the features as plain data, for a model folder."""
@@ -107,8 +111,8 @@ class Features:
     def __len__(self) -> int:
         return len(self.keys) + 1
 
-    def words(self, parses: Sequence[Parse]) -> Words:
-        """Look up the features of every word."""
+    def words(self, parses: Sequence[Parse], params: PyTree = None) -> Words:
+        """Look up the features of every word. With the model's `params`, a pretrained encoder is run on them."""
         starts = range(0, max(len(parses), 1), _CHUNK_SENTENCES)
         chunks = [self._look_up(parses[start : start + _CHUNK_SENTENCES])[:-1] for start in starts]
         length, _, head, tag, relation, features = map(np.concatenate, zip(*chunks, strict=True))
@@ -116,6 +120,7 @@ class Features:
         if self.text_vocabulary is not None:
             word = np.array(self.text_vocabulary.numbers(_column(parses, "form")), np.int32)
             text = SentenceArrays(word, np.full_like(word, UNKNOWN), length, self.first_rare)  # Nothing is copied.
+            text = self.front_end.attach(text, [parse.forms for parse in parses], params) if self.front_end else text
         return Words(length, segment_starts(length + 1), head, tag, relation, features, text)
 
     def _look_up(self, parses: Sequence[Parse]) -> Words:

@@ -16,6 +16,7 @@ from drnn_jax.reordering.config import ReorderConfig
 from drnn_jax.reordering.layers import Category, count_before
 from drnn_jax.reordering.packing import PackedParses
 from drnn_jax.reordering.softmax import Prefix, Scorer, permutation_log_softmax
+from drnn_jax.text.pretrained.architecture import Architecture
 
 _BLOCK = 4  # On a CPU, a search scores this many candidates at once in each lane.
 
@@ -55,6 +56,7 @@ class ReorderModel(nn.Module):
         relations: The number of relations.
         tuning: The settings for the kind of device, or None for the selected ones.
         vocabulary_size: The number of words that the sentence encoder knows, if there is one.
+        pretrained: The sizes of the pretrained encoder, if there is one.
     """
 
     config: ReorderConfig
@@ -63,6 +65,7 @@ class ReorderModel(nn.Module):
     relations: int
     tuning: Tuning | None = None
     vocabulary_size: int = 0
+    pretrained: Architecture | None = None
 
     def encode(self, sentences: PackedParses) -> PyTree:
         """Return the memory, a named tuple of what is known about the rows before any word is emitted.

@@ -92,10 +92,13 @@ class PackedParses(struct.PyTreeNode):
         )
 
 
-def sentence_sizes(length: Int[np.ndarray, "sentences"]) -> dict[str, np.ndarray]:
-    """Return how much of each capacity of `pack_parses` the sentences of these lengths take."""
-    length = length.astype(np.int64)
-    return {"choices": length * (length + 1) // 2, "rows": length + 1}
+def sentence_sizes(words: Words) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """Return how much of each capacity of `pack_parses` each sentence takes: those that add up, and the others."""
+    length = words.length.astype(np.int64)
+    totals, longest = {"choices": length * (length + 1) // 2, "rows": length + 1}, {"longest": words.length}
+    if words.text is None:
+        return totals, longest
+    return totals | words.text.subword_totals, longest | words.text.subword_longest
 
 
 def pack_parses(
@@ -108,6 +111,7 @@ def pack_parses(
     choices: int,
     rows: int,
     longest: int,
+    **subword_capacity: int,
 ) -> PackedParses:
     """Pack the sentences at `indices` with what `model` needs, into shapes that depend only on the capacities.
 
@@ -130,7 +134,7 @@ def pack_parses(
         fragments = plan_fragments(
             parent, padded(length + 1, examples), paths=paths, width=tile and tile * _FRAGMENT_TILE_FACTOR
         )
-    text_capacity = {"examples": examples, "words": rows, "length": longest}
+    text_capacity = {"examples": examples, "words": rows, "length": longest, **subword_capacity}
     return PackedParses(
         length=padded(length, examples),
         start=padded(row[place == 0], examples),

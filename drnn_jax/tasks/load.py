@@ -2,13 +2,18 @@
 
 from importlib import import_module
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from drnn_jax.errors import InputError
 from drnn_jax.training.folder import read_folder
 
 # The classes are imported on demand, so that using one family does not wait for the other's modules.
-_FAMILIES = {"trees": ("parser", "Parser", "tree predict"), "reordering": ("reorderer", "Reorderer", "reorder apply")}
+_FAMILIES = {
+    "trees": ("parser", "Parser", "tree predict"),
+    "json": ("json_parser", "JsonParser", "tree predict"),
+    "reordering": ("reorderer", "Reorderer", "reorder apply"),
+}
 
 
 def load(folder: str | PathLike[str], family: str | None = None) -> Any:
@@ -16,10 +21,10 @@ def load(folder: str | PathLike[str], family: str | None = None) -> Any:
 
     Args:
         folder: A folder that training wrote.
-        family: `"trees"` or `"reordering"`. If it is given, a model of the other family is refused.
+        family: `"trees"`, which includes JSON, or `"reordering"`. If it is given, the other family is refused.
 
     Returns:
-        A `Parser` or a `Reorderer`, with the best parameters that training has saved.
+        A `Parser`, a `JsonParser` or a `Reorderer`, with the best parameters that training has saved.
 
     Example:
         >>> load("model").codec.labels.entries
@@ -30,8 +35,8 @@ def load(folder: str | PathLike[str], family: str | None = None) -> Any:
     if found not in _FAMILIES:
         raise InputError("this holds the checkpoints of a call to `fit`. Make the same call to get them back.", folder)
     module, name, command = _FAMILIES[found]
-    if family not in (None, found):
+    if family not in (None, found, "trees" if found == "json" else found):
         raise InputError(
             f"this model is for {found}, not {family}. On the command line, use it with `drnn {command}`.", folder
         )
-    return getattr(import_module(f"drnn_jax.tasks.{module}"), name).from_saved(description, params)
+    return getattr(import_module(f"drnn_jax.tasks.{module}"), name).from_saved(description, params, Path(folder))

@@ -7,6 +7,7 @@ from numbers import Integral
 import numpy as np
 from jaxtyping import PyTree
 
+from drnn_jax.batching import length_classes, padded_length
 from drnn_jax.errors import InputError
 from drnn_jax.hardware import Tuning, require_memory, select_tuning
 from drnn_jax.reordering.compact_beam import compact_beam_orders
@@ -14,7 +15,7 @@ from drnn_jax.reordering.features import Words
 from drnn_jax.reordering.model import ReorderModel
 from drnn_jax.reordering.packing import PackedParses, pack_parses
 from drnn_jax.reordering.search import Orders, beam_orders
-from drnn_jax.tasks.search_plan import length_classes, padded_length, search_batches
+from drnn_jax.tasks.search_plan import search_batches
 from drnn_jax.training.devices import DataParallel
 
 # Wide batches are faster, but a few sentences should not pay for them. Up to the first number, sentences are searched

@@ -6,24 +6,33 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property, lru_cache
 from itertools import chain
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from drnn_jax.decoder.codec import Pair, Sentence, TreeCodec
+from drnn_jax.batching import padded_length
+from drnn_jax.decoder.codec import Pair, TreeCodec
 from drnn_jax.decoder.config import Search, TreeConfig
+from drnn_jax.decoder.counts import Sentence
 from drnn_jax.decoder.model import TreeModel
 from drnn_jax.decoder.search.beam import LAST_PLACE
 from drnn_jax.decoder.search.coverage import Coverage
 from drnn_jax.decoder.topology import OPEN, STOP
 from drnn_jax.errors import InputError
+from drnn_jax.formats.prefix import PrefixFormat
+from drnn_jax.grammar.automaton import Automaton
+from drnn_jax.grammar.tables import Grammar
 from drnn_jax.hardware import Tuning, select_tuning
 from drnn_jax.options import override
+from drnn_jax.structured.spans import tagging_score
 from drnn_jax.tasks.export import export_for_all_platforms
+from drnn_jax.tasks.export_inputs import export_inputs, sentences_from_inputs
 from drnn_jax.tasks.predictions import NodeScore, Prediction
-from drnn_jax.tasks.search_plan import padded_length, windows
+from drnn_jax.tasks.search_plan import windows
 from drnn_jax.tasks.tree_batches import plan_batches
 from drnn_jax.tasks.tree_search import (
     FEW_SENTENCES,
@@ -34,8 +43,10 @@ from drnn_jax.tasks.tree_search import (
     search_all,
     search_batch,
 )
-from drnn_jax.text.sentences import sentences_from_rows
+from drnn_jax.text.pretrained.front_end import FrontEnd
+from drnn_jax.training.checkpoints import LARGE_MODEL_BYTES, size_in_bytes
 from drnn_jax.training.devices import DataParallel
+from drnn_jax.training.folder import Description, save_model
 from drnn_jax.trees.constraint import Constraint, Rescore, StaticConstraint, as_constraint
 from drnn_jax.trees.tree import Tree
 
@@ -59,6 +70,7 @@ class Parser:
         coverage: The model that reranks a beam, if there is one.
         typical_nodes: A size that nearly all the training trees keep within.
         column: The column of a table that the training sentences came from.
+        grammar: The grammar that every search follows, if the model was trained with one.
 
     Example:
         >>> from drnn_jax import load
@@ -74,6 +86,7 @@ class Parser:
     coverage: Coverage | None = None
     typical_nodes: int = 0
     column: str | int | None = None
+    grammar: Automaton | None = None
 
     @cached_property
     def module(self) -> TreeModel:
@@ -110,6 +123,7 @@ class Parser:
         *,
         rescore: Rescore | None = None,
         constraint: Constraint | None = None,
+        grammar: Automaton | None = None,
         **options: Any,
     ) -> Iterator[list[Prediction]]:
         """Find each sentence's best trees, lazily and in constant memory.
@@ -119,6 +133,7 @@ class Parser:
             rescore: `rescore(site, label)` is added to that label's log-probability. `Site.tree` tells it nothing
                 here, because sentences are batched by length.
             constraint: A constraint with state, in place of `rescore`.
+            grammar: Only trees that this accepts are written. The model's own grammar holds too, if it has one.
             **options: `beam`, `n_best`, `rerank`, `samples`, `temperature`, `seed`, `max_depth` and `max_nodes`, as
                 on the command line.
 
@@ -134,29 +149,37 @@ class Parser:
         if isinstance(sentences, str):
             raise TypeError("give a list of sentences, not one string")
         constraint = as_constraint(constraint, rescore)
-        yield from chain.from_iterable(self.search_windows(windows(sentences), constraint, **options))
+        yield from chain.from_iterable(self.search_windows(windows(sentences), constraint, grammar, **options))
 
     def search_windows(
-        self, sentence_lists: Iterable[Sequence[Sentence]], constraint: Constraint | None = None, **options: Any
+        self,
+        sentence_lists: Iterable[Sequence[Sentence]],
+        constraint: Constraint | None = None,
+        grammar: Automaton | None = None,
+        **options: Any,
     ) -> Iterator[list[list[Prediction]]]:
         """Like `search`, but answer each list of sentences before reading the next."""
         (search,) = override(options, Search())
         has_limit = bool(search.max_depth or search.max_nodes)
         # A tree that the user has limited or constrained is not meant to cover its sentence, unless they say so.
-        wants_reranking = not (constraint or has_limit) if search.rerank is None else search.rerank
-        reranks = bool(self.coverage and wants_reranking and search.beam > 1)
+        wants_reranking = not (constraint or grammar or has_limit) if search.rerank is None else search.rerank
+        reranks = bool((self.coverage or self.codec.config.tag_reranking) and wants_reranking and search.beam > 1)
         n_best, search = search.n_best, replace(search, n_best=search.beam if reranks else search.n_best, rerank=None)
         settings: dict[str, Any] = {"typical_nodes": self.typical_nodes, "largest_nodes": self.largest_nodes}
         settings |= {"constraint": constraint and StaticConstraint(constraint), "first_record": 0}
+        settings["grammar"], params, tags = self._compile(grammar), self._device_params, self.codec.tags
         for sentences in sentence_lists:
             words = [self.codec.normalise(sentence) for sentence in sentences]
             found = [list[Prediction]() for _ in words]
-            arrays = self.codec.sentence_arrays(words)
-            for indices, by_rank in search_all(self.module, self.params, arrays, search, **settings):
+            arrays = self.codec.sentence_arrays(words, params)
+            for indices, by_rank in search_all(self.module, params, arrays, search, **settings):
                 batch = [words[index] for index in indices.tolist()]
                 predictions = zip(*(self._predictions(one, batch) for one in by_rank), strict=True)
-                for index, own_words, own in zip(indices.tolist(), batch, predictions, strict=True):
+                for row, (index, own_words, own) in enumerate(zip(indices.tolist(), batch, predictions, strict=True)):
                     existing = [one for one in own if one]
+                    if tags:
+                        for one in existing:
+                            one.tagging_score = tagging_score(one.tree, by_rank[0].tags[row, : len(own_words)], tags)
                     found[index] = self._rerank(own_words, existing, has_limit)[:n_best] if reranks else existing
             settings["first_record"] += len(words)
             yield found
@@ -174,7 +197,7 @@ class Parser:
             >>> load("model").warm_up(length=20)
         """
         counts = [count for count in (1, FEW_SENTENCES + 1, MANY_SENTENCES + 1) if count <= sentences]
-        word = self.codec.words.string(len(self.codec.words) - 1)
+        word = "a"
         for words in sorted({padded_length(own) for own in range(1, length + 1)}):
             for count in counts:
                 # Sentences of up to 64 words share the shape of the longest among them.
@@ -220,8 +243,8 @@ class Parser:
             **options: As for `search`, but without `n_best`. An exported beam is not reranked.
 
         Returns:
-            Bytes for `jax.export.deserialize`. The function takes the word numbers and the copy labels, both int32 of
-            shape `[sentences, length]`, and returns a dictionary of arrays.
+            Bytes for `jax.export.deserialize`. The function takes the arrays that `export_inputs` makes, and returns
+            a dictionary of arrays.
 
         Example:
             >>> from drnn_jax import load
@@ -229,25 +252,60 @@ class Parser:
             ('cpu', 'cuda', 'tpu')
         """
         constraint = as_constraint(options.pop("constraint", None), options.pop("rescore", None))
+        grammar = self._compile(options.pop("grammar", None))
         (search,) = override(options, Search())
         if min(sentences, length) < 1 or search.n_best > 1:
             raise InputError("an export gives one tree for each sentence. Give sizes of at least 1, and no `n_best`.")
-        max_nodes = search.max_nodes or default_node_limit(self.largest_nodes, length)
+        largest_nodes = max(self.largest_nodes, grammar.smallest_tree if grammar else 0)
+        max_nodes = search.max_nodes or default_node_limit(largest_nodes, length)
         check_search_size(self.module, search, sentences, length, max_nodes)
+        examples = export_inputs(self.codec, [], sentences, length)
 
-        def exported(tuning: Tuning, words: Array, copy_labels: Array) -> dict[str, Any]:
-            inputs = sentences_from_rows(words, copy_labels), np.arange(sentences)
-            (found,) = search_batch(
-                self.module.clone(tuning=tuning), search, constraint, max_nodes, self.params, inputs
-            )
+        def exported(tuning: Tuning, *arrays: Array) -> dict[str, Any]:
+            packed = sentences_from_inputs(self.codec, self.params, dict(zip(examples, arrays, strict=True)))
+            module, inputs = self.module.clone(tuning=tuning), (packed, np.arange(sentences))
+            (found,) = search_batch(module, search, constraint, max_nodes, self.params, inputs, grammar)
             return {name: getattr(found, name) for name in ("label", "parent", "left", "size", "score", "cut")}
 
-        rows = jax.ShapeDtypeStruct((sentences, length), np.int32)
-        return export_for_all_platforms(exported, rows, rows)
+        return export_for_all_platforms(exported, *examples.values())
 
-    def describe(self) -> dict[str, Any]:
+    def export_inputs(self, texts: Sequence[Sentence], *, sentences: int = 32, length: int = 64) -> list[np.ndarray]:
+        """Make the arguments of an exported search.
+
+        Args:
+            texts: Strings, or lists of words.
+            sentences: As for `export`.
+            length: As for `export`.
+
+        Returns:
+            The arrays, in the order in which the export takes them.
+
+        Example:
+            >>> from drnn_jax import load
+            >>> [array.shape for array in load("model").export_inputs(["call Ada"], sentences=1, length=4)]
+            [(1, 4), (1, 4)]
+        """
+        return list(export_inputs(self.codec, texts, sentences, length).values())
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write this model to a folder, which `load` and the command line open.
+
+        Args:
+            folder: A new or empty folder.
+
+        Example:
+            >>> from drnn_jax import load
+            >>> load("model").save("copy")
+            >>> load("copy").codec.labels.entries
+            ('call', 'and')
+        """
+        check_can_be_saved(self.codec.config)
+        save_model(folder, self.describe(), self.params)
+
+    def describe(self) -> Description:
         """Return what a model folder needs in order to make this parser again, apart from the parameters."""
-        return {
+        front_end = self.codec.front_end
+        entries = {
             "family": FAMILY,
             "format": self.format,
             "largest": self.largest_nodes,
@@ -257,20 +315,44 @@ class Parser:
             and {field.name: getattr(self.coverage, field.name) for field in fields(self.coverage)},
             "config": asdict(self.codec.config),
             "vocabularies": self.codec.to_json(),
+            "arities": getattr(self.format, "arities", None),
+            "grammar": self.grammar and self.grammar.to_json(),
+            "pretrained": front_end and front_end.to_json(),
         }
+        return Description(entries, front_end.files if front_end else None)
 
     @classmethod
-    def from_saved(cls, description: dict[str, Any], params: PyTree) -> "Parser":
+    def from_saved(cls, description: dict[str, Any], params: PyTree, folder: Path) -> "Parser":
         """Undo `describe`."""
+        front_end = FrontEnd.from_saved(description.get("pretrained"), folder)
+        format: Any = PrefixFormat(description["arities"]) if description.get("arities") else description["format"]
         return cls(
-            TreeCodec.from_json(TreeConfig(**description["config"]), description["vocabularies"]),
+            TreeCodec.from_json(TreeConfig(**description["config"]), description["vocabularies"], front_end),
             params,
             largest_nodes=description["largest"],
-            format=description["format"],
+            format=format,
             coverage=description["coverage"] and Coverage(**description["coverage"]),
             typical_nodes=description["usual"],
             column=description.get("column"),
+            grammar=Automaton.from_json(description["grammar"]) if description.get("grammar") else None,
         )
+
+    @cached_property
+    def _own_grammar(self) -> Grammar | None:
+        return jax.device_put(Grammar.compile(self.grammar, self.codec.labels)) if self.grammar else None
+
+    @cached_property
+    def _device_params(self) -> PyTree:
+        """The parameters on a device, so that a request does not copy them. Only a large model keeps such a copy."""
+        return jax.device_put(self.params) if size_in_bytes(self.params) > LARGE_MODEL_BYTES else self.params
+
+    def _compile(self, grammar: Automaton | None) -> Grammar | None:
+        """Return the grammar of the trees that both the model's own grammar and this one allow."""
+        if grammar is None:
+            return self._own_grammar
+        if not isinstance(grammar, Automaton):
+            raise InputError("`grammar` must be an Automaton. The parser compiles it for its own labels.")
+        return Grammar.compile(self.grammar & grammar if self.grammar else grammar, self.codec.labels)
 
     def _predictions(self, found: Found, sentences: Sequence[Sequence[str]]) -> list[Prediction | None]:
         is_real = np.arange(found.label.shape[1]) < found.size[:, None]
@@ -284,13 +366,21 @@ class Parser:
         ]
 
     def _rerank(self, words: Sequence[str], found: list[Prediction], has_limit: bool) -> list[Prediction]:
-        assert self.coverage
         config = self.codec.config
         smoothing_per_node = -math.log(1 - config.smoothing)  # Label smoothing would otherwise favour small trees.
         for one in found:
-            bonus = config.coverage * self.coverage.score(words, one.tree) + smoothing_per_node * len(one.tree)
+            bonus = config.coverage * self.coverage.score(words, one.tree) if self.coverage else 0
+            bonus += config.tag_reranking * one.tagging_score + smoothing_per_node * len(one.tree)
             one.ranked(one.ranking_score + bonus + LAST_PLACE * (one.cut and not has_limit))
         return sorted(found, key=lambda one: -one.ranking_score)
+
+
+def check_can_be_saved(config: TreeConfig) -> None:
+    """Refuse a config that names a class, which JSON cannot hold."""
+    if not all(isinstance(part, str) for part in (config.cell, config.encoder_cell, config.encoder)):
+        raise InputError(
+            "a model folder cannot name a cell or an encoder of your own. Train without one, or call `fit`."
+        )
 
 
 @lru_cache(maxsize=8)

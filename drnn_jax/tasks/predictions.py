@@ -22,12 +22,15 @@ class Prediction(_PredictionFields):
         blocked: Whether the constraint forbade every outcome at some node, and so was ignored there.
         ranking_score: The number by which a beam's trees are sorted. It is `score` plus the constraint's scores and
             the reranker's terms, less 1,000 for each flaw that puts a tree last.
+        tagging_score: For a model with a tagger, the log-probability of the tags that the tree implies.
 
     Example:
         >>> tree, score, cut, blocked = found = Prediction(Tree.node("f"), -0.5, False, False)
         >>> found.ranking_score
         -0.5
     """
+
+    tagging_score: float = 0.0
 
     @property
     def ranking_score(self) -> float:

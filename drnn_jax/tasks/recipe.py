@@ -33,16 +33,17 @@ def run_training(
     *,
     evaluate: Callable[[PyTree], Mapping[str, float]] | None,
     folder: str | PathLike[str] | None,
-    description: Mapping[str, Any],
+    description: Description,
     job: Job,
+    start: Callable[[PyTree], PyTree] = lambda params: params,
 ) -> PyTree:
-    """Return the best parameters of a run that starts from `init(key, batch)`.
+    """Return the best parameters of a run that starts from `start(init(key, batch))`.
 
     `description` names the model's `family`, `config` and `data`, and holds everything else that loading it needs.
     """
     if evaluate is None and jax.process_index() == 0:
         log.info("With no dev data, training uses every record for a fixed schedule and keeps the last model.")
-    params = _initial_parameters(init, batches, recipe.seed)
+    params = start(_initial_parameters(init, batches, recipe.seed))
 
     with ThreadPoolExecutor(1) as background:
         # While the training step compiles, another core compiles the search for dev data, by evaluating once.
@@ -66,7 +67,7 @@ def run_training(
             patience=recipe.patience,
             average=recipe.average,
             folder=folder,
-            description=Description(description, recipe=asdict(recipe)),
+            description=Description({**description, "recipe": asdict(recipe)}, description.files),
             job=job,
         )
 

@@ -2,7 +2,10 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
 from itertools import chain
+from os import PathLike
+from pathlib import Path
 from threading import Lock
 from typing import Any
 
@@ -11,6 +14,8 @@ import numpy as np
 from jaxtyping import PyTree
 
 from drnn_jax.arrays import resolve_capacity
+from drnn_jax.batching import padded_length
+from drnn_jax.errors import InputError
 from drnn_jax.hardware import Tuning, select_tuning
 from drnn_jax.reordering.config import ReorderConfig
 from drnn_jax.reordering.features import Features, Words
@@ -25,8 +30,10 @@ from drnn_jax.tasks.order_search import (
     search_batch,
     search_class,
 )
-from drnn_jax.tasks.search_plan import padded_length, windows
+from drnn_jax.tasks.search_plan import windows
+from drnn_jax.text.pretrained.front_end import FrontEnd
 from drnn_jax.text.vocabulary import UNKNOWN
+from drnn_jax.training.folder import Description, save_model
 from drnn_jax.trees.parse import Parse
 from drnn_jax.trees.tree import NO_PARENT
 
@@ -57,9 +64,37 @@ class Reorderer:
         self._warned_columns: set[str] = set()
 
     @classmethod
-    def from_saved(cls, description: Mapping[str, Any], params: PyTree) -> "Reorderer":
+    def from_saved(cls, description: Mapping[str, Any], params: PyTree, folder: Path) -> "Reorderer":
         """Rebuild a model from a folder's description and parameters."""
-        return cls(ReorderConfig(**description["config"]), Features.from_json(description["features"]), params)
+        features = Features.from_json(
+            description["features"], FrontEnd.from_saved(description.get("pretrained"), folder)
+        )
+        return cls(ReorderConfig(**description["config"]), features, params)
+
+    def describe(self) -> Description:
+        """Return what a model folder needs in order to make this model again, apart from the parameters."""
+        front_end = self.features.front_end
+        entries = {"family": "reordering", "config": asdict(self.module.config), "features": self.features.to_json()}
+        return (
+            Description(entries | {"pretrained": front_end.to_json()}, front_end.files)
+            if front_end
+            else Description(entries)
+        )
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write this model to a folder, which `load` and the command line open.
+
+        Args:
+            folder: A new or empty folder.
+
+        Example:
+            >>> from drnn_jax import load
+            >>> load("reorderer").save("copy")
+            >>> load("copy").module.config.model
+            'gru'
+        """
+        check_can_be_saved(self.module.config)
+        save_model(folder, self.describe(), self.params)
 
     def pack(
         self, parses: Sequence[Parse], *, capacity: Mapping[str, int] | None = None, tuning: Tuning | None = None
@@ -82,8 +117,9 @@ class Reorderer:
             [2, 0]
         """
         words, tile = self.features.words(parses), (tuning or select_tuning()).order_tile
-        needed = {name: size.sum() for name, size in sentence_sizes(words.length).items()}
-        needed |= {"examples": len(parses), "longest": words.length.max(initial=0)}
+        totals, longest = sentence_sizes(words)
+        needed = {"examples": len(parses)} | {name: size.sum() for name, size in totals.items()}
+        needed |= {name: size.max(initial=0) for name, size in longest.items()}
         capacity = resolve_capacity(needed, capacity)
         return pack_parses(words, np.arange(len(parses)), model=self.module.config.model, tile=tile, **capacity)
 
@@ -140,7 +176,7 @@ class Reorderer:
         """
         check_beam(self.module, beam)
         check_search_size(self.module, beam, 1, length)
-        words = self.features.words([Parse(["a"], ["a"], ["a"], [NO_PARENT])])
+        words = self.features.words([Parse(["a"], ["a"], ["a"], [NO_PARENT])], self.params)
         for longest in sorted({padded_length(own) for own in range(1, length + 1)}):
             for examples in batch_sizes(sentences, longest, beam):
                 list(search_class(self.module, self.params, words, np.arange(1), beam, examples, longest))
@@ -176,7 +212,7 @@ class Reorderer:
 
     def _words(self, parses: Sequence[Parse]) -> Words:
         """Look up the words' features, and warn once for each column whose values are mostly unknown."""
-        words = self.features.words(parses)
+        words = self.features.words(parses, self.params)
         for column in ("tag", "relation"):
             share = np.sum(getattr(words, column) == UNKNOWN) / max(words.length.sum(), 1)
             with _WARNING_LOCK:
@@ -188,3 +224,9 @@ class Reorderer:
             remedy = "Parse the input with the same scheme as the training data, or the orders will be poor."
             log.warning("%s %s", cause, remedy)
         return words
+
+
+def check_can_be_saved(config: ReorderConfig) -> None:
+    """Refuse a config that names a class, which JSON cannot hold."""
+    if not isinstance(config.encoder, str | None):
+        raise InputError("a model folder cannot name an encoder of your own. Train without `folder`, or call `fit`.")

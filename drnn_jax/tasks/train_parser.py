@@ -8,27 +8,24 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any, Literal
 
-import jax
-import numpy as np
-from jaxtyping import Array, PyTree
-
-from drnn_jax.decoder.codec import Pair, TreeCodec, words_of
+from drnn_jax.decoder.codec import Pair, TreeCodec
 from drnn_jax.decoder.config import TreeConfig
+from drnn_jax.decoder.counts import words_of
 from drnn_jax.decoder.search.coverage import Coverage
 from drnn_jax.decoder.topology import SENTENCE
 from drnn_jax.errors import InputError
 from drnn_jax.formats.notations import Format, stream_format
-from drnn_jax.formats.vectors import read_vectors
+from drnn_jax.formats.prefix import PrefixFormat
+from drnn_jax.grammar.automaton import Automaton
 from drnn_jax.hardware import select_tuning
 from drnn_jax.options import override
+from drnn_jax.tasks.fit_parser import check_vectors, dev_scores, fit_codec, fit_parser, load_initial
 from drnn_jax.tasks.parser import Parser
-from drnn_jax.tasks.recipe import run_training
-from drnn_jax.tasks.tree_batches import plan_batches
+from drnn_jax.text.encoders import is_pretrained
 from drnn_jax.training.cluster import connect
 from drnn_jax.training.config import Job, Recipe
 from drnn_jax.training.folder import digest, local_folder
 from drnn_jax.trees.bleu import corpus_bleu
-from drnn_jax.trees.metrics import score_trees
 from drnn_jax.trees.tree import Tree
 
 log = logging.getLogger(__name__)
@@ -44,6 +41,8 @@ def train_parser(
     format: Format = "brackets",
     job: Job | None = None,
     column: str | int | None = None,
+    grammar: Automaton | Literal["trees"] | None = None,
+    init: str | PathLike[str] | Parser | None = None,
     **options: Any,
 ) -> Parser:
     """Train a sentence-to-tree model on every device, with sizes and a schedule that suit the data.
@@ -57,6 +56,10 @@ def train_parser(
         format: The notation in which the command line will write this model's trees.
         job: How to use the machine.
         column: The column of a table that the sentences came from. The command line reads it from later tables.
+        grammar: A grammar that is saved with the model, and that all its searches follow. `"trees"` allows only the
+            patterns of the training trees.
+        init: A trained model, or its folder, to start from. It gives the model's options, and gains any new words
+            and labels.
         **options: Any field of `TreeConfig`, and the recipe's options such as `epochs`. They override the preset.
 
     Returns:
@@ -72,75 +75,46 @@ def train_parser(
     connect(job)
     if not pairs:
         raise InputError("there is nothing to train on. Give at least one sentence and its tree.")
-    if not all(isinstance(tree, Tree) for _, tree in (*pairs, *dev)):
-        raise InputError("each pair must hold a sentence and a Tree. `parse_tree` makes one from text.")
-    config, recipe = parser_settings(pairs, preset, options)
-    if recipe.patience and not dev:
-        raise InputError("`patience` stops on dev scores. Give `dev` too.")
-    if folder is not None and not all(
-        isinstance(part, str) for part in (config.cell, config.encoder_cell, config.encoder)
-    ):
-        raise InputError(
-            "a model folder cannot name a cell or an encoder of your own. Train without one, or call `fit`."
-        )
-    data = {"training": _digest(pairs), "dev": _digest(dev), "word vector": None}
-    pairs = _writable(pairs, config)
-    codec = TreeCodec.fit(pairs, config)
-    table: Mapping[str, np.ndarray] = {}
-    if vectors is not None:
-        if config.encoder != "recurrent":
-            raise InputError("`vectors` start the word vectors of the recurrent encoder. Leave it or `encoder` out.")
-        table, codec = _word_vectors(vectors, codec, options.get("word_size"))
-        data["word vector"] = digest((word, vector.tobytes()) for word, vector in table.items())
+    if format == "json" or not all(isinstance(tree, Tree) for _, tree in (*pairs, *dev)):
+        remedy = "`parse_tree` makes one from text, and `train_json` takes JSON values."
+        raise InputError(f"each pair must hold a sentence and a Tree. {remedy}")
+    check_vectors(vectors, options)
+    initial = load_initial(init, Parser)
+    config, recipe = parser_settings(pairs, preset, options, initial.codec.config if initial else None)
+    data = {"training": _digest(pairs), "dev": _digest(dev)}
+    pairs = writable_pairs(pairs, config)
+    automaton = _grammar(grammar, format, [tree for _, tree in pairs], config)
+    codec = fit_codec(pairs, config, automaton, initial)
+    coverage = None
+    if config.coverage:
+        coverage = Coverage.fit((words_of(sentence, config), tree) for sentence, tree in pairs)
 
-    examples, model = codec.examples(pairs), codec.model()
-    coverage = Coverage.fit((words_of(sentence), tree) for sentence, tree in pairs) if config.coverage else None
-    largest_nodes, typical_nodes = np.quantile(examples.trees.sizes, [1, 0.99], method="lower").tolist()
-    untrained = Parser(codec, None, largest_nodes, format, coverage, typical_nodes, column)
-
-    def init(key: Array, batch: Any) -> PyTree:
-        params = model.init(key, *batch)
-        if table:
-            encoder, rows = params["params"]["encoder"], np.array(codec.words.numbers(list(table)))
-            known = jax.numpy.broadcast_to(np.stack(list(table.values())), encoder["word_vectors"][..., rows, :].shape)
-            encoder["word_vectors"] = encoder["word_vectors"].at[..., rows, :].set(known)
-        return params
-
-    def evaluate(params: PyTree) -> dict[str, float]:
-        predicted = replace(untrained, params=params).predict(sentence for sentence, _ in dev)
+    def evaluate(parser: Parser) -> dict[str, float]:
+        predicted = parser.predict(sentence for sentence, _ in dev)
         if codec.topology is SENTENCE:
-            return {
-                "score": corpus_bleu([tree.words() if tree else [] for tree in predicted], [t.words() for _, t in dev])
-            }
-        scores = score_trees([tree for _, tree in dev], predicted, config.unordered)
-        # Exact match alone is too coarse to choose by where few trees are wholly right.
-        return {
-            "exact": scores["exact"],
-            "edge_f1": scores["edge_f1"],
-            "score": (scores["exact"] + scores["edge_f1"]) / 2,
-        }
+            references = [tree.words() for _, tree in dev]
+            return {"score": corpus_bleu([tree.words() if tree else [] for tree in predicted], references)}
+        return dev_scores([tree for _, tree in dev], predicted, config.unordered)
 
-    params = run_training(
+    return fit_parser(
+        Parser(codec, None, 0, format, coverage, column=column, grammar=automaton),
+        pairs,
         recipe,
-        init,
-        model.loss,
-        plan_batches(
-            examples,
-            size=recipe.batch,
-            epochs=recipe.epochs,
-            seed=recipe.seed,
-            tile=job.tile,
-        ),
         evaluate=evaluate if dev else None,
+        describe=Parser.describe,
+        data=data,
+        initial=initial,
+        vectors=vectors,
+        word_size=options.get("word_size"),
         folder=folder,
-        description=untrained.describe() | {"data": data},
         job=job,
     )
-    return replace(untrained, params=params)
 
 
-def parser_settings(pairs: Sequence[Pair], preset: str, options: Mapping[str, Any]) -> tuple[TreeConfig, Recipe]:
-    """Return a preset's model and recipe for this data, changed by `options`."""
+def parser_settings(
+    pairs: Sequence[Pair], preset: str, options: Mapping[str, Any], initial: TreeConfig | None = None
+) -> tuple[TreeConfig, Recipe]:
+    """Return a preset's model and recipe for this data, changed by `options`. An `initial` model replaces its own."""
     count = len(pairs)
     # Larger data affords larger batches, and an accelerator needs them.
     batch = select_tuning().tree_batch(count)
@@ -155,6 +129,12 @@ def parser_settings(pairs: Sequence[Pair], preset: str, options: Mapping[str, An
         raise InputError(f"there is no preset {preset!r}. Choose default or paper.")
     if all(tree.positions is not None for _, tree in pairs):
         config = replace(config, topology="left-right")
+    if initial:
+        config = initial
+    if is_pretrained(options.get("encoder", config.encoder)) and not options.get(
+        "freeze_encoder", config.freeze_encoder
+    ):
+        recipe = replace(recipe, epochs=max(round(0.6 * recipe.epochs), 3))  # It learns sooner, and costs far more.
     if options.get("attention") is False:
         options = {"copy": False, "lexicon": False, **options}
     config, recipe = override(options, config, recipe)
@@ -163,11 +143,11 @@ def parser_settings(pairs: Sequence[Pair], preset: str, options: Mapping[str, An
     return config, recipe
 
 
-def _writable(pairs: Sequence[Pair], config: TreeConfig) -> Sequence[Pair]:
+def writable_pairs(pairs: Sequence[Pair], config: TreeConfig) -> Sequence[Pair]:
     """Return the pairs whose trees the topology can write, and warn of how many are left out and why."""
     if config.topology != "left-right":
         return pairs
-    kept, causes, codec = [], Counter[str](), TreeCodec.fit([], config)
+    kept, causes, codec = [], Counter[str](), TreeCodec.fit([], TreeConfig(topology=config.topology))
     for pair in pairs:
         try:
             codec.unfold(pair[1])
@@ -181,21 +161,24 @@ def _writable(pairs: Sequence[Pair], config: TreeConfig) -> Sequence[Pair]:
     return kept
 
 
-def _word_vectors(
-    path: str | PathLike[str], codec: TreeCodec, asked: int | None
-) -> tuple[dict[str, np.ndarray], TreeCodec]:
-    """Return the vectors of the training words, as written or in lower case, and a codec with their width."""
-    words = codec.words.entries
-    found = read_vectors(path, {*words, *map(str.lower, words)})
-    table = {word: found.get(word, found.get(word.lower())) for word in words}
-    width = len(next(iter(found.values())))
-    if asked not in (None, width):
-        raise InputError(
-            f"these vectors have {width} numbers, but `word_size` is {asked}. Leave that option out.", path
-        )
-    known = {word: vector for word, vector in table.items() if vector is not None}
-    log.info("%d of %d words have a vector in %s.", len(known), len(words), path)
-    return known, replace(codec, config=replace(codec.config, word_size=width))
+def _grammar(grammar: Any, format: Format, trees: Sequence[Tree], config: TreeConfig) -> Automaton | None:
+    """Return the grammar that was asked for, together with the arities of prefix notation."""
+    if isinstance(grammar, str) and grammar == "trees":
+        grammar = Automaton.from_trees(tree.sorted(config.unordered) for tree in trees)
+    if not isinstance(grammar, Automaton | None):
+        raise InputError(f'`grammar` is {grammar!r}. Give an Automaton, or "trees".')
+    if format == "prefix":
+        declared = getattr(format, "arities", PrefixFormat().arities)
+        arities = {label: {count} for label, count in declared.items()}
+        for tree in trees:  # A word may state an arity of its own.
+            for label, children in zip(tree.labels, tree.children(), strict=True):
+                if len(children) != declared.get(label, 0):
+                    arities.setdefault(label, {0}).add(len(children))
+        well_formed = Automaton.from_arities(arities)
+        grammar = grammar & well_formed if grammar else well_formed
+    if grammar and config.topology != "bits":
+        raise InputError("a grammar, which format prefix has too, needs `topology='bits'`. Leave one of them out.")
+    return grammar
 
 
 def _digest(pairs: Sequence[Pair]) -> str:

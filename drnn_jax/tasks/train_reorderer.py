@@ -1,7 +1,6 @@
 """Train a reordering model on parses and their reference orders."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
 from functools import partial
 from os import PathLike
 from typing import Any
@@ -20,7 +19,7 @@ from drnn_jax.reordering.model import ReorderModel
 from drnn_jax.reordering.models import make_model
 from drnn_jax.reordering.packing import PackedParses, pack_orders, pack_parses, sentence_sizes
 from drnn_jax.tasks.recipe import run_training
-from drnn_jax.tasks.reorderer import Reorderer
+from drnn_jax.tasks.reorderer import Reorderer, check_can_be_saved
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.cluster import connect
 from drnn_jax.training.config import Job, Recipe
@@ -62,13 +61,13 @@ def train_reorderer(
     folder = None if folder is None else local_folder(folder)
     connect(job)
     config, recipe = reorderer_settings(model, len(pairs), options)
-    if folder is not None and not isinstance(config.encoder, str | None):
-        raise InputError("a model folder cannot name an encoder of your own. Train without `folder`, or call `fit`.")
+    if folder is not None:
+        check_can_be_saved(config)
     _check_orders(pairs, "training")
     _check_orders(dev, "dev")
     features = Features.of([parse for parse, _ in pairs], config)
-    module = make_model(config, features)
-    data = {"training": digest(map(_record, pairs)), "dev": digest(map(_record, dev))}
+    module, description = make_model(config, features), Reorderer(config, features, None).describe()
+    description["data"] = {"training": digest(map(_record, pairs)), "dev": digest(map(_record, dev))}
     params = run_training(
         recipe,
         lambda key, batch: module.init(key, *batch),
@@ -76,8 +75,9 @@ def train_reorderer(
         reorder_batches(pairs, config, features, recipe, job.tile),
         evaluate=_evaluation(dev, config, features) if dev else None,
         folder=folder,
-        description={"family": "reordering", "config": asdict(config), "data": data, "features": features.to_json()},
+        description=description,
         job=job,
+        start=features.front_end.start if features.front_end else lambda params: params,
     )
     return Reorderer(config, features, params)
 
@@ -114,6 +114,8 @@ def untrained_reorderer(key: Array, parses: Sequence[Parse], *, model: str = "co
     count = sum(leaf.size for leaf in jax.tree.leaves(init.eval_shape(key, sentences, orders)))
     require_memory(4 * count, f"a model of {count:,} parameters", "Lower `state_size`.")
     reorderer.params = init(key, sentences, orders)
+    if front_end := reorderer.features.front_end:
+        reorderer.params = front_end.start(reorderer.params)
     return reorderer
 
 
@@ -156,6 +158,7 @@ def reorder_batches(
 ) -> Batches:
     """Plan batches of sentences with their orders, as a recipe says."""
     words, tuning = features.words([parse for parse, _ in pairs]), select_tuning()
+    totals, longest = sentence_sizes(words)
 
     def pack(indices: np.ndarray, **capacity: int) -> tuple[PackedParses, np.ndarray]:
         sentences = pack_parses(words, indices, model=config.model, tile=tile or tuning.order_tile, **capacity)
@@ -163,8 +166,8 @@ def reorder_batches(
 
     return Batches(
         pack,
-        totals=sentence_sizes(words.length),
-        longest={"longest": words.length},
+        totals=totals,
+        longest=longest,
         # Little is padded to the longest sentence, so only outliers are worth a shape of their own.
         bucket=np.ceil(np.log2(np.maximum(words.length, 64))),
         size=recipe.batch,

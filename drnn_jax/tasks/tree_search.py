@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from drnn_jax.arrays import padded
+from drnn_jax.batching import length_classes
 from drnn_jax.decoder.config import Search
 from drnn_jax.decoder.model import TreeModel
 from drnn_jax.decoder.search.beam import beam_trees
@@ -18,8 +19,9 @@ from drnn_jax.decoder.search.nodes import Decoded
 from drnn_jax.decoder.search.wavefront import greedy_trees, sample_trees
 from drnn_jax.decoder.topology import TOPOLOGIES
 from drnn_jax.errors import InputError
+from drnn_jax.grammar.tables import Grammar
 from drnn_jax.hardware import Tuning, require_memory, select_tuning
-from drnn_jax.tasks.search_plan import length_classes, search_batches
+from drnn_jax.tasks.search_plan import search_batches
 from drnn_jax.text.sentences import SentenceArrays, Sentences
 from drnn_jax.training.devices import DataParallel
 from drnn_jax.trees.constraint import Constraint, StaticConstraint
@@ -47,6 +49,7 @@ class Found(NamedTuple):
     cut: Any
     blocked: Any
     ranking_score: Any
+    tags: Any = None  # With the best trees of a model that has a tagger: `Stepper.tags`.
 
     @classmethod
     def of(cls, decoded: Decoded) -> "Found":
@@ -74,6 +77,7 @@ def search_all(
     largest_nodes: int,
     constraint: StaticConstraint | None = None,
     first_record: int = 0,
+    grammar: Grammar | None = None,
 ) -> Iterator[tuple[np.ndarray, list[Found]]]:
     """Yield the indices of each batch's sentences, with its results for each rank.
 
@@ -83,6 +87,9 @@ def search_all(
     A sentence's samples depend on its record number, which counts from `first_record`.
     """
     tuning = select_tuning()
+    if grammar:
+        typical_nodes, largest_nodes = (max(nodes, grammar.smallest_tree) for nodes in (typical_nodes, largest_nodes))
+        grammar.check_node_limit(search.max_nodes or largest_nodes)
     for length, indices in length_classes(sentences.lengths, share_up_to=_SHARED_LENGTH):
         length = max(length, _SHORTEST_LENGTH)
         first_limit = default_node_limit(typical_nodes, length)
@@ -96,11 +103,12 @@ def search_all(
                 (sentences.pack(group, capacity, tile), padded(first_record + group, capacity["examples"], -1))
                 for group in groups
             )
-            results = _compiled_search(module, tuning, search, max_nodes)((params, constraint), batches)
+            results = _compiled_search(module, tuning, search, max_nodes)((params, constraint, grammar), batches)
             reached_limit = [indices[:0]]
             for group, by_rank in zip(groups, results, strict=True):
-                sizes = np.array([found.size[: len(group)] for found in by_rank])
-                reached_limit.append(group[(sizes == max_nodes).any(0)])
+                # A grammar's tree may be cut without filling its row.
+                reached = np.array([found.cut if grammar else found.size == max_nodes for found in by_rank])
+                reached_limit.append(group[reached[:, : len(group)].any(0)])
                 yield group, by_rank
             if not len(indices := np.concatenate(reached_limit)):
                 break
@@ -113,18 +121,26 @@ def search_batch(
     max_nodes: int,
     params: PyTree,
     inputs: tuple[Sentences, Any],
+    grammar: Grammar | None = None,
 ) -> list[Found]:
     """Return the trees of one batch, best first. `inputs` holds the sentences and their record numbers, or -1."""
     sentences, record = inputs
     stepper = replace(module.stepper(params, sentences), real_trees=(record >= 0).sum())
     options: dict[str, Any] = {"max_nodes": max_nodes, "max_depth": search.max_depth, "constraint": constraint}
+    if grammar:
+        if len(grammar.label_class) != module.labels:
+            raise InputError("the grammar was compiled for other labels. Compile it with this model's `codec.labels`.")
+        options["grammar"] = grammar if sentences.kinds is None else grammar.with_kinds(sentences.kinds)
+    tile = stepper.tuning.wavefront_tile(stepper.trees)
     if search.beam > 1:
-        return [Found.of(one) for one in beam_trees(stepper, search.beam, n_best=search.n_best, **options)]
-    options["tile"] = stepper.tuning.wavefront_tile(stepper.trees)
-    if not search.samples:
-        return [Found.of(greedy_trees(stepper, **options))]
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(search.seed), record)
-    return [Found.of(sample_trees(stepper, keys, temperature=search.temperature, best_of=search.samples, **options))]
+        best, *others = beam_trees(stepper, search.beam, n_best=search.n_best, **options)
+    elif search.samples:
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(search.seed), record)
+        options |= {"temperature": search.temperature, "best_of": search.samples}
+        best, others = sample_trees(stepper, keys, tile=tile, **options), []
+    else:
+        best, others = greedy_trees(stepper, tile=tile, **options), []
+    return [Found.of(best)._replace(tags=stepper.tags), *map(Found.of, others)]
 
 
 def check_search_size(module: TreeModel, search: Search, sentences: int, length: int, max_nodes: int) -> None:
@@ -141,9 +157,9 @@ def check_search_size(module: TreeModel, search: Search, sentences: int, length:
 
 @lru_cache(maxsize=32)
 def _compiled_search(module: TreeModel, tuning: Tuning, search: Search, max_nodes: int) -> DataParallel:
-    def run(module: TreeModel, shared: tuple[PyTree, StaticConstraint | None], inputs: Any) -> list[Found]:
-        params, static = shared
-        return search_batch(module, search, static.constraint if static else None, max_nodes, params, inputs)
+    def run(module: TreeModel, shared: tuple[PyTree, StaticConstraint | None, Any], inputs: Any) -> list[Found]:
+        params, static, grammar = shared
+        return search_batch(module, search, static.constraint if static else None, max_nodes, params, inputs, grammar)
 
     return DataParallel(partial(run, module.clone(tuning=tuning)))
 

@@ -14,6 +14,7 @@ from drnn_jax.errors import InputError
 from drnn_jax.hardware import Tuning
 from drnn_jax.recurrence.recurrent import Cell
 from drnn_jax.text.encoders import find_encoder
+from drnn_jax.text.pretrained.architecture import Architecture
 from drnn_jax.text.sentences import Sentences
 
 
@@ -96,6 +97,8 @@ class EncoderConfig:
         word_dropout: How often a rare word becomes unknown in training.
         autodiff: Whether forward-mode differentiation must work.
         tuning: The settings for the kind of device, or None for the selected ones.
+        features: The size of the vocabulary of prefixes, suffixes and shapes, or 0 if the sentences have none.
+        pretrained: The sizes of the transformer whose states replace the word vectors, if there is one.
     """
 
     words: int
@@ -108,6 +111,8 @@ class EncoderConfig:
     word_dropout: float = 0.0
     autodiff: bool = False
     tuning: Tuning | None = None
+    features: int = 0
+    pretrained: Architecture | None = None
 
 
 def make_encoder(encoder: Any, config: EncoderConfig, **module_arguments: Any) -> nn.Module:

@@ -1,18 +1,20 @@
 """Sentences as arrays: a whole data set on the host, and one packed batch of it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from drnn_jax.aliases import field_alias
 from drnn_jax.arrays import BatchArray, padded, round_up, segment_positions, segment_starts
 from drnn_jax.recurrence.dropout import dropout_ids
 from drnn_jax.recurrence.schedule import ZEROS, Schedule, column_schedule, schedule, step_times
+from drnn_jax.text.pretrained.subwords import SubwordArrays, Subwords
 from drnn_jax.text.vocabulary import UNKNOWN
 from drnn_jax.trees.forest import NO_LABEL
 
@@ -29,6 +31,12 @@ class Sentences(struct.PyTreeNode):
         copy_labels: The label that copying each position gives, and -1 past the sentence's end.
         forward: The schedule of a recurrence from left to right.
         backward: The schedule of a recurrence from right to left.
+        features: For a model with word shapes, the numbers of each token's prefix, suffix and shape.
+        rare_features: Whether training saw each of those only once.
+        kind: For a model with spans, whether a whole number (1), a fraction (2) or neither (0) starts at each token.
+        tag: For the tagging loss, the number of each token's tag.
+        subwords: For a pretrained encoder that is being fine-tuned, its input.
+        vectors: For a pretrained encoder that has run already, its state for each token.
 
     Example:
         >>> from drnn_jax import Tree, TreeCodec
@@ -45,6 +53,12 @@ class Sentences(struct.PyTreeNode):
     copy_labels: Int[BatchArray, "sentences length"]
     forward: Schedule
     backward: Schedule
+    features: Int[BatchArray, "tokens 3"] | None = None
+    rare_features: Bool[BatchArray, "tokens 3"] | None = None
+    kind: Int[BatchArray, "tokens"] | None = None
+    tag: Int[BatchArray, "tokens"] | None = None
+    subwords: Subwords | None = None
+    vectors: Float[BatchArray, "tokens width"] | None = None
 
     @property
     def mask(self) -> Bool[Array, "sentences length"]:
@@ -56,6 +70,11 @@ class Sentences(struct.PyTreeNode):
         """The word numbers, with one sentence to a row."""
         return jnp.where(self.mask, jnp.asarray(self.word)[self.token], UNKNOWN)
 
+    @property
+    def kinds(self) -> Int[Array, "sentences length"] | None:
+        """The kinds with one sentence to a row, as `Grammar.with_kinds` takes them."""
+        return None if self.kind is None else jnp.where(self.mask, jnp.asarray(self.kind)[self.token], 0)
+
 
 @dataclass(frozen=True)
 class SentenceArrays:
@@ -65,9 +84,21 @@ class SentenceArrays:
     copy_labels: np.ndarray
     lengths: np.ndarray  # of each sentence
     first_rare: int  # training saw the words from this number on only once
+    columns: Mapping[str, np.ndarray] = field(default_factory=dict)  # the optional fields of `Sentences`, by token
+    subwords: SubwordArrays | None = None
+
+    @property
+    def subword_totals(self) -> dict[str, np.ndarray]:
+        """Each sentence's further sizes that add up over a batch, if it has subwords."""
+        return self.subwords.totals if self.subwords else {}
+
+    @property
+    def subword_longest(self) -> dict[str, np.ndarray]:
+        """Each sentence's further sizes that are padded to the largest in a batch, if it has subwords."""
+        return self.subwords.longest if self.subwords else {}
 
     def pack(self, indices: np.ndarray, capacity: Mapping[str, int], tile: int | None) -> Sentences:
-        """Pack the sentences at `indices` into the capacities `examples`, `words` and `length`."""
+        """Pack the sentences at `indices` into the capacities `examples`, `words`, `length` and the subwords'."""
         tokens, shape, lengths = capacity["words"], (capacity["examples"], capacity["length"]), self.lengths[indices]
         sentence, position = segment_positions(lengths)
         rows = np.repeat(self._starts[indices], lengths) + position
@@ -83,6 +114,9 @@ class SentenceArrays:
             schedule(padded(before, tokens), is_real, width=width, items=tokens, longest=shape[1], times=times[rows])
             for before, times in zip(_neighbours(lengths), self._step_times, strict=True)
         )
+        columns: dict[str, Any] = {
+            name: padded(own[rows], tokens, dtype=own.dtype) for name, own in self.columns.items()
+        }
         return Sentences(
             word=padded(word, tokens),
             rare=padded(word >= self.first_rare, tokens, dtype=bool),
@@ -91,6 +125,8 @@ class SentenceArrays:
             copy_labels=copy_labels,
             forward=forward,
             backward=backward,
+            subwords=self.subwords.pack(indices, capacity) if self.subwords else None,
+            **columns,
         )
 
     @cached_property

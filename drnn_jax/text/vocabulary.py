@@ -37,7 +37,7 @@ class Vocabulary:
     def __len__(self) -> int:
         return self.reserved + len(self.entries)
 
-    def __contains__(self, string: str) -> bool:
+    def __contains__(self, string: object) -> bool:
         return string in self._numbers
 
     def __getitem__(self, string: str) -> int:

@@ -3,35 +3,15 @@
 Every host derives the same plan, whatever its number of devices, and a resumed run needs to know only its step.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from drnn_jax.batching import cut_into_batches
 from drnn_jax.errors import InputError
 from drnn_jax.hardware import available_cores
 from drnn_jax.training.threads import map_in_threads
-
-
-def cut_into_batches(indices: np.ndarray, sizes: np.ndarray, capacity: Iterable[int]) -> list[np.ndarray]:
-    """Cut `indices` into runs that are as long as the capacity allows. Training and both searches plan with this.
-
-    Args:
-        indices: The examples, in order. Each must fit into the capacity by itself.
-        sizes: A row for every example of the data set, with a column for each of the capacities.
-        capacity: The most that each column may add up to within one batch.
-
-    >>> cut_into_batches(np.arange(4), np.array([[2], [2], [3], [1]]), [4])
-    [array([0, 1]), array([2, 3])]
-    """
-    used = np.zeros((sizes.shape[1], len(indices) + 1), np.int64)
-    np.cumsum(sizes[indices].T, axis=1, out=used[:, 1:])
-    ends = np.min([np.searchsorted(own, own + most, "right") for own, most in zip(used, capacity, strict=True)], axis=0)
-    batches, start = [], 0
-    while start < len(indices):
-        batches.append(indices[start : ends[start] - 1])
-        start = ends[start] - 1
-    return batches
 
 
 class Batches:

@@ -24,6 +24,9 @@ T = TypeVar("T")
 
 _ITEMS = ("model", "training")  # They are stored apart, so that prediction reads only the first.
 
+LARGE_MODEL_BYTES = 10_000_000
+"""A model with more parameters than this is saved less often, in proportion, and ends with only one checkpoint."""
+
 
 class Progress(NamedTuple):
     """The state of early stopping. Checkpoints store these fields by position.
@@ -128,7 +131,7 @@ def _read_item(path: Path) -> PyTree:
         for key in parents:
             node = node.setdefault(key, {})
         node[name] = array.result()
-    if saved["checksum"] != _checksum(saved["arrays"]):
+    if saved["checksum"] != checksum(saved["arrays"]):
         raise ValueError("the checksum differs")
     return saved["arrays"]
 
@@ -194,11 +197,14 @@ class Writer:
         model = {"parameters": parameters, "finished": np.asarray(checkpoint.progress.finished)}
         arrays = model, _numbered((checkpoint.state, checkpoint.progress))
         items = {
-            name: self._ocp.args.PyTreeSave(jax.tree.map(np.asarray, {"arrays": tree, "checksum": _checksum(tree)}))
+            name: self._ocp.args.PyTreeSave(jax.tree.map(np.asarray, {"arrays": tree, "checksum": checksum(tree)}))
             for name, tree in zip(_ITEMS, arrays, strict=True)
         }
         with self._reporting_errors():
             self._manager.save(step, args=self._ocp.args.Composite(**items), force=True)
+            if checkpoint.progress.finished and size_in_bytes(checkpoint.model) > LARGE_MODEL_BYTES:
+                for older in steps_in(self.folder)[1:]:
+                    self._manager.delete(older)
 
     def close(self) -> None:
         """Release Orbax's resources."""
@@ -234,5 +240,11 @@ def _numbered(arrays: PyTree) -> dict[str, np.ndarray]:
     return {f"{index:05}": np.asarray(leaf) for index, leaf in enumerate(jax.tree.leaves(arrays))}
 
 
-def _checksum(arrays: PyTree) -> int:
+def size_in_bytes(arrays: PyTree) -> int:
+    """Return the memory that some NumPy arrays take."""
+    return sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(arrays))
+
+
+def checksum(arrays: PyTree) -> int:
+    """Return a number that changes whenever the arrays do."""
     return zlib.crc32(b"".join(zlib.crc32(np.asarray(a).tobytes()).to_bytes(4) for a in jax.tree.leaves(arrays)))

@@ -25,6 +25,7 @@ class Recipe:
     clip_element: float = option(0.0, "The largest size of one element of the gradient; 0 for no limit.", least=0)
     average: bool = option(True, "Keep a running average of the weights, and use that as the model.")
     patience: int = option(0, "Stop after this many epochs without a better dev score; 0 never stops.", least=0)
+    encoder_learning_rate: float = option(0.0001, "Adam's highest rate for a pretrained transformer.", least=0)
 
     def __post_init__(self) -> None:
         check(self)

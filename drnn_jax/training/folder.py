@@ -39,7 +39,14 @@ class Description(dict[str, Any]):
     """The top-level entries of `model.json` for one of our model families.
 
     `fit` stores a description of any other type under a single key, so that a user's keys cannot clash with ours.
+
+    Attributes:
+        files: Other files that a new run writes, by their paths in the folder.
     """
+
+    def __init__(self, entries: Mapping[str, Any], files: Mapping[str, bytes] | None = None) -> None:
+        super().__init__(entries)
+        self.files = files or {}
 
 
 def digest(records: Iterable[object]) -> str:
@@ -85,6 +92,15 @@ def read_folder(folder: str | PathLike[str]) -> tuple[dict[str, Any], PyTree]:
     if not finished:
         log.warning("%s: training has not finished. Using the best model that it has saved so far.", folder)
     return description, params
+
+
+def save_model(folder: str | PathLike[str], description: Description, params: PyTree) -> None:
+    """Write a model that is in memory to a new folder, as a run that has finished."""
+    path, params = local_folder(folder), jax.device_get(params)
+    if newest_step(path):
+        raise InputError("this holds a model already. Give a new or empty folder.", path)
+    with open_run(path, Description({**description, "shapes": shapes_of(params)}, description.files), 0, False) as run:
+        run.save(1, Checkpoint(params, None, checkpoints.Progress(0, finished=True)))
 
 
 def _read_description(folder: Path) -> dict[str, Any]:
@@ -173,6 +189,10 @@ def open_run(
         if not run.has_checkpoint or _read_description(path) != new:
             (path / _DRAFT).write_text(json.dumps(new | {"checksum": _checksum(new)}), "utf-8")
             (path / _DRAFT).replace(path / DESCRIPTION)
+        if not run.has_checkpoint:  # A run that resumes keeps these files, since the user may have edited one.
+            for name, content in getattr(description, "files", {}).items():
+                (path / name).parent.mkdir(exist_ok=True)
+                (path / name).write_bytes(content)
         yield run
 
 

@@ -18,7 +18,7 @@ from drnn_jax.hardware import select_tuning
 from drnn_jax.runtime import refuse_forked_process
 from drnn_jax.training import cluster
 from drnn_jax.training.batches import Batches
-from drnn_jax.training.checkpoints import Checkpoint, Progress
+from drnn_jax.training.checkpoints import LARGE_MODEL_BYTES, Checkpoint, Progress, size_in_bytes
 from drnn_jax.training.config import Job
 from drnn_jax.training.devices import REPLICATED, SHARDED, StackedBatches, fetch, make_mesh, place
 from drnn_jax.training.folder import Description, Run, digest, local_folder, newest_step, open_run, shapes_of
@@ -113,6 +113,7 @@ def fit(
         saver = stack.enter_context(closing(BackgroundSaver(run))) if run else None
         in_flight: deque[tuple[int, int, jax.Array]] = deque()
         stop_code, last_saved = 0, time.monotonic()
+        checkpoint_seconds = job.checkpoint_seconds * max(size_in_bytes(params) / LARGE_MODEL_BYTES, 1)
 
         for step, (examples, batch) in enumerate(prefetch(transfers(batches, start_step, mesh, job)), start_step + 1):
             own_code = SAVE_FAILED if saver and saver.failure else signals[-1]
@@ -151,7 +152,7 @@ def fit(
 
             # Save. The first epoch always has a checkpoint, so that a folder that cannot be written is noticed early.
             is_last = stop_code or progress.finished
-            is_due = step == batches.epoch_ends[0] or time.monotonic() - last_saved > job.checkpoint_seconds
+            is_due = step == batches.epoch_ends[0] or time.monotonic() - last_saved > checkpoint_seconds
             if saver and (is_due or is_last):
                 saver.save(step, Checkpoint(best, state, progress))
                 last_saved = time.monotonic()
@@ -184,7 +185,7 @@ def _describe_run(description: Mapping[str, Any] | None, params: PyTree, batches
     """Return the entries of `model.json`, which tell this run from a different one."""
     if not isinstance(description, Description):
         description = {"description": description, "batches": digest(batch.tolist() for batch in batches.plan(0))}
-    return {**description, "shapes": shapes_of(params)}
+    return Description({**description, "shapes": shapes_of(params)}, getattr(description, "files", None))
 
 
 def _starting_checkpoint(

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array
@@ -15,13 +16,21 @@ def make_optimizer(recipe: Recipe) -> optax.GradientTransformationExtraArgs:
     The step and the run's length are arguments of `update(..., step=, steps=)`, and not constants, so that runs of any
     length share compiled code.
     """
+    encoder_ratio = recipe.encoder_learning_rate / (recipe.learning_rate or 1)
 
     def apply_schedule(
         updates: Any, state: Any, params: Any, *, step: Array, steps: Array, **_: Any
     ) -> tuple[Any, Any]:
         rising = (step + 1) / jnp.maximum(jnp.minimum(recipe.warmup, steps // 4), 1)
         falling = (steps - step) / jnp.maximum(recipe.decay * steps, 1)
-        return optax.tree.scale(jnp.clip(jnp.minimum(rising, falling), 0, 1), updates), state
+        share = jnp.clip(jnp.minimum(rising, falling), 0, 1)
+        # Large early steps would undo pretraining, while the new layers above the transformer are still random.
+        of_transformer = jnp.minimum(share, 10 * (step + 1) / steps) * encoder_ratio
+
+        def scale(path: Any, update: Array) -> Array:
+            return update * (of_transformer if "['pretrained']['transformer']" in jax.tree_util.keystr(path) else share)
+
+        return jax.tree.map_with_path(scale, updates), state
 
     def clip_norm(updates: Any, params: Any) -> Any:
         # XLA fuses a single factor into Adam's passes over the gradient. It does not fuse `optax.clip_by_global_norm`.

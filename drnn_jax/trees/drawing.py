@@ -88,7 +88,7 @@ def draw_svg(trees: Sequence[Tree | None], captions: Sequence[str] = ()) -> str:
 def svg_page(shapes: Sequence[str], width: float, height: int) -> str:
     """Return a complete SVG file that contains these shapes."""
     size = f'width="{width:.0f}" height="{height}" viewBox="0 0 {width:.0f} {height}"'
-    font = f'font-child_nodes="Menlo, Consolas, DejaVu Sans Mono, monospace" font-size="{_FONT}" fill="{_TEXT_COLOUR}"'
+    font = f'font-family="Menlo, Consolas, DejaVu Sans Mono, monospace" font-size="{_FONT}" fill="{_TEXT_COLOUR}"'
     background = '<rect width="100%" height="100%" rx="8" fill="#fff"/>'  # It keeps the text legible on a dark page.
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size} {font}>', background, *shapes, "</svg>\n"])
 

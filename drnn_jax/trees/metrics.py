@@ -38,7 +38,7 @@ def score_trees(
     if not gold:
         raise InputError("there are no trees to score. Give at least one.")
     pairs = list(zip(gold, predicted, strict=True))
-    scores = {"exact": 100 * fmean(_is_exact_match(expected, found, unordered) for expected, found in pairs)}
+    scores = {"exact": 100 * fmean(is_exact_match(expected, found, unordered) for expected, found in pairs)}
     for kind, bag in (("node", _node_bag), ("edge", _edge_bag)):
         bags = [(bag(expected, ignore_root), bag(found, ignore_root)) for expected, found in pairs]
         precision = 100 * fmean(_overlap(found, expected) for expected, found in bags)
@@ -48,7 +48,8 @@ def score_trees(
     return scores
 
 
-def _is_exact_match(gold: Tree | None, predicted: Tree | None, unordered: Collection[str]) -> bool:
+def is_exact_match(gold: Tree | None, predicted: Tree | None, unordered: Collection[str]) -> bool:
+    """Return whether two trees are equal, apart from the order of the children of `unordered` labels."""
     if gold is None or predicted is None:
         return gold is predicted
     if (gold.positions is None) != (predicted.positions is None):  # Word order counts only if both trees have one.

@@ -211,7 +211,7 @@ def test_greedy_search_looks_past_its_shortlist_when_a_rarer_label_has_surer_bit
     def bit_logits(logits, labels):
         return [logits if labels is None else jnp.take_along_axis(logits, labels, axis=1)]
 
-    found = jax.jit(lambda own: scoring._best_label(scoring.Factors(own, logits, bit_logits), CPU))(probabilities)
+    found = jax.jit(lambda own: scoring.best_label(scoring.Factors(own, logits, bit_logits), CPU))(probabilities)
     assert found.tolist() == sure.tolist()
 
 

@@ -4,7 +4,7 @@ A node's state depends only on the labels of its ancestors and elder siblings. H
 therefore share the node, so the search evaluates each distinct node once, and looks the result up afterwards.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,14 +15,15 @@ from drnn_jax.arrays import FORBIDDEN, gather, take_rows, write_rows
 from drnn_jax.decoder.search.nodes import Decoded, Node, TreeRows, check_limits, roots, successors
 from drnn_jax.decoder.search.scoring import (
     Candidates,
-    ConstrainedStepper,
     State,
     over_needed_lanes,
     scatter_rows,
     skips_lanes,
 )
+from drnn_jax.decoder.search.under_grammar import constrain
 from drnn_jax.decoder.stepper import Stepper
 from drnn_jax.errors import InputError
+from drnn_jax.grammar.tables import Grammar
 from drnn_jax.trees.constraint import Constraint, Rescore, as_constraint
 
 _SCORED_TILE = 64
@@ -39,12 +40,14 @@ class _Hypotheses(NamedTuple):
     score: Float[Array, "lanes"]
     cut: Bool[Array, "lanes"]
     blocked: Bool[Array, "lanes"]
+    spare: Any  # under a grammar, the node limit less the size of each one's smallest completion
 
 
 class _Beam(NamedTuple):
     step: Array
     hypotheses: _Hypotheses
     rank: Float[Array, "lanes"]  # the hypotheses' scores, with the constraint's added
+    refused: Any  # under a grammar, the best rank in each tree's beam of a choice that did not fit the node limit
     # The remaining fields hold what all the steps so far have made, in rows that never move.
     nodes: Int[Array, "rows fields"]
     keys: Int[Array, "rows"]  # Two nodes have the same key if they have the same predecessor, its label, and edge.
@@ -63,6 +66,7 @@ def beam_trees(
     max_depth: int | None = None,
     rescore: Rescore | None = None,
     constraint: Constraint | None = None,
+    grammar: Grammar | None = None,
 ) -> list[Decoded]:
     """Search for the likeliest trees with a beam.
 
@@ -74,6 +78,7 @@ def beam_trees(
         max_depth: As for `greedy_trees`.
         rescore: As for `greedy_trees`.
         constraint: As for `greedy_trees`.
+        grammar: As for `greedy_trees`. A tree is `cut` if `max_nodes` stopped a hypothesis that ranked above it.
 
     Returns:
         `n_best` results, best first. Where an input has fewer trees, the others have a score of `-inf`.
@@ -91,13 +96,14 @@ def beam_trees(
     if not 1 <= n_best <= width:
         raise InputError(f"a beam of {width} cannot give the {n_best} best trees. Widen the beam.")
     check_limits(max_nodes, max_depth)
-    model = ConstrainedStepper(stepper, as_constraint(constraint, rescore))
+    model = constrain(stepper, as_constraint(constraint, rescore), grammar, max_nodes)
     trees, edges, lanes = model.trees, model.edges, model.trees * width
-    lane, rows = jnp.arange(lanes), lanes * max_nodes
+    lane, rows, grammar = jnp.arange(lanes), lanes * max_nodes, model.grammar
 
     table = model.state_table(rows)
     one = jax.eval_shape(lambda: model.candidates(take_rows(table, lane[:1]), roots(lane[:1]).site, width))
     _, labels, choices = one.score.shape
+    labels += bool(one.cheapest)
 
     def evaluate_new(beam: _Beam, node: Node, key: Array, is_growing: Array) -> tuple[_Beam, Array]:
         """Evaluate the nodes that no hypothesis has reached before, and return each node's row of results."""
@@ -123,6 +129,29 @@ def beam_trees(
             states, candidates = write_rows((beam.states, beam.candidates), new, own_row[0])
         return beam._replace(states=states, candidates=candidates, evaluated_at=evaluated_at), row
 
+    def within_limit(beam: _Beam, found: Candidates, row: Array, is_growing: Array) -> tuple[Candidates, Array, Array]:
+        """Forbid the candidates that a grammar cannot complete within the node limit.
+
+        Hypotheses share a node's candidates, but each has its own budget. One that can afford none of them takes the
+        node's cheapest instead. Also return each candidate's extra nodes, and the new `refused`.
+        """
+        assert grammar
+        state, tree, cheapest = beam.states.grammar[row], lane // width, found.cheapest
+        bits = jnp.asarray(model.topology.choices)[None, None]
+        extra = grammar.extra_nodes(state[:, None, None], tree[:, None, None], found.label[..., None], bits)
+        fits = extra <= jnp.maximum(beam.hypotheses.spare, 0)[:, None, None]
+        lost = beam.rank + jnp.where(fits, -jnp.inf, found.rank).max((1, 2)) + LAST_PLACE * found.blocked
+        refused = jnp.maximum(beam.refused, jnp.where(is_growing, lost, -jnp.inf).reshape(trees, width).max(1))
+        rank = jnp.where(fits, found.rank, -jnp.inf)
+        is_stuck = rank.max((1, 2)) < FORBIDDEN / 2
+        affordable = Candidates(
+            label=jnp.hstack([found.label, cheapest.label]),
+            score=jnp.hstack([found.score, cheapest.score]),
+            rank=jnp.hstack([rank, jnp.where(is_stuck[:, None, None], cheapest.rank, -jnp.inf)]),
+            blocked=jnp.where(is_stuck, cheapest.blocked, found.blocked),
+        )
+        return affordable, jnp.pad(extra, ((0, 0), (0, 1), (0, 0))), refused
+
     def extend(beam: _Beam) -> _Beam:
         step, old = beam.step, beam.hypotheses
         # Without the barrier, XLA copies the whole table of nodes at every step.
@@ -130,6 +159,9 @@ def beam_trees(
         is_growing = growing(beam)
         beam, row = evaluate_new(beam, Node.from_rows(node_rows), key, is_growing)
         found = take_rows(beam.candidates, row)
+        if grammar:
+            found, extra, refused = within_limit(beam, found, row, is_growing)
+            beam = beam._replace(refused=refused)
 
         # A finished hypothesis competes with one candidate: itself, unchanged.
         unchanged = jnp.where(jnp.arange(labels * choices) == 0, 0, FORBIDDEN)[None]
@@ -157,6 +189,7 @@ def beam_trees(
             score=old.score + jnp.where(is_growing, found.score[origin, candidate, choice], 0),
             cut=old.cut | (wanted & ~made).any(1),
             blocked=old.blocked | (found.blocked[origin] & is_growing),
+            spare=grammar and old.spare - jnp.where(is_growing, extra[origin, candidate, choice], 0),
         )
         new_nodes = lax.collapse(new.to_rows(), 0, 2), new_keys.ravel()
         nodes, keys = write_rows((beam.nodes, beam.keys), new_nodes, first_row)
@@ -173,10 +206,13 @@ def beam_trees(
         return (has_node & is_open).ravel()
 
     own_root, no = jnp.broadcast_to(lane[:, None] // width, (lanes, max_nodes)), jnp.zeros(lanes, bool)
+    size, score = jnp.ones(lanes, int), jnp.zeros(lanes, jnp.float32)
+    spare = grammar and jnp.full(lanes, max_nodes - grammar.min_nodes[grammar.start])
     start = _Beam(
         step=jnp.array(0),
-        hypotheses=_Hypotheses(own_root, 0 * own_root, jnp.ones(lanes, int), jnp.zeros(lanes, jnp.float32), no, no),
+        hypotheses=_Hypotheses(own_root, 0 * own_root, size, score, no, no, spare),
         rank=jnp.where((lane % width == 0) & model.is_real_tree[lane // width], 0, FORBIDDEN).astype(jnp.float32),
+        refused=grammar and jnp.full(trees, -jnp.inf, jnp.float32),
         nodes=jnp.pad(roots(jnp.arange(trees)).to_rows(), ((0, rows * edges), (0, 0))),
         keys=jnp.pad(jnp.arange(trees), (0, rows * edges)),
         decisions=(jnp.zeros(rows, jnp.int32), jnp.zeros((rows, 3), bool)),
@@ -194,6 +230,7 @@ def beam_trees(
             (jnp.where(exists, own, -jnp.inf) for own in (found.score, rank)),
         )
         node, decisions = Node.from_rows(beam.nodes[found.queue]), take_rows(beam.decisions, found.path)
-        return TreeRows(node, *decisions, size, score, found.cut, found.blocked).decoded(model.topology, rank)
+        cut = found.cut | (exists & (rank < beam.refused)) if grammar else found.cut
+        return TreeRows(node, *decisions, size, score, cut, found.blocked).decoded(model.topology, rank)
 
     return [result(place) for place in range(n_best)]

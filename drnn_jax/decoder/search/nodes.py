@@ -17,8 +17,10 @@ class Decoded(struct.PyTreeNode):
     Attributes:
         forest: The trees. `model.apply` accepts them as they are, and `TreeCodec.unpack` converts them.
         score: The model's own log-probability of each tree, whatever temperature or constraint chose it.
-        cut: Whether a limit left some of the tree's nodes ungenerated.
-        blocked: Whether the constraint forbade every outcome at some node, and so was ignored there.
+        cut: Whether a limit left some of the tree's nodes ungenerated. Under a grammar, the node limit instead makes
+            the search choose a smaller valid tree, and this says that it did.
+        blocked: Whether the constraint forbade every outcome at some node, and so was ignored there. Or whether a
+            grammar needed a copy that the sentence could not give, so that the unknown label stands in for it.
         ranking_score: The number by which a beam sorted the tree: `score` plus the constraint's scores. In the other
             searches it equals `score`.
 

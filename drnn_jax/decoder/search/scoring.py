@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 from drnn_jax.arrays import FORBIDDEN, argmax, gather, take_rows
 from drnn_jax.decoder.stepper import Factors, Stepper, WithFastPath, cell_of
 from drnn_jax.decoder.topology import log_probability_of_bits
+from drnn_jax.grammar.tables import MAY_HAVE, MAY_LACK, Grammar
 from drnn_jax.hardware import Tuning
 from drnn_jax.trees.constraint import Constraint
 from drnn_jax.trees.forest import CHILD, LEFT_CHILD, SIBLING, Site
@@ -21,15 +22,17 @@ T = TypeVar("T")
 
 _MANY_LABELS, _SHORTLIST = 1024, 32  # With more labels than the first, greedy search tries so many before the rest.
 _UNCERTAIN_TILE = 8
-_FEWEST_CANDIDATES = 5  # A narrow beam must still see a label that is a little less likely but has surer bits.
+FEWEST_CANDIDATES = 5  # A narrow beam must still see a label that is a little less likely but has surer bits.
 _FEWEST_LANES = 16  # With fewer, picking out the needed lanes costs more than computing all of them.
 
 
 class State(NamedTuple):
-    """The states of some nodes: the model's, and the constraint's."""
+    """The states of some nodes: the model's, the constraint's and the grammar's."""
 
     model: Any
     constraint: Any
+    grammar: Any = None
+    is_cut: Any = None  # whether the grammar allows only the cheapest outcomes, because of the node limit
 
 
 class Outcome(NamedTuple):
@@ -48,10 +51,13 @@ class Candidates(NamedTuple):
     score: Float[Array, "nodes labels choices"]  # the model's log-probability
     rank: Float[Array, "nodes labels choices"]  # the same with the constraint's score added
     blocked: Bool[Array, "nodes"]
+    cheapest: Any = None  # under a grammar, one more candidate that adds nothing to its tree's smallest completion
 
 
 class ConstrainedStepper:
     """A stepper and an optional constraint. No gradient flows through its results."""
+
+    grammar: Grammar | None = None
 
     def __init__(self, stepper: Stepper, constraint: Constraint | None) -> None:
         self.stepper, self.constraint = stepper, constraint
@@ -78,9 +84,17 @@ class ConstrainedStepper:
 
     def scores(self, state: State, site: Site) -> tuple[Array, Array, Bool[Array, "nodes"]]:
         """Return every outcome's log-probability, the same with the constraint's score added, and `blocked`."""
-        outcomes = lax.stop_gradient(self.stepper.outcomes(state.model, site)).astype(jnp.float32)
+        outcomes = self.outcomes(state, site)
+        return outcomes, *self.ranks(outcomes, state, site)
+
+    def outcomes(self, state: State, site: Site) -> Float[Array, "nodes choices labels"]:
+        """Return the model's own log-probability of every outcome."""
+        return lax.stop_gradient(self.stepper.outcomes(state.model, site)).astype(jnp.float32)
+
+    def ranks(self, outcomes: Float[Array, "nodes choices labels"], state: State, site: Site) -> tuple[Array, Array]:
+        """Return the outcomes with the constraint's score added, and `blocked`."""
         if not (constraint := self.constraint):
-            return outcomes, outcomes, jnp.zeros(len(outcomes), bool)
+            return outcomes, jnp.zeros(len(outcomes), bool)
 
         def score(state: Any, site: Site, choice: Array, label: Array) -> Array:
             return jnp.float32(constraint.score(state, site, label, self.topology.has_edge(site, label, choice)))
@@ -90,18 +104,21 @@ class ConstrainedStepper:
         bonus = lax.stop_gradient(jax.vmap(over_outcomes, (0, 0, None, None))(state.constraint, site, choices, labels))
         ranks = outcomes + jnp.nan_to_num(bonus, nan=FORBIDDEN, neginf=FORBIDDEN)
         blocked = ranks.max((1, 2)) < FORBIDDEN / 2
-        return outcomes, jnp.where(blocked[:, None, None], outcomes, ranks), blocked
+        return jnp.where(blocked[:, None, None], outcomes, ranks), blocked
 
     def best(self, state: State, site: Site) -> Outcome:
         """Return each node's best outcome."""
-        if factors := self._factors(state, site):
-            found = self._with_bits(factors, _best_label(factors, self.tuning)[:, None])
-        else:
-            found = self.candidates(state, site, 1)
+        found = self.best_candidate(state, site)
         choice = found.rank[:, 0].argmax(1).astype(jnp.int32)
         return Outcome(
             found.label[:, 0], choice, gather(found.score, (jnp.arange(len(choice)), 0, choice)), found.blocked
         )
+
+    def best_candidate(self, state: State, site: Site) -> Candidates:
+        """Return the label of each node's best outcome, with every choice of bits."""
+        if factors := self._factors(state, site):
+            return self._with_bits(factors, best_label(factors, self.tuning)[:, None])
+        return self._plain_candidates(state, site, 1)
 
     def candidates(self, state: State, site: Site, count: int) -> Candidates:
         """Return at least `count` of the best labels for each node, or all the labels if there are fewer.
@@ -109,11 +126,11 @@ class ConstrainedStepper:
         The fast path ranks labels by their own probability, and the plain one by that of their best outcome.
         """
         if factors := self._factors(state, site):
-            return self._with_bits(factors, _top_labels(factors.label, max(count, _FEWEST_CANDIDATES)))
-        outcomes, ranks, blocked = self.scores(state, site)
-        label = _top_labels(reduce(jnp.maximum, jnp.unstack(ranks, axis=1)), count)
-        index = jnp.arange(len(label))[:, None, None], jnp.arange(ranks.shape[1])[None, None], label[..., None]
-        return Candidates(label, gather(outcomes, index), gather(ranks, index), blocked)
+            return self._with_bits(factors, top_labels(factors.label, max(count, FEWEST_CANDIDATES)))
+        return self._plain_candidates(state, site, count)
+
+    def _plain_candidates(self, state: State, site: Site, count: int) -> Candidates:
+        return top_candidates(*self.scores(state, site), count)
 
     def _advance_model(self, states: Any, site: Site, needed: Array) -> Any:
         if isinstance(self.stepper.advance, WithFastPath):
@@ -146,23 +163,37 @@ class ConstrainedStepper:
         return Candidates(label, score, score, jnp.zeros(len(label), bool))
 
 
+def top_candidates(outcomes: Array, ranks: Array, blocked: Bool[Array, "nodes"], count: int) -> Candidates:
+    """Return the labels whose best outcomes rank highest, from the results of `ConstrainedStepper.scores`."""
+    label = top_labels(reduce(jnp.maximum, jnp.unstack(ranks, axis=1)), count)
+    index = jnp.arange(len(label))[:, None, None], jnp.arange(ranks.shape[1])[None, None], label[..., None]
+    return Candidates(label, gather(outcomes, index), gather(ranks, index), blocked)
+
+
 def _bit_logits(factors: Factors, labels: Array | None) -> list[Array]:
     return lax.stop_gradient(factors.bit_logits(factors.features, labels))
 
 
-def _with_best_bits(factors: Factors, labels: Array | None) -> Float[Array, "nodes labels"]:
-    """Return the probability of some labels, or of all, when each bit takes its likelier value."""
-    of_label = factors.label if labels is None else jnp.take_along_axis(factors.label, labels, axis=1)
-    return of_label / math.prod(1 + jnp.exp(-abs(own)) for own in _bit_logits(factors, labels))
+def _with_best_bits(factors: Factors, labels: Array | None, flags: Array | None) -> Float[Array, "nodes labels"]:
+    """Return the probability of some labels, or of all, when each bit takes the likeliest value that it may."""
+    of_label, logits = factors.label, _bit_logits(factors, labels)
+    if labels is not None:
+        of_label, flags = jax.tree.map(lambda own: jnp.take_along_axis(own, labels, axis=1), (of_label, flags))
+    best = map(abs, logits) if flags is None else map(partial(_best_allowed_logit, flags), (CHILD, SIBLING), logits)
+    return of_label / math.prod(1 + jnp.exp(-own) for own in best)
 
 
-def _best_label(factors: Factors, tuning: Tuning) -> Int[Array, "nodes"]:
-    """Return the label of each node's best outcome, exactly."""
+def _best_allowed_logit(flags: Array, edge: int, logit: Array) -> Array:
+    return jnp.where(flags & MAY_LACK[edge], jnp.where(flags & MAY_HAVE[edge], abs(logit), -logit), logit)
+
+
+def best_label(factors: Factors, tuning: Tuning, flags: Array | None = None) -> Int[Array, "nodes"]:
+    """Return the label of each node's best outcome, exactly. A grammar's `flags` limit the bits of each label."""
     nodes, labels = factors.label.shape
     if not skips_lanes(tuning, nodes):
-        return argmax(_with_best_bits(factors, None))
-    shortlist = _top_labels(factors.label, _SHORTLIST if labels > _MANY_LABELS else 1)
-    joint, node = _with_best_bits(factors, shortlist), jnp.arange(nodes)
+        return argmax(_with_best_bits(factors, None, flags))
+    shortlist = top_labels(factors.label, _SHORTLIST if labels > _MANY_LABELS else 1)
+    joint, node = _with_best_bits(factors, shortlist, flags), jnp.arange(nodes)
     # Bits only lower a probability, so a label off the list can win only if it is likelier than the best outcome.
     best = joint.max(1, keepdims=True)
     listed_rivals = (gather(factors.label, (node[:, None], shortlist)) >= best).sum(1)
@@ -170,12 +201,12 @@ def _best_label(factors: Factors, tuning: Tuning) -> Int[Array, "nodes"]:
 
     def among_all_labels(label: Array, lanes: Array, is_real: Array) -> Array:
         own = factors._replace(label=factors.label[lanes], features=take_rows(factors.features, lanes))
-        return scatter_rows(label, lanes, is_real, argmax(_with_best_bits(own, None)))
+        return scatter_rows(label, lanes, is_real, argmax(_with_best_bits(own, None, take_rows(flags, lanes))))
 
     return over_needed_lanes(among_all_labels, gather(shortlist, (node, argmax(joint))), is_uncertain, _UNCERTAIN_TILE)
 
 
-def _top_labels(scores: Float[Array, "nodes labels"], count: int) -> Int[Array, "nodes count"]:
+def top_labels(scores: Float[Array, "nodes labels"], count: int) -> Int[Array, "nodes count"]:
     return argmax(scores)[:, None] if count == 1 else lax.top_k(scores, min(count, scores.shape[1]))[1]
 
 

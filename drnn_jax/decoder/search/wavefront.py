@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from drnn_jax.arrays import argmax, gather, take_rows, write_rows
 from drnn_jax.decoder.search.nodes import Decoded, Node, TreeRows, check_limits, roots, successors
@@ -26,7 +26,9 @@ from drnn_jax.decoder.search.scoring import (
     select_rows,
     skips_lanes,
 )
+from drnn_jax.decoder.search.under_grammar import constrain
 from drnn_jax.decoder.stepper import Stepper
+from drnn_jax.grammar.tables import Grammar
 from drnn_jax.trees.constraint import Constraint, Rescore, as_constraint
 
 _LOWEST_TEMPERATURE = 1e-9
@@ -41,6 +43,7 @@ def greedy_trees(
     rescore: Rescore | None = None,
     tile: int = 128,
     constraint: Constraint | None = None,
+    grammar: Grammar | None = None,
 ) -> Decoded:
     """Give each node its likeliest label and bits.
 
@@ -51,6 +54,7 @@ def greedy_trees(
         rescore: `rescore(site, label)` is added to that label's log-probability. `-inf` forbids the label.
         tile: How many nodes are labelled at once.
         constraint: A constraint with state, in place of `rescore`.
+        grammar: Only the trees of this grammar are written, even at `max_nodes`, but `max_depth` may break it.
 
     Returns:
         One tree for each input.
@@ -64,7 +68,7 @@ def greedy_trees(
         >>> jax.eval_shape(decode, jax.eval_shape(model.init, jax.random.key(0), sentences, forest)).score.shape
         (3,)
     """
-    model = ConstrainedStepper(stepper, as_constraint(constraint, rescore))
+    model = constrain(stepper, as_constraint(constraint, rescore), grammar, max_nodes)
     trees = _decode(model, lambda state, node: model.best(state, node.site), max_nodes, max_depth, tile)
     return trees.decoded(stepper.topology)
 
@@ -80,6 +84,7 @@ def sample_trees(
     rescore: Rescore | None = None,
     tile: int = 128,
     constraint: Constraint | None = None,
+    grammar: Grammar | None = None,
 ) -> Decoded:
     """Draw a tree for each input.
 
@@ -93,6 +98,7 @@ def sample_trees(
         rescore: As for `greedy_trees`.
         tile: As for `greedy_trees`.
         constraint: As for `greedy_trees`.
+        grammar: As for `greedy_trees`.
 
     Returns:
         One tree for each input.
@@ -106,7 +112,7 @@ def sample_trees(
         >>> jax.eval_shape(draw, jax.eval_shape(model.init, key, sentences, forest)).score.shape
         (3,)
     """
-    model = ConstrainedStepper(stepper, as_constraint(constraint, rescore))
+    model = constrain(stepper, as_constraint(constraint, rescore), grammar, max_nodes)
     key = key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
     keys = key if key.ndim else jax.random.split(key, stepper.trees)
 
@@ -131,7 +137,7 @@ def sample_trees(
 
     def flaws(trees: TreeRows) -> Array:
         # A tree that the node limit cut short has fewer terms in its score, which must not favour it.
-        return 2 * trees.blocked + (trees.cut & (trees.size == max_nodes))
+        return 2 * trees.blocked + (trees.cut & (trees.size == max_nodes) if max_depth else trees.cut)
 
     def keep_best(attempt: Array, best: TreeRows) -> TreeRows:
         new = draw(attempt)
@@ -151,6 +157,25 @@ class _Labelled(NamedTuple):
     blocked: Bool[Array, "queue"]
 
 
+class _Budget(NamedTuple):
+    """How a grammar's trees stand against the node limit."""
+
+    spare: Int[Array, "trees"]  # the limit, less the size of the tree's smallest completion
+    first_cut: Int[Array, "trees"]  # From this node on, only the cheapest outcomes are allowed.
+
+    def spend(self, node: Node, extra: Int[Array, "lanes"], is_real: Bool[Array, "lanes"]) -> tuple["_Budget", Array]:
+        """Pay for the `extra` nodes of a turn's choices, and return whether they all fitted.
+
+        If some did not, nothing is paid. Each tree is cut at its first such choice, and the turn must be taken again.
+        """
+        tree, is_free = node.site.tree, is_real & (node.index < self.first_cut[node.site.tree])
+        extra = jnp.where(is_free, extra, 0)
+        exceeds = is_free & (_count_earlier(tree, extra[:, None])[:, 0] + extra > self.spare[tree])
+        fits = ~exceeds.any()
+        first_cut = self.first_cut.at[jnp.where(exceeds, tree, len(self.spare))].min(node.index, mode="drop")
+        return _Budget(self.spare.at[tree].add(-extra * fits), first_cut), fits
+
+
 class _Wavefront(NamedTuple):
     queue: Int[Array, "queue fields"]  # every node so far; those before `head` are labelled
     labelled: _Labelled
@@ -160,6 +185,7 @@ class _Wavefront(NamedTuple):
     tail: Array
     size: Int[Array, "trees"]
     cut: Bool[Array, "trees"]
+    budget: _Budget | None
 
 
 def _decode(
@@ -171,7 +197,7 @@ def _decode(
 ) -> TreeRows:
     """Grow every tree of the batch, where `decide` chooses the outcomes of a tile of nodes."""
     check_limits(max_nodes, max_depth)
-    trees, edges = model.trees, model.edges
+    trees, edges, grammar = model.trees, model.edges, model.grammar
     # On a CPU a turn advances several tiles together, which fills the cells' products, and labels only those in use.
     lanes = min(tile * (_TILES_IN_A_TURN if skips_lanes(model.tuning, tile) else 1), 2 * trees)
     queue_rows = trees * max_nodes + lanes
@@ -194,8 +220,14 @@ def _decode(
         node = Node.from_rows(lax.optimization_barrier(gather(wave.queue, wave.head + lane)))
         is_real = lane < wave.tail - wave.head
         state = model.advance(take_rows(wave.states, node.predecessor), node.site, is_real)
-        label, choice, score, blocked = decide_real_lanes(state, node, is_real)
+        is_cut = wave.budget and node.index >= wave.budget.first_cut[node.site.tree]
+        label, choice, score, blocked = decide_real_lanes(state._replace(is_cut=is_cut), node, is_real)
         has_edge = model.topology.has_edge(node.site, label, choice)
+        budget, is_kept = wave.budget, jnp.array(True)
+        if grammar and budget:
+            extra = grammar.extra_nodes(state.grammar, node.site.tree, label, has_edge)
+            budget, is_kept = budget.spend(node, jnp.minimum(extra, max_nodes), is_real)
+            is_real &= is_kept
 
         first_state = trees + wave.turn % ring_turns * lanes
         new = successors(node, label, first_state + lane, edges)
@@ -209,14 +241,15 @@ def _decode(
             queue=wave.queue.at[queue_row].set(new.to_rows()),
             labelled=write_rows(wave.labelled, _Labelled(label, has_edge, score, blocked), wave.head),
             states=write_rows(wave.states, state, first_state),
-            turn=wave.turn + 1,
+            turn=wave.turn + is_kept,
             head=wave.head + is_real.sum(),
             tail=wave.tail + made.sum(),
             size=wave.size.at[node.site.tree].add(made.sum(1)),
             cut=wave.cut.at[node.site.tree].max((wanted & ~made).any(1)),
+            budget=budget,
         )
 
-    column = partial(jnp.zeros, queue_rows)
+    column, limit = partial(jnp.zeros, queue_rows), jnp.full(trees, max_nodes, jnp.int32)
     start = _Wavefront(
         queue=roots(jnp.arange(queue_rows) % trees).to_rows(),
         labelled=_Labelled(column(jnp.int32), jnp.zeros((queue_rows, 3), bool), column(jnp.float32), column(bool)),
@@ -226,6 +259,7 @@ def _decode(
         tail=model.is_real_tree.sum(),
         size=model.is_real_tree.astype(int),
         cut=jnp.zeros(trees, bool),
+        budget=_Budget(limit - grammar.min_nodes[grammar.start], limit) if grammar else None,
     )
     wave = lax.while_loop(lambda wave: wave.head < wave.tail, take_turn, start)
 
@@ -235,11 +269,12 @@ def _decode(
     label, has_edge, score, blocked = take_rows(wave.labelled, rows)
     is_real = jnp.arange(max_nodes)[None] < wave.size[:, None]
     score, blocked = score.sum(-1, where=is_real), blocked.any(-1, where=is_real)
-    return TreeRows(Node.from_rows(wave.queue[rows]), label, has_edge, wave.size, score, wave.cut, blocked)
+    cut = wave.cut | (wave.budget.first_cut < max_nodes) if wave.budget else wave.cut
+    return TreeRows(Node.from_rows(wave.queue[rows]), label, has_edge, wave.size, score, cut, blocked)
 
 
-def _count_earlier(group: Int[Array, "lanes"], counted: Bool[Array, "lanes edges"]) -> Int[Array, "lanes edges"]:
-    """Return how many `counted` entries come before each entry, among the lanes of its own group."""
+def _count_earlier(group: Int[Array, "lanes"], counted: Shaped[Array, "lanes edges"]) -> Int[Array, "lanes edges"]:
+    """Return the sum of the `counted` entries that come before each entry, among the lanes of its own group."""
     lane, ones = jnp.arange(len(group)), counted.astype(jnp.float32)
     is_earlier = (group[:, None] == group[None]) & (lane[:, None] > lane[None])
     in_earlier_lanes = jnp.dot(is_earlier, ones.sum(1), precision="highest")

@@ -1,14 +1,19 @@
-"""The default sentence encoder: an LSTM or GRU over word vectors."""
+"""The default sentence encoder: an LSTM or GRU over word vectors, or over a pretrained model's states."""
 
 import flax.linen as nn
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
 from drnn_jax.arrays import gather
 from drnn_jax.recurrence.dropout import Dropout
 from drnn_jax.recurrence.recurrent import Recurrent
 from drnn_jax.text.encoding import EncoderConfig, Encoding
+from drnn_jax.text.pretrained.encoder import PretrainedEncoder
 from drnn_jax.text.sentences import Sentences
 from drnn_jax.text.vocabulary import UNKNOWN
+
+_FEATURE_SIZE = 32  # Saved models depend on this.
+_VECTORS = nn.initializers.normal(0.3)
 
 
 class Encoder(nn.Module):
@@ -21,9 +26,18 @@ class Encoder(nn.Module):
         config, dropout = self.config, Dropout(self.config.dropout)
         is_known = Dropout(config.word_dropout).keep(sentences.dropout_id, 1)[:, 0] | ~sentences.rare
         word = jnp.where(is_known, sentences.word, UNKNOWN)
-        table = self.param("word_vectors", nn.initializers.normal(0.3), (config.words, config.word_size), jnp.float32)
-        # Without dropout, equal words have equal inputs, so the recurrence can project the table instead of the tokens.
-        inputs, lookup = (dropout(gather(table, word), sentences.dropout_id), None) if dropout.active else (table, word)
+        if config.pretrained:
+            table, lookup = self._pretrained_states(sentences), None
+        else:
+            table = self.param("word_vectors", _VECTORS, (config.words, config.word_size), jnp.float32)
+            lookup = word
+        # Equal words have equal inputs until something is added or dropped. The recurrence then projects the table.
+        inputs = table
+        if lookup is not None and (dropout.active or config.features):
+            inputs, lookup = gather(table, word), None
+        if config.features:
+            inputs = jnp.hstack([inputs, self._feature_vectors(sentences)])
+        inputs = dropout(inputs, sentences.dropout_id) if lookup is None else inputs
 
         token = jnp.asarray(sentences.token)
         directions = {"forward": (sentences.forward, token.max(axis=1))}
@@ -37,3 +51,21 @@ class Encoder(nn.Module):
             summaries.append(outputs[len(word) :])
         memory = dropout(jnp.hstack(states), sentences.dropout_id)
         return Encoding.of(sentences.replace(word=word), jnp.hstack(summaries), memory)
+
+    def _feature_vectors(self, sentences: Sentences) -> Float[Array, "tokens features"]:
+        assert sentences.features is not None and sentences.rare_features is not None, "packed for another model"
+        keep = Dropout(self.config.word_dropout, name="feature_dropout").keep
+        is_known = keep(sentences.dropout_id, sentences.features.shape[1]) | ~sentences.rare_features
+        table = self.param("feature_vectors", _VECTORS, (self.config.features, _FEATURE_SIZE), jnp.float32)
+        return gather(table, jnp.where(is_known, sentences.features, UNKNOWN)).reshape(len(is_known), -1)
+
+    def _pretrained_states(self, sentences: Sentences) -> Float[Array, "tokens width"]:
+        assert self.config.pretrained
+        if sentences.vectors is None:
+            assert sentences.subwords is not None, "packed for another model"
+            states = PretrainedEncoder(self.config.pretrained, name="pretrained")(sentences.subwords)
+        else:
+            states = jnp.asarray(sentences.vectors)
+        # The states have a variance of 1, and word vectors start with less.
+        scale = self.param("state_scale", nn.initializers.constant(0.5), (1, 1), jnp.float32)
+        return (states * scale.astype(jnp.float32)).astype(scale.dtype)

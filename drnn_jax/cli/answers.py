@@ -1,0 +1,66 @@
+"""What `drnn tree predict` and `likelihood` do differently for a model that writes JSON."""
+
+import logging
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from drnn_jax.cli.streaming import arrived
+from drnn_jax.errors import InputError
+from drnn_jax.formats.json_values import JsonRecord
+from drnn_jax.formats.quoting import to_json
+from drnn_jax.formats.record import Record
+from drnn_jax.formats.requests import read_requests
+from drnn_jax.tasks.answers import Answer
+from drnn_jax.tasks.json_parser import JsonParser
+from drnn_jax.text.raw import tokenize
+from drnn_jax.text.tokens import text_of
+
+log = logging.getLogger(__name__)
+
+
+def write_answers(
+    model: JsonParser,
+    path: str,
+    column: str | None,
+    scores: bool,
+    offsets: bool,
+    min_confidence: float | None,
+    options: Mapping[str, Any],
+) -> None:
+    """Write a JSON record for each request of a file."""
+    has_alternatives = options.get("n_best", 1) > 1
+
+    def fields(answer: Answer) -> dict[str, Any]:
+        optional = {
+            "abstained": answer.abstained or None,
+            "errors": answer.errors or None,
+            "score": answer.score if scores or has_alternatives else None,
+            "confidence": answer.confidence if scores or has_alternatives else None,
+            "offsets": answer.offsets if offsets else None,
+        }
+        return {"target": answer.target} | {name: value for name, value in optional.items() if value is not None}
+
+    requests, invalid = arrived(read_requests(path, column, model.parser.column), path), 0
+    for window in model.search_windows(requests, min_confidence, **options):
+        for answer in window:
+            alternatives = {"alternatives": list(map(fields, answer.alternatives))} if has_alternatives else {}
+            print(to_json({"source": answer.source} | fields(answer) | alternatives))
+            invalid += bool(answer.errors)
+        sys.stdout.flush()
+    if invalid:
+        log.warning('Answers that break the schema: %d. Their records have "errors".', invalid)
+
+
+def with_model_trees(model: JsonParser, records: Iterable[Record]) -> list[Record]:
+    """Give each JSON record the tree that the model would write for its value."""
+
+    def converted(record: Record) -> Record:
+        if not isinstance(record, JsonRecord) or not record.tree:
+            return record
+        if errors := model.layout.schema.errors(record.target):
+            raise InputError(f"the target breaks the schema: {errors[0]}. Correct it.", record.file, record.line)
+        return replace(record, tree=model.layout.encode(record.target, tokenize(text_of(record.sentence or ()))).tree)
+
+    return list(map(converted, records))

@@ -1,0 +1,197 @@
+"""Raw text with any JSON value, one record on each line: `{"source": "call Ada", "target": {"name": "Ada"}}`.
+
+Commands that need no model see a value as a plain tree. An object is `{}` with a child for each key, an array is `[]`,
+and everything else is its JSON text. Two values are equal exactly if their trees are.
+"""
+
+import json
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from drnn_jax.errors import InputError
+from drnn_jax.formats import tables
+from drnn_jax.formats.quoting import to_json
+from drnn_jax.formats.record import Record
+from drnn_jax.formats.text import File, Lines, display_name, errors_at, read_lines, suffix
+from drnn_jax.text.tokens import Tokens, text_of
+from drnn_jax.trees.tree import NO_PARENT, Tree
+
+OBJECT, ARRAY = "{}", "[]"
+MAX_DEPTH = 64
+"""Schemas are checked by recursion, which allows no deeper values."""
+
+KIND_KEYS = "function", "tool", "intent", "action", "command", "method", "operator", "op", "kind", "type", "name"
+"""The usual names of the key with which an object says what it is."""
+
+_EXAMPLE = '{"source": "call Ada", "target": {"name": "Ada"}}'
+_ONE_PER_LINE = f"Put one whole record on each line, with no array around them, such as {_EXAMPLE}"
+
+
+@dataclass(frozen=True, slots=True)
+class JsonRecord(Record):
+    """A record whose tree stands for a JSON value. One with no tree has no value, and its `target` means nothing."""
+
+    target: Any
+    file: str
+
+    @classmethod
+    def of(cls, source: str | None, target: Any, file: str, line: int) -> "JsonRecord":
+        sentence = None if source is None else Tokens.between_spaces(source)
+        return cls(sentence, tree_of(target), line, target, file)
+
+
+def is_first_line(line: str, file: str) -> bool:
+    """Return whether a file that starts with this line is in this format, and not in `jsonl` or `brackets`."""
+    if not line.lstrip().startswith(("{", "[")):
+        return False
+    fields = tables.json_value(line)
+    if isinstance(fields, dict):
+        return "target" in fields and not fields.keys() & {"labels", "parents"}
+    # A file that is indented, or is one array, gets this format's advice.
+    return suffix(file) == ".json" and (line.strip() in ("{", "[") or isinstance(fields, list))
+
+
+def read(lines: Lines, file: str) -> Iterator[Record]:
+    """Yield the records of a file. Unknown keys are ignored, and an abstention has no tree."""
+    for number, line in lines:
+        with errors_at(file, number):
+            record = _parse_record(line, file, number) if line.strip() else Record(None, None, number)
+        yield record
+
+
+def read_table(lines: Lines, file: str, columns: Sequence[tables.Column]) -> Iterator[Record]:
+    """Yield the records of a table whose two columns hold a text and a JSON value."""
+    for number, (source, cell) in tables.read_columns(lines, file, columns, json_column=1):
+        with errors_at(file, number):
+            record = JsonRecord.of(source, load(cell), file, number) if source or cell else Record(None, None, number)
+        yield record
+
+
+def parse(text: str) -> Tree:
+    """Return the tree of one JSON value."""
+    return tree_of(load(text))
+
+
+def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
+    """Return the line of one record."""
+    if tree is None and not sentence:
+        return "\n"
+    source = {} if sentence is None else {"source": text_of(sentence)}
+    return to_json(source | ({"target": value_of(tree)} if tree else {"target": None, "abstained": True})) + "\n"
+
+
+def load(text: str, remedy: str = "Write one JSON value, with double quotes around its strings.") -> Any:
+    """Parse JSON, and refuse a repeated key, of which all values but one would be lost."""
+    return tables.parse_json(text, remedy, object_pairs_hook=_without_repeated_keys)
+
+
+def canonical(value: Any) -> str:
+    """Return the one text that all equal JSON values share.
+
+    >>> canonical({"b": 1.0, "a": [True]})
+    '{"a":[true],"b":1}'
+    """
+    return json.dumps(_with_whole_numbers(value), ensure_ascii=False, sort_keys=True, separators=(",", ":"))
+
+
+def json_pointer(path: Iterable[str | int]) -> str:
+    """Return a path into a value as RFC 6901 writes it, such as `/arguments/todo/0`."""
+    return "".join("/" + str(key).replace("~", "~0").replace("/", "~1") for key in path)
+
+
+def shorten(value: Any) -> str:
+    """Return a value as JSON that is short enough for a message."""
+    return text if len(text := to_json(value)) <= 60 else text[:57] + "..."
+
+
+def read_json_file(path: File) -> Any:
+    """Return the one JSON value that a whole file holds, such as a schema."""
+    text = "\n".join(line for _, line in read_lines(path))
+    try:
+        return json.loads(text, object_pairs_hook=_without_repeated_keys)
+    except (ValueError, RecursionError) as error:
+        message = getattr(error, "message", f"this is not JSON ({getattr(error, 'msg', error)}). Correct it.")
+        raise InputError(message, display_name(path), getattr(error, "lineno", None)) from None
+
+
+def tree_of(value: Any) -> Tree:
+    """Return the plain tree of a value, with its keys sorted. Refuse anything that is not JSON.
+
+    >>> tree_of({"to": ["Ada", 2.0]}).labels
+    ('{}', '"to":', '[]', '"Ada"', '2')
+    """
+    labels, parents = list[str](), list[int]()
+    waiting: list[tuple[Any, int, tuple[str | int, ...]]] = [(value, NO_PARENT, ())]
+    for own, parent, path in waiting:
+        node = len(labels)
+        _check_value(own, path)
+        labels.append(OBJECT if type(own) is dict else ARRAY if type(own) is list else canonical(own))
+        parents.append(parent)
+        for key in sorted(own) if type(own) is dict else ():
+            waiting.append((own[key], len(labels), (*path, key)))
+            labels.append(f"{canonical(key)}:")
+            parents.append(node)
+        waiting += [(item, node, (*path, index)) for index, item in enumerate(own)] if type(own) is list else []
+    return Tree(labels, parents)
+
+
+def value_of(tree: Tree) -> Any:
+    """Undo `tree_of`."""
+    values: list[Any] = [None] * len(tree)
+    try:
+        for node, children in reversed(list(enumerate(tree.children()))):
+            label, inner = tree.labels[node], [values[child] for child in children]
+            if label in (OBJECT, ARRAY):
+                values[node] = dict(inner) if label == OBJECT else inner
+            else:
+                values[node] = (json.loads(label[:-1]), *inner) if inner else json.loads(label)
+        if tree_of(values[0]) == tree:
+            return values[0]
+    except (ValueError, TypeError, RecursionError):
+        pass
+    raise InputError("this tree does not stand for a JSON value. Format jsonl writes any tree as JSON.")
+
+
+def _check_value(value: Any, path: Sequence[str | int]) -> None:
+    if len(path) > MAX_DEPTH:
+        raise InputError(f"the target is nested over {MAX_DEPTH} levels deep. Flatten it.")
+    if type(value) not in (dict, list, str, int, float, bool, type(None)):
+        cause = f"has the type {type(value).__name__}"
+    elif type(value) is float and not math.isfinite(value):
+        cause = f"is {value}"
+    elif type(value) is dict and not all(type(key) is str for key in value):
+        cause = "has a key that is no string"
+    else:
+        return
+    raise InputError(f"the value at {json_pointer(path) or 'the top'} {cause}, which JSON does not allow. Convert it.")
+
+
+def _parse_record(line: str, file: str, number: int) -> Record:
+    if not isinstance(fields := load(line, _ONE_PER_LINE), dict):
+        raise InputError(f"this is not a JSON object. {_ONE_PER_LINE}")
+    if not isinstance(source := fields.get("source"), str | None):
+        raise InputError(f'"source" is not a string. Write records such as {_EXAMPLE}')
+    if source is None and fields.keys() - {"source", "target", "abstained"}:
+        remedy = "Rename the text's key, or name both keys with `columns` and `format='json'`."
+        raise InputError(f'this record has {tables.describe_keys(fields)}, and "source" is missing. {remedy}')
+    if "target" not in fields or fields.get("abstained") is True:
+        return JsonRecord(None if source is None else Tokens.between_spaces(source), None, number, None, file)
+    return JsonRecord.of(source, fields["target"], file, number)
+
+
+def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(fields := dict(pairs)) < len(pairs):
+        seen = set[str]()
+        repeated = next(key for key, _ in pairs if key in seen or seen.add(key))  # type: ignore[func-returns-value]
+        raise InputError(f"an object has the key {repeated!r} twice. Keep one, or put the values in an array.")
+    return fields
+
+
+def _with_whole_numbers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_whole_numbers(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_whole_numbers, value))
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,0 +1,1 @@
+"""Grammars of trees: automata over label strings, and the tables with which a search follows them."""

@@ -1,0 +1,1 @@
+"""JSON values as trees: schemas, their layouts, and spans of raw text."""

@@ -1,0 +1,45 @@
+"""Turn features of an answer into the probability that it is right, by logistic regression."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+_PENALTY = 1.0  # on the weights of the standardised features
+_NEWTON_STEPS = 50
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """A fitted logistic regression."""
+
+    weights: Sequence[float]
+    bias: float
+
+    @classmethod
+    def fit(cls, features: Sequence[Sequence[float]], is_right: Sequence[bool]) -> "Calibration":
+        """Fit the regression to held-out answers.
+
+        >>> fitted = Calibration.fit([[0.0], [1.0]] * 50, [False, True] * 50)
+        >>> fitted([0.0]) < 0.1 and fitted([1.0]) > 0.9
+        True
+        """
+        rows, right = np.array(features, float), sum(is_right)
+        mean, scale = rows.mean(0), np.maximum(rows.std(0), 1e-3)
+        inputs = np.column_stack([(rows - mean) / scale, np.ones(len(rows))])
+        # Platt's targets keep a small dev set from promising certainty.
+        targets = np.where(is_right, (right + 1) / (right + 2), 1 / (len(rows) - right + 2))
+        penalty, weights = np.diag([_PENALTY] * len(mean) + [1e-6]), np.zeros(inputs.shape[1])
+        for _ in range(_NEWTON_STEPS):
+            predicted = _sigmoid(inputs @ weights)
+            curvature = inputs.T * (predicted * (1 - predicted)) @ inputs + penalty
+            step = np.linalg.solve(curvature, inputs.T @ (predicted - targets) + penalty @ weights)
+            weights -= step / max(1, abs(step).max())  # A full step can overshoot where the classes barely overlap.
+        return cls((weights[:-1] / scale).tolist(), float(weights[-1] - weights[:-1] @ (mean / scale)))
+
+    def __call__(self, features: Sequence[float]) -> float:
+        return float(_sigmoid(np.dot(self.weights, features) + self.bias))
+
+
+def _sigmoid(logits: np.ndarray) -> np.ndarray:
+    return (1 + np.tanh(logits / 2)) / 2
