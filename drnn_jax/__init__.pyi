@@ -43,6 +43,7 @@ from .reordering.softmax import Scorer as Scorer
 from .reordering.softmax import permutation_log_softmax as permutation_log_softmax
 from .reordering.synthetic import synthetic_parses as synthetic_parses
 from .runtime import tune_process as tune_process
+from .structured.synthetic import synthetic_calls as synthetic_calls
 from .tasks.answers import Answer as Answer
 from .tasks.json_parser import JsonParser as JsonParser
 from .tasks.load import load as load

@@ -4,6 +4,7 @@ It cannot nest, so a call among the arguments is left out of its training data.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -68,7 +69,7 @@ class _Crf:
 
 def _sentence_features(words: Sequence[str]) -> list[str]:
     lower = ["<start>", *map(str.lower, words)]
-    return [*lower, *map(" ".join, zip(lower, lower[1:], strict=False))]
+    return [*lower, *map(" ".join, pairwise(lower))]
 
 
 def _word_features(words: Sequence[str], function: str) -> list[list[str]]:

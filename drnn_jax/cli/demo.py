@@ -1,5 +1,6 @@
-"""`drnn demo`: both model families, trained on generated data."""
+"""`drnn demo`: a JSON model, a tree model and a reordering model, trained on generated data."""
 
+import json
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from itertools import zip_longest
@@ -16,17 +17,34 @@ _HELD_OUT = 200
 
 
 def demo() -> None:
-    """Train a DRNN on generated trees and a reordering model on a toy language, and draw their predictions."""
+    """Train small models on generated trees, a toy language and toy requests, and show their predictions."""
     tune_process()
     # Imported here, because two threads must not import the same modules at once.
-    from drnn_jax import train_parser, train_reorderer  # noqa: F401
+    from drnn_jax import train_json, train_parser, train_reorderer  # noqa: F401
 
-    log.info("Training two small models. The first run spends most of a minute compiling.")
+    log.info("Training three small models. The first run spends a minute or two compiling.")
     logging.getLogger("drnn_jax").setLevel(logging.WARNING)
     with ThreadPoolExecutor(1) as thread:
-        reordering = thread.submit(_reordering)
+        calls = thread.submit(_calls)
         print(_trees(), flush=True)
-        print(reordering.result())
+        print(_reordering(), end="\n\n", flush=True)
+        print(calls.result())
+
+
+def _calls() -> str:
+    """Train a JSON model, and return its answers to some new requests."""
+    from drnn_jax import synthetic_calls, train_json
+
+    examples, requests = synthetic_calls(900), ["Remind me to fix the café sign at 5:30pm.", "Call Zoë Ångström."]
+    held_out, training = examples[:_HELD_OUT], examples[_HELD_OUT:]
+    model = train_json(training, epochs=8, learning_rate=0.01, state_size=48, word_size=24, label_size=24)
+    values = model.predict([*requests, *(example["source"] for example in held_out)])
+
+    lines = ["A DRNN turns raw requests into calls. It copies their arguments from the text, and follows a schema.", ""]
+    for request, value in zip(requests, values, strict=False):
+        lines += [request, f"    {json.dumps(value, ensure_ascii=False)}", ""]
+    right = sum(value == example["target"] for value, example in zip(values[len(requests) :], held_out, strict=True))
+    return "\n".join([*lines, f"the DRNN     on {_HELD_OUT} new requests: exact {100 * right / _HELD_OUT:.1f}"])
 
 
 def _trees() -> str:

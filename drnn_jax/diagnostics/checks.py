@@ -69,6 +69,8 @@ def _list_checks() -> dict[str, Callable[[], Comparison]]:
         "save": comparisons.tree_saving,
         "export": comparisons.tree_export,
     }
+    under_grammar = partial(comparisons.tree_search, with_grammar=True)
+    trees["pretrained"] = {"float32-gradient": comparisons.float32_gradient, "grammar": under_grammar}
     orders: dict[str, dict[str, Any]] = {
         model: {"float32-gradient": comparisons.float32_gradient, "beam": comparisons.order_beam}
         for model in ("base", "fragment", "gru", "context")

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from drnn_jax.diagnostics.specimens import EXAMPLES, LONGEST, MAX_NODES, OrderSpecimen, Specimen, TreeSpecimen
+from drnn_jax.grammar.automaton import Automaton
 from drnn_jax.reordering.packing import unpack_orders
 from drnn_jax.reordering.search import greedy_orders, sample_orders
 from drnn_jax.tasks.load import load
@@ -61,10 +62,13 @@ def tree_likelihood(specimen: TreeSpecimen) -> Comparison:
     return _compare_scores(specimen, trees, [sum(n.of_label + n.of_topology for n in nodes) for nodes in terms])
 
 
-def tree_search(specimen: TreeSpecimen, beam: int = 1) -> Comparison:
+def tree_search(specimen: TreeSpecimen, beam: int = 1, with_grammar: bool = False) -> Comparison:
     """Check the best trees of a greedy or beam search, and the scores of the last trees in the beam."""
     sentences = [words for words, _ in specimen.pairs]
-    found = list(specimen.parser.search(sentences, beam=beam, n_best=beam, max_nodes=MAX_NODES))
+    grammar = Automaton.from_trees(tree for _, tree in specimen.pairs) if with_grammar else None
+    found = list(specimen.parser.search(sentences, beam=beam, n_best=beam, max_nodes=MAX_NODES, grammar=grammar))
+    if grammar and not all(grammar.accepts(ranked[-1].tree) for ranked in found):
+        raise Mismatch("a tree breaks the grammar")
     _require_certain_outputs(specimen, [ranked[0].tree for ranked in found])
     last = [ranked[-1] for ranked in found]
     # An uncertain output may have unbalanced brackets or stop tokens, and then it has no tree of the same score.

@@ -12,9 +12,11 @@ import optax
 from jaxtyping import PyTree
 
 from drnn_jax.decoder.codec import TreeCodec
-from drnn_jax.decoder.config import TopologyName, TreeConfig
+from drnn_jax.decoder.config import TreeConfig
+from drnn_jax.decoder.counts import Counts
 from drnn_jax.diagnostics.data import atis_like_pairs
 from drnn_jax.diagnostics.steps import TrainingSteps
+from drnn_jax.diagnostics.transformer import tiny_front_end
 from drnn_jax.hardware import CPU
 from drnn_jax.reordering.config import ReorderConfig
 from drnn_jax.reordering.features import Features
@@ -42,6 +44,7 @@ _TREE_MODELS = {
     "tokens": replace(TreeConfig.paper(), label_first=True),
     "left-right": replace(TreeConfig.paper(), label_first=True, parent_context=True),
     "sequence": replace(TreeConfig.paper(), cell="gru", encoder_cell="gru"),
+    "pretrained": TreeConfig.paper(encoder="tiny", word_shapes=True),
 }
 
 
@@ -106,18 +109,17 @@ class Specimen(ABC):
 
 
 class TreeSpecimen(Specimen):
-    """A tree model with one of the topologies."""
+    """A tree model with one of the topologies, or with a pretrained encoder."""
 
-    def __init__(self, topology: TopologyName) -> None:
+    def __init__(self, model: Any) -> None:
+        topology, front_end = ("bits", tiny_front_end()) if model == "pretrained" else (model, None)
         short = [(words, tree) for words, tree in atis_like_pairs(2500) if len(tree) < 16 and len(words) < 12]
         if topology == "left-right":
             short = [(words, _with_sides(tree)) for words, tree in short]
         self.large_batch, self.pairs = short[:_LARGE_BATCH], short[:EXAMPLES]
         sizes: dict[str, Any] = {"state_size": 32, "word_size": 16, "label_size": 16}
-        config = replace(
-            _TREE_MODELS[topology], topology=topology, dropout=0.0, word_dropout=0.0, smoothing=0.0, **sizes
-        )
-        self.codec = TreeCodec.fit(self.large_batch, config)
+        config = replace(_TREE_MODELS[model], topology=topology, dropout=0.0, word_dropout=0.0, smoothing=0.0, **sizes)
+        self.codec = TreeCodec.from_counts(Counts.of(self.large_batch, config), config, front_end)
         self.loss = self.codec.model().loss
         # JAX's own differentiation makes the reference independent of the recurrence's hand-written gradient.
         self._reference = replace(self.codec, config=replace(config, autodiff=True)).model().clone(tuning=CPU)

@@ -7,7 +7,6 @@ can state its own, as `sin\1` does.
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from types import MappingProxyType
 
 from drnn_jax.errors import InputError
 from drnn_jax.formats.quoting import escape, unescape
@@ -35,7 +34,8 @@ class PrefixFormat(str):
 
     arities: Mapping[str, int]
 
-    def __new__(cls, arities: Mapping[str, int] = MappingProxyType({})) -> "PrefixFormat":
+    def __new__(cls, arities: Mapping[str, int] | None = None) -> "PrefixFormat":
+        arities = arities or {}
         if wrong := [label for label, arity in arities.items() if not isinstance(arity, int) or arity < 0]:
             raise InputError(f"the arity of {wrong[0]!r} is {arities[wrong[0]]!r}. Give a whole number, from 0.")
         format = super().__new__(cls, "prefix")

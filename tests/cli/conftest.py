@@ -16,7 +16,7 @@ def drnn(tmp_path, monkeypatch, capsys):
     def drnn(command):
         status = 0
         try:
-            main(command.split())
+            main(command.split() if isinstance(command, str) else command)
         except SystemExit as exit:
             status = exit.code
         return status, *capsys.readouterr()

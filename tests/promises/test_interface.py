@@ -36,8 +36,13 @@ MEMBERS = {
     drnn_jax.TreeCodec: "config words labels fit model pack pack_sentences pack_trees capacity unpack",
     drnn_jax.Forest: "label parent previous_sibling tree depth rank left goes_on has_edge sites sum_by_tree",
     drnn_jax.DRNN: "__call__ stepper",
-    drnn_jax.Parser: "codec params module predict search likelihood export warm_up",
-    drnn_jax.Reorderer: "module params pack reorder export",
+    drnn_jax.Parser: "codec params module predict search likelihood export warm_up export_inputs save grammar",
+    drnn_jax.Reorderer: "module params pack reorder export reorder_windows warm_up save",
+    drnn_jax.JsonParser: "parser schema predict search with_schema warm_up save",
+    drnn_jax.Answer: "source target abstained score confidence offsets errors alternatives",
+    drnn_jax.Automaton: "from_arities from_trees from_template __and__ accepts to_json from_json",
+    drnn_jax.Grammar: "compile with_kinds smallest_tree",
+    drnn_jax.Pretrained: "name revision architecture params pack capacity apply word_states",
     drnn_jax.Batches: "steps",
     drnn_jax.Sentences: "mask words spelling copy_labels word token dropout_id",
     drnn_jax.Encoding: "of copy_labels",
@@ -57,6 +62,7 @@ MEMBERS = {
 }
 NOT_CONSTRUCTED = {"Decoded", "Forest", "Likelihood", "NO_PARENT", "NodeScore", "Orders", "PackedParses", "Parser"}
 NOT_CONSTRUCTED |= {"Prediction", "Record", "Reorderer", "Sentences", "Stepper", "TreeCodec"}
+NOT_CONSTRUCTED |= {"Answer", "Grammar", "JsonParser", "Pretrained", "Subwords"}
 KEYWORDS = Recipe, ReorderConfig, Search  # whose fields public functions take as `**options`
 
 

@@ -19,6 +19,7 @@ import drnn_jax as drnn
 from drnn_jax.decoder.readout import Readout
 from drnn_jax.training.folder import FORMAT_VERSION
 from drnn_jax.training.report import Reporter
+from tests.text.tiny import write_tiny_encoder
 
 HERE = Path(__file__).parent
 CALLS = [(f"call {name}", drnn.parse_tree(f"(call {name})")) for name in ("Ada", "Bob", "Eve")]
@@ -34,6 +35,12 @@ PARSES = [
 ]
 ORDERED = list(zip(PARSES, ([0, 2, 1], [1, 2, 0]), strict=True)) * 8
 
+REQUESTS = [
+    (text.format(name), {"action": action, "name": name})
+    for name in ("Ada", "Bob", "Eve", "Max", "Ida", "Noor", "Kim", "Lev", "Uma", "Tom", "Raj", "Sol", "Ben", "Pia")
+    for text, action in (("Please call {}!", "dial"), ("Text {} now", "write"))
+]
+
 SMALL = {"state_size": 8, "word_size": 4, "label_size": 4, "learning_rate": 0.05, "dropout": 0.0, "epochs": 60}
 parser = partial(drnn.train_parser, **SMALL)
 reorderer = partial(drnn.train_reorderer, ORDERED, state_size=4, learning_rate=0.03, epochs=6)
@@ -47,6 +54,8 @@ FINISHED = {
     "fragment": partial(reorderer, model="fragment", lexical=True),
     "base": partial(reorderer, model="base"),
     "gru": partial(reorderer, model="gru"),
+    "json": partial(drnn.train_json, REQUESTS[6:], dev=REQUESTS[:6], **SMALL | {"state_size": 16, "epochs": 30}),
+    "pretrained": lambda folder: parser(CALLS * 4, encoder=str(write_tiny_encoder(Path("tiny"))), folder=folder),
 }
 # These were stopped early. Their `expected.json` is what the same version predicted after an undisturbed run.
 UNFINISHED = {
@@ -57,6 +66,9 @@ UNFINISHED = {
 
 def predictions(model):
     """Each input's result, and some log-probabilities."""
+    if isinstance(model, drnn.JsonParser):
+        answers = list(model.search(["Please call Zoë!", "Text Ada now", "now call"]))
+        return [one.target for one in answers], [own for one in answers for own in (one.score, one.confidence)]
     if isinstance(model, drnn.Parser):
         best = [found for (found,) in model.search(SENTENCES, beam=2)]
         return [json.loads(drnn.format_record(one.tree, "jsonl")) for one in best], [one.score for one in best]
@@ -92,7 +104,7 @@ def test_an_unfinished_run_resumes_and_ends_where_it_would_have(folder, tmp_path
 def test_every_format_version_has_a_model_of_each_family():
     for version in range(1, FORMAT_VERSION + 1):
         families = {json.loads(path.read_text())["family"] for path in HERE.glob(f"format-{version}/*/model.json")}
-        assert families == {"trees", "reordering"}
+        assert families == {"trees", "json", "reordering"}
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,3 @@
-import json
-import shutil
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +5,7 @@ import pytest
 
 from drnn_jax.errors import InputError
 from drnn_jax.text.pretrained.encoder import PretrainedEncoder
-from drnn_jax.text.pretrained.model import Pretrained, load_pretrained
+from drnn_jax.text.pretrained.model import load_pretrained
 from drnn_jax.text.pretrained.subwords import subwords_from_rows
 from tests.jaxprs import bfloat16_sums, equations
 from tests.text.tiny import write_tiny_encoder
@@ -116,20 +113,6 @@ def test_the_loaded_parameters_are_those_of_the_module(encoder):
     made = jax.eval_shape(PretrainedEncoder(encoder.architecture).init, jax.random.key(0), encoder.pack(SENTENCES))
     assert made["params"] == jax.eval_shape(lambda: encoder.params)
     assert set(encoder.params) == {"embeddings", "transformer", "mix", "norm"}
-
-
-def test_json_and_the_parameters_are_enough_once_the_files_are_gone(tmp_path):
-    folder = write_tiny_encoder(tmp_path / "encoder", positions=12, layers=2)
-    first = load_pretrained(folder)
-    shutil.rmtree(folder)
-    second = Pretrained.from_json(json.loads(json.dumps(first.to_json())))
-    assert (second.name, second.revision) == (str(folder), first.revision)
-    assert {first.architecture} == {second.architecture}
-    np.testing.assert_array_equal(
-        second.word_states(SENTENCES[:1], params=first.params), first.word_states(SENTENCES[:1])
-    )
-    with pytest.raises(InputError, match="has no weights"):
-        second.word_states(SENTENCES)
 
 
 def test_a_measured_capacity_gives_batches_one_shape(encoder):

@@ -3,12 +3,13 @@ from functools import cache
 
 import numpy as np
 import pytest
-from drnn_jax.text.pretrained.tokeniser import SubwordTokeniser
 from hypothesis import given
 from hypothesis import strategies as st
 
 from drnn_jax.errors import InputError
+from drnn_jax.text.pretrained.tokenizer import SubwordTokeniser
 from drnn_jax.text.sentences import SentenceArrays
+from drnn_jax.text.tokens import Tokens
 from drnn_jax.training.batches import Batches
 from tests.text.tiny import make_tokeniser
 
@@ -32,7 +33,7 @@ def packed(arrays):
 def pieces_of_words(kind, text):
     """The subwords that make each word's state, where words are runs of letters, runs of digits and other marks."""
     found = list(re.finditer(r"[a-zA-Z]+|\d+|\S", text))
-    arrays = tokeniser_of(kind)([[word[0] for word in found]], [text], [[word.span() for word in found]])
+    arrays = tokeniser_of(kind)([Tokens.cut(text, [word.span() for word in found])])
     subwords, library = packed(arrays), make_tokeniser(kind)
     assert subwords.token.tolist() == library.encode(text).ids
     rows = [np.flatnonzero(subwords.word == word).tolist() or [subwords.borrowed[word]] for word in range(len(found))]
@@ -89,18 +90,6 @@ def test_the_planner_packs_one_shape_whose_words_line_up_with_the_sentences():
         assert subwords.borrowed.shape == words.word.shape
 
 
-def test_capacities_hold_their_batches_and_come_in_few_sizes():
-    rng = np.random.default_rng(0)
-    arrays = tokeniser_of("wordpiece")([["call"] * length for length in rng.integers(1, 25, 200)])
-    shapes = set()
-    for _ in range(100):
-        batches = [rng.choice(200, rng.integers(20, 40)) for _ in range(2)]
-        capacity = arrays.capacity(batches)
-        assert all(arrays.needed(batch)[name] <= size for batch in batches for name, size in capacity.items())
-        shapes.add(tuple(capacity.values()))
-    assert len(shapes) <= 3
-
-
 def test_truncation_and_padding_in_the_definition_are_ignored():
     library = make_tokeniser()
     library.enable_truncation(4)
@@ -108,10 +97,7 @@ def test_truncation_and_padding_in_the_definition_are_ignored():
     assert SubwordTokeniser(library.to_str(), 64)([["call"] * 9, []]).sizes.tolist() == [11, 2]
 
 
-def test_bad_offsets_and_narrow_rows_are_refused():
+def test_narrow_rows_are_refused():
     tokeniser = tokeniser_of("wordpiece")
-    for texts, offsets in [(["a b"], None), (None, [[(0, 1), (2, 3)]]), (["a b"], [[(0, 1)]])]:
-        with pytest.raises(InputError, match="`texts` and `offsets` go together"):
-            tokeniser([["a", "b"]], texts, offsets)
     with pytest.raises(InputError, match="sentence 2 has 5 subwords, but a row holds 4"):
         tokeniser([["a"], ["a", "b", "c"]]).rows(4)

@@ -63,7 +63,9 @@ class Encoder(nn.Module):
         assert self.config.pretrained
         if sentences.vectors is None:
             assert sentences.subwords is not None, "packed for another model"
-            states = PretrainedEncoder(self.config.pretrained, name="pretrained")(sentences.subwords)
+            states = PretrainedEncoder(self.config.pretrained, min(self.config.dropout, 0.1), name="pretrained")(
+                sentences.subwords
+            )
         else:
             states = jnp.asarray(sentences.vectors)
         # The states have a variance of 1, and word vectors start with less.
