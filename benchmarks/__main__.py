@@ -1,4 +1,4 @@
-"""`python -m benchmarks [trees|reorder|commands|growth|memory|release] [--data DIR] [--json]`."""
+"""`python -m benchmarks [trees|reorder|commands|growth|memory|release|pretrained] [--data DIR] [--json]`."""
 
 import json as json_module
 import os
@@ -21,7 +21,7 @@ from drnn_jax.runtime import tune_process
 
 
 def main(
-    which: Positional[Literal["all", "trees", "reorder", "commands", "growth", "memory", "release"]] = "all",
+    which: Positional[Literal["all", "trees", "reorder", "commands", "growth", "memory", "release", "pretrained"]] = "all",
     *,
     data: Path | None = None,
     json: FlagCreatePairsOff[bool] = False,
@@ -43,7 +43,7 @@ def main(
 
     Args:
         which: `all` is both model families beside PyTorch. The others are whole commands, sweeps of each size, the
-            memory of a million records, and this checkout against another.
+            memory of a million records, this checkout against another, and a pretrained encoder beside transformers.
         data: The folder that holds atis/, reorder-de-en/ and zapier/. Without it, `trees` and `reorder` generate data.
         json: Print one object for each setting: medians, and their ranges under "spread".
         backend: By default, the best that JAX finds.
@@ -73,7 +73,7 @@ def main(
         if data is None or released is None:
             raise InputError("--released is missing. Name the root of the checkout to compare with.")
         return show(release.run(data, released, rows, scratch, Settings(seconds=seconds, repeats=repeats)))
-    against_pytorch = which in ("all", "trees", "reorder")
+    against_pytorch = which in ("all", "trees", "reorder", "pretrained")
     if against_pytorch:  # The baselines use one GPU, so both sides see only the first.
         os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     if which in ("all", "trees"):

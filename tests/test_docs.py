@@ -12,9 +12,13 @@ import pytest
 import drnn_jax as drnn
 from drnn_jax.cli.main import main
 from drnn_jax.formats.conllu import format_parse
+from drnn_jax.structured.inference import infer_schema
+from tests.text.tiny import write_tiny_encoder
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+BRIEFLY = ["--epochs", "1"]
 
 
 def examples(page, language):
@@ -43,6 +47,23 @@ def test_reinforce_raises_its_reward_and_the_decoder_learns_on_a_foreign_encoder
     assert "cell_0" in names["own"]["decoder"]["params"]["ancestral"]
 
 
+def test_the_grammar_examples_hold():
+    assert run("docs/grammars.md")["found"].score.shape == (20,)
+
+
+@pytest.mark.slow
+def test_the_json_example_answers_and_saves_its_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run("docs/json.md")["answer"].target == {"function": "timer", "arguments": {"minutes": 25}}
+    assert drnn.load("assistant").calibrations
+
+
+def test_the_pretrained_example_gives_a_gradient(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_tiny_encoder(Path("sentence-transformers/all-MiniLM-L6-v2"))  # A folder of that name comes before the Hub.
+    assert np.any(run("docs/pretrained.md")["gradient"]["mix"])
+
+
 def test_the_reordering_example_learns_the_toy_language():
     names = run("docs/reordering.md")
     assert names["found"] == [order for _, order in names["new"]]
@@ -59,10 +80,15 @@ def test_every_command_runs(tmp_path, monkeypatch, capsys):
         links = (" ".join(f"{word}-{place}" for place, word in enumerate(order)) for _, order in parses)
         Path(f"{split}.align").write_text("\n".join(links))
 
+    calls = drnn.synthetic_calls(60)
+    for split, own in (("train", calls), ("dev", calls[:3]), ("test", calls[:3])):
+        Path(f"{split}.jsonl").write_text("".join(json.dumps(one) + "\n" for one in own))
+    Path("schema.json").write_text(json.dumps(infer_schema([(one["source"], one["target"]) for one in calls])))
+
     lines = [line for page in PAGES for example in examples(page, "sh") for line in example.splitlines()]
     for line in dict.fromkeys(line for line in lines if line.startswith("drnn ") and "--coordinator" not in line):
         command, _, target = line.partition(" > ")
-        main(shlex.split(command, comments=True)[1:])
+        main(shlex.split(command, comments=True)[1:] + BRIEFLY * command.startswith("drnn tree train train.jsonl"))
         out = capsys.readouterr().out
         if target:
             Path(target.split()[0]).write_text(out, "utf-8")

@@ -1,6 +1,6 @@
 """The usual baseline for flat calls: a linear classifier for the function, and a CRF tagger for its arguments.
 
-It cannot nest, so a call among the arguments is left out of its training data.
+It cannot nest, so it learns only from the calls that do not. The others would teach it to miss arguments.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,7 +14,7 @@ import pycrfsuite
 import drnn_jax as drnn
 
 Example = Mapping[str, Any]
-_PENALTIES = (0.01, 0.1, 1.0)
+_PENALTIES = (0.003, 0.03, 0.3)
 
 
 class CrfCaller:
@@ -22,6 +22,7 @@ class CrfCaller:
 
     def __init__(self, examples: Sequence[Example], penalty: float) -> None:
         calls = [(drnn.tokenize(example["source"]), example["target"]) for example in examples]
+        calls = [(words, call) for words, call in calls if not _nests(call)] or calls
         arguments = [(call["function"], *entry) for _, call in calls for entry in call["arguments"].items()]
         self._is_list = {(function, key): isinstance(value, list) for function, key, value in arguments}
         self._classifier = _Crf((([_sentence_features(words)], [call["function"]]) for words, call in calls), penalty)
@@ -56,7 +57,8 @@ class _Crf:
     """A linear-chain CRF. On sequences of one item it is a logistic regression."""
 
     def __init__(self, sequences: Iterable[tuple[list[list[str]], list[str]]], penalty: float) -> None:
-        trainer = pycrfsuite.Trainer(params={"c2": penalty, "max_iterations": 80}, verbose=False)
+        options = {"c2": penalty, "max_iterations": 80, "feature.possible_transitions": True}
+        trainer = pycrfsuite.Trainer(params=options, verbose=False)
         for features, labels in sequences:
             trainer.append(features, labels)
         with TemporaryDirectory() as folder:
@@ -65,6 +67,11 @@ class _Crf:
         self._tagger = pycrfsuite.Tagger()
         self._tagger.open_inmemory(self._saved)
         self.tag = self._tagger.tag
+
+
+def _nests(call: Mapping[str, Any]) -> bool:
+    lists = (values if isinstance(values, list) else [values] for values in call["arguments"].values())
+    return any(isinstance(value, dict) for values in lists for value in values)
 
 
 def _sentence_features(words: Sequence[str]) -> list[str]:
@@ -78,6 +85,7 @@ def _word_features(words: Sequence[str], function: str) -> list[list[str]]:
     return [
         [
             f"function {function}",
+            f"function {function} {word.lower()}",
             f"prefix {word[:3].lower()}",
             f"suffix {word[-3:].lower()}",
             *(f"word{offset} {lower[index + offset]}" for offset in range(5)),

@@ -138,7 +138,8 @@ def test_tags_follow_the_keys_and_missing_or_overlapping_spans_cost():
         for value in ({"to": "New York", "at": 5}, {"at": 5}, {"to": ["New York", "York"], "at": 5})
     )
     assert position_kinds(tokens) == [0, 0, 0, 0, 1]
-    assert (names := tags_of(gold, 5)) == ["O", "B.to", "I.to", "O", "B.at"]
+    names = tags_of(gold, 5)
+    assert names == ["O", "B.to", "I.to", "O", "B.at"]
     tags = drnn.Vocabulary.of(names)
     beliefs = np.where(np.eye(len(tags))[tags.numbers(names)], -0.1, -5.0)
     scores = [tagging_score(tree, beliefs, tags) for tree in (gold, missing, overlapping)]
