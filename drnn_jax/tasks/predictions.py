@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from drnn_jax.trees.drawing import draw_svg
 from drnn_jax.trees.tree import Tree
 
 
@@ -40,6 +41,11 @@ class Prediction(_PredictionFields):
         """Set the ranking score, and return this prediction."""
         vars(self)["ranking_score"] = ranking_score
         return self
+
+    def _repr_svg_(self) -> str:
+        """Return the picture that a notebook shows: the tree under its score and its flags."""
+        flags = ["cut short"] * bool(self.cut) + ["blocked"] * bool(self.blocked)
+        return draw_svg([self.tree], [", ".join([f"log-probability {self.score:.2f}", *flags])])
 
 
 class _NodeScoreFields(NamedTuple):

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 
 from drnn_jax.errors import InputError
-from drnn_jax.trees.tree import NO_PARENT
+from drnn_jax.trees.drawing import draw_svg
+from drnn_jax.trees.tree import NO_PARENT, Tree
 
 _WORD_COLUMNS = ("forms", "tags", "relations", "heads", "lemmas", "upos", "xpos", "features", "enhanced", "misc")
 _TEXT_COMMENT = re.compile(r"#\s*text\s*=")
@@ -68,6 +69,14 @@ class Parse:
 
     def __len__(self) -> int:
         return len(self.forms)
+
+    def _repr_svg_(self) -> str:
+        """Return the picture that a notebook shows: each word with its relation, under its head, in sentence order."""
+        labels = [f"{form} ({relation})" for form, relation in zip(self.forms, self.relations, strict=True)]
+        heads = list(self.heads)
+        if heads.count(NO_PARENT) != 1:  # A tree has one root, so one more node stands before the sentence.
+            labels, heads = ["<roots>", *labels], [NO_PARENT, *(head + 1 for head in heads)]
+        return draw_svg([Tree(labels, heads, range(len(labels)))])
 
     def reordered(self, order: Sequence[int]) -> "Parse":
         """Move the words into a new order.

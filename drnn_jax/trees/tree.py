@@ -113,6 +113,12 @@ class Tree:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def _repr_svg_(self) -> str:
+        """Return the picture that a notebook shows."""
+        from drnn_jax.trees.drawing import draw_svg  # That module imports this one.
+
+        return draw_svg([self])
+
     def children(self) -> list[list[int]]:
         """List the children of every node.
 

@@ -5,7 +5,9 @@ from xml.etree import ElementTree
 import pytest
 from hypothesis import given
 
+from drnn_jax.tasks.predictions import Prediction
 from drnn_jax.trees.drawing import draw_svg, draw_text, printable
+from drnn_jax.trees.parse import Parse
 from drnn_jax.trees.tree import Tree
 from tests.trees.strategies import awkward_labels, deep, trees, wide
 
@@ -46,3 +48,17 @@ def test_a_picture_grows_only_in_step_with_its_tree(shape):
     tree = shape(10_000)
     assert len(draw_text(tree)) < 200 * len(tree)
     assert len(texts(draw_svg([tree]))) == len(tree)
+
+
+def test_a_picture_names_the_monospaced_font_that_its_widths_assume():
+    assert "monospace" in ElementTree.fromstring(draw_svg([Tree.node("f")])).get("font-family")
+
+
+def test_a_notebook_shows_trees_parses_and_predictions():
+    tree = Tree.node("f", "<a>")
+    assert texts(tree._repr_svg_()) == ["f", "<a>"]
+    assert texts(Prediction(tree, -0.25, True, False)._repr_svg_()) == ["log-probability -0.25, cut short", "f", "<a>"]
+    words = ["dogs", "bark"], ["NNS", "VBP"]
+    assert texts(Parse(*words, ["nsubj", "root"], [1, -1])._repr_svg_()) == ["bark (root)", "dogs (nsubj)"]
+    assert texts(Parse(*words, ["root"] * 2, [-1, -1])._repr_svg_()) == ["<roots>", "dogs (root)", "bark (root)"]
+    assert texts(Parse([], [], [], [])._repr_svg_()) == ["<roots>"]
