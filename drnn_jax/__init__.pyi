@@ -46,6 +46,7 @@ from .runtime import tune_process as tune_process
 from .tasks.answers import Answer as Answer
 from .tasks.json_parser import JsonParser as JsonParser
 from .tasks.load import load as load
+from .tasks.node_values import pack_node_values as pack_node_values
 from .tasks.parser import Parser as Parser
 from .tasks.predictions import NodeScore as NodeScore
 from .tasks.predictions import Prediction as Prediction
@@ -63,6 +64,7 @@ from .text.pretrained.model import load_pretrained as load_pretrained
 from .text.pretrained.subwords import Subwords as Subwords
 from .text.raw import tokenize as tokenize
 from .text.sentences import Sentences as Sentences
+from .text.tree_encoder import TreeEncoder as TreeEncoder
 from .text.vocabulary import Vocabulary as Vocabulary
 from .training.batches import Batches as Batches
 from .training.config import Job as Job

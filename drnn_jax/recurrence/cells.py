@@ -37,7 +37,7 @@ def _elman_backward(state: Array, new: Array, activations: Array, d_new: Array) 
 
 def _gru(state: Array, from_input: Array, from_output: Array) -> tuple[Array, Array]:
     gated = 2 * state.shape[1]
-    gates, recurrent = _sigmoid(from_input[:, :gated] + from_output[:, :gated]), from_output[:, gated:]
+    gates, recurrent = sigmoid(from_input[:, :gated] + from_output[:, :gated]), from_output[:, gated:]
     reset, update = jnp.hsplit(gates, 2)
     candidate = jnp.tanh(from_input[:, gated:] + reset * recurrent)
     return candidate + update * (state - candidate), jnp.hstack([gates, candidate, recurrent])
@@ -75,8 +75,9 @@ def _lstm_backward(state: Array, new: Array, activations: Array, d_new: Array) -
     return jnp.hstack([jnp.zeros_like(output), d_memory * forget_gate]), d_sum, d_sum
 
 
-def _sigmoid(logit: Array) -> Array:
-    return jnp.tanh(logit / 2) / 2 + 0.5  # On a CPU this is about twice as fast as the form with `exp`.
+def sigmoid(logit: Array) -> Array:
+    """Return the logistic function. On a CPU this form is about twice as fast as the one with `exp`."""
+    return jnp.tanh(logit / 2) / 2 + 0.5
 
 
 CELLS = {

@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from drnn_jax.arrays import BatchArray
 
@@ -34,14 +34,18 @@ class Dropout(nn.Module):
             return jnp.ones((*ids.shape, features), bool)
         # A hash fuses into the loop that uses the mask. On a CPU, `jax.random` costs as much as the layer itself.
         seed = jax.random.key_data(self.make_rng("dropout"))
-        feature = jax.lax.broadcasted_iota(jnp.uint32, (*ids.shape, features), ids.ndim)
-        noise = _hash((_hash(ids ^ seed[0]) ^ seed[1])[..., None] + feature * jnp.uint32(0x9E3779B9))
-        return noise >= jnp.uint32(self.rate * 2**32)
+        return hash_features(_hash(ids ^ seed[0]) ^ seed[1], features) >= jnp.uint32(self.rate * 2**32)
 
 
 def dropout_ids(example: np.ndarray, position: np.ndarray) -> np.ndarray:
     """Return an id for each row, from its example's number in the data and its position in that example."""
     return example * 10_007 + position
+
+
+def hash_features(ids: UInt32[Array, "*rows"], features: int) -> UInt32[Array, "*rows features"]:
+    """Return 32 bits of noise for each feature of each row, which depend only on the row's id."""
+    feature = jax.lax.broadcasted_iota(jnp.uint32, (*ids.shape, features), ids.ndim)
+    return _hash(ids[..., None] + feature * jnp.uint32(0x9E3779B9))
 
 
 def _hash(bits: Array) -> Array:

@@ -27,7 +27,7 @@ def scan(
 
     JAX differentiates this by its own rules, so every mode works.
     """
-    tiles = _Tiles(schedule, skip_empty=False)
+    tiles = Tiles(schedule, skip_empty=False)
 
     def forward_tile(table: Array, tile: Array) -> tuple[Array, None]:
         items = tiles.items(tile)
@@ -57,7 +57,7 @@ def gated_scan(
 def _forward(
     cell: GatedCell, skip_empty: bool, weights: Array, schedule: Schedule, inputs: Array, initial: Array
 ) -> tuple[Array, tuple]:
-    tiles = _Tiles(schedule, skip_empty)
+    tiles = Tiles(schedule, skip_empty)
     table = tiles.new_table(initial)
 
     def forward_tile(tile: Array, buffers: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -77,7 +77,7 @@ def _forward(
 
 def _backward(cell: GatedCell, skip_empty: bool, saved: tuple, d_table: Array) -> tuple[Array, None, Array, Array]:
     weights, schedule, table, activations = saved
-    tiles, features, transposed = _Tiles(schedule, skip_empty), len(weights), weights.T
+    tiles, features, transposed = Tiles(schedule, skip_empty), len(weights), weights.T
 
     def backward_tile(done: Array, buffers: tuple[Array, ...]) -> tuple[Array, ...]:
         (d_table, *d_projections), tile = buffers, tiles.count - 1 - done
@@ -106,7 +106,7 @@ def _backward(cell: GatedCell, skip_empty: bool, saved: tuple, d_table: Array) -
 gated_scan.defvjp(_forward, _backward)
 
 
-class _Tiles:
+class Tiles:
     """A schedule's tiles, and buffers for them. Each buffer ends in one tile of spare rows."""
 
     def __init__(self, schedule: Schedule, skip_empty: bool) -> None:

@@ -9,6 +9,7 @@ from drnn_jax.decoder.codec import Pair, TreeCodec
 from drnn_jax.decoder.examples import Examples
 from drnn_jax.errors import InputError
 from drnn_jax.hardware import select_tuning
+from drnn_jax.tasks.node_values import NodeArrays, NodeValues
 from drnn_jax.training.batches import Batches
 from drnn_jax.trees.tree import Tree
 
@@ -21,8 +22,9 @@ def tree_batches(
     epochs: int = 1,
     seed: int = 0,
     tile: int | None = None,
+    node_values: NodeValues | None = None,
 ) -> Batches:
-    """Plan the batches of a training run, for `fit`.
+    """Plan the batches of a training run, for `fit` or for a loop of your own.
 
     Args:
         codec: The vocabularies.
@@ -31,9 +33,10 @@ def tree_batches(
         epochs: The number of passes over the pairs.
         seed: Decides the order.
         tile: The lanes in a tile of the recurrence. By default they suit the device and its part of the batch.
+        node_values: Your own targets or features for the trees' nodes, as for `pack_node_values`.
 
     Returns:
-        Batches of `(sentences, forest)`.
+        Batches of `(sentences, forest)`, or with `node_values` of `(sentences, forest, values)`.
 
     Example:
         >>> from drnn_jax import synthetic_pairs
@@ -41,10 +44,13 @@ def tree_batches(
         >>> tree_batches(TreeCodec.fit(pairs), pairs, size=10, epochs=3).steps
         12
     """
-    return plan_batches(codec.examples(pairs), size=size, epochs=epochs, seed=seed, tile=tile)
+    values = None if node_values is None else NodeArrays.of(codec, pairs, node_values)
+    return plan_batches(codec.examples(pairs), size=size, epochs=epochs, seed=seed, tile=tile, values=values)
 
 
-def plan_batches(examples: Examples, *, size: int, epochs: int, seed: int, tile: int | None) -> Batches:
+def plan_batches(
+    examples: Examples, *, size: int, epochs: int, seed: int, tile: int | None, values: NodeArrays | None = None
+) -> Batches:
     """Plan batches of one shape. Only far longer sentences and far larger trees get shapes of their own."""
     if not len(examples.trees.sizes):
         raise InputError("there is nothing to train on. Give at least one tree.")
@@ -54,7 +60,8 @@ def plan_batches(examples: Examples, *, size: int, epochs: int, seed: int, tile:
     excess = np.maximum(np.maximum(lengths / typical_length, nodes / typical_nodes), 1)
 
     def pack(indices: np.ndarray, **capacity: int) -> Any:
-        return examples.pack(indices, capacity, tile or tuning.tree_tile(capacity["examples"]))
+        batch = examples.pack(indices, capacity, tile or tuning.tree_tile(capacity["examples"]))
+        return batch if values is None else (*batch, values.pack(indices, capacity["nodes"]))
 
     return Batches(
         pack,

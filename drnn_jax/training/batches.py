@@ -17,6 +17,9 @@ from drnn_jax.training.threads import map_in_threads
 class Batches:
     """Shuffled batches that are filled to a fixed capacity, so that each bucket of examples compiles one shape.
 
+    Give them to `fit`, or iterate over them in a loop of your own. Each iteration yields the same `steps` packed
+    batches, through all the epochs.
+
     Args:
         pack: `pack(indices, examples=..., **capacity)` turns some examples, perhaps none, into arrays whose shapes
             depend on the capacity alone. The capacity has a number for each name in `totals` and `longest`.
@@ -35,8 +38,9 @@ class Batches:
     Example:
         >>> def pack(indices, examples, words):
         ...     return np.resize(indices, examples)
-        >>> Batches(pack, totals={"words": np.full(12, 5)}, size=4, epochs=2).steps
-        6
+        >>> batches = Batches(pack, totals={"words": np.full(12, 5)}, size=4, epochs=2)
+        >>> batches.steps, {batch.shape for batch in batches}
+        (6, {(4,)})
     """
 
     def __init__(
@@ -66,6 +70,12 @@ class Batches:
         self._part_capacities: dict[int, list[dict[str, int]]] = {}
         self.epoch_ends = np.cumsum([len(self.plan(epoch)) for epoch in range(epochs)]).tolist()
         self.steps: int = self.epoch_ends[-1]
+
+    def __len__(self) -> int:
+        return self.steps
+
+    def __iter__(self) -> Iterator[Any]:
+        return (batch for _, (batch,) in self.packed())
 
     def plan(self, epoch: int) -> list[np.ndarray]:
         """Return the examples of each of an epoch's batches."""

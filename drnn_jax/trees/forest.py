@@ -130,6 +130,21 @@ class Forest(struct.PyTreeNode):
             jnp.maximum(self.tree, 0), label_of(self.parent), label_of(self.previous_sibling), depth, rank, left
         )
 
+    def roots(self) -> Int[Array, "trees"]:
+        """Find the root of each tree.
+
+        Returns:
+            Each root's index among the nodes, or -1 for a tree that is only padding.
+
+        Example:
+            >>> from drnn_jax import TreeCodec, parse_tree
+            >>> trees = [parse_tree("(f (g a) b)"), parse_tree("(h c)")]
+            >>> TreeCodec.fit(trees).pack_trees(trees, capacity={"examples": 3}).roots().tolist()
+            [0, 4, -1]
+        """
+        number = jnp.arange(1, len(self.parent) + 1)
+        return self.sum_by_tree(jnp.where(self.parent == NO_PARENT, number, 0)) - 1
+
     def sum_by_tree(self, values: Shaped[BatchArray, "nodes"]) -> Shaped[Array, "trees"]:
         """Sum a value over the nodes of each tree.
 

@@ -1,0 +1,90 @@
+"""Make the `Structure` that a tree encoder runs on: from a `Forest`, or on the host from parents alone."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from drnn_jax.arrays import padded, segment_positions, segment_starts
+from drnn_jax.recurrence.schedule import depths, schedule, step_times
+from drnn_jax.recurrence.tree_scan import Structure
+from drnn_jax.trees.forest import NO_TREE, Forest
+from drnn_jax.trees.tree import NO_PARENT
+
+
+def structure_of(forest: Forest) -> Structure:
+    """Return the shapes of a packed or a searched forest. This works under `jit`."""
+    # Where left children are told apart, they get the odd ranks and the right children the even ones.
+    rank = 2 * forest.rank + forest.left if len(forest.plan.fraternal) > 1 else forest.rank
+    return Structure(forest.parent, rank, forest.tree != NO_TREE, forest.roots(), forest.plan.ancestral)
+
+
+@dataclass(frozen=True)
+class StructureArrays:
+    """The shapes of any number of trees, with their nodes end to end. Any selection is packed without a Python loop.
+
+    A tree's nodes may lie in any order, and siblings are ranked in that order. A tree may have no nodes.
+    """
+
+    parent: np.ndarray  # counted from the tree's own first node, and `NO_PARENT` at its root
+    sizes: np.ndarray  # of each tree
+
+    def pack(
+        self, indices: np.ndarray, *, trees: int, nodes: int, inner: int, depth: int, tile: int | None
+    ) -> Structure:
+        """Pack the trees at `indices` end to end, with padding last.
+
+        Args:
+            indices: The trees to pack, perhaps none.
+            trees: Room for this many trees.
+            nodes: At least the sum of their `sizes`.
+            inner: At least the sum of their `inner`, and at least 1.
+            depth: At least the largest of their `depth`.
+            tile: The lanes in a tile, or None for one average level.
+        """
+        sizes = self.sizes[indices]
+        tree, position = segment_positions(sizes)
+        rows, index = np.repeat(self._starts[indices], sizes) + position, np.arange(len(tree))
+        is_root = self.parent[rows] == NO_PARENT
+        parent = padded(np.where(is_root, NO_PARENT, self.parent[rows] + index - position), nodes, NO_PARENT)
+        root = np.full(trees, NO_PARENT, np.int32)
+        root[tree[is_root]] = index[is_root]
+        has_child = padded(self._has_child[rows], nodes, dtype=bool)
+        top_down = schedule(parent, has_child, width=tile, items=inner, longest=depth, times=self._step_times[rows])
+        return Structure(parent, padded(self._rank[rows], nodes), np.arange(nodes) < len(rows), root, top_down)
+
+    @cached_property
+    def inner(self) -> np.ndarray:
+        """Each tree's number of nodes that have children."""
+        return np.bincount(segment_positions(self.sizes)[0][self._has_child], minlength=len(self.sizes))
+
+    @cached_property
+    def depth(self) -> np.ndarray:
+        """Each tree's greatest distance from its root to a leaf."""
+        parent_row, deepest = self._parent_row, np.zeros(len(self.sizes), np.int32)
+        predecessor = np.where(parent_row == NO_PARENT, np.arange(len(parent_row)), parent_row)
+        np.maximum.at(deepest, segment_positions(self.sizes)[0], depths(predecessor)[0])
+        return deepest
+
+    @property
+    def _parent_row(self) -> np.ndarray:
+        """Each node's parent, counted over all the trees."""
+        return np.where(self.parent == NO_PARENT, NO_PARENT, np.repeat(self._starts, self.sizes) + self.parent)
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        return segment_starts(self.sizes)
+
+    @cached_property
+    def _has_child(self) -> np.ndarray:
+        return np.bincount(self._parent_row + 1, minlength=len(self.parent) + 1)[1:] > 0
+
+    @cached_property
+    def _rank(self) -> np.ndarray:
+        family, rank = self._parent_row + 1, np.empty(len(self.parent), np.int32)
+        rank[np.argsort(family, kind="stable")] = segment_positions(np.bincount(family))[1]
+        return np.where(family > 0, rank, 0)
+
+    @cached_property
+    def _step_times(self) -> np.ndarray:
+        return step_times(self._parent_row, self._has_child)
