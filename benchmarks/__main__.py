@@ -1,4 +1,4 @@
-"""`python -m benchmarks [trees|reorder|commands|growth|memory|release] [--data DIR] [--json]`."""
+"""`python -m benchmarks [trees|reorder|encoder|commands|growth|memory|release] [--data DIR] [--json]`."""
 
 import json as json_module
 import os
@@ -21,7 +21,7 @@ from drnn_jax.runtime import tune_process
 
 
 def main(
-    which: Positional[Literal["all", "trees", "reorder", "commands", "growth", "memory", "release"]] = "all",
+    which: Positional[Literal["all", "trees", "reorder", "encoder", "commands", "growth", "memory", "release"]] = "all",
     *,
     data: Path | None = None,
     json: FlagCreatePairsOff[bool] = False,
@@ -42,9 +42,10 @@ def main(
     """Time training and search beside PyTorch. Several values of an option are swept, with one result for each.
 
     Args:
-        which: `all` is both model families beside PyTorch. The others are whole commands, sweeps of each size, the
-            memory of a million records, and this checkout against another.
-        data: The folder that holds atis/, reorder-de-en/ and zapier/. Without it, `trees` and `reorder` generate data.
+        which: `all` is both model families beside PyTorch. The others are the tree encoder beside PyTorch, whole
+            commands, sweeps of each size, the memory of a million records, and this checkout against another.
+        data: The folder that holds atis/, reorder-de-en/, sst/ and zapier/. Without it, `trees`, `reorder` and
+            `encoder` generate data.
         json: Print one object for each setting: medians, and their ranges under "spread".
         backend: By default, the best that JAX finds.
         precision: Of our training steps.
@@ -53,7 +54,7 @@ def main(
         tile: Lanes in a tile of the recurrence. By default, what training uses.
         seconds: The least time of one sample.
         repeats: Samples of each contender.
-        search: Time the searches as well as training.
+        search: Time the searches, or the encoder's inference, as well as training.
         tf32: Let both libraries round the operands of float32 products to TF32 on a GPU.
         torch_compile: Also try each PyTorch baseline with its cells under torch.compile, and keep the faster form.
         plots: The folder for the plots of `growth`.
@@ -73,7 +74,7 @@ def main(
         if data is None or released is None:
             raise InputError("--released is missing. Name the root of the checkout to compare with.")
         return show(release.run(data, released, rows, scratch, Settings(seconds=seconds, repeats=repeats)))
-    against_pytorch = which in ("all", "trees", "reorder")
+    against_pytorch = which in ("all", "trees", "reorder", "encoder")
     if against_pytorch:  # The baselines use one GPU, so both sides see only the first.
         os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     if which in ("all", "trees"):
