@@ -82,7 +82,7 @@ class TorchClassifier(nn.Module):
     def by_level(self, batch: Batch) -> Tensor:
         """Return every node's state. No level reads or writes a table of all the nodes, so the gradient is linear."""
         waiting: list[list[tuple[Tensor, Tensor]]] = [[] for _ in batch.levels]
-        outputs = []
+        outputs: list[Tensor] = []
         for level, pieces in zip(batch.levels, waiting, strict=True):
             if outputs:
                 below, memories = (torch.cat(parts) for parts in zip(*pieces, strict=True))

@@ -43,6 +43,13 @@ def test_reinforce_raises_its_reward_and_the_decoder_learns_on_a_foreign_encoder
     assert "cell_0" in names["own"]["decoder"]["params"]["ancestral"]
 
 
+@pytest.mark.slow
+def test_a_plain_optax_loop_and_an_nnx_model_both_learn():
+    names = run("docs/encoder.md")
+    assert names["error"] < 0.05
+    assert names["codec"].unpack(names["written"]) == names["trees"]
+
+
 def test_the_reordering_example_learns_the_toy_language():
     names = run("docs/reordering.md")
     assert names["found"] == [order for _, order in names["new"]]

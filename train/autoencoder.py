@@ -50,7 +50,7 @@ class Trained(NamedTuple):
     params: Any
 
 
-SYSTEMS = {"plain": Settings(), "variational": Settings(width=64, latent=32, kl_weight=0.2, epochs=2)}
+SYSTEMS = {"plain": Settings(), "variational": Settings(width=64, latent=32, kl_weight=0.05, epochs=2)}
 
 
 def main(
@@ -146,15 +146,16 @@ def score(splits: Splits, trained: Trained, folder: Path) -> dict[str, Any]:
     scores |= {"reconstruction loss": -log_probability, "kl": divergence}
     grammar = drnn.Grammar.compile(drnn.Automaton.from_arities(ARITIES), codec.labels)
     prior, seen = jax.random.normal(jax.random.key(1), (len(splits.test), model.latent)), set(splits.train)
-    for name, options in ("free", {}), ("grammar", {"grammar": grammar}):
-        trees, is_cut = _search(trained, partial(drnn.sample_trees, key=jax.random.key(2), **options), prior)
+    for name, rules in ("free", None), ("grammar", grammar):
+        trees, is_cut = _search(trained, partial(drnn.sample_trees, key=jax.random.key(2), grammar=rules), prior)
         valid = [tree for tree in trees if is_well_formed(tree)]
         counts = {"valid": len(valid), "new": len(set(valid) - seen), "cut": int(is_cut.sum())}
         scores |= {f"{name} {kind}": 100 * count / len(trees) for kind, count in counts.items()}
 
     # The ends of the path are the first two test expressions that are small enough to draw.
     ends = sorted(range(len(splits.dev), len(unseen)), key=lambda index: abs(len(unseen[index]) - _PATH_NODES))[:2]
-    path = np.linspace(*np.asarray(codes)[ends], _PATH_POINTS)
+    first, second = np.asarray(codes)[ends]
+    path = np.linspace(first, second, _PATH_POINTS)
     between = _search(trained, partial(drnn.greedy_trees, grammar=grammar), path)[0]
     captions = ["first tree", *(f"{share:.1f}" for share in np.linspace(0, 1, _PATH_POINTS)), "second tree"]
     picture = side_by_side([unseen[ends[0]], *between, unseen[ends[1]]], captions)

@@ -211,7 +211,7 @@ class _Passes:
         return _Totals(jnp.zeros((rows, self._places, self._features), wide), jnp.zeros((rows, self._features), wide))
 
     def over_leaves(self, visit: Callable[[_Lanes, T], T], carry: T) -> T:
-        is_leaf, index = self._structure.is_real & ~self._has_child, jnp.arange(self.nodes)
+        is_leaf, index = ~self._has_child & self._structure.is_real, jnp.arange(self.nodes)
         if not self._skip_empty:
             return visit(self._lanes(index, index, is_leaf), carry)
         counted, width = jnp.cumsum(is_leaf), self._leaf_width

@@ -1,5 +1,7 @@
 """The Tree-LSTM's equations, node by node in NumPy. They accept complex numbers, which gives exact derivatives."""
 
+from functools import cache
+
 import numpy as np
 
 
@@ -7,6 +9,7 @@ def sigmoid(logit):
     return 1 / (1 + np.exp(-logit))
 
 
+@cache
 def signs(turn, features):
     """The top bits of MurmurHash3's finaliser, on a sequence that starts at `turn`."""
     bits = (turn + np.arange(features, dtype=np.uint64) * 0x9E3779B9) % 2**32

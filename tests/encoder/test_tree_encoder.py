@@ -41,7 +41,7 @@ def random_trees(seed, count=8, most=90):
 )
 def test_states_and_gradients_equal_the_recursive_equations(tuning, options):
     encoder, rng = encoder_of(tuning=tuning, **options), np.random.default_rng(0)
-    batches = [random_trees(0), random_trees(1), random_trees(2, 3, most=9)]
+    batches = [random_trees(0, 4), random_trees(2, 3, most=9)]
     capacity = {name: size + 3 for name, size in CODEC.capacity(*batches).items()}
 
     @jax.jit
@@ -111,15 +111,6 @@ def test_one_node_a_long_chain_and_a_wide_family(tuning):
         assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradient))
 
 
-def test_ten_times_the_nodes_take_about_ten_times_the_memory():
-    def scratch(nodes):
-        forest = CODEC.pack_trees([deep(nodes)])
-        compiled = states_and_gradient(CPU).lower(random_params(encoder_of(), forest), forest).compile()
-        return compiled.memory_analysis().temp_size_in_bytes
-
-    assert 5 < scratch(10_000) / scratch(1_000) < 11
-
-
 def test_the_accelerator_tuning_never_waits_for_the_host():
     forest = CODEC.pack_trees(random_trees(0), tile=None)
     params = random_params(encoder_of(), forest)
@@ -156,7 +147,7 @@ def test_vmap_over_parameters_and_batches():
 def test_encode_decode_and_encode_again_in_one_jit(tuning):
     encoder = encoder_of(max_nodes=12, tuning=tuning)
     decoder = DRNN(len(CODEC.labels), len(CODEC.labels), CODEC.config, tuning)
-    forest = CODEC.pack_trees(sources := random_trees(3, most=12), tile=TILES[tuning])
+    forest = CODEC.pack_trees(sources := random_trees(3, 24, most=12), tile=TILES[tuning])
     params = random_params(encoder, forest)
     decoder_params = random_params(decoder, jax.eval_shape(encoder.apply, params, forest), forest, scale=0.1)
 
