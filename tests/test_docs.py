@@ -64,6 +64,13 @@ def test_the_pretrained_example_gives_a_gradient(tmp_path, monkeypatch):
     assert np.any(run("docs/pretrained.md")["gradient"]["mix"])
 
 
+@pytest.mark.slow
+def test_a_plain_optax_loop_and_an_nnx_model_both_learn():
+    names = run("docs/encoder.md")
+    assert names["error"] < 0.05
+    assert names["codec"].unpack(names["written"]) == names["trees"]
+
+
 def test_the_reordering_example_learns_the_toy_language():
     names = run("docs/reordering.md")
     assert names["found"] == [order for _, order in names["new"]]
