@@ -75,6 +75,7 @@ from .trees.drawing import draw_svg as draw_svg
 from .trees.drawing import draw_text as draw_text
 from .trees.forest import Forest as Forest
 from .trees.forest import Site as Site
+from .trees.inspection import Inspection as Inspection
 from .trees.links import reference_order as reference_order
 from .trees.metrics import score_trees as score_trees
 from .trees.parse import Parse as Parse

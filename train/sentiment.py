@@ -15,10 +15,10 @@ import optax
 import drnn_jax as drnn
 from train.fetch import locate
 from train.results import Results, table
-from train.runs import Run, carry_out, fingerprint, given, launch
+from train.runs import Run, carry_out, encoder_name, fingerprint, given, launch
 from train.sentiment_model import CLASSES, PHRASE, Classifier, Treebank, read_treebank
 
-System = Literal["child-sum", "ordered"]
+System = Literal["child-sum", "ordered", "pretrained"]
 Predict = Callable[[Treebank], list[np.ndarray]]  # gives a sentiment for each node of each tree
 
 
@@ -44,7 +44,11 @@ class Settings:
     weight_decay: float = 0.1
 
 
-SYSTEMS = {"child-sum": Settings(), "ordered": Settings(ordered=True)}
+SYSTEMS = {
+    "child-sum": Settings(),
+    "ordered": Settings(ordered=True),
+    "pretrained": Settings(word_vectors=False, width=128, dropout=0.1, word_dropout=0, epochs=4, learning_rate=0.003),
+}
 
 
 def main(
@@ -54,6 +58,7 @@ def main(
     quick: bool = False,
     systems: tuple[System, ...] = get_args(System),
     seeds: int = 3,
+    encoder: str = "distilbert/distilbert-base-uncased",
     epochs: int | None = None,
 ) -> None:
     """Train sentiment classifiers, and score them on the test split. A second call resumes the first.
@@ -62,8 +67,10 @@ def main(
         data: The folder that holds sst/. Without it the treebank is downloaded.
         out: Where the runs and the results go.
         quick: One brief run of the first system, to see that all works.
-        systems: The encoders. `child-sum` ignores the order of children, and `ordered` does not.
+        systems: The encoders. `child-sum` ignores the order of children, and `ordered` does not. `pretrained` is
+            child-sum, on leaves that a frozen transformer gives.
         seeds: Runs of each system.
+        encoder: That transformer.
         epochs: Passes over the training data, in place of the number that was chosen on the dev split.
     """
     drnn.tune_process()
@@ -76,11 +83,13 @@ def main(
         for name, baseline in (("commonest class", commonest_class), ("naive Bayes", naive_bayes))
     ]
     for system in systems:
-        # A system that reads vectors of its own gets splits whose treebanks have `vectors`.
-        settings = replace(SYSTEMS[system], **given(epochs=epochs))
+        settings, own, name = replace(SYSTEMS[system], **given(epochs=epochs)), splits, str(system)
+        if system == "pretrained":
+            bert, name = drnn.load_pretrained(encoder), encoder_name(encoder, True)
+            own = Splits(*(treebank.with_leaf_states(bert) for treebank in splits))
         for seed in range(seeds):
-            fit = partial(train_classifier, splits, settings, seed)
-            plan.append(Run("sst", system, seed, source | asdict(settings), fit, partial(score, splits)))
+            fit = partial(train_classifier, own, settings, seed)
+            plan.append(Run("sst", name, seed, source | asdict(settings), fit, partial(score, own)))
     carry_out(plan, out, quick, report)
 
 

@@ -25,6 +25,16 @@ class Treebank(NamedTuple):
         """Return what a batch holds beside its trees."""
         return {"sentiment": self.sentiments} | ({} if self.vectors is None else {"vectors": self.vectors})
 
+    def with_leaf_states(self, encoder: drnn.Pretrained) -> "Treebank":
+        """Give each leaf the state of its word in the whole sentence, from the last third of the encoder's layers."""
+        leaves = [[node for node, enters in tree.walk() if enters and node not in tree.parents] for tree in self.trees]
+        sentences = [[tree.labels[node] for node in own] for tree, own in zip(self.trees, leaves, strict=True)]
+        states = encoder.word_states(sentences, layers=range(-max(encoder.architecture.layers // 3, 1), 0))
+        vectors = [np.zeros((len(tree), states.shape[1]), np.float16) for tree in self.trees]
+        for own, nodes, rows in zip(vectors, leaves, np.split(states, np.cumsum([*map(len, leaves)])), strict=False):
+            own[nodes] = rows
+        return self._replace(vectors=vectors)
+
 
 def read_treebank(path: Path) -> Treebank:
     """Read trees such as `(3 (2 It) (4 shines))`. A word takes the place of the sentiment above it."""

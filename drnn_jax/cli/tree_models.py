@@ -1,4 +1,4 @@
-"""The `drnn tree` commands that use a model. They import JAX only once their arguments and files have been read."""
+"""`drnn tree train`, `predict` and `export`. They import JAX only once their arguments and files have been read."""
 
 import json
 import logging
@@ -21,13 +21,13 @@ from drnn_jax.formats.json_values import JsonRecord, read_json_file
 from drnn_jax.formats.notations import Format, Notation, format_of
 from drnn_jax.formats.output import is_stream, write_files
 from drnn_jax.formats.record import Record, join_words
-from drnn_jax.formats.records import format_record, pairs_of, parse_tree, read_examples, read_with_sentences
-from drnn_jax.formats.sentences import read_sentences
+from drnn_jax.formats.records import format_record, pairs_of, parse_tree, read_examples
+from drnn_jax.formats.sentences import read_sentence_records, read_sentences
+from drnn_jax.formats.sources import SourceFormat, source_format_for, with_source_trees
 from drnn_jax.formats.tables import normalize_column
-from drnn_jax.formats.text import display_name, errors_at
+from drnn_jax.formats.text import errors_at
 from drnn_jax.grammar.automaton import Automaton
 from drnn_jax.runtime import tune_process
-from drnn_jax.text.tokens import text_of
 from drnn_jax.training.config import Job, Recipe
 from drnn_jax.trees.tree import Tree
 
@@ -56,6 +56,7 @@ def train(
     init: Annotated[Path | None, arg(metavar="MODEL")] = None,
     grammar: Literal["trees"] | None = None,
     arities: Arities = None,
+    source_format: SourceFormat | None = None,
     model: ModelFlags,  # type: ignore[valid-type]
     recipe: RecipeFlags,  # type: ignore[valid-type]
     job: JobFlags,  # type: ignore[valid-type]
@@ -77,6 +78,7 @@ def train(
         init: Start from this trained model. It gives the model's options, and gains any new words and labels.
         grammar: Let the model write only the patterns of parents, siblings and arities that the training trees have.
         arities: For format prefix, more operators and their numbers of operands, as in "sin=1 ^=2".
+        source_format: With --encoder tree, the notation of the source trees. By default it is that of --format.
     """
     refuse_file_as_label(given(model).get("unordered"), trees)
     if dev_source and not dev:
@@ -88,11 +90,22 @@ def train(
         raise InputError("--schema describes JSON values. Leave it or --format out.")
     format = "json" if schema else read_format(format, arities)
     first, records = _peek(read_examples(trees, format, source, columns))
-    convert: Any = list if isinstance(first, JsonRecord) else pairs_of
-    examples = convert(records)
+    format = "json" if isinstance(first, JsonRecord) else format
+    written: Any = (format or "brackets") if columns else format_of(trees, format)
+
+    def convert(records: Iterator[Record], sources: str) -> list[Any]:
+        if format == "json":
+            return list(records)
+        if given(model).get("encoder") != "tree":
+            return pairs_of(records)
+        records = with_source_trees(records, source_format_for(written, source_format), sources)
+        return [(record.sentence, record.tree) for record in records]
+
+    examples = convert(records, source or trees)
     try:
-        dev_format = "json" if isinstance(first, JsonRecord) else format
-        held_out = convert(read_examples(dev, dev_format, dev_source, dev_columns or columns)) if dev else []
+        held_out = (
+            convert(read_examples(dev, format, dev_source, dev_columns or columns), dev_source or dev) if dev else []
+        )
     except InputError as error:  # The dev file has flags of its own.
         raise InputError(re.sub(r"`(?=(source|columns)[`=])", "`dev_", error.message), error.file, error.line) from None
     options: dict[str, Any] = {
@@ -105,16 +118,15 @@ def train(
     options |= {"column": normalize_column(columns[0]) if columns else None, **given(model, recipe)}
     tune_process()
     if isinstance(first, JsonRecord):
-        if preset != "default" or grammar:
-            raise InputError("--preset and --grammar do not apply to JSON, which follows its schema. Leave them out.")
+        if preset != "default" or grammar or source_format:
+            raise InputError("--preset, --grammar and --source-format do not apply to JSON. Leave them out.")
         from drnn_jax.tasks.train_json import train_json
 
         train_json(examples, schema=schema, **options)
     else:
         from drnn_jax.tasks.train_parser import train_parser
 
-        format = (format or "brackets") if columns else format_of(trees, format)
-        train_parser(examples, preset=preset, format=format, grammar=grammar, **options)
+        train_parser(examples, preset=preset, format=written, grammar=grammar, source_format=source_format, **options)
 
 
 def predict(
@@ -144,8 +156,8 @@ def predict(
         min_confidence: For a JSON model, abstain where the confidence is lower than this.
         offsets: For a JSON model, say where each copied value stands in the request.
     """
-    options, parser = given(search), _load(model)
-    if _writes_json(parser):
+    options, parser = given(search), load_tree_model(model)
+    if writes_json(parser):
         if to or template:
             raise InputError("this model writes JSON, so --to and --template do not apply. See --schema.", model)
         from drnn_jax.cli.answers import write_answers
@@ -162,7 +174,7 @@ def predict(
     from drnn_jax.cli.streaming import arrived
 
     number, cut, out = 0, [], safe_stdout()
-    windows = arrived(read_sentences(sentences, column, parser.column), sentences)
+    windows = arrived(read_inputs(parser, sentences, column), sentences)
     for window in parser.search_windows(windows, grammar=_template(template), **options):
         for found in window:
             if scores:
@@ -178,47 +190,6 @@ def predict(
         sys.stdout.flush()
     if cut:
         log.warning("Trees cut short at the node limit: %d, the first at record %d. See --max-nodes.", len(cut), cut[0])
-
-
-def likelihood(
-    model: Positional[Path],
-    trees: Positional[str] = "-",
-    *,
-    source: str | None = None,
-    format: Format | None = None,
-    nodes: Switch = False,
-    columns: Columns = None,
-) -> None:
-    """Write each tree's log-probability, given its sentence.
-
-    Args:
-        model: The model's folder.
-        trees: The trees, with their sentences.
-        source: The sentences, one on each line, if the trees do not come with them.
-        format: The trees' format. By default the suffix decides, or else it is brackets.
-        nodes: Write a line of JSON for each tree, with the label and topology terms of each node.
-        columns: Read a table, with the sentence and the tree in these columns: header names, or numbers from 1.
-    """
-    parser = _load(model)
-    if not _writes_json(parser):
-        format = parser.format if format == "prefix" == parser.format else format  # It knows the operators.
-        records = list(read_with_sentences(trees, format, source, columns))
-    else:
-        from drnn_jax.cli.answers import with_model_trees
-
-        records, parser = with_model_trees(parser, read_with_sentences(trees, "json", source, columns)), parser.parser
-    for record in records:
-        with errors_at(display_name(trees), record.line):
-            if record.tree:
-                parser.codec.unfold(record.tree)
-    # Pass strings, so that the model splits each sentence as it did in training.
-    pairs = [(text_of(record.sentence or ()), record.tree) for record in records if record.tree]
-    found = iter(parser.likelihood(pairs))
-    for record in records:
-        terms = next(found) if record.tree else []
-        total = sum(node.of_label + node.of_topology for node in terms)
-        result = {"score": total, "nodes": [node._asdict() for node in terms]} if nodes else total
-        print(json.dumps(result) if terms else "")
 
 
 def export(
@@ -245,23 +216,33 @@ def export(
         raise InputError("this exists already. Choose another --out.", out)
     if out == "-" and sys.stdout.isatty():
         raise InputError("an export is binary, and standard output is a terminal. Redirect it, or name a file.")
-    parser, options = _load(model), given(search)
-    if template if _writes_json(parser) else schema:
+    parser, options = load_tree_model(model), given(search)
+    if template if writes_json(parser) else schema:
         raise InputError("--schema narrows a JSON model, and --template any other. Give the one that fits.", model)
-    if _writes_json(parser):
+    if writes_json(parser):
         parser = _narrowed(parser, schema).parser
     write_files({out: parser.export(sentences=sentences, length=length, grammar=_template(template), **options)})
 
 
-def _load(model: Path) -> Any:
+def load_tree_model(model: Path) -> Any:
+    """Open a model that writes trees or JSON."""
     tune_process()
     from drnn_jax.tasks.load import load
 
     return load(model, "trees")
 
 
-def _writes_json(model: Any) -> bool:
+def writes_json(model: Any) -> bool:
+    """Return whether a loaded model is a `JsonParser`."""
     return hasattr(model, "schema")  # Asking for its class would make every model wait for the schema library.
+
+
+def read_inputs(parser: Any, path: str, column: str | None) -> Iterator[Any]:
+    """Yield the sentences of a file, or its source trees if the model reads those."""
+    if not parser.source_format:
+        return read_sentences(path, column, parser.column)
+    records = read_sentence_records(path, column, parser.column)
+    return (record.sentence for record in with_source_trees(records, parser.source_format, path))
 
 
 def _narrowed(parser: "JsonParser", schema: str | None) -> "JsonParser":

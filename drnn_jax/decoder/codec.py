@@ -22,10 +22,12 @@ from drnn_jax.structured.spans import position_kinds, tags_of
 from drnn_jax.text.pretrained.front_end import FrontEnd
 from drnn_jax.text.raw import FEATURES_PER_WORD, word_features
 from drnn_jax.text.sentences import SentenceArrays, Sentences
+from drnn_jax.text.source_trees import SourceTree
 from drnn_jax.text.tokens import NO_BREAK_SPACES, as_tokens, split_words
 from drnn_jax.text.vocabulary import UNKNOWN, Vocabulary
 from drnn_jax.trees.forest import NO_TREE, Forest
 from drnn_jax.trees.packing import TreeArrays, breadth_first_order
+from drnn_jax.trees.structure import StructureArrays
 from drnn_jax.trees.tree import NO_PARENT, Tree, breadth_first_tree
 
 Pair: TypeAlias = tuple[Sentence, Tree]
@@ -248,7 +250,7 @@ class TreeCodec:
         label, parent, left = (column[: sizes.sum()] for column in (label, parent, left))
         # The vocabulary's labels, and then the words of all the sentences.
         copies = chain.from_iterable(copy_names(own, self.config) for own in words)
-        names = np.concatenate([self._label_names, np.fromiter(map(str, copies), object)])
+        names = np.concatenate([self.label_names, np.fromiter(map(str, copies), object)])
         first_word = np.repeat(segment_starts(np.array([len(own) for own in words], int)), sizes)
         label = np.where(label < len(self.labels), label, label + first_word)
         spans = list(pairwise([0, *np.cumsum(sizes).tolist()]))
@@ -296,7 +298,7 @@ class TreeCodec:
     def sentence_arrays(self, sentences: Iterable[Sequence[str]], params: PyTree = None) -> SentenceArrays:
         """Convert normalised sentences to numbers. With the model's `params`, a pretrained encoder is run on them."""
         sentences = list(sentences) if self.front_end else sentences
-        word, copy_labels, lengths, features, kind = (array("i") for _ in range(5))
+        word, copy_labels, lengths, features, kind, parent = (array("i") for _ in range(6))
         for words in sentences:
             numbers = self.words.numbers(words)
             if UNKNOWN in numbers:
@@ -307,6 +309,8 @@ class TreeCodec:
             known = enumerate(zip(self.labels.numbers(names), names, strict=True), len(self.labels))
             copy_labels.extend([label or copies.setdefault(name, position) for position, (label, name) in known])
             lengths.append(len(words))
+            if isinstance(words, SourceTree):
+                parent.extend(words.parents)
             if self.features:
                 features.extend(self.features.numbers(word_features(words)))
             if self.config.spans:
@@ -316,6 +320,8 @@ class TreeCodec:
             columns["features"] = _int32(features).reshape(-1, FEATURES_PER_WORD)
             columns["rare_features"] = columns["features"] >= self.first_rare_feature
         arrays = SentenceArrays(_int32(word), _int32(copy_labels), _int32(lengths), self.first_rare, columns)
+        if self.config.reads_trees:
+            arrays = replace(arrays, structure=StructureArrays(_int32(parent), arrays.lengths))
         return self.front_end.attach(arrays, list(sentences), params) if self.front_end else arrays
 
     def split(self, text: str) -> list[str]:
@@ -324,6 +330,8 @@ class TreeCodec:
 
     def normalise(self, sentence: Sentence) -> Sequence[str]:
         """Return a sentence's words as the model reads and copies them."""
+        if self.config.reads_trees or isinstance(sentence, Tree):
+            return words_of(sentence, self.config)
         if self.config.tokenizer == "raw" or self.front_end:  # These keep the text as it was typed.
             tokens = as_tokens(words_of(sentence, self.config))
             return tokens.lower() if self.lower else tokens
@@ -366,7 +374,8 @@ class TreeCodec:
         return cls(config, **(saved | fields), front_end=front_end)
 
     @cached_property
-    def _label_names(self) -> np.ndarray:
+    def label_names(self) -> np.ndarray:
+        """The label of each number. A token that the topology adds keeps its number."""
         return np.array([self.labels.string(UNKNOWN), *range(1, self.labels.reserved), *self.labels.entries], object)
 
 

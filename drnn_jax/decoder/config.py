@@ -53,7 +53,9 @@ class TreeConfig:
     ensemble: int = option(1, "Train this many models, and use them as one.", least=1)
     unordered: tuple[str, ...] = option((), "Labels whose children come in no particular order, such as: and or.")
     encoder: str = option(
-        "recurrent", "The sentence encoder: recurrent, or a pretrained model on the Hugging Face Hub or in a folder."
+        "recurrent",
+        "The encoder: recurrent, a pretrained model on the Hugging Face Hub or in a folder, or tree, which reads a "
+        "tree in the place of each sentence.",
     )
     freeze_encoder: bool = option(False, "Do not fine-tune a pretrained encoder. Its output is then computed once.")
     tokenizer: Literal["spaces", "raw"] = option(
@@ -75,11 +77,18 @@ class TreeConfig:
             raise InputError("`tagging` and `tag_reranking` are for models that write JSON. Leave them out.")
         if self.spans and not (self.copy and self.topology == "bits"):
             raise InputError("a model that writes JSON needs `copy` and `topology='bits'`. Leave those options out.")
+        if self.reads_trees and self.tokenizer == "raw":
+            raise InputError("the tree encoder reads no raw text, so it writes no JSON and takes no `tokenizer`.")
         labels = [self.unordered] if isinstance(self.unordered, str) else self.unordered
         object.__setattr__(self, "unordered", tuple(sorted(set(labels))))
         for name in ("copy", "lexicon"):
             if getattr(self, name) and not self.attention:
                 raise InputError(f"`{name}` needs attention. Set `{name}=False`, or `attention=True`.")
+
+    @property
+    def reads_trees(self) -> bool:
+        """Whether the model's input is a tree, and not a sentence."""
+        return self.encoder == "tree"
 
     @classmethod
     def paper(cls, **overrides: Any) -> "TreeConfig":

@@ -5,17 +5,24 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from drnn_jax.decoder.config import TreeConfig
+from drnn_jax.errors import InputError
 from drnn_jax.structured.spans import OUTSIDE, pointer, tags_of
 from drnn_jax.text.raw import tokenize, word_features
+from drnn_jax.text.source_trees import SourceTree
 from drnn_jax.text.tokens import split_words, text_of
 from drnn_jax.trees.tree import Tree
 
-Sentence: TypeAlias = str | Sequence[str]
-"""A list of words, or a string that the model splits."""
+Sentence: TypeAlias = str | Sequence[str] | Tree
+"""A list of words, or a string that the model splits. For the tree encoder it is a tree."""
 
 
 def words_of(sentence: Sentence, config: TreeConfig | None = None) -> Sequence[str]:
     """Return the words of a training sentence, for a model with this config."""
+    if config and isinstance(sentence, Tree | SourceTree) != config.reads_trees and len(sentence):
+        remedy = "Give it a Tree, as `parse_tree` makes." if config.reads_trees else "Trees need `encoder='tree'`."
+        raise InputError(f"this model reads {'trees' if config.reads_trees else 'sentences'}. {remedy}")
+    if isinstance(sentence, Tree):
+        return SourceTree.of(sentence)
     if config and config.tokenizer == "raw":
         return tokenize(text_of(sentence))
     return split_words(sentence) if isinstance(sentence, str) else sentence
@@ -55,7 +62,7 @@ class Counts(NamedTuple):
                 features.update(word_features(sentence))
             if config.tagging:
                 tags.update(tags_of(tree, len(sentence)))
-        lower = all(word == word.lower() for word in words)
+        lower = not config.reads_trees and all(word == word.lower() for word in words)
         if config.word_shapes:  # The shape has the case, and the codec looks up in lower case any word that it lacks.
             words = Counter(map(str.lower, words.elements()))
         return cls(words, labels, features, tags, lower, dependencies)

@@ -107,6 +107,8 @@ class DRNN(nn.Module):
     def __call__(self, encoding: Encoding, forest: Forest) -> Likelihood:
         """Score known trees under teacher forcing. Call it through `apply(params, encoding, forest)`.
 
+        With `mutable="intermediates"`, that also returns each node's `attention` and its probabilities of `labels`.
+
         Args:
             encoding: The encoder's output, with one row for each tree that the forest has room for.
             forest: The trees.
@@ -139,6 +141,8 @@ class DRNN(nn.Module):
 
         predictive, features = self._predict(view, site, ancestral, fraternal, plan.dropout_id)
         terms = self.readout(features, site, forest.label, forest.has_edge)
+        if self.is_mutable_collection("intermediates"):
+            self.sow("intermediates", "labels", jnp.exp(self.readout.outcomes(features, site)).sum(1))
         label, topology, uniform = (jnp.where(forest.tree == NO_TREE, 0, term) for term in terms)
         tree = forest.sum_by_tree(label + topology)
         return Likelihood(tree, label, topology, uniform, ancestral, fraternal, predictive)
@@ -243,6 +247,7 @@ class DRNN(nn.Module):
         predictive = jnp.tanh(self.to_predictive(states))  # eq. 3
         bias = self._span_bias(site, view.mask.shape[1]) if view and self.config.spans else None
         output, scores, weights = self.attention(predictive, view, bias) if view else (predictive, None, None)
+        self.sow("intermediates", "attention", weights)
         return predictive, self.readout.features(self.dropout(output, dropout_id), view, scores, weights)
 
     def _span_bias(self, site: Site, length: int) -> Float[Array, "nodes length"]:

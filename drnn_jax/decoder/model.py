@@ -145,7 +145,7 @@ class Ensemble(TreeModel):
         """Return the mixture's `Likelihood`, whose states keep a leading axis of members."""
         each = nn.vmap(
             lambda model, *batch: model._teacher_force(*batch),
-            variable_axes={"params": 0},
+            variable_axes={"params": 0, "intermediates": 0},
             split_rngs={"params": True, "dropout": False},
             in_axes=None,
             axis_size=self.config.ensemble,

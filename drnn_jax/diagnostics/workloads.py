@@ -52,7 +52,7 @@ class Workload:
 
 def tree_workload(parser: Parser, pairs: Sequence[Pair]) -> Workload:
     """Describe a tree model. As in training, the trees that its topology cannot write are left out."""
-    pairs = train_parser.writable_pairs(pairs, parser.codec.config)
+    pairs = train_parser.writable_pairs([(parser.read(source), tree) for source, tree in pairs], parser.codec.config)
     return Workload(
         unit="trees",
         params=parser.params,

@@ -37,12 +37,17 @@ def read_sentences(path: File, column: Column | None = None, default_column: Col
     ...     list(read_sentences(path, column="text"))
     ['hello, Ada']
     """
+    return (" ".join(record.sentence or ()) for record in read_sentence_records(path, column, default_column))
+
+
+def read_sentence_records(path: File, column: Column | None, default_column: Column | None) -> Iterator[Record]:
+    """Yield the records of `read_sentences`, which know their lines."""
     for record in _read_records(path, column, default_column):
         if record.sentence is None and record.tree is not None:
             message = "this tree has no sentence. Give a file of sentences instead."
             raise InputError(message, display_name(path), record.line)
         WORDS.check(len(record.sentence or ()), display_name(path), record.line)
-        yield " ".join(record.sentence or ())
+        yield record
 
 
 def read_plain_sentences(lines: Lines, file: str, remedy: str) -> Iterator[Record]:

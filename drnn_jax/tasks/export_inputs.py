@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,6 +15,7 @@ from drnn_jax.errors import InputError
 from drnn_jax.text.pretrained.subwords import PADDING
 from drnn_jax.text.sentences import Sentences, sentences_from_rows
 from drnn_jax.trees.forest import NO_LABEL
+from drnn_jax.trees.structure import structure_from_rows
 
 _SUBWORDS_PER_WORD = 3
 
@@ -28,6 +30,7 @@ def export_inputs(codec: TreeCodec, texts: Sequence[Sentence], sentences: int, l
     arrays = replace(codec, front_end=None).sentence_arrays(words)
     columns = {"words": arrays.word, "copy_labels": arrays.copy_labels}
     columns |= {name: arrays.columns[name] for name in ("features", "kind") if name in arrays.columns}
+    columns |= {"parents": arrays.structure.parent} if arrays.structure else {}
     inputs = {}
     for name, column in columns.items():
         inputs[name] = np.full((sentences, length, *column.shape[1:]), NO_LABEL * (name == "copy_labels"), np.int32)
@@ -40,7 +43,11 @@ def export_inputs(codec: TreeCodec, texts: Sequence[Sentence], sentences: int, l
 
 def sentences_from_inputs(codec: TreeCodec, params: PyTree, inputs: Mapping[str, Array]) -> Sentences:
     """Pack the arrays of `export_inputs` for the model. This works under `jit`."""
-    columns = {name: inputs[name].reshape(-1, *inputs[name].shape[2:]) for name in inputs.keys() & {"features", "kind"}}
+    columns: dict[str, Any] = {
+        name: inputs[name].reshape(-1, *inputs[name].shape[2:]) for name in inputs.keys() & {"features", "kind"}
+    }
+    if "parents" in inputs:
+        columns["structure"] = structure_from_rows(inputs["parents"], inputs["copy_labels"] != NO_LABEL)
     if "features" in columns:
         columns["rare_features"] = jnp.zeros(columns["features"].shape, bool)
     if codec.front_end:

@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, fields, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import chain
 from os import PathLike
 from pathlib import Path
@@ -21,19 +21,19 @@ from drnn_jax.decoder.counts import Sentence
 from drnn_jax.decoder.model import TreeModel
 from drnn_jax.decoder.search.beam import LAST_PLACE
 from drnn_jax.decoder.search.coverage import Coverage
-from drnn_jax.decoder.topology import OPEN, STOP
 from drnn_jax.errors import InputError
 from drnn_jax.formats.prefix import PrefixFormat
+from drnn_jax.formats.sources import read_source, source_format_for
 from drnn_jax.grammar.automaton import Automaton
 from drnn_jax.grammar.tables import Grammar
-from drnn_jax.hardware import Tuning, select_tuning
+from drnn_jax.hardware import Tuning
 from drnn_jax.options import override
 from drnn_jax.structured.spans import tagging_score
 from drnn_jax.tasks.export import export_for_all_platforms
 from drnn_jax.tasks.export_inputs import export_inputs, sentences_from_inputs
 from drnn_jax.tasks.predictions import NodeScore, Prediction
 from drnn_jax.tasks.search_plan import windows
-from drnn_jax.tasks.tree_batches import plan_batches
+from drnn_jax.tasks.teacher_forcing import inspections, node_scores
 from drnn_jax.tasks.tree_search import (
     FEW_SENTENCES,
     MANY_SENTENCES,
@@ -45,15 +45,14 @@ from drnn_jax.tasks.tree_search import (
 )
 from drnn_jax.text.pretrained.front_end import FrontEnd
 from drnn_jax.training.checkpoints import LARGE_MODEL_BYTES, size_in_bytes
-from drnn_jax.training.devices import DataParallel
 from drnn_jax.training.folder import Description, save_model
 from drnn_jax.trees.constraint import Constraint, Rescore, StaticConstraint, as_constraint
+from drnn_jax.trees.inspection import Inspection
 from drnn_jax.trees.tree import Tree
 
 log = logging.getLogger(__name__)
 
 FAMILY = "trees"
-_RESERVED_NAMES: dict[str | int, str] = {STOP: "<stop>", OPEN: "<open>"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,6 +70,7 @@ class Parser:
         typical_nodes: A size that nearly all the training trees keep within.
         column: The column of a table that the training sentences came from.
         grammar: The grammar that every search follows, if the model was trained with one.
+        source_format: For a model whose inputs are trees, the notation of those that are given as text.
 
     Example:
         >>> from drnn_jax import load
@@ -87,6 +87,7 @@ class Parser:
     typical_nodes: int = 0
     column: str | int | None = None
     grammar: Automaton | None = None
+    source_format: Any = None
 
     @cached_property
     def module(self) -> TreeModel:
@@ -169,7 +170,7 @@ class Parser:
         settings |= {"constraint": constraint and StaticConstraint(constraint), "first_record": 0}
         settings["grammar"], params, tags = self._compile(grammar), self._device_params, self.codec.tags
         for sentences in sentence_lists:
-            words = [self.codec.normalise(sentence) for sentence in sentences]
+            words = [self.codec.normalise(self.read(sentence)) for sentence in sentences]
             found = [list[Prediction]() for _ in words]
             arrays = self.codec.sentence_arrays(words, params)
             for indices, by_rank in search_all(self.module, params, arrays, search, **settings):
@@ -197,11 +198,14 @@ class Parser:
             >>> load("model").warm_up(length=20)
         """
         counts = [count for count in (1, FEW_SENTENCES + 1, MANY_SENTENCES + 1) if count <= sentences]
-        word = "a"
+
+        def sentence(words: int) -> Sentence:
+            return Tree.node(*"a" * words) if self.codec.config.reads_trees else ["a"] * words
+
         for words in sorted({padded_length(own) for own in range(1, length + 1)}):
             for count in counts:
                 # Sentences of up to 64 words share the shape of the longest among them.
-                self.predict([[word] * words] + [[word] * (words if words > 64 else 1)] * (count - 1), **options)
+                self.predict([sentence(words)] + [sentence(words if words > 64 else 1)] * (count - 1), **options)
 
     def likelihood(self, pairs: Sequence[Pair]) -> list[list[NodeScore]]:
         """Score known trees, node by node.
@@ -220,19 +224,28 @@ class Parser:
             >>> [(term.node, term.label) for term in terms]
             [(0, 'call'), (1, 'Ada')]
         """
-        if not pairs:
-            return []
-        scores = [list[NodeScore]() for _ in pairs]
-        batches = plan_batches(self.codec.examples(pairs), size=64, epochs=1, seed=0, tile=None)
-        score = _compiled_likelihood(self.module, select_tuning())
-        for indices, (_, packed) in zip(batches.plan(0), batches.packed(), strict=True):
-            terms = zip(*(column.tolist() for column in next(score(self.params, packed))), strict=True)
-            for index in indices:
-                tree = pairs[index][1]
-                for label, node in zip(self.codec.unfold(tree).labels, self.codec.written_nodes(tree), strict=True):
-                    scores[index].append(NodeScore(_RESERVED_NAMES.get(label, str(label)), *next(terms)))
-                    scores[index][-1].node = node
-        return scores
+        return node_scores(self.codec, self.params, [(self.read(sentence), tree) for sentence, tree in pairs])
+
+    def inspect(self, pairs: Sequence[Pair], alternatives: int = 3) -> list[Inspection]:
+        """Look inside the model at each node of some trees, which may be its own predictions or any others.
+
+        Args:
+            pairs: Sentences with their trees.
+            alternatives: How many other labels to give for each node.
+
+        Returns:
+            For each tree, its nodes' attention and likeliest labels. The probabilities ignore any grammar.
+
+        Example:
+            >>> from drnn_jax import load
+            >>> (look,) = load("model").inspect([("call Ada", Tree.node("call", "Ada"))])
+            >>> look.attention.shape, look.tree.labels
+            ((2, 2), ('call', 'Ada'))
+        """
+        if alternatives < 0:
+            raise InputError(f"`alternatives` is {alternatives}. It must be at least 0.")
+        pairs = [(self.read(sentence), tree) for sentence, tree in pairs]
+        return inspections(self.codec, self.params, pairs, alternatives)
 
     def export(self, *, sentences: int = 32, length: int = 64, **options: Any) -> bytes:
         """Serialise the search and the parameters with `jax.export`, for CPU, CUDA and TPU.
@@ -285,7 +298,7 @@ class Parser:
             >>> [array.shape for array in load("model").export_inputs(["call Ada"], sentences=1, length=4)]
             [(1, 4), (1, 4)]
         """
-        return list(export_inputs(self.codec, texts, sentences, length).values())
+        return list(export_inputs(self.codec, list(map(self.read, texts)), sentences, length).values())
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write this model to a folder, which `load` and the command line open.
@@ -317,6 +330,7 @@ class Parser:
             "vocabularies": self.codec.to_json(),
             "arities": getattr(self.format, "arities", None),
             "grammar": self.grammar and self.grammar.to_json(),
+            "source_format": self.source_format,
             "pretrained": front_end and front_end.to_json(),
         }
         return Description(entries, front_end.files if front_end else None)
@@ -335,7 +349,12 @@ class Parser:
             typical_nodes=description["usual"],
             column=description.get("column"),
             grammar=Automaton.from_json(description["grammar"]) if description.get("grammar") else None,
+            source_format=description.get("source_format") and source_format_for(format, description["source_format"]),
         )
+
+    def read(self, source: Sentence) -> Sentence:
+        """Return an input as the codec takes it. That differs only for the text of a source tree."""
+        return read_source(source, self.source_format) if self.source_format else source
 
     @cached_property
     def _own_grammar(self) -> Grammar | None:
@@ -381,12 +400,3 @@ def check_can_be_saved(config: TreeConfig) -> None:
         raise InputError(
             "a model folder cannot name a cell or an encoder of your own. Train without one, or call `fit`."
         )
-
-
-@lru_cache(maxsize=8)
-def _compiled_likelihood(module: TreeModel, tuning: Tuning) -> DataParallel:
-    def score(params: PyTree, batch: Any) -> tuple[Array, Array]:
-        terms: Any = module.clone(tuning=tuning).apply(params, *batch)
-        return terms.label, terms.topology
-
-    return DataParallel(score)

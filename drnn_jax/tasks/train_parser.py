@@ -16,12 +16,14 @@ from drnn_jax.decoder.topology import SENTENCE
 from drnn_jax.errors import InputError
 from drnn_jax.formats.notations import Format, stream_format
 from drnn_jax.formats.prefix import PrefixFormat
+from drnn_jax.formats.sources import SourceFormat, read_source, source_format_for
 from drnn_jax.grammar.automaton import Automaton
 from drnn_jax.hardware import select_tuning
 from drnn_jax.options import override
 from drnn_jax.tasks.fit_parser import check_vectors, dev_scores, fit_codec, fit_parser, load_initial
 from drnn_jax.tasks.parser import Parser
 from drnn_jax.text.encoders import is_pretrained
+from drnn_jax.text.source_trees import SourceTree
 from drnn_jax.training.cluster import connect
 from drnn_jax.training.config import Job, Recipe
 from drnn_jax.training.folder import digest, local_folder
@@ -43,12 +45,13 @@ def train_parser(
     column: str | int | None = None,
     grammar: Automaton | Literal["trees"] | None = None,
     init: str | PathLike[str] | Parser | None = None,
+    source_format: SourceFormat | None = None,
     **options: Any,
 ) -> Parser:
     """Train a sentence-to-tree model on every device, with sizes and a schedule that suit the data.
 
     Args:
-        pairs: The training data, as `(sentence, tree)` pairs.
+        pairs: The training data, as `(sentence, tree)` pairs. Pairs of trees give a model with the tree encoder.
         dev: Held-out pairs. The epoch that scores best on them is kept.
         folder: Where to save the model. The same call again resumes an unfinished run.
         preset: Our default model and recipe, or the published ones.
@@ -60,6 +63,7 @@ def train_parser(
             patterns of the training trees.
         init: A trained model, or its folder, to start from. It gives the model's options, and gains any new words
             and labels.
+        source_format: With `encoder="tree"`, the notation of source trees that are text. By default it is `format`.
         **options: Any field of `TreeConfig`, and the recipe's options such as `epochs`. They override the preset.
 
     Returns:
@@ -81,6 +85,12 @@ def train_parser(
     check_vectors(vectors, options)
     initial = load_initial(init, Parser)
     config, recipe = parser_settings(pairs, preset, options, initial.codec.config if initial else None)
+    if source_format and not config.reads_trees:
+        raise InputError("`source_format` describes source trees. Add `encoder='tree'`.")
+    source_format = source_format or (initial.source_format if initial else None)
+    notation = source_format_for(format, source_format) if config.reads_trees else None
+    if notation:
+        pairs, dev = ([(read_source(source, notation), tree) for source, tree in own] for own in (pairs, dev))
     data = {"training": _digest(pairs), "dev": _digest(dev)}
     pairs = writable_pairs(pairs, config)
     automaton = _grammar(grammar, format, [tree for _, tree in pairs], config)
@@ -97,7 +107,7 @@ def train_parser(
         return dev_scores([tree for _, tree in dev], predicted, config.unordered)
 
     return fit_parser(
-        Parser(codec, None, 0, format, coverage, column=column, grammar=automaton),
+        Parser(codec, None, 0, format, coverage, column=column, grammar=automaton, source_format=notation),
         pairs,
         recipe,
         evaluate=evaluate if dev else None,
@@ -129,6 +139,8 @@ def parser_settings(
         raise InputError(f"there is no preset {preset!r}. Choose default or paper.")
     if all(tree.positions is not None for _, tree in pairs):
         config = replace(config, topology="left-right")
+    if all(isinstance(source, Tree | SourceTree) for source, _ in pairs):
+        config = replace(config, encoder="tree")
     if initial:
         config = initial
     if is_pretrained(options.get("encoder", config.encoder)) and not options.get(
@@ -182,4 +194,8 @@ def _grammar(grammar: Any, format: Format, trees: Sequence[Tree], config: TreeCo
 
 
 def _digest(pairs: Sequence[Pair]) -> str:
-    return digest((tuple(words_of(sentence)), tree.labels, tree.parents, tree.positions) for sentence, tree in pairs)
+    def entry(words: Sequence[str], tree: Tree) -> tuple[Any, ...]:
+        shape = [words.parents] if isinstance(words, SourceTree) else []
+        return tuple(words), tree.labels, tree.parents, tree.positions, *shape
+
+    return digest(entry(words_of(sentence), tree) for sentence, tree in pairs)

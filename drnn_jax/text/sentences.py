@@ -14,9 +14,11 @@ from drnn_jax.aliases import field_alias
 from drnn_jax.arrays import BatchArray, padded, round_up, segment_positions, segment_starts
 from drnn_jax.recurrence.dropout import dropout_ids
 from drnn_jax.recurrence.schedule import ZEROS, Schedule, column_schedule, schedule, step_times
+from drnn_jax.recurrence.tree_scan import Structure
 from drnn_jax.text.pretrained.subwords import SubwordArrays, Subwords
 from drnn_jax.text.vocabulary import UNKNOWN
 from drnn_jax.trees.forest import NO_LABEL
+from drnn_jax.trees.structure import StructureArrays
 
 
 @field_alias("spelling", "copy_labels")
@@ -37,6 +39,7 @@ class Sentences(struct.PyTreeNode):
         tag: For the tagging loss, the number of each token's tag.
         subwords: For a pretrained encoder that is being fine-tuned, its input.
         vectors: For a pretrained encoder that has run already, its state for each token.
+        structure: If the inputs are trees, their shapes. The tokens are then their nodes, depth-first.
 
     Example:
         >>> from drnn_jax import Tree, TreeCodec
@@ -59,6 +62,7 @@ class Sentences(struct.PyTreeNode):
     tag: Int[BatchArray, "tokens"] | None = None
     subwords: Subwords | None = None
     vectors: Float[BatchArray, "tokens width"] | None = None
+    structure: Structure | None = None
 
     @property
     def mask(self) -> Bool[Array, "sentences length"]:
@@ -86,6 +90,7 @@ class SentenceArrays:
     first_rare: int  # training saw the words from this number on only once
     columns: Mapping[str, np.ndarray] = field(default_factory=dict)  # the optional fields of `Sentences`, by token
     subwords: SubwordArrays | None = None
+    structure: StructureArrays | None = None
 
     @property
     def subword_totals(self) -> dict[str, np.ndarray]:
@@ -126,6 +131,7 @@ class SentenceArrays:
             forward=forward,
             backward=backward,
             subwords=self.subwords.pack(indices, capacity) if self.subwords else None,
+            structure=self.structure and self.structure.pack(indices, *shape, nodes=tokens, tile=width),
             **columns,
         )
 

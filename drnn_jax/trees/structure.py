@@ -1,12 +1,14 @@
-"""Make the `Structure` that a tree encoder runs on: from a `Forest`, or on the host from parents alone."""
+"""Make the `Structure` that a tree encoder runs on: from a `Forest`, or from parents alone."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool, Int
 
 from drnn_jax.arrays import padded, segment_positions, segment_starts
-from drnn_jax.recurrence.schedule import depths, schedule, step_times
+from drnn_jax.recurrence.schedule import column_schedule, schedule, step_times
 from drnn_jax.recurrence.tree_scan import Structure
 from drnn_jax.trees.forest import NO_TREE, Forest
 from drnn_jax.trees.tree import NO_PARENT
@@ -19,6 +21,15 @@ def structure_of(forest: Forest) -> Structure:
     return Structure(forest.parent, rank, forest.tree != NO_TREE, forest.roots(), forest.plan.ancestral)
 
 
+def structure_from_rows(parent: Int[Array, "trees nodes"], is_real: Bool[Array, "trees nodes"]) -> Structure:
+    """Return the shapes of trees that lie one to a row, each node after its parent. This works under `jit`."""
+    first, position = parent.shape[1] * jnp.arange(len(parent)), jnp.arange(parent.shape[1])
+    rank = ((parent[:, :, None] == parent[:, None]) & (position[:, None] > position)[None]).sum(2)
+    parent = jnp.where(is_real & (parent != NO_PARENT), first[:, None] + parent, NO_PARENT)
+    root = jnp.where(is_real[:, 0], first, NO_PARENT)
+    return Structure(parent.ravel(), rank.ravel(), is_real.ravel(), root, column_schedule(parent))
+
+
 @dataclass(frozen=True)
 class StructureArrays:
     """The shapes of any number of trees, with their nodes end to end. Any selection is packed without a Python loop.
@@ -29,17 +40,14 @@ class StructureArrays:
     parent: np.ndarray  # counted from the tree's own first node, and `NO_PARENT` at its root
     sizes: np.ndarray  # of each tree
 
-    def pack(
-        self, indices: np.ndarray, *, trees: int, nodes: int, inner: int, depth: int, tile: int | None
-    ) -> Structure:
+    def pack(self, indices: np.ndarray, trees: int, largest: int, *, nodes: int, tile: int | None) -> Structure:
         """Pack the trees at `indices` end to end, with padding last.
 
         Args:
             indices: The trees to pack, perhaps none.
             trees: Room for this many trees.
+            largest: At least the largest of their `sizes`.
             nodes: At least the sum of their `sizes`.
-            inner: At least the sum of their `inner`, and at least 1.
-            depth: At least the largest of their `depth`.
             tile: The lanes in a tile, or None for one average level.
         """
         sizes = self.sizes[indices]
@@ -50,21 +58,8 @@ class StructureArrays:
         root = np.full(trees, NO_PARENT, np.int32)
         root[tree[is_root]] = index[is_root]
         has_child = padded(self._has_child[rows], nodes, dtype=bool)
-        top_down = schedule(parent, has_child, width=tile, items=inner, longest=depth, times=self._step_times[rows])
+        top_down = schedule(parent, has_child, width=tile, items=nodes, longest=largest, times=self._step_times[rows])
         return Structure(parent, padded(self._rank[rows], nodes), np.arange(nodes) < len(rows), root, top_down)
-
-    @cached_property
-    def inner(self) -> np.ndarray:
-        """Each tree's number of nodes that have children."""
-        return np.bincount(segment_positions(self.sizes)[0][self._has_child], minlength=len(self.sizes))
-
-    @cached_property
-    def depth(self) -> np.ndarray:
-        """Each tree's greatest distance from its root to a leaf."""
-        parent_row, deepest = self._parent_row, np.zeros(len(self.sizes), np.int32)
-        predecessor = np.where(parent_row == NO_PARENT, np.arange(len(parent_row)), parent_row)
-        np.maximum.at(deepest, segment_positions(self.sizes)[0], depths(predecessor)[0])
-        return deepest
 
     @property
     def _parent_row(self) -> np.ndarray:

@@ -33,10 +33,9 @@ class Encoder(nn.Module):
             lookup = word
         # Equal words have equal inputs until something is added or dropped. The recurrence then projects the table.
         inputs = table
-        if lookup is not None and (dropout.active or config.features):
-            inputs, lookup = gather(table, word), None
-        if config.features:
-            inputs = jnp.hstack([inputs, self._feature_vectors(sentences)])
+        vectors = table if lookup is None else gather(table, word)
+        if (further := self._further_inputs(sentences, vectors)) or dropout.active:
+            inputs, lookup = jnp.hstack([vectors, *further]), None
         inputs = dropout(inputs, sentences.dropout_id) if lookup is None else inputs
 
         token = jnp.asarray(sentences.token)
@@ -51,6 +50,10 @@ class Encoder(nn.Module):
             summaries.append(outputs[len(word) :])
         memory = dropout(jnp.hstack(states), sentences.dropout_id)
         return Encoding.of(sentences.replace(word=word), jnp.hstack(summaries), memory)
+
+    def _further_inputs(self, sentences: Sentences, vectors: Float[Array, "tokens _"]) -> list[Array]:
+        """Return what the recurrence reads at each token besides its word's vector."""
+        return [self._feature_vectors(sentences)] if self.config.features else []
 
     def _feature_vectors(self, sentences: Sentences) -> Float[Array, "tokens features"]:
         assert sentences.features is not None and sentences.rare_features is not None, "packed for another model"
