@@ -7,6 +7,7 @@ can state its own, as `sin\1` does.
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from drnn_jax.errors import InputError
 from drnn_jax.formats.quoting import escape, unescape
@@ -47,7 +48,14 @@ class PrefixFormat(str):
 
     def read(self, lines: Lines, file: str) -> Iterator[Record]:
         """Yield the records of a file."""
-        return read_rows(lines, file, self.parse)
+        return read_rows(((number, self._without_stray_tab(line)) for number, line in lines), file, self.parse)
+
+    def _without_stray_tab(self, line: str) -> str:
+        """Remove a tab from the end of an expression that stands alone, which would otherwise be a sentence."""
+        if "\t" in line and "\t" not in line.rstrip():
+            with suppress(InputError):
+                return line.rstrip() if len(self.parse(line)) > 1 else line
+        return line
 
     def write(self, tree: Tree | None, sentence: Sequence[str] | None) -> str:
         """Return the line of one record."""

@@ -45,6 +45,8 @@ class ReorderConfig:
     def __post_init__(self) -> None:
         check(self)
         check_freezing(self.encoder, self.freeze_encoder)
+        if self.encoder == "tree":
+            raise InputError("that encoder reads trees in the place of sentences. Choose another `encoder`.")
         if self.encoder is not None and self.model != "context":
             raise InputError("`encoder` belongs to the context model. Leave it out, or set `model` to context.")
 

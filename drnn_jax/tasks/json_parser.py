@@ -47,7 +47,7 @@ class JsonParser:
 
     Example:
         >>> from drnn_jax import load
-        >>> load("calls").schema["required"]
+        >>> load("calls").schema["$defs"]["dial"]["required"]
         ['action', 'name']
     """
 

@@ -233,5 +233,5 @@ def _difference(old: dict[str, Any], new: dict[str, Any]) -> str | None:
                 return f"`{name}` was {was} and is now {value}"
     if old["epochs"] > new["epochs"]:
         return f"`epochs` was {old['epochs']} and is now only {new['epochs']}"
-    others = set(new) - {"format_version", "epochs", "config", "recipe"}
+    others = set(new) - {"format_version", "epochs", "data", "config", "recipe"}
     return next((f"its {name} entry differs" for name in sorted(others) if old.get(name) != new[name]), None)

@@ -16,7 +16,7 @@ from drnn_jax.formats.sentences import read_sentences
 from drnn_jax.trees.tree import Tree
 from tests.trees.strategies import AWKWARD, awkward_labels, deep, trees, wide
 
-FORMATS = get_args(Format)
+FORMATS = [format for format in get_args(Format) if format != "json"]  # That holds only the trees of JSON values.
 STREAMS = [format for format in FORMATS if format != "parents"]
 TREE = Tree.node("f", Tree.node("g", "é"), "b")
 RECORDS = [Record(("a", "語"), TREE, 1), Record(None, None, 2), Record(("c",), Tree.node("c"), 3)]

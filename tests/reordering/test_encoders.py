@@ -45,7 +45,8 @@ def test_an_encoder_of_ones_own_is_trained_and_searched():
     ("options", "message"),
     [
         ({"encoder": "recurrent", "model": "gru"}, "belongs to the context model"),
-        ({"encoder": "recurent"}, "Choose one of .*recurrent"),
+        ({"encoder": "not a name"}, "neither a folder nor a model"),
+        ({"encoder": "tree"}, "reads trees"),
         ({"encoder": WordVectors}, "cannot name an encoder of your own"),
     ],
 )

@@ -82,7 +82,7 @@ def test_executions_and_permutations_correspond_one_to_one(length, roots, seed):
 def test_an_execution_that_strays_or_omits_a_word_is_refused():
     parse = Parse("ab", "AB", "pq", [-1, 0])
     direct = execution_of(parse, [0, 1])
-    with pytest.raises(InputError, match="strays"):
+    with pytest.raises(InputError, match="detour"):
         order_of(parse, [Action("DOWN", 1), Action("UP", 1), *direct])
     with pytest.raises(InputError, match="each of 2 words once"):
         order_of(parse, direct[:1])

@@ -113,7 +113,7 @@ def test_a_model_splits_at_a_no_break_space_unless_its_training_words_held_one(p
         (lambda: drnn.TreeConfig(dropout=np.float32(1.5)), "`dropout` is 1.5"),
         (lambda: drnn.TreeConfig(state_size=np.int64(0)), "`state_size` is 0"),
         (lambda: drnn.TreeConfig(copy="no"), "True or False"),
-        (lambda: drnn.TreeConfig(encoder="other"), "Choose one of"),
+        (lambda: drnn.TreeConfig(topology="other"), "Choose one of"),
         (lambda: drnn.TreeConfig.paper(smoothing=float("nan")), "`smoothing` is nan"),
         (lambda: Search(max_nodes=2.5), "whole number"),
         (lambda: Search(samples=10**9), "`samples` is"),

@@ -62,7 +62,7 @@ def test_a_data_set_gets_the_same_states_in_its_own_order(encoder, alone):
     assert encoder.word_states([]).shape == (0, 8)
 
 
-@pytest.mark.parametrize(("count", "width"), [(3, 9), (5, 53)])
+@pytest.mark.parametrize(("count", "width"), [(3, 9), (5, 61)])
 def test_rows_of_ids_give_the_same_states(encoder, alone, count, width):
     @jax.jit
     def from_rows(params, tokens, words):

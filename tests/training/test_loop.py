@@ -106,10 +106,10 @@ def test_a_finished_run_is_left_alone_until_it_is_given_more_epochs(tmp_path):
 
 
 def test_a_different_run_is_named_and_replaced_only_when_asked(tmp_path):
-    first = train(1, folder=tmp_path, description=Description(config={"state_size": 8}, data={"training": "a"}))
+    first = train(1, folder=tmp_path, description=Description({"config": {"state_size": 8}, "data": {"training": "a"}}))
     changes = {"`state_size` was 8 and is now 9": (9, "a"), "training data was not the same": (8, "b")}
     for message, (size, data) in changes.items():
-        description = Description(config={"state_size": size}, data={"training": data})
+        description = Description({"config": {"state_size": size}, "data": {"training": data}})
         with pytest.raises(InputError, match=message):
             train(1, folder=tmp_path, description=description)
     np.testing.assert_array_equal(read_folder(tmp_path)[1]["weights"], first)
