@@ -87,6 +87,7 @@ def test_every_command_runs(tmp_path, monkeypatch, capsys):
         links = (" ".join(f"{word}-{place}" for place, word in enumerate(order)) for _, order in parses)
         Path(f"{split}.align").write_text("\n".join(links))
 
+    Path("pairs.txt").write_text("(f a b)\t(f b a)\n")
     calls = drnn.synthetic_calls(60)
     for split, own in (("train", calls), ("dev", calls[:3]), ("test", calls[:3])):
         Path(f"{split}.jsonl").write_text("".join(json.dumps(one) + "\n" for one in own))
@@ -95,7 +96,7 @@ def test_every_command_runs(tmp_path, monkeypatch, capsys):
     lines = [line for page in PAGES for example in examples(page, "sh") for line in example.splitlines()]
     for line in dict.fromkeys(line for line in lines if line.startswith("drnn ") and "--coordinator" not in line):
         command, _, target = line.partition(" > ")
-        main(shlex.split(command, comments=True)[1:] + BRIEFLY * command.startswith("drnn tree train train.jsonl"))
+        main(shlex.split(command, comments=True)[1:] + BRIEFLY * bool(re.match("drnn tree train (?!train.txt)", line)))
         out = capsys.readouterr().out
         if target:
             Path(target.split()[0]).write_text(out, "utf-8")

@@ -107,7 +107,7 @@ class DRNN(nn.Module):
     def __call__(self, encoding: Encoding, forest: Forest) -> Likelihood:
         """Score known trees under teacher forcing. Call it through `apply(params, encoding, forest)`.
 
-        With `mutable="intermediates"`, that also returns each node's `attention` and its probabilities of `labels`.
+        With `mutable="intermediates"`, that also returns each node's attention `weights` and `labels`' probabilities.
 
         Args:
             encoding: The encoder's output, with one row for each tree that the forest has room for.
@@ -247,7 +247,7 @@ class DRNN(nn.Module):
         predictive = jnp.tanh(self.to_predictive(states))  # eq. 3
         bias = self._span_bias(site, view.mask.shape[1]) if view and self.config.spans else None
         output, scores, weights = self.attention(predictive, view, bias) if view else (predictive, None, None)
-        self.sow("intermediates", "attention", weights)
+        self.sow("intermediates", "weights", weights)
         return predictive, self.readout.features(self.dropout(output, dropout_id), view, scores, weights)
 
     def _span_bias(self, site: Site, length: int) -> Float[Array, "nodes length"]:

@@ -117,8 +117,8 @@ class TreeSpecimen(Specimen):
         if topology == "left-right":
             short = [(words, _with_sides(tree)) for words, tree in short]
         self.large_batch, self.pairs = short[:_LARGE_BATCH], short[:EXAMPLES]
-        sizes: dict[str, Any] = {"state_size": 32, "word_size": 16, "label_size": 16}
-        config = replace(_TREE_MODELS[model], topology=topology, dropout=0.0, word_dropout=0.0, smoothing=0.0, **sizes)
+        options: dict[str, Any] = {"topology": topology, "state_size": 32, "word_size": 16, "label_size": 16}
+        config = replace(_TREE_MODELS[model], dropout=0.0, word_dropout=0.0, smoothing=0.0, **options)
         self.codec = TreeCodec.from_counts(Counts.of(self.large_batch, config), config, front_end)
         self.loss = self.codec.model().loss
         # JAX's own differentiation makes the reference independent of the recurrence's hand-written gradient.

@@ -83,7 +83,7 @@ def _compiled_inspection(module: TreeModel, tuning: Tuning, alternatives: int) -
         sown = module.clone(tuning=tuning).apply(params, *batch, mutable="intermediates")[1]["intermediates"]["decoder"]
         if isinstance(module, Ensemble):
             sown = jax.tree.map(lambda each: each.mean(0), sown)
-        (labels,), (attention,) = sown["labels"], sown["attention"]
+        (labels,), (attention,) = sown["labels"], sown["weights"]
         is_own = jax.nn.one_hot(batch[1].label, labels.shape[1])
         chances, others = jax.lax.top_k(labels * (1 - is_own), min(alternatives, labels.shape[1]))
         return (labels * is_own).sum(1), chances, others, attention

@@ -131,7 +131,7 @@ class SentenceArrays:
             forward=forward,
             backward=backward,
             subwords=self.subwords.pack(indices, capacity) if self.subwords else None,
-            structure=self.structure and self.structure.pack(indices, *shape, nodes=tokens, tile=width),
+            structure=self.structure.pack(indices, *shape, nodes=tokens, tile=width) if self.structure else None,
             **columns,
         )
 

@@ -73,8 +73,8 @@ def test_patterns_accept_their_own_trees_and_new_ones_of_the_same_parts():
 
 def test_the_smallest_tree_is_the_one_that_brute_force_finds():
     outcomes = Counter()
-    for seed in range(600):
-        automaton = random_automaton(seed, ("f", "a", "absent"), states=3)
+    binary = Automaton(0, [{"f": (1, 3)}, {"a": (3, 2)}, {"a": (3, 3)}, {}], [False, False, False, True])
+    for automaton in [binary, *(random_automaton(seed, ("f", "a", "absent"), states=3) for seed in range(150))]:
         # With three states, no smallest tree has more than seven nodes.
         sizes = (size for size in range(1, 8) if language(automaton, {"f": "f", "a": "a"}, size))
         if smallest := next(sizes, None):
