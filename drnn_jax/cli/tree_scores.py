@@ -10,7 +10,7 @@ from drnn_jax.cli.flags import Columns, Switch, only_first
 from drnn_jax.cli.output import refuse_to_replace_input, write_text
 from drnn_jax.cli.tree_models import load_tree_model, read_inputs, writes_json
 from drnn_jax.errors import InputError
-from drnn_jax.formats.notations import Format
+from drnn_jax.formats.notations import Format, implied_format
 from drnn_jax.formats.quoting import to_json
 from drnn_jax.formats.records import read_with_sentences
 from drnn_jax.formats.requests import read_requests
@@ -38,7 +38,7 @@ def likelihood(
         model: The model's folder.
         trees: The trees, with their sentences.
         source: The sentences, one on each line, if the trees do not come with them.
-        format: The trees' format. By default the suffix decides, or else it is brackets.
+        format: The trees' format. By default the suffix decides, or else it is brackets, or prefix for such a model.
         nodes: Write a line of JSON for each tree, with the label and topology terms of each node.
         columns: Read a table, with the sentence and the tree in these columns: header names, or numbers from 1.
     """
@@ -60,7 +60,7 @@ def inspect(
     svg: str | None = None,
     json: Switch = False,
     first: int | None = None,
-    beam: int = 1,
+    beam: int | None = None,
     column: Annotated[str | None, arg(metavar="SOURCE")] = None,
     source: str | None = None,
     format: Format | None = None,
@@ -76,13 +76,13 @@ def inspect(
         svg: Draw heat maps into this SVG file instead of the terminal. `-` is standard output.
         json: Write a line of JSON for each record, with all the attention weights.
         first: Inspect only this many records.
-        beam: The width of the search that predicts the trees.
+        beam: The width of the search that predicts the trees. By default, that of `predict`.
         column: A table's column of sentences, as for `predict`.
         source: With --gold, the sentences, if the trees do not come with them.
         format: With --gold, the trees' format.
         columns: With --gold, a table's columns of the sentence and the tree.
     """
-    if (column or beam != 1) if gold else (source or format or columns):
+    if (column or beam is not None) if gold else (source or format or columns):
         raise InputError("--source, --format and --columns go with --gold, and --column and --beam without it.")
     if json and svg:
         raise InputError("--json and --svg are two different outputs. Give one of them.")
@@ -93,8 +93,13 @@ def inspect(
         pairs = list(only_first(first, pairs))
     else:
         parser = loaded.parser if writes_json(loaded) else loaded
-        read = read_requests(sentences, column, parser.column) if writes_json(loaded) else None
-        inputs = list(only_first(first, read or read_inputs(parser, sentences, column)))
+        if writes_json(loaded):
+            from drnn_jax.tasks.json_parser import DEFAULT_BEAM
+
+            read, beam = read_requests(sentences, column, parser.column), DEFAULT_BEAM if beam is None else beam
+        else:
+            read, beam = read_inputs(parser, sentences, column), 1 if beam is None else beam
+        inputs = list(only_first(first, read))
         pairs = list(zip(inputs, parser.predict(inputs, beam=beam), strict=True))
     found = parser.inspect([(sentence, tree) for sentence, tree in pairs if tree], alternatives)
     if svg is not None:
@@ -115,7 +120,9 @@ def _read_pairs(
 
         records, parser = with_model_trees(model, read_with_sentences(trees, "json", source, columns)), model.parser
     else:
-        format = model.format if format == "prefix" == model.format else format  # It knows the operators.
+        # Prefix notation is valid as brackets, so it cannot be recognised. The model also knows its operators.
+        if model.format == "prefix" == (format or (not columns and implied_format(trees)) or "prefix"):
+            format = model.format
         records, parser = list(read_with_sentences(trees, format, source, columns)), model
     for record in records:
         with errors_at(display_name(trees), record.line):

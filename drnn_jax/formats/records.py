@@ -230,6 +230,8 @@ def _read_table(path: File, format: Format, columns: Sequence[Column]) -> Iterat
     warnings = FileWarnings(file)
     for number, (sentence, text) in tables.read_columns(read_lines(path), file, columns):
         with errors_at(file, number):
+            if format == "brackets" and brackets.OTHER_FORMATS["jsonl"].match(text) and '"labels"' not in text:
+                raise InputError("this column looks like JSON values, not brackets. Read it with `format='json'`.")
             tree = parse(text) if text else None
         if format == "brackets" and (problem := brackets.row_warning(sentence, text)):
             warnings.warn(problem, number)

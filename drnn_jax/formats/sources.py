@@ -35,7 +35,8 @@ def read_source(source: Tree | str | Sequence[str], format: Format) -> SourceTre
         try:
             source = notation_module(format).parse(text)
         except InputError as error:
-            raise InputError(f"the source is no tree in format {format}: {error.message}") from None
+            cause = f"the source is no tree in format {format}, which training's `source_format` chooses"
+            raise InputError(f"{cause}: {error.message}") from None
     WORDS._replace(cause="the source has over {} nodes").check(len(source))
     return SourceTree.of(source)
 

@@ -103,7 +103,8 @@ class _Compiler:
         if missing:
             kind, alternative, text = max(missing, key=lambda entry: entry[0])
             cause = f"the schema has the {kind} {text} at {alternative.pointers[0]}, which this model cannot write"
-            raise InputError(f"{cause}. A schema can only narrow what was trained. Remove it, or train with it.")
+            reason = "A schema can only narrow what was trained, and cannot list the values of what is copied"
+            raise InputError(f"{cause}. {reason}. Remove it, or train with it.")
 
     def _under_key(self, place: Subschema, mask: Subschema) -> State:
         if place.constant is not None:

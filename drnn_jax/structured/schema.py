@@ -89,6 +89,12 @@ class Schema:
                 found.add("oneOf")
         return sorted(found)
 
+    @property
+    def unknown_formats(self) -> list[str]:
+        """The values of `format` that the library cannot check, and so accepts for any string."""
+        named = {part["format"] for part in self.parts.values() if "format" in part}
+        return sorted(named - self._validator.format_checker.checkers.keys())
+
     def subschema(self, parts: Iterable[Any]) -> "Subschema":
         """Return the conjunction of some parts of the document."""
         pointers = tuple(dict.fromkeys(self._pointer(part) for part in parts if part is not True))

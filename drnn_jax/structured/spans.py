@@ -59,21 +59,27 @@ def number_at(tokens: Tokens, position: int) -> tuple[int | float, int] | None:
 
 
 def position_kinds(tokens: Tokens) -> list[int]:
-    """Return the kind of each position."""
-    numbers = (number_at(tokens, position) for position in range(len(tokens)))
-    return [TEXT if not found else INTEGER if isinstance(found[0], int) else FRACTION for found in numbers]
+    """Return the kind of each position. No number starts inside another, except straight after its sign.
+
+    >>> from drnn_jax import tokenize
+    >>> position_kinds(tokenize("-1,200.50 or 7"))
+    [2, 2, 0, 0, 0, 0, 0, 1]
+    """
+    numbers = _NUMBER.finditer(tokens.text)
+    kinds = {start: FRACTION if "." in one[0] else INTEGER for one in numbers for start in (one.start(), one.start(2))}
+    return [kinds.get(start, TEXT) for start, _ in tokens.offsets]
 
 
 def occurrences(value: str | float, tokens: Tokens, kinds: tuple[int, ...]) -> Iterator[tuple[int, int]]:
     """Yield the first and last token of each place where a string, or a number of one of these kinds, occurs."""
     last_token = {end: position for position, (_, end) in enumerate(tokens.offsets)}
+    kind_at = [] if isinstance(value, str) else position_kinds(tokens)
     for first, (start, _) in enumerate(tokens.offsets):
         if isinstance(value, str):
             if value and tokens.text.startswith(value, start) and start + len(value) in last_token:
                 yield first, last_token[start + len(value)]
             continue
-        found = number_at(tokens, first)
-        if found and found[0] == value and (INTEGER if isinstance(found[0], int) else FRACTION) in kinds:
+        if kind_at[first] in kinds and (found := number_at(tokens, first)) and found[0] == value:
             yield first, last_token.get(found[1], first)
 
 

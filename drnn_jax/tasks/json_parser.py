@@ -43,7 +43,7 @@ class JsonParser:
         parser: The tree model underneath, whose grammar is the schema's.
         layout: The training schema, and how its values become trees.
         calibrations: What gives the confidence of a `"beam"` and of a `"greedy"` search. Empty without dev data.
-        mask: The narrower schema that `with_schema` gave, if any.
+        masks: The narrower schemas that `with_schema` gave, oldest first.
 
     Example:
         >>> from drnn_jax import load
@@ -54,12 +54,12 @@ class JsonParser:
     parser: Parser
     layout: Layout
     calibrations: Mapping[str, Calibration] = field(default_factory=dict)
-    mask: Schema | None = None
+    masks: tuple[Schema, ...] = ()
 
     @property
     def schema(self) -> Any:
-        """The JSON Schema that the answers follow."""
-        return (self.mask or self.layout.schema).document
+        """The JSON Schema that the answers follow. If the model was narrowed several times, this is the last."""
+        return (self.layout.schema, *self.masks)[-1].document
 
     def predict(self, texts: Iterable[str], **options: Any) -> list[Any]:
         """Find the best value for each text. It warns if some break a keyword that the search cannot enforce.
@@ -133,7 +133,7 @@ class JsonParser:
             yield [self._answer(text, predictions, options.get("n_best", 1)) for text, predictions in texts]
 
     def with_schema(self, schema: Any) -> "JsonParser":
-        """Narrow the answers to a schema, with no retraining. They still satisfy the training schema too.
+        """Narrow the answers to a schema, with no retraining. They still satisfy every earlier schema too.
 
         Args:
             schema: A JSON Schema. It is refused if it names a key or a value that the model cannot write.
@@ -148,10 +148,12 @@ class JsonParser:
         """
         mask = Schema(schema)
         automaton = compile_layout(self.layout, mask)
+        if self.masks and self.parser.grammar:
+            automaton &= self.parser.grammar
         check_satisfiable(
             automaton, self.parser.codec.labels, "no value that this model can write satisfies the schema"
         )
-        return replace(self, parser=replace(self.parser, grammar=automaton), mask=mask)
+        return replace(self, parser=replace(self.parser, grammar=automaton), masks=(*self.masks, mask))
 
     def warm_up(self, length: int = 64, sentences: int = 1, **options: Any) -> None:
         """Compile the searches that later calls will need, so that no request waits for the compiler.
@@ -187,7 +189,8 @@ class JsonParser:
         own = replace(self.parser, grammar=None).describe()
         schema = json.dumps(self.schema, indent=2, ensure_ascii=False).encode("utf-8", "backslashreplace") + b"\n"
         files = {**own.files, SCHEMA: schema} | ({CALIBRATION: self.calibration_file()} if self.calibrations else {})
-        return Description(own | {"family": FAMILY, "layout": self.layout.to_json()}, files)
+        earlier = [mask.document for mask in self.masks[:-1]] or None
+        return Description(own | {"family": FAMILY, "layout": self.layout.to_json(), "narrowed": earlier}, files)
 
     def calibration_file(self) -> bytes:
         """Return the calibrations, with a checksum of the parameters for which they hold."""
@@ -200,6 +203,8 @@ class JsonParser:
         layout = Layout.from_json(description["layout"])
         parser = replace(Parser.from_saved(description, params, folder), grammar=compile_layout(layout))
         model = cls(parser, layout, _read_calibrations(folder / CALIBRATION, params))
+        for earlier in description.get("narrowed") or ():
+            model = model.with_schema(earlier)
         if not (folder / SCHEMA).exists() or (schema := read_json_file(folder / SCHEMA)) == layout.schema.document:
             return model
         with errors_at(str(folder / SCHEMA), None):
@@ -209,7 +214,7 @@ class JsonParser:
         if not predictions:
             return Answer(text, abstained=True), []
         tokens, distinct = tokenize(text), dict[str, tuple[Answer, Prediction]]()
-        checked = [schema for schema in (self.layout.schema, self.mask) if schema and schema.unenforced]
+        checked = [schema for schema in (self.layout.schema, *self.masks) if schema.unenforced]
         for one in predictions:
             value, offsets = self.layout.decode(one.tree, tokens)
             if (key := canonical(value)) not in distinct:  # Equal words at two positions give one value.

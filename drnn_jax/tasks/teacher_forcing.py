@@ -40,12 +40,15 @@ def inspections(codec: TreeCodec, params: PyTree, pairs: Sequence[Pair], alterna
     results = _run(_compiled_inspection(codec.model(), select_tuning(), alternatives), codec, params, pairs)
     for (sentence, tree), (own, chances, labels, attention) in zip(pairs, results, strict=True):
         words, nodes = codec.normalise(sentence), codec.unfold(tree)
-        names = [*vocabulary, *copy_names(words, codec.config)]
+        copies = copy_names(words, codec.config)
+        # A JSON model's position, such as @3, is shown with its word.
+        shown = {name: f"{name} {word}" for name, word in zip(copies, words, strict=True) if name != word}
+        names = [*vocabulary, *(shown.get(name, name) for name in copies)]
         others = [
             [(names[label], chance) for label, chance in zip(*row, strict=True) if chance > 0]
             for row in zip(labels.tolist(), chances.tolist(), strict=True)
         ]
-        written = Tree([_name(label) for label in nodes.labels], nodes.parents)
+        written = Tree([shown.get(name, name) for name in map(_name, nodes.labels)], nodes.parents)
         weights = None if attention is None else attention[:, : len(words)]
         found.append(Inspection(tuple(words), written, own, weights, others))
     return found

@@ -136,7 +136,10 @@ def _starting_layout(
         if initial and not any(initial.layout.schema.errors(record.target) for record in records):
             return initial.layout
         if initial:
-            log.warning("Some examples break the initial model's schema, so a new one is inferred from these alone.")
+            log.warning(
+                "Some examples break the initial model's schema, so a new one is inferred from these alone. "
+                "Give `schema` to keep your own."
+            )
         return Layout(Schema(infer_schema([(_text(record), record.target) for record in records])))
     path = fspath(given) if isinstance(given, str | PathLike) else None
     document = given if path is None else read_json_file(path)
@@ -159,6 +162,10 @@ def _report(layout: Layout, encoded: Sequence[Encoded], dev: Sequence[JsonRecord
             "The search cannot enforce %s. Answers are validated afterwards, and those that fail have errors.",
             ", ".join(unenforced),
         )
+    if unknown := layout.schema.unknown_formats:
+        log.warning("These formats are not validated, because jsonschema has no checker: %s.", ", ".join(unknown))
+    if not any(alternative.pointers for alternative in layout.schema.root.alternatives):
+        log.warning("The schema allows any value. Is it an example of a value, and not a JSON Schema?")
     written, scalars = sum(len(one.literals) for one in encoded), sum(one.scalars for one in encoded)
     if written:
         log.info("%d of %d training values are not in their text, so they are learned as labels.", written, scalars)

@@ -69,6 +69,4 @@ def test_the_command_line_learns_to_swap_operands_that_it_never_saw(tmp_path, mo
     assert run(capsys, f"tree train pairs.txt {options} --out model")[0] == 0
     assert run(capsys, "tree predict model new.txt") == (0, "* bob Ada\n\n+ q p\n")
     assert drnn.load("model").predict([parse_tree("(* (neg x) y)")]) == [parse_tree("(* y x)")]
-    assert all(
-        -1 < float(line) < 0 for line in run(capsys, "tree likelihood model pairs.txt --format prefix")[1].split()
-    )
+    assert all(-1 < float(line) < 0 for line in run(capsys, "tree likelihood model pairs.txt")[1].split())

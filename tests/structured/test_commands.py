@@ -76,6 +76,24 @@ def test_a_narrower_schema_holds_from_a_flag_or_from_the_edited_folder(drnn, mod
     assert status == 2 and message.startswith("wider.json: ") and '"sing"' in message
 
 
+def test_a_second_narrowing_keeps_the_first_and_both_are_saved(model, tmp_path):
+    only_timers = drnn_jax.load(model).with_schema({"properties": {"function": {"const": "timer"}}})
+    only_timers.with_schema({"type": "object"}).save(tmp_path / "copy")
+    assert drnn_jax.load(tmp_path / "copy").predict(["Call Kalo."])[0]["function"] == "timer"
+
+
+@pytest.mark.slow
+def test_inspect_shows_a_copied_position_with_its_word(drnn, model):
+    Path("in.txt").write_text("Call Kalo.\n")
+    assert "@1 Kalo" in drnn(f"tree inspect {model} in.txt")[1]
+
+
+def test_a_table_of_json_values_is_refused_with_the_flag_that_reads_it(drnn):
+    Path("calls.tsv").write_text('text\tcall\nhi\t{"function": "greet"}\n')
+    status, _, message = drnn("tree show calls.tsv --columns text call")
+    assert status == 2 and "--format json." in message
+
+
 def test_a_model_in_memory_is_saved_whole_and_replaces_none(model, tmp_path):
     first, texts = drnn_jax.load(model), [one["source"] for one in TEST]
     first.save(tmp_path / "copy")

@@ -78,7 +78,8 @@ class ModelFiles:
             status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
             cause = f"answered with status {status}" if status else "cannot be reached"
             raise InputError(
-                f"{self.name} is not a folder, its {file} has not been downloaded, and the Hugging Face Hub {cause}. "
+                f"{self.name} is neither a built-in encoder nor a folder, its {file} has not been downloaded, and the "
+                f"Hugging Face Hub {cause}. "
                 "Check the name, the network and HF_HUB_OFFLINE, or name a folder that holds the model."
             ) from error
         except errors.EntryNotFoundError:
