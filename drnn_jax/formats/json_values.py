@@ -137,6 +137,16 @@ def tree_of(value: Any) -> Tree:
     return Tree(labels, parents)
 
 
+def is_too_deep(value: Any) -> bool:
+    """Return whether a value is nested more deeply than a record may be."""
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        containers = (own.values() if isinstance(own, dict) else own for own in level if isinstance(own, dict | list))
+        if not (level := [inner for own in containers for inner in own]):
+            return False
+    return True
+
+
 def value_of(tree: Tree) -> Any:
     """Undo `tree_of`."""
     values: list[Any] = [None] * len(tree)

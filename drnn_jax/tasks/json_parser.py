@@ -12,7 +12,7 @@ from typing import Any
 from jaxtyping import PyTree
 
 from drnn_jax.errors import InputError
-from drnn_jax.formats.json_values import canonical, read_json_file
+from drnn_jax.formats.json_values import canonical, is_too_deep, read_json_file
 from drnn_jax.formats.text import errors_at
 from drnn_jax.grammar.tables import Grammar
 from drnn_jax.structured.calibration import Calibration
@@ -211,15 +211,17 @@ class JsonParser:
             return model.with_schema(schema)
 
     def _answer(self, text: str, predictions: Sequence[Prediction], n_best: int) -> tuple[Answer, list[float]]:
-        if not predictions:
-            return Answer(text, abstained=True), []
         tokens, distinct = tokenize(text), dict[str, tuple[Answer, Prediction]]()
         checked = [schema for schema in (self.layout.schema, *self.masks) if schema.unenforced]
         for one in predictions:
             value, offsets = self.layout.decode(one.tree, tokens)
+            if is_too_deep(value):  # A recursive schema lets a barely trained model nest until the node limit.
+                continue
             if (key := canonical(value)) not in distinct:  # Equal words at two positions give one value.
                 errors = tuple(dict.fromkeys(error for schema in checked for error in schema.errors(value)))
                 distinct[key] = Answer(text, value, score=one.score, offsets=offsets, errors=errors), one
+        if not distinct:
+            return Answer(text, abstained=True), []
         answers, (best, *rivals) = zip(*sorted(distinct.values(), key=lambda one: bool(one[0].errors)), strict=True)
         words = self.parser.codec.words
         unknown_share = sum(token not in words and token.lower() not in words for token in tokens) / len(tokens)

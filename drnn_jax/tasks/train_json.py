@@ -186,7 +186,8 @@ def _calibrated(model: JsonParser, dev: Sequence[JsonRecord]) -> JsonParser:
     for name, beam in (("greedy", 1), ("beam", DEFAULT_BEAM)):
         answers, features = zip(*next(model.uncalibrated([list(map(_text, dev))], beam=beam)), strict=True)
         is_right = [tree_of(answer.target) == record.tree for answer, record in zip(answers, dev, strict=True)]
-        calibrations[name] = Calibration.fit(features, is_right)
+        if answered := [(own, right) for own, right in zip(features, is_right, strict=True) if own]:
+            calibrations[name] = Calibration.fit(*zip(*answered, strict=True))
     log.info("With the default search, %.1f%% of the dev answers are right.", 100 * fmean(is_right))
     return replace(model, calibrations=calibrations)
 

@@ -8,6 +8,9 @@ import pytest
 
 import drnn_jax
 from drnn_jax.cli.main import main
+from drnn_jax.formats.json_values import tree_of
+from drnn_jax.structured.layout import Layout
+from drnn_jax.structured.schema import Schema
 from tests.cli.conftest import drnn  # noqa: F401
 
 # ruff: noqa: F811
@@ -92,6 +95,15 @@ def test_a_table_of_json_values_is_refused_with_the_flag_that_reads_it(drnn):
     Path("calls.tsv").write_text('text\tcall\nhi\t{"function": "greet"}\n')
     status, _, message = drnn("tree show calls.tsv --columns text call")
     assert status == 2 and "--format json." in message
+
+
+def test_a_value_that_is_too_deep_to_read_back_gives_way_to_the_next_or_to_an_abstention(model):
+    nested = Layout(Schema({"type": "array", "items": {"$ref": "#"}}))
+    deep, shallow = (drnn_jax.Tree(["["] * size, range(-1, size - 1)) for size in (66, 65))
+    deep, shallow = (drnn_jax.Prediction(tree, -1.0, False, False) for tree in (deep, shallow))
+    answer = drnn_jax.JsonParser(drnn_jax.load(model).parser, nested)._answer
+    assert answer("a", [deep], 1)[0].abstained
+    assert len(tree_of(answer("a", [deep, shallow], 1)[0].target)) == 65
 
 
 def test_a_model_in_memory_is_saved_whole_and_replaces_none(model, tmp_path):
