@@ -122,4 +122,7 @@ def test_every_link_leads_somewhere():
             target = page.parent / path if path else page
             assert target.exists(), (page, path)
             titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE) if heading else [""]
-            assert heading in [re.sub(r"[`/]", "", title.lower()).replace(" ", "-") for title in titles], (page, heading)
+            assert heading in [re.sub(r"[`/]", "", title.lower()).replace(" ", "-") for title in titles], (
+                page,
+                heading,
+            )

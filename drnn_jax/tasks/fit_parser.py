@@ -111,6 +111,7 @@ def fit_parser(
             encoder["word_vectors"][..., codec.words.numbers(table), :] = np.stack(list(table.values()))
         return codec.front_end.start(params) if codec.front_end else params
 
+    dev_codec = replace(codec, front_end=codec.front_end and codec.front_end.remembering())
     description = describe(untrained)
     description["data"] = data
     params = run_training(
@@ -118,7 +119,7 @@ def fit_parser(
         lambda key, batch: model.init(key, *batch),
         model.loss,
         plan_batches(examples, size=recipe.batch, epochs=recipe.epochs, seed=recipe.seed, tile=job.tile),
-        evaluate=evaluate and (lambda params: evaluate(replace(untrained, params=params))),
+        evaluate=evaluate and (lambda params: evaluate(replace(untrained, codec=dev_codec, params=params))),
         folder=folder,
         description=description,
         job=job,

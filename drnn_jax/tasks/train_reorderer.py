@@ -1,6 +1,7 @@
 """Train a reordering model on parses and their reference orders."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from typing import Any
@@ -68,12 +69,13 @@ def train_reorderer(
     features = Features.of([parse for parse, _ in pairs], config)
     module, description = make_model(config, features), Reorderer(config, features, None).describe()
     description["data"] = {"training": digest(map(_record, pairs)), "dev": digest(map(_record, dev))}
+    dev_features = replace(features, front_end=features.front_end and features.front_end.remembering())
     params = run_training(
         recipe,
         lambda key, batch: module.init(key, *batch),
         partial(reorder_loss, module),
         reorder_batches(pairs, config, features, recipe, job.tile),
-        evaluate=_evaluation(dev, config, features) if dev else None,
+        evaluate=_evaluation(dev, config, dev_features) if dev else None,
         folder=folder,
         description=description,
         job=job,

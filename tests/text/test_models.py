@@ -20,6 +20,14 @@ def encoder(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_frozen_encoder_reads_the_training_and_the_dev_data_once_each(encoder, monkeypatch):
+    calls, word_states = [], drnn.Pretrained.word_states
+    monkeypatch.setattr(drnn.Pretrained, "word_states", lambda *a, **k: calls.append(1) or word_states(*a, **k))
+    drnn.train_parser(PAIRS, dev=PAIRS[:2], encoder=encoder, freeze_encoder=True, **SMALL | {"epochs": 3})
+    assert len(calls) == 2
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("frozen", [False, True])
 def test_a_parser_learns_and_predicts_the_same_from_its_folder_and_its_export(encoder, tmp_path, frozen):
     pretrained = drnn.load_pretrained(encoder)

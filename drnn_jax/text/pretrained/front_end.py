@@ -25,6 +25,7 @@ from drnn_jax.text.pretrained.model import Pretrained, load_pretrained
 from drnn_jax.text.pretrained.subwords import subwords_from_rows
 from drnn_jax.text.pretrained.tokenizer import SubwordTokeniser
 from drnn_jax.text.sentences import SentenceArrays
+from drnn_jax.text.tokens import text_of
 
 SCOPE = "pretrained"
 """The name of the fine-tuned part among a model's parameters."""
@@ -38,11 +39,16 @@ class FrontEnd:
 
     encoder: Pretrained
     frozen: bool
+    memo: dict[Any, Any] | None = None  # the states of each list of sentences that has been encoded
 
     @classmethod
     def named(cls, encoder: Any, frozen: bool) -> "FrontEnd | None":
         """Load the pretrained model that a config's `encoder` names, or return None if it names none."""
         return cls(load_pretrained(encoder), frozen) if is_pretrained(encoder) else None
+
+    def remembering(self) -> "FrontEnd":
+        """Return a copy that, if it is frozen, encodes each list of sentences only once. That suits the dev data."""
+        return replace(self, memo={}) if self.frozen else self
 
     def attach(self, arrays: SentenceArrays, sentences: Sequence[Sequence[str]], params: PyTree) -> SentenceArrays:
         """Add what the encoder gives these sentences.
@@ -53,8 +59,10 @@ class FrontEnd:
         subwords = replace(self.encoder.tokeniser(sentences), embeddings=self.encoder.weights["embeddings"])
         if params is None and not self.frozen:
             return replace(arrays, subwords=subwords)
-        vectors = self.encoder.word_states(subwords, params=self._all_weights(params))
-        return replace(arrays, columns={**arrays.columns, "vectors": vectors})
+        memo = {} if self.memo is None else self.memo
+        if (key := tuple((text_of(words), *words) for words in sentences)) not in memo:
+            memo[key] = self.encoder.word_states(subwords, params=self._all_weights(params))
+        return replace(arrays, columns={**arrays.columns, "vectors": memo[key]})
 
     def states_of_rows(
         self, params: PyTree, tokens: Int[Array, "sentences width"], words: Int[Array, "sentences width"], length: int
