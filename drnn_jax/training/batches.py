@@ -11,7 +11,7 @@ import numpy as np
 from drnn_jax.batching import cut_into_batches
 from drnn_jax.errors import InputError
 from drnn_jax.hardware import available_cores
-from drnn_jax.training.threads import map_in_threads
+from drnn_jax.threads import map_in_threads
 
 
 class Batches:

@@ -12,7 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from drnn_jax.hardware import select_tuning
 from drnn_jax.runtime import refuse_forked_process
-from drnn_jax.training.threads import map_in_threads
+from drnn_jax.threads import map_in_threads
 
 T = TypeVar("T")
 AXIS = "data"

@@ -16,6 +16,7 @@ from jaxtyping import PyTree
 
 from drnn_jax.hardware import select_tuning
 from drnn_jax.runtime import refuse_forked_process
+from drnn_jax.threads import prefetch
 from drnn_jax.training import cluster
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.checkpoints import LARGE_MODEL_BYTES, Checkpoint, Progress, size_in_bytes
@@ -26,7 +27,6 @@ from drnn_jax.training.report import Reporter
 from drnn_jax.training.saver import BackgroundSaver, all_finite, divergence_error
 from drnn_jax.training.step import Loss, State, make_step
 from drnn_jax.training.stopping import SAVE_FAILED, STOP_CODES, catch_signals, exception_for
-from drnn_jax.training.threads import prefetch
 
 log = logging.getLogger(__name__)
 

@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, PyTree
 from drnn_jax.arrays import FORBIDDEN, gather, resolve_capacity, round_up, segment_positions, segment_starts
 from drnn_jax.batching import cut_into_batches, length_classes
 from drnn_jax.errors import InputError
+from drnn_jax.hardware import select_tuning
 from drnn_jax.precision import at_least_float32
 from drnn_jax.text.encoding import Encoding
 from drnn_jax.text.pretrained.architecture import Architecture
@@ -24,6 +25,7 @@ from drnn_jax.text.pretrained.subwords import PADDING, SubwordArrays, Subwords
 from drnn_jax.text.pretrained.tokenizer import SubwordTokeniser
 from drnn_jax.text.pretrained.weights import read_weights
 from drnn_jax.text.tokens import split_words
+from drnn_jax.threads import map_in_threads
 
 _BATCH_SUBWORDS = 1024
 
@@ -148,10 +150,14 @@ class Pretrained:
         params = jax.device_put(params if layers is None else {**params, "mix": self._mix_of(layers)})
         states = np.empty((arrays.lengths.sum(), self.architecture.width), np.float32)
         first_word = segment_starts(arrays.lengths)
-        for batch, capacity in _plan_batches(arrays):
+
+        def encode(planned: tuple[np.ndarray, dict[str, int]]) -> tuple[np.ndarray, np.ndarray]:
+            return planned[0], np.asarray(_encode(self.architecture, params, arrays.pack(*planned)))
+
+        _, threads = select_tuning().search_replicas(1)
+        for batch, encoded in map_in_threads(encode, _plan_batches(arrays), threads):
             sentence, position = segment_positions(arrays.lengths[batch])
-            encoded = _encode(self.architecture, params, arrays.pack(batch, capacity))
-            states[first_word[batch][sentence] + position] = np.asarray(encoded)[: len(sentence)]
+            states[first_word[batch][sentence] + position] = encoded[: len(sentence)]
         return states
 
     def _tokenise(self, sentences: Sequence[str | Sequence[str]]) -> SubwordArrays:
