@@ -92,15 +92,16 @@ def inspect(
         parser, pairs = _read_pairs(loaded, sentences, format, source, columns)
         pairs = list(only_first(first, pairs))
     else:
-        parser = loaded.parser if writes_json(loaded) else loaded
         if writes_json(loaded):
             from drnn_jax.tasks.json_parser import DEFAULT_BEAM
 
-            read, beam = read_requests(sentences, column, parser.column), DEFAULT_BEAM if beam is None else beam
+            parser, default_beam = loaded.parser, DEFAULT_BEAM
+            read = read_requests(sentences, column, parser.column)
         else:
-            read, beam = read_inputs(parser, sentences, column), 1 if beam is None else beam
+            parser, default_beam = loaded, 1
+            read = read_inputs(parser, sentences, column)
         inputs = list(only_first(first, read))
-        pairs = list(zip(inputs, parser.predict(inputs, beam=beam), strict=True))
+        pairs = list(zip(inputs, parser.predict(inputs, beam=default_beam if beam is None else beam), strict=True))
     found = parser.inspect([(sentence, tree) for sentence, tree in pairs if tree], alternatives)
     if svg is not None:
         from drnn_jax.trees.inspection import draw_inspections
@@ -121,7 +122,8 @@ def _read_pairs(
         records, parser = with_model_trees(model, read_with_sentences(trees, "json", source, columns)), model.parser
     else:
         # Prefix notation is valid as brackets, so it cannot be recognised. The model also knows its operators.
-        if model.format == "prefix" == (format or (not columns and implied_format(trees)) or "prefix"):
+        named = format or (None if columns else implied_format(trees))
+        if model.format == "prefix" and named in (None, "prefix"):
             format = model.format
         records, parser = list(read_with_sentences(trees, format, source, columns)), model
     for record in records:
