@@ -18,8 +18,8 @@ from benchmarks.settings import Settings
 from benchmarks.torch_runtime import torch_device, with_replicas
 from drnn_jax.diagnostics.timing import Work, ratio
 from drnn_jax.errors import InputError
+from drnn_jax.extras import import_extra
 from drnn_jax.text.pretrained.encoder import PretrainedEncoder
-from drnn_jax.text.pretrained.files import import_extra
 from drnn_jax.text.pretrained.model import Pretrained, load_pretrained
 from drnn_jax.text.pretrained.subwords import PADDING, SubwordArrays
 

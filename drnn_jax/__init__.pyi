@@ -24,6 +24,7 @@ from .formats.records import parse_tree as parse_tree
 from .formats.records import read_pairs as read_pairs
 from .formats.records import read_trees as read_trees
 from .formats.sentences import read_sentences as read_sentences
+from .formats.tokenised import read_parallel as read_parallel
 from .grammar.automaton import Automaton as Automaton
 from .grammar.automaton import Copy as Copy
 from .grammar.tables import Grammar as Grammar
@@ -44,10 +45,12 @@ from .reordering.softmax import permutation_log_softmax as permutation_log_softm
 from .reordering.synthetic import synthetic_parses as synthetic_parses
 from .runtime import tune_process as tune_process
 from .structured.synthetic import synthetic_calls as synthetic_calls
+from .tasks.aligner import Aligner as Aligner
 from .tasks.answers import Answer as Answer
 from .tasks.json_parser import JsonParser as JsonParser
 from .tasks.load import load as load
 from .tasks.node_values import pack_node_values as pack_node_values
+from .tasks.order_search import ScoredOrder as ScoredOrder
 from .tasks.parser import Parser as Parser
 from .tasks.predictions import NodeScore as NodeScore
 from .tasks.predictions import Prediction as Prediction

@@ -7,8 +7,15 @@ from json import dumps
 from drnn_jax.cli.flags import Switch, only_first
 from drnn_jax.cli.output import refuse_to_replace_input, safe_stdout, write_text
 from drnn_jax.errors import InputError
-from drnn_jax.formats.alignments import Output, format_reordered, read_aligned, read_orders, read_references
-from drnn_jax.formats.conllu import read_parses
+from drnn_jax.formats.alignments import (
+    Input,
+    Output,
+    format_reordered,
+    read_aligned,
+    read_orders,
+    read_references,
+    read_source,
+)
 from drnn_jax.reordering.automaton import execution_of, format_execution
 from drnn_jax.reordering.drawing import draw_reordering, draw_reorderings_svg
 from drnn_jax.reordering.metrics import score_orders
@@ -17,28 +24,33 @@ from drnn_jax.trees.links import Link, reference_order
 from drnn_jax.trees.parse import Parse
 
 
-def oracle(parses: str, alignments: str, /, to: Output = "text") -> None:
+def oracle(parses: str, alignments: str, /, to: Output = "text", format: Input = "conllu") -> None:
     """Put each sentence in its reference order, which sorts words by the leftmost target word they are linked to.
 
     Args:
-        parses: Source sentences in CoNLL-U or CoNLL-X. `-` is standard input.
+        parses: The source sentences. `-` is standard input.
         alignments: A line of source-target links for each sentence, counted from 0.
         to: What to write: the words, their old positions, the parse, or the links, each in the new order.
+        format: How the sentences are written: CoNLL-U or CoNLL-X, or tokenised text with one on each line.
     """
-    aligned = read_aligned(parses, alignments)
+    check_output(to, format)
+    aligned = read_aligned(parses, alignments, format)
     write_reordered(((parse, links, reference_order(len(parse), links)) for parse, links in aligned), to)
 
 
-def score(parses: str, alignments: str, permutations: str | None = None, /, json: Switch = False) -> None:
+def score(
+    parses: str, alignments: str, permutations: str | None = None, /, json: Switch = False, format: Input = "conllu"
+) -> None:
     """Score orders against the reference orders by BLEU, Kendall's tau and FRS, with the source order as a baseline.
 
     Args:
-        parses: Source sentences in CoNLL-U or CoNLL-X.
+        parses: The source sentences.
         alignments: A line of source-target links for each sentence, counted from 0.
         permutations: The output of `apply --to permutation`, or `-`. Without it, only the source order is scored.
         json: Print one JSON object.
+        format: How the sentences are written: CoNLL-U or CoNLL-X, or tokenised text with one on each line.
     """
-    pairs = read_references(parses, alignments)
+    pairs = read_references(parses, alignments, format)
     sentences, references = [parse.forms for parse, _ in pairs], [order for _, order in pairs]
     rows = {"source order": score_orders(sentences, [range(len(words)) for words in sentences], references)}
     if permutations is not None:
@@ -56,21 +68,30 @@ def score(parses: str, alignments: str, permutations: str | None = None, /, json
 
 
 def show(
-    parses: str, permutations: str = "-", /, svg: str | None = None, actions: Switch = False, first: int | None = None
+    parses: str,
+    permutations: str = "-",
+    /,
+    svg: str | None = None,
+    actions: Switch = False,
+    first: int | None = None,
+    format: Input = "conllu",
 ) -> None:
-    """Draw each parse, with lines from the old order to the new.
+    """Draw each sentence, with lines from the old order to the new.
 
     Args:
-        parses: Source sentences in CoNLL-U or CoNLL-X.
+        parses: The source sentences.
         permutations: The output of `apply` or `oracle` with `--to permutation`. `-` is standard input.
         svg: Draw into this SVG file instead of the terminal. `-` is standard output.
         actions: Also print the reordering automaton's actions.
         first: Draw only this many sentences.
+        format: How the sentences are written: CoNLL-U or CoNLL-X, or tokenised text with one on each line.
     """
     refuse_to_replace_input("--svg", svg, parses, permutations)
     if svg == "-" and actions:
         raise InputError("--svg - and --actions would both write to standard output. Name a file for --svg.")
-    drawn, checked = tee(read_parses(parses))
+    if actions and format == "text":
+        raise InputError("--actions walks a dependency parse, and text has none. Leave it out, or give parses.")
+    drawn, checked = tee(read_source(parses, format))
     pairs = []
     for parse, order in only_first(first, zip(drawn, read_orders(checked, parses, permutations), strict=True)):
         if svg is None:
@@ -81,6 +102,12 @@ def show(
             print(printable(format_execution(parse, execution_of(parse, order)), but="\n"), end="\n\n")
     if svg is not None:
         write_text([draw_reorderings_svg(pairs)], svg)
+
+
+def check_output(to: Output, format: Input) -> None:
+    """Refuse to write parses of sentences that have none."""
+    if (to, format) == ("conllu", "text"):
+        raise InputError("--to conllu needs parses, but the input is text. Choose text, permutation or alignment.")
 
 
 def write_reordered(sentences: Iterable[tuple[Parse, Sequence[Link], Sequence[int]]], to: Output) -> None:

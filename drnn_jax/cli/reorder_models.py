@@ -8,12 +8,11 @@ from typing import Annotated
 
 from tyro.conf import arg
 
-from drnn_jax.cli.flags import given, overrides
-from drnn_jax.cli.output import refuse_stdout_as_folder
-from drnn_jax.cli.reorder_files import write_reordered
+from drnn_jax.cli.flags import Switch, given, overrides
+from drnn_jax.cli.output import refuse_stdout_as_folder, safe_stdout
+from drnn_jax.cli.reorder_files import check_output, write_reordered
 from drnn_jax.errors import InputError
-from drnn_jax.formats.alignments import Output, read_aligned, read_references
-from drnn_jax.formats.conllu import read_parses
+from drnn_jax.formats.alignments import Input, Output, format_orders, read_aligned, read_references, read_source
 from drnn_jax.reordering.config import ReorderConfig
 from drnn_jax.runtime import tune_process
 from drnn_jax.training.config import Job, Recipe
@@ -34,33 +33,47 @@ def train(
     recipe: RecipeFlags,  # type: ignore[valid-type]
     job: JobFlags,  # type: ignore[valid-type]
 ) -> None:
-    """Train a model that puts parsed sentences in the order of their translations.
+    """Train a model that puts sentences in the order of their translations.
 
     Repeat the command to resume an unfinished run. The default options depend on the model and the data.
 
     Args:
-        parses: Source sentences in CoNLL-U or CoNLL-X. `-` is standard input.
+        parses: Source sentences in CoNLL-U or CoNLL-X, or as tokenised text with --format text. `-` is standard input.
         alignments: A line of source-target links for each sentence, counted from 0.
         out: The model's folder.
-        dev: Held-out parses and alignments. The epoch with the best BLEU on them is kept.
+        dev: Held-out sentences and alignments. The epoch with the best BLEU on them is kept.
     """
     refuse_stdout_as_folder(out)
-    pairs, held_out = read_references(parses, alignments), read_references(*dev) if dev else []
+    format = ReorderConfig(**given(config)).format
+    pairs, held_out = read_references(parses, alignments, format), read_references(*dev, format) if dev else []
     tune_process()
     from drnn_jax.tasks.train_reorderer import train_reorderer
 
     train_reorderer(pairs, dev=held_out, folder=out, job=Job(**given(job)), **given(config, recipe))
 
 
-def apply(model: Path, parses: str = "-", /, to: Output = "text", beam: int = 4, alignments: str | None = None) -> None:
-    """Reorder parsed sentences, and write one record for each.
+def apply(
+    model: Path,
+    parses: str = "-",
+    /,
+    to: Output = "text",
+    beam: int = 4,
+    alignments: str | None = None,
+    format: Input | None = None,
+    n_best: int = 1,
+    scores: Switch = False,
+) -> None:
+    """Reorder sentences, and write one record for each.
 
     Args:
         model: A folder that `drnn reorder train` wrote.
-        parses: Sentences in CoNLL-U or CoNLL-X, parsed as the training data was. `-` is standard input.
+        parses: The sentences, tokenised or parsed as the training data was. `-` is standard input.
         to: What to write: the words, their old positions, the parse, or the links, each in the new order.
         beam: How many hypotheses the search keeps. 1 is greedy.
         alignments: The links that `--to alignment` renumbers for the new order. The model never sees them.
+        format: How the sentences are written. By default, as they were in training.
+        n_best: Give this many orders of each sentence, best first. The beam is made at least as wide.
+        scores: Write each sentence's orders as one line of JSON, with their log-probabilities. --n-best implies it.
     """
     if (to == "alignment") != (alignments is not None):
         raise InputError("--to alignment and --alignments FILE go together. Give both or neither.")
@@ -69,11 +82,20 @@ def apply(model: Path, parses: str = "-", /, to: Output = "text", beam: int = 4,
     from drnn_jax.tasks.load import load
 
     reorderer = load(model, "reordering")
+    if format == "text" and reorderer.module.config.format != "text":
+        raise InputError("this model needs dependency parses. Give it CoNLL-U, or train one with --format text.", model)
+    check_output(to, format := format or reorderer.module.config.format)
     records: Iterator[tuple[Parse, Sequence[Link]]] = (
-        ((parse, ()) for parse in read_parses(parses)) if alignments is None else read_aligned(parses, alignments)
+        ((parse, ()) for parse in read_source(parses, format))
+        if alignments is None
+        else read_aligned(parses, alignments, format)
     )
     written, searched = tee(arrived(records, parses, *filter(None, [alignments])))
-    found = reorderer.reorder_windows(([parse for parse, _ in window] for window in searched), beam)
+    found = reorderer.search_windows(([parse for parse, _ in window] for window in searched), beam, n_best)
     for orders, window in zip(found, written, strict=True):
-        write_reordered(((parse, links, order) for order, (parse, links) in zip(orders, window, strict=True)), to)
+        answers = [(parse, links, own) for own, (parse, links) in zip(orders, window, strict=True)]
+        if scores or n_best > 1:
+            safe_stdout().writelines(format_orders(parse, own, to, links) for parse, links, own in answers)
+        else:
+            write_reordered(((parse, links, own[0].order) for parse, links, own in answers), to)
         sys.stdout.flush()

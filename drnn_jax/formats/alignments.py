@@ -1,4 +1,4 @@
-"""Pharaoh word alignments and permutations. Line N of either file belongs to sentence N of a file of parses."""
+"""Pharaoh word alignments and permutations. Line N of either file belongs to sentence N of a file of sentences."""
 
 import logging
 import re
@@ -7,11 +7,16 @@ from typing import Literal
 
 from drnn_jax.errors import InputError
 from drnn_jax.formats.conllu import format_parse, read_parses
+from drnn_jax.formats.limits import REORDERED_WORDS
+from drnn_jax.formats.quoting import to_json
 from drnn_jax.formats.text import File, FileWarnings, Lines, display_name, errors_at, read_lines, zip_records
+from drnn_jax.formats.tokenised import read_tokenised
+from drnn_jax.text.tokens import split_words
 from drnn_jax.trees.bleu import spaced
 from drnn_jax.trees.links import Link, carry_links, reference_order
 from drnn_jax.trees.parse import Parse, check_order
 
+Input = Literal["conllu", "text"]
 Output = Literal["text", "permutation", "conllu", "alignment"]
 
 logger = logging.getLogger(__name__)
@@ -23,13 +28,28 @@ _POSITION = re.compile(r"[0-9]{1,9}")
 _COUNTED_FROM_ONE = "no link in the file uses position 0, so the positions seem to be counted from 1"
 
 
-def read_aligned(parses: File, alignments: File) -> Iterator[tuple[Parse, list[tuple[int, int]]]]:
-    r"""Read parsed sentences with their word alignments, one at a time.
+def read_source(path: File, format: Input) -> Iterator[Parse]:
+    """Yield the sentences to reorder: parses, or tokenised text in the form of `Parse.of_words`."""
+    if format == "conllu":
+        yield from read_parses(path)
+    elif format == "text":
+        for number, words in enumerate(read_tokenised(path), 1):
+            REORDERED_WORDS.check(len(words), display_name(path), number)
+            yield Parse.of_words(words)
+    else:
+        raise InputError(f"`format` is {format!r}. Choose conllu or text.")
+
+
+def read_aligned(
+    parses: File, alignments: File, format: Input = "conllu"
+) -> Iterator[tuple[Parse, list[tuple[int, int]]]]:
+    r"""Read source sentences with their word alignments, one at a time.
 
     Args:
-        parses: A file of source sentences in CoNLL-U or CoNLL-X.
+        parses: A file of source sentences.
         alignments: A file with a line of links for each sentence, such as `0-1 1-0`. Possible links, such as `1p0`,
             count as links, and a first column of sentence ids is ignored.
+        format: `"conllu"` for CoNLL-U or CoNLL-X, or `"text"` for one tokenised sentence on each line.
 
     Returns:
         An iterator of `(parse, links)` pairs. A link is `(source position, target position)`, counted from 0.
@@ -44,7 +64,7 @@ def read_aligned(parses: File, alignments: File) -> Iterator[tuple[Parse, list[t
     _check_two_files(parses, alignments, "alignments")
     file, has_links, uses_zero = display_name(alignments), False, False
     lines = _drop_sentence_ids(read_lines(alignments), file)
-    for parse, (number, line) in zip_records(read_parses(parses), lines, parses, alignments):
+    for parse, (number, line) in zip_records(read_source(parses, format), lines, parses, alignments):
         links = [_parse_link(text, file, number) for text in line.split()]
         has_links, uses_zero = has_links or bool(links), uses_zero or any(0 in link for link in links)
         source, target = max(links, default=(-1, -1))
@@ -60,12 +80,13 @@ def read_aligned(parses: File, alignments: File) -> Iterator[tuple[Parse, list[t
         logger.warning("%s: %s. They are read as counted from 0.", file, _COUNTED_FROM_ONE)
 
 
-def read_references(parses: File, alignments: File) -> list[tuple[Parse, list[int]]]:
-    r"""Read parsed sentences with their reference orders, in the form that `train_reorderer` takes.
+def read_references(parses: File, alignments: File, format: Input = "conllu") -> list[tuple[Parse, list[int]]]:
+    r"""Read source sentences with their reference orders, in the form that `train_reorderer` takes.
 
     Args:
-        parses: A file of source sentences in CoNLL-U or CoNLL-X. It must contain at least one word.
+        parses: A file of source sentences. It must contain at least one word.
         alignments: A file with a line of links for each sentence, as in `read_aligned`.
+        format: As in `read_aligned`.
 
     Returns:
         A list of `(parse, order)` pairs, where the order is that of `reference_order`. The parses keep only the
@@ -81,10 +102,10 @@ def read_references(parses: File, alignments: File) -> list[tuple[Parse, list[in
     """
     pairs = [
         (Parse(parse.forms, parse.tags, parse.relations, parse.heads), reference_order(len(parse), links))
-        for parse, links in read_aligned(parses, alignments)
+        for parse, links in read_aligned(parses, alignments, format)
     ]
     if not any(order for _, order in pairs):
-        raise InputError("the file holds no words. Give parsed sentences in CoNLL-U.", display_name(parses))
+        raise InputError("the file holds no words. Give the source sentences.", display_name(parses))
     return pairs
 
 
@@ -121,7 +142,10 @@ def format_reordered(parse: Parse, order: Sequence[int], to: Output = "text", li
     """
     match to:
         case "text":
-            return spaced(parse.forms[word] for word in order) + "\n"
+            words = [parse.forms[word] for word in order]
+            # Tokenised text keeps its no-break spaces, because they do not split a word when it is read again.
+            is_text = not parse.is_parsed and split_words(" ".join(words)) == words
+            return (" ".join(words) if is_text else spaced(words)) + "\n"
         case "permutation":
             return " ".join(map(str, order)) + "\n"
         case "conllu":
@@ -131,6 +155,17 @@ def format_reordered(parse: Parse, order: Sequence[int], to: Output = "text", li
     raise InputError(f"an order cannot be written as {to!r}. Choose text, permutation, conllu or alignment.")
 
 
+def format_orders(
+    parse: Parse, orders: Iterable[tuple[Sequence[int], float]], to: Output, links: Sequence[Link]
+) -> str:
+    """Write a sentence's scored orders as one line of JSON. Each also has the key `to`, with what that would write."""
+    entries = [
+        {"order": order, "score": score, to: format_reordered(parse, order, to, links).removesuffix("\n")}
+        for order, score in orders
+    ]
+    return to_json({"orders": entries}) + "\n"
+
+
 def format_links(links: Iterable[tuple[int, int]]) -> str:
     """Return a line of a Pharaoh file, without its ending."""
     return " ".join(f"{source}-{target}" for source, target in links)
@@ -138,7 +173,7 @@ def format_links(links: Iterable[tuple[int, int]]) -> str:
 
 def _check_two_files(parses: File, other: File, role: str) -> None:
     if display_name(parses) == display_name(other):
-        raise InputError(f"this is given as both the parses and the {role}. Give two files.", display_name(parses))
+        raise InputError(f"this is given as both the sentences and the {role}. Give two files.", display_name(parses))
 
 
 def _drop_sentence_ids(lines: Lines, file: str) -> Iterator[tuple[int, str]]:

@@ -142,6 +142,8 @@ def _build_parse(rows: list[list[str]], numbers: list[int], comments: list[str],
             remedy = "Separate them with tabs, and write _ in an empty one."
             if len(row) == 1 and all(map(_MULTIWORD.fullmatch, row[0].split())):
                 remedy = "If these are alignments, name the parses first."
+            elif len(row) == 1 and not row[0].startswith("1 "):
+                remedy += " To reorder plain text, use `format='text'`."
             raise InputError(f"{cause}. {remedy}", file, number)
         next_id = len(words) + 1
         if row[0] == str(next_id):

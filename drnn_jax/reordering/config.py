@@ -15,6 +15,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "gru": _RNN_RM_DEFAULTS | {"state_size": 32, "learning_rate": 0.006},
     "context": {"min_count": 20, "epochs": 8, "batch": 48, "learning_rate": 0.005, "weight_decay": 0.2},
 }
+_TEXT_DEFAULTS = {"state_size": 64, "min_count": 4}
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,9 @@ class ReorderConfig:
         None, "A sentence encoder for the context model: recurrent, or a pretrained model on the Hub or in a folder."
     )
     freeze_encoder: bool = option(False, "Do not fine-tune a pretrained encoder. Its output is then computed once.")
+    format: Literal["conllu", "text"] = option(
+        "conllu", "What the model reads: dependency parses, or tokenised text with one sentence on each line."
+    )
 
     def __post_init__(self) -> None:
         check(self)
@@ -49,12 +53,16 @@ class ReorderConfig:
             raise InputError("that encoder reads trees in the place of sentences. Choose another `encoder`.")
         if self.encoder is not None and self.model != "context":
             raise InputError("`encoder` belongs to the context model. Leave it out, or set `model` to context.")
+        if self.format == "text" and self.model != "context":
+            remedy = "Give it parses, or leave `model` out to train the context model on text."
+            raise InputError(f"the {self.model} model needs a dependency parse of each sentence. {remedy}")
 
 
-def default_options(model: str, sentences: int) -> dict[str, Any]:
+def default_options(model: str, sentences: int, format: str = "conllu") -> dict[str, Any]:
     """Return the options of the model and the recipe that suit this number of training sentences."""
     scale = max(sentences, 1) / _TUNING_SENTENCES
     tuned = _DEFAULTS.get(model, _DEFAULTS["context"])  # `ReorderConfig` refuses an unknown model
+    tuned = tuned | _TEXT_DEFAULTS if format == "text" else tuned
     return tuned | {
         "model": model,
         "min_count": max(round(tuned["min_count"] * min(scale, 1) ** 0.5), 2),

@@ -26,11 +26,15 @@ _GAIN = 10.0  # This brings the embeddings of moves and coverage to the scale of
 _RANK = 24  # The rank of the bilinear score for emitting a word while another, to its left, remains.
 
 
-class _Pairs(NamedTuple):
-    overtaking: Float[Array, "sentences words words"]  # the score for emitting word 2 while word 1 remains
-    kinship: Float[Array, "sentences words words"]  # 2 where word 1 lies under word 2, and 1 where it is its head
+class _Kinship(NamedTuple):
+    code: Float[Array, "sentences words words"]  # 2 where word 1 lies under word 2, and 1 where it is its head
     descendants: Int[Array, "sentences words"]
     head: Int[Array, "sentences words"]
+
+
+class _Pairs(NamedTuple):
+    overtaking: Float[Array, "sentences words words"]  # the score for emitting word 2 while word 1 remains
+    kinship: _Kinship | None  # None for text
 
 
 class _Memory(NamedTuple):
@@ -69,16 +73,20 @@ class ContextModel(ReorderModel):
         rows = sentences.row(*jnp.indices(sentences.mask.shape, sparse=True))
         left, right = jnp.split(gather(memory.overtaking_factors, rows), 2, axis=-1)
         overtaking = jnp.triu(left @ right.mT, 1) / _RANK
+        if self.config.format == "text":
+            return memory._replace(pairs=_Pairs(overtaking, None))
         ups = jnp.asarray(sentences.ups)[:, 1:, 1:]
         below = (ups > 0) & (ups.mT == 0)
         head = gather(sentences.head, rows)
         is_head = jnp.arange(sentences.longest)[None, :, None] == head[:, None]
         # Words are counted in float32 in every precision, because bfloat16 cannot count beyond 256.
-        pairs = _Pairs(overtaking, (2 * below + is_head).astype(jnp.float32), below.sum(axis=1), head)
-        return memory._replace(pairs=pairs)
+        kinship = _Kinship((2 * below + is_head).astype(jnp.float32), below.sum(axis=1), head)
+        return memory._replace(pairs=_Pairs(overtaking, kinship))
 
     def move_features(self, sentences: PackedParses, move: Move) -> list[Category]:
         """Categorise a move by its distance, and by how many UPs and DOWNs it takes and in which direction."""
+        if self.config.format == "text":
+            return [binned(move.target - move.source)]
         assert sentences.ups is not None
         ups = gather(sentences.ups, (move.sentence, move.source + 1, move.target + 1))
         downs = gather(sentences.ups, (move.sentence, move.target + 1, move.source + 1))
@@ -98,7 +106,7 @@ class ContextModel(ReorderModel):
             + gather(memory.leftmost, sentences.row(sentence, leftmost))
         )
         overtaking = prefix.remaining.astype(state.dtype) @ memory.pairs.overtaking
-        return _Query(vector, _coverage(memory.pairs, prefix.remaining, before), overtaking)
+        return _Query(vector, _coverage(memory.pairs.kinship, prefix.remaining, before), overtaking)
 
     def score(self, sentences: PackedParses, memory: _Memory, prefix: Prefix, query: _Query, choice: Choice) -> Array:
         sentence, lane, word = choice
@@ -113,15 +121,20 @@ class ContextModel(ReorderModel):
 
 
 def _coverage(
-    pairs: _Pairs, remaining: Bool[Array, "sentences lanes words"], before: Int[Array, "sentences lanes words"]
+    kinship: _Kinship | None,
+    remaining: Bool[Array, "sentences lanes words"],
+    before: Int[Array, "sentences lanes words"],
 ) -> list[Category]:
     """Categorise every word by which words remain around it, both in the sentence and in the tree."""
     beside, word = jnp.pad(remaining, ((0, 0), (0, 0), (1, 1))), jnp.arange(remaining.shape[-1])[None, None]
+    in_sentence = binned(before) & flag(beside[..., :-2]) & flag(beside[..., 2:])
+    if kinship is None:
+        return [in_sentence]
     # A word has only one head, so a single product both counts the words under it and looks its head up.
-    kin = (remaining.astype(jnp.float32) @ pairs.kinship).astype(jnp.int32)
+    kin = (remaining.astype(jnp.float32) @ kinship.code).astype(jnp.int32)
     below, head_remains = kin >> 1, kin & 1
-    emitted_below = pairs.descendants[:, None] - below
+    emitted_below = kinship.descendants[:, None] - below
     return [
-        binned(before) & flag(beside[..., :-2]) & flag(beside[..., 2:]),
-        capped(below, 3) & capped(emitted_below, 2) & flag(head_remains) & flag(pairs.head[:, None] < word),
+        in_sentence,
+        capped(below, 3) & capped(emitted_below, 2) & flag(head_remains) & flag(kinship.head[:, None] < word),
     ]

@@ -36,10 +36,10 @@ def draw_reordering(parse: Parse, order: Sequence[int]) -> str:
         leaves, arrives = "──" if word == place[word] else "╮╰" if word < place[word] else "╯╭"
         grid[word][column], grid[place[word]][column] = leaves, arrives
     digits, widest, longest = len(str(len(order))), max(map(len, forms), default=0), max(map(len, relations), default=0)
+    arcs = [f" {relations[word]:>{longest}} of {head + 1:<{digits}}" for word, head in enumerate(parse.heads)]
     return "\n".join(
-        f"{word + 1:>{digits}} {relations[word]:>{longest}} of {head + 1:<{digits}}  {forms[word]:<{widest}} "
-        f"{''.join(grid[word])} {forms[order[word]]}"
-        for word, head in enumerate(parse.heads)
+        f"{word + 1:>{digits}}{arc}  {forms[word]:<{widest}} {''.join(grid[word])} {forms[order[word]]}"
+        for word, arc in enumerate(arcs if parse.is_parsed else [""] * len(parse))
     )
 
 
@@ -56,6 +56,7 @@ def draw_reorderings_svg(pairs: Sequence[tuple[Parse, Sequence[int]]]) -> str:
 def _draw(parse: Parse, order: Sequence[int]) -> tuple[str, float, int]:
     """Return one reordering's shapes, width and height."""
     forms, relations = [printable(form) for form in parse.forms], [printable(name) for name in parse.relations]
+    relations = relations if parse.is_parsed else [""] * len(parse)
     widths = [max(map(text_width, texts)) + _GAP for texts in zip(forms, relations, strict=True)]
     old, new = _centres(widths, range(len(order))), _centres(widths, order)
     levels, moved = _arc_levels(parse.heads), _moved(order)

@@ -1,5 +1,7 @@
 """The context model's encoder, which describes each word in its sentence and in its tree."""
 
+from functools import partial
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -20,7 +22,10 @@ _WORD_DROPOUT = 0.5  # How often a sentence encoder sees a word that occurs only
 
 
 class ParseEncoder(nn.Module):
-    """Applies residual layers, each of which is a BiGRU and then one round of messages along the dependency arcs."""
+    """Applies residual layers, each of which is a BiGRU and then one round of messages along the dependency arcs.
+
+    Text has no arcs, so there a feed-forward network takes the place of the messages.
+    """
 
     config: ReorderConfig
     features: int
@@ -42,7 +47,8 @@ class ParseEncoder(nn.Module):
         words = nn.LayerNorm()(Dense(2 * self.width)(words))
         for _ in range(self.config.layers):
             words += self._along_sentence(sentences, drop(words, dropout_id))
-            words += self._along_arcs(sentences, drop(words, dropout_id))
+            mix = self._feed_forward if self.config.format == "text" else partial(self._along_arcs, sentences)
+            words += mix(drop(words, dropout_id))
             words = nn.LayerNorm()(words)
         return drop(words, dropout_id)
 
@@ -66,6 +72,10 @@ class ParseEncoder(nn.Module):
         assert sentences.backward is not None, "these sentences were packed for another model"
         rows, schedules = jnp.arange(len(words)), (sentences.forward, sentences.backward)
         return jnp.hstack([Recurrent("gru", self.width, tuning=self.tuning)(one, words, rows) for one in schedules])
+
+    def _feed_forward(self, words: Array) -> Array:
+        hidden = nn.relu(Dense(2 * self.width)(words))
+        return Dense(2 * self.width)(hidden)
 
     def _along_arcs(self, sentences: PackedParses, words: Array) -> Array:
         own, downward, upward = jnp.hsplit(Dense(3 * self.width)(words), 3)

@@ -4,8 +4,9 @@ Every sentence begins with one extra row, the virtual root. It is the head of th
 the last word emitted before any has been. So word `j` is the sentence's row `j + 1`.
 """
 
+import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
@@ -22,7 +23,14 @@ from drnn_jax.trees.parse import Parse
 from drnn_jax.trees.tree import NO_PARENT
 
 _VIRTUAL, _RESERVED = 1, 2  # In every column's vocabulary, the virtual root's number follows UNKNOWN.
-_SUFFIX_LETTERS = 3
+# The columns that are computed from a word's form. Its shape is the Unicode category of its first character, which
+# tells capitals, digits and punctuation apart in any script.
+_SPELLINGS: dict[str, Callable[[str], str]] = {
+    "form": str.lower,
+    "suffix": lambda form: form[-3:].lower(),
+    "prefix": lambda form: form[:4].lower(),
+    "shape": lambda form: unicodedata.category(form[:1] or " "),
+}
 _CHUNK_SENTENCES = 1 << 15  # The keys of this many sentences, with the copies that sorting makes, take about 200 MB.
 
 # A template joins columns of the word itself or of a related word. `side` says whether a word follows its head.
@@ -41,6 +49,7 @@ _SYNTACTIC = (
 )
 _LEXICAL = ("form",)
 _CONTEXT = ("tag", "relation side", "tag relation head.tag side", "form", "suffix")
+_TEXT = ("form", "suffix", "prefix", "shape")
 
 
 class Words(NamedTuple):
@@ -79,7 +88,8 @@ class Features:
     def of(cls, parses: Sequence[Parse], config: ReorderConfig) -> "Features":
         """Collect the features that occur at least `config.min_count` times in `parses`."""
         templates = _CONTEXT if config.model == "context" else _SYNTACTIC + _LEXICAL * config.lexical
-        least = {"tag": 1, "relation": 1} | {name: config.min_count for name in ("form", "suffix") if name in templates}
+        templates = _TEXT if config.format == "text" else templates
+        least = {"tag": 1, "relation": 1} | {name: config.min_count for name in _SPELLINGS if name in templates}
         vocabularies = {name: Vocabulary.of(_column(parses, name), count, _RESERVED) for name, count in least.items()}
         keys, counts = np.zeros((2, 0), np.int64)
         for start in range(0, len(parses), _CHUNK_SENTENCES):
@@ -133,8 +143,7 @@ class Features:
 def _column(parses: Sequence[Parse], name: str) -> Iterator[str]:
     if name in ("tag", "relation"):
         return chain.from_iterable(parse.tags if name == "tag" else parse.relations for parse in parses)
-    start = -_SUFFIX_LETTERS if name == "suffix" else 0
-    return (form[start:].lower() for parse in parses for form in parse.forms)
+    return map(_SPELLINGS[name], chain.from_iterable(parse.forms for parse in parses))
 
 
 def _words_with_keys(

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from functools import lru_cache, partial
+from math import inf
 from numbers import Integral
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import PyTree
@@ -25,22 +27,40 @@ _SMALL_CLASS = 64  # sentences
 _NARROW_BATCH_WORDS = 1 << 11  # over all the hypotheses of a batch
 
 
-def search_all(module: ReorderModel, params: PyTree, words: Words, beam: int) -> list[list[int]]:
-    """Return the best order of each sentence."""
+class ScoredOrder(NamedTuple):
+    """One of a sentence's best orders.
+
+    Attributes:
+        order: The sentence's positions in their new order.
+        score: The order's log-probability under the model.
+
+    Example:
+        >>> ScoredOrder([1, 0], -0.1).order
+        [1, 0]
+    """
+
+    order: list[int]
+    score: float
+
+
+def search_all(module: ReorderModel, params: PyTree, words: Words, beam: int, n_best: int) -> list[list[ScoredOrder]]:
+    """Return the `n_best` best orders of each sentence, or all its orders if it has fewer."""
     lengths = words.length.tolist()
-    orders: list[list[int]] = [[] for _ in lengths]
+    orders: list[list[ScoredOrder]] = [[] for _ in lengths]
     for longest, indices in length_classes(words.length):
         examples = _batch_size(len(lengths), len(indices), longest, beam)
-        for group, best in search_class(module, params, words, indices, beam, examples, longest):
-            for index, order in zip(group.tolist(), best.tolist(), strict=False):
-                orders[index] = order[: lengths[index]]
+        for group, found in search_class(module, params, words, indices, beam, examples, longest):
+            lanes, scores = (np.asarray(array)[: len(group), :n_best].tolist() for array in found)
+            for index, own_lanes, own_scores in zip(group.tolist(), lanes, scores, strict=True):
+                scored = zip(own_lanes, own_scores, strict=True)
+                orders[index] = [ScoredOrder(lane[: lengths[index]], score) for lane, score in scored if score > -inf]
     return orders
 
 
 def search_class(
     module: ReorderModel, params: PyTree, words: Words, indices: np.ndarray, beam: int, examples: int, longest: int
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Search the sentences at `indices` in batches of one shape, and yield each batch's indices and best orders."""
+) -> Iterator[tuple[np.ndarray, Orders]]:
+    """Search the sentences at `indices` in batches of one shape, and yield each batch's indices and orders."""
     check_search_size(module, beam, examples, longest)
     tuning, rows = select_tuning(), examples * (longest + 1)
     if tuning.skip_padding and examples > 1:
@@ -51,8 +71,7 @@ def search_class(
     batches = (
         pack_parses(words, group, model=module.config.model, tile=tuning.order_tile, **capacity) for group in groups
     )
-    for group, found in zip(groups, _compiled_search(module, tuning, beam)(params, batches), strict=True):
-        yield group, found.order[:, 0]
+    yield from zip(groups, _compiled_search(module, tuning, beam)(params, batches), strict=True)
 
 
 def search_batch(module: ReorderModel, beam: int, params: PyTree, sentences: PackedParses) -> Orders:

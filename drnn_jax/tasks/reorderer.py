@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from itertools import chain
+from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from threading import Lock
@@ -23,6 +24,7 @@ from drnn_jax.reordering.models import make_model
 from drnn_jax.reordering.packing import PackedParses, pack_parses, sentence_sizes
 from drnn_jax.tasks.export import export_for_all_platforms
 from drnn_jax.tasks.order_search import (
+    ScoredOrder,
     batch_sizes,
     check_beam,
     check_search_size,
@@ -43,7 +45,7 @@ _WARNING_LOCK = Lock()  # It is not kept in the model, because a lock cannot be 
 
 
 class Reorderer:
-    """Puts parsed sentences in the target language's order. `train_reorderer` and `load` return one.
+    """Puts sentences in the target language's order. `train_reorderer` and `load` return one.
 
     Several threads may call it at once.
 
@@ -127,7 +129,7 @@ class Reorderer:
         """Find the best order of each parse by beam search, on all devices, lazily and in constant memory.
 
         Args:
-            parses: The sentences, parsed as the training data was.
+            parses: The sentences, parsed as the training data was. For a model of text, use `Parse.of_words`.
             beam: The number of hypotheses that the search keeps. 1 is greedy.
 
         Returns:
@@ -139,9 +141,28 @@ class Reorderer:
             >>> list(load("reorderer").reorder([parse]))
             [[0, 2, 1]]
         """
+        return (best.order for (best,) in self.search(parses, beam))
+
+    def search(self, parses: Iterable[Parse], beam: int = 4, n_best: int = 1) -> Iterator[list[ScoredOrder]]:
+        """Like `reorder`, but give several orders of each sentence, with their log-probabilities.
+
+        Args:
+            parses: As for `reorder`.
+            beam: As for `reorder`. It is raised to `n_best` if it is less.
+            n_best: How many orders to give. A very short sentence has fewer.
+
+        Returns:
+            For each parse, its different orders, best first.
+
+        Example:
+            >>> from drnn_jax import load
+            >>> parse = Parse(["Ada", "eats"], ["NOUN", "VERB"], ["nsubj", "root"], [1, -1])
+            >>> [found.order for found in next(load("reorderer").search([parse], n_best=3))]
+            [[0, 1], [1, 0]]
+        """
         if isinstance(parses, str):
             raise TypeError("give parses, such as `read_parses(path)`, not a string")
-        return chain.from_iterable(self.reorder_windows(windows(parses), beam))
+        return chain.from_iterable(self.search_windows(windows(parses), beam, n_best))
 
     def reorder_windows(self, parse_lists: Iterable[Sequence[Parse]], beam: int = 4) -> Iterator[list[list[int]]]:
         """Like `reorder`, but answer each list of parses before reading the next.
@@ -159,8 +180,31 @@ class Reorderer:
             >>> list(load("reorderer").reorder_windows([[parse], []]))
             [[[0, 2, 1]], []]
         """
+        return ([best.order for (best,) in window] for window in self.search_windows(parse_lists, beam))
+
+    def search_windows(
+        self, parse_lists: Iterable[Sequence[Parse]], beam: int = 4, n_best: int = 1
+    ) -> Iterator[list[list[ScoredOrder]]]:
+        """Like `search`, but answer each list of parses before reading the next.
+
+        Args:
+            parse_lists: As for `reorder_windows`.
+            beam: As for `search`.
+            n_best: As for `search`.
+
+        Returns:
+            For each list, the best orders of each of its parses.
+
+        Example:
+            >>> from drnn_jax import load
+            >>> list(load("reorderer").search_windows([[Parse(["Stop"], ["VERB"], ["root"], [-1])]]))
+            [[[ScoredOrder(order=[0], score=0.0)]]]
+        """
         check_beam(self.module, beam)
-        return (search_all(self.module, self.params, self._words(parses), beam) for parses in parse_lists)
+        if not isinstance(n_best, Integral) or n_best < 1:
+            raise InputError(f"`n_best` is {n_best}. It must be at least 1, and a whole number.")
+        check_beam(self.module, beam := max(beam, n_best))
+        return (search_all(self.module, self.params, self._words(parses), beam, n_best) for parses in parse_lists)
 
     def warm_up(self, length: int, sentences: int = 1, beam: int = 4) -> None:
         """Compile the searches that later calls will need, so that no request waits for the compiler.
@@ -212,8 +256,10 @@ class Reorderer:
 
     def _words(self, parses: Sequence[Parse]) -> Words:
         """Look up the words' features, and warn once for each column whose values are mostly unknown."""
+        if not all(isinstance(parse, Parse) for parse in parses):
+            raise TypeError("give parses. `Parse.of_words` makes one from a list of words, for a model of text")
         words = self.features.words(parses, self.params)
-        for column in ("tag", "relation"):
+        for column in () if self.module.config.format == "text" else ("tag", "relation"):
             share = np.sum(getattr(words, column) == UNKNOWN) / max(words.length.sum(), 1)
             with _WARNING_LOCK:
                 if share <= 0.5 or column in self._warned_columns:

@@ -1,5 +1,6 @@
 """Train a reordering model on parses and their reference orders."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -27,6 +28,8 @@ from drnn_jax.training.config import Job, Recipe
 from drnn_jax.training.folder import digest, local_folder
 from drnn_jax.trees.parse import Parse, check_order
 
+log = logging.getLogger(__name__)
+
 Pairs = Sequence[tuple[Parse, Sequence[int]]]
 
 
@@ -43,12 +46,13 @@ def train_reorderer(
 
     Args:
         pairs: Parses, each with its positions in the order wanted, such as `reference_order` returns.
-        dev: Held-out pairs. The epoch with the best BLEU on them is kept.
+        dev: Held-out pairs. The epoch with the best BLEU on them is kept, and a warning says so if even that does
+            not beat the source order.
         folder: Where to save the model. The same call again resumes an unfinished run.
         model: `"context"`, or one of the published models `"base"`, `"fragment"` and `"gru"`.
         job: How to use the machine.
         **options: The model's options, such as `state_size` and `encoder`, and the recipe's, such as `epochs`. The
-            defaults suit the model and the number of pairs.
+            defaults suit the model and the number of pairs. With `format="text"` the model reads words alone.
 
     Returns:
         The trained model.
@@ -66,21 +70,26 @@ def train_reorderer(
         check_can_be_saved(config)
     _check_orders(pairs, "training")
     _check_orders(dev, "dev")
+    if config.format != "text" and not any(parse.is_parsed for parse, _ in pairs):
+        log.warning("the sentences have no tags and no arcs. `format='text'` suits words alone better.")
     features = Features.of([parse for parse, _ in pairs], config)
     module, description = make_model(config, features), Reorderer(config, features, None).describe()
     description["data"] = {"training": digest(map(_record, pairs)), "dev": digest(map(_record, dev))}
     dev_features = replace(features, front_end=features.front_end and features.front_end.remembering())
+    evaluate = _evaluation(dev, config, dev_features) if dev else None
     params = run_training(
         recipe,
         lambda key, batch: module.init(key, *batch),
         partial(reorder_loss, module),
         reorder_batches(pairs, config, features, recipe, job.tile),
-        evaluate=_evaluation(dev, config, dev_features) if dev else None,
+        evaluate=evaluate,
         folder=folder,
         description=description,
         job=job,
         start=features.front_end.start if features.front_end else lambda params: params,
     )
+    if evaluate:
+        _compare_with_source_order(evaluate(params)["score"], dev)
     return Reorderer(config, features, params)
 
 
@@ -88,7 +97,8 @@ def reorderer_settings(model: str, sentences: int, options: Mapping[str, Any]) -
     """Return the `ReorderConfig` and `Recipe` that suit this number of sentences, changed by `options`."""
     if "layers" in options and model != "context":
         raise InputError("`layers` belongs to the context model. Leave it out, or set `model` to context.")
-    return override(default_options(model, sentences) | dict(options), ReorderConfig(), Recipe())
+    defaults = default_options(model, sentences, options.get("format", "conllu"))
+    return override(defaults | dict(options), ReorderConfig(), Recipe())
 
 
 def untrained_reorderer(key: Array, parses: Sequence[Parse], *, model: str = "context", **options: Any) -> Reorderer:
@@ -190,6 +200,20 @@ def _evaluation(dev: Pairs, config: ReorderConfig, features: Features) -> Callab
         return {"score": score_orders([parse.forms for parse in parses], orders, references)["bleu"]}
 
     return evaluate
+
+
+def _compare_with_source_order(bleu: float, dev: Pairs) -> None:
+    """Report the model's dev BLEU beside that of leaving the words in place, with a warning if it is no higher."""
+    if jax.process_index() != 0:
+        return
+    sentences, references = [parse.forms for parse, _ in dev], [order for _, order in dev]
+    source = score_orders(sentences, [range(len(words)) for words in sentences], references)["bleu"]
+    scores = f"scores {bleu:.2f} BLEU on the dev data, and the source order scores {source:.2f}"
+    if bleu > source:
+        log.info("The model %s.", scores)
+    else:
+        remedy = "Train on more pairs, and check that one aligner made both the training and the dev alignments."
+        log.warning("the model does not beat the source order: it %s. %s", scores, remedy)
 
 
 def _check_orders(pairs: Pairs, role: str) -> None:

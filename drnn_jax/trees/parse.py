@@ -67,6 +67,29 @@ class Parse:
         if bad_head := find_bad_head(self.forms, self.heads):
             raise InputError(bad_head[1])
 
+    @classmethod
+    def of_words(cls, words: Sequence[str]) -> "Parse":
+        """Wrap a sentence that has not been parsed, for a model that reads words alone.
+
+        Args:
+            words: The sentence's words.
+
+        Returns:
+            A parse in which every word is a root, and every tag and relation is `_`.
+
+        >>> Parse.of_words(["dogs", "bark"]).heads
+        (-1, -1)
+        """
+        if isinstance(words, str):
+            raise TypeError("give a list of words, such as `text.split()`, not a string")
+        unknown = ("_",) * len(words)
+        return cls(words, unknown, unknown, (NO_PARENT,) * len(words))
+
+    @property
+    def is_parsed(self) -> bool:
+        """Whether there is any tag, relation or arc, which `of_words` does not give."""
+        return any(head != NO_PARENT for head in self.heads) or any(one != "_" for one in (*self.tags, *self.relations))
+
     def __len__(self) -> int:
         return len(self.forms)
 

@@ -4,11 +4,10 @@ Only three files are ever fetched or read, and none of them can hold code.
 """
 
 import hashlib
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 
 from drnn_jax.errors import InputError
+from drnn_jax.extras import import_extra
 
 CONFIG, TOKENISER, WEIGHTS = "config.json", "tokenizer.json", "model.safetensors"
 
@@ -19,14 +18,6 @@ _REMEDIES = {
     WEIGHTS: "Pickled weights, such as pytorch_model.bin, are never read, because they can run code. If you trust "
     "them, convert them with transformers.AutoModel.from_pretrained(NAME).save_pretrained(FOLDER).",
 }
-
-
-def import_extra(library: str) -> ModuleType:
-    """Import a library of the `pretrained` extra, or say how to install it."""
-    try:
-        return import_module(library)
-    except ImportError as error:
-        raise InputError(f'a pretrained encoder needs {library}. Run pip install ".[pretrained]".') from error
 
 
 class ModelFiles:

@@ -18,9 +18,9 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float, Int, PyTree
 
 from drnn_jax.errors import InputError
+from drnn_jax.extras import import_extra
 from drnn_jax.text.encoders import is_pretrained
 from drnn_jax.text.pretrained.architecture import Architecture
-from drnn_jax.text.pretrained.files import import_extra
 from drnn_jax.text.pretrained.model import Pretrained, load_pretrained
 from drnn_jax.text.pretrained.subwords import subwords_from_rows
 from drnn_jax.text.pretrained.tokenizer import SubwordTokeniser

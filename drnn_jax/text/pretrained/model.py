@@ -15,12 +15,13 @@ from jaxtyping import Array, Float, PyTree
 from drnn_jax.arrays import FORBIDDEN, gather, resolve_capacity, round_up, segment_positions, segment_starts
 from drnn_jax.batching import cut_into_batches, length_classes
 from drnn_jax.errors import InputError
+from drnn_jax.extras import import_extra
 from drnn_jax.hardware import select_tuning
 from drnn_jax.precision import at_least_float32
 from drnn_jax.text.encoding import Encoding
 from drnn_jax.text.pretrained.architecture import Architecture
 from drnn_jax.text.pretrained.encoder import PretrainedEncoder
-from drnn_jax.text.pretrained.files import CONFIG, TOKENISER, WEIGHTS, ModelFiles, damaged, import_extra
+from drnn_jax.text.pretrained.files import CONFIG, TOKENISER, WEIGHTS, ModelFiles, damaged
 from drnn_jax.text.pretrained.subwords import PADDING, SubwordArrays, Subwords
 from drnn_jax.text.pretrained.tokenizer import SubwordTokeniser
 from drnn_jax.text.pretrained.weights import read_weights

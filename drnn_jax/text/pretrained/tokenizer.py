@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from drnn_jax.errors import InputError
-from drnn_jax.text.pretrained.files import import_extra
+from drnn_jax.extras import import_extra
 from drnn_jax.text.pretrained.subwords import NO_WORD, SubwordArrays
 from drnn_jax.text.tokens import as_tokens
 

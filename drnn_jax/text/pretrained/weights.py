@@ -7,8 +7,9 @@ import jax.numpy  # noqa: F401  This teaches NumPy the dtype bfloat16.
 import numpy as np
 
 from drnn_jax.errors import InputError
+from drnn_jax.extras import import_extra
 from drnn_jax.text.pretrained.architecture import Architecture
-from drnn_jax.text.pretrained.files import damaged, import_extra
+from drnn_jax.text.pretrained.files import damaged
 
 _WORD_TABLE = "embeddings.word_embeddings.weight"
 _OLD_SUFFIXES = {".gamma": ".weight", ".beta": ".bias"}
