@@ -103,7 +103,9 @@ def phrase_pairs(source: Phrase, target: Phrase, links: Links) -> Iterator[tuple
 
 
 def _spans(length: int) -> Iterator[tuple[int, int]]:
-    return ((start, end) for start in range(length) for end in range(start + 1, min(start + _LONGEST_PHRASE, length) + 1))
+    return (
+        (start, end) for start in range(length) for end in range(start + 1, min(start + _LONGEST_PHRASE, length) + 1)
+    )
 
 
 def _encode(words: Words) -> Phrase:

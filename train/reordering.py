@@ -64,7 +64,7 @@ def main(
     """
     drnn.tune_process()
     files = {name: [locate(data, file) for file in TESTS[name][1:]] for name in ("europarl", *tests)}
-    corpus = {split: _read_corpus(data, split, 3000 if quick else None) for split in ("train", "dev", "test")}
+    corpus = {split: read_german(data, split, 3000 if quick else None) for split in ("train", "dev", "test")}
     train, dev = (
         [(parse, drnn.reference_order(len(parse), links)) for parse, links, _ in corpus[split]]
         for split in ("train", "dev")
@@ -89,7 +89,7 @@ def main(
     carry_out(plan, out, quick, partial(report, list(held_out)))
 
 
-def _read_corpus(data: Path | None, split: str, most: int | None) -> list[tuple[drnn.Parse, Any, str]]:
+def read_german(data: Path | None, split: str, most: int | None) -> list[tuple[drnn.Parse, Any, str]]:
     """Each German parse with its links and its English sentence."""
     parses, links, english = (locate(data, f"{SET}/{split}.{kind}") for kind in ("de.conllu", "giza.align", "en.txt"))
     aligned, lines = list(islice(drnn.read_aligned(parses, links), most)), read_lines(english)[:most]
@@ -179,9 +179,8 @@ def report(tests: Sequence[str], results: Results) -> str:
     parts += [
         "Every model learned GIZA++'s idea of the right order, and eflomal's references miss many of its moves.",
         "![Gains in BLEU](gains.png)",
-        "**Translation BLEU is not measured here.** On Europarl the slides' phrase-based system scores 33.00, and "
-        "gains 0.52 with Collins' rules, 0.41 with Base RNN-RM (0.38 lexicalised), 0.54 with Fragment RNN-RM and 1.15 "
-        "with GRU-RM. To train such a system, take the files in corpus/, in the folder of a model's first seed.",
+        "`python -m train.preordered_translation` measures translation BLEU. To train a translation system of your "
+        "own, take the files in corpus/, in the folder of a model's first seed.",
     ]
     return "\n\n".join(parts)
 

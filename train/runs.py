@@ -71,8 +71,10 @@ def carry_out(plan: Sequence[Run], out: Path, quick: bool, report: Callable[[Res
         notes = ["**A quick run**, which shows only that the script works."] * quick
         notes += [f"**{len(records)} of {len(plan)} runs have finished.**"] * (len(records) < len(plan))
         page = "\n\n".join([*notes, report(Results(records, figures if plots else None)).strip()]) + "\n"
-        _write(figures / "results.json", json.dumps({"quick": quick, "runs": list(map(vars, records))}, indent=1))
-        _write(figures / "results.md", page)
+        write_at_once(
+            figures / "results.json", json.dumps({"quick": quick, "runs": list(map(vars, records))}, indent=1)
+        )
+        write_at_once(figures / "results.md", page)
         return page
 
     # Reading every record first refuses other options before any time is spent.
@@ -108,7 +110,7 @@ def _finish(run: Run, folder: Path) -> None:
     record = _read(run, folder)
     if record.scores is not None:
         return
-    _write(folder / RECORD, json.dumps(vars(record)))  # so that a killed run, too, refuses other options
+    write_at_once(folder / RECORD, json.dumps(vars(record)))  # so that a killed run, too, refuses other options
     start, trained = time.process_time(), None
     try:
         model = run.train(folder=folder / MODEL)
@@ -117,7 +119,7 @@ def _finish(run: Run, folder: Path) -> None:
         record.scoring_seconds = time.process_time() - trained
     finally:
         record.training_seconds += (trained or time.process_time()) - start
-        _write(folder / RECORD, json.dumps(vars(record)))
+        write_at_once(folder / RECORD, json.dumps(vars(record)))
         if record.scores is None and not (folder / MODEL).exists():  # nothing to resume, so any options may follow
             (folder / RECORD).unlink()
 
@@ -139,7 +141,7 @@ def _read(run: Run, folder: Path) -> Record:
     return record
 
 
-def _write(path: Path, text: str) -> None:
+def write_at_once(path: Path, text: str) -> None:
     """Replace a file at once, so that neither a kill nor a second process ever finds half of it."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     draft.write_text(text, "utf-8")
