@@ -84,6 +84,8 @@ def test_every_command_runs(tmp_path, monkeypatch, capsys):
     for split in ("train", "dev", "test"):
         Path(f"{split}.txt").write_text(trees * (100 if split == "train" else 1))
         Path(f"{split}.de.conllu").write_text("".join(format_parse(parse) for parse, _ in parses))
+        Path(f"{split}.en").write_text("".join(drnn.format_reordered(one, range(len(one))) for one, _ in parses))
+        Path(f"{split}.ja").write_text("".join(drnn.format_reordered(*pair) for pair in parses))
         links = (" ".join(f"{word}-{place}" for place, word in enumerate(order)) for _, order in parses)
         Path(f"{split}.align").write_text("\n".join(links))
 

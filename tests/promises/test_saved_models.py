@@ -51,6 +51,7 @@ FINISHED = {
     "tokens": partial(parser, CALLS * 4, topology="tokens"),
     "sequence": partial(parser, CALLS * 4, topology="sequence"),
     "context": reorderer,
+    "text": partial(reorderer, format="text"),
     "fragment": partial(reorderer, model="fragment", lexical=True),
     "base": partial(reorderer, model="base"),
     "gru": partial(reorderer, model="gru"),

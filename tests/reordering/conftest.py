@@ -1,10 +1,13 @@
+import io
 import random
+import sys
 from functools import cache
 
 import jax
 import numpy as np
 import pytest
 
+from drnn_jax.cli.main import main
 from drnn_jax.reordering.config import ReorderConfig
 from drnn_jax.reordering.features import Features
 from drnn_jax.reordering.packing import pack_orders
@@ -47,3 +50,21 @@ def reorderer(request):
 def no_silent_rank_promotion():
     with jax.numpy_rank_promotion("raise"):
         yield
+
+
+@pytest.fixture
+def drnn(capsys, monkeypatch):
+    monkeypatch.setattr("drnn_jax.cli.reorder_models.tune_process", lambda **_: None)
+
+    def run(*arguments, stdin="", status=0):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
+        try:
+            main(["reorder", *map(str, arguments)])
+            code = 0
+        except SystemExit as stop:
+            code = stop.code
+        output = capsys.readouterr()
+        assert code == status, output.err
+        return output
+
+    return run

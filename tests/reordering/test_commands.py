@@ -1,4 +1,3 @@
-import io
 import json
 import re
 import subprocess
@@ -6,7 +5,6 @@ import sys
 
 import pytest
 
-from drnn_jax.cli.main import main
 from drnn_jax.errors import InputError
 from drnn_jax.formats.conllu import format_parse, read_parses
 from drnn_jax.reordering.synthetic import synthetic_parses
@@ -23,24 +21,6 @@ def write(folder, name, pairs):
     parses.write_text("".join(format_parse(parse) for parse, _ in pairs))
     links.write_text("".join(" ".join(f"{w}-{to}" for to, w in enumerate(order)) + "\n" for _, order in pairs))
     return parses, links
-
-
-@pytest.fixture
-def drnn(capsys, monkeypatch):
-    monkeypatch.setattr("drnn_jax.cli.reorder_models.tune_process", lambda **_: None)
-
-    def run(*arguments, stdin="", status=0):
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
-        try:
-            main(["reorder", *map(str, arguments)])
-            code = 0
-        except SystemExit as stop:
-            code = stop.code
-        output = capsys.readouterr()
-        assert code == status, output.err
-        return output
-
-    return run
 
 
 def test_a_model_learns_the_toy_language_and_answers_every_record(drnn, tmp_path):
