@@ -53,8 +53,9 @@ def search_all(module: ReorderModel, params: PyTree, words: Words, beam: int, n_
             lanes, scores = (np.asarray(array)[: len(group), :n_best].tolist() for array in found)
             for index, own_lanes, own_scores in zip(group.tolist(), lanes, scores, strict=True):
                 scored = zip(own_lanes, own_scores, strict=True)
-                orders[index] = [ScoredOrder(lane[: lengths[index]], score) for lane, score in scored if score > -inf]
-    return orders
+                orders[index] = [ScoredOrder(lane[: lengths[index]], score) for lane, score in scored if score != -inf]
+    # The search takes a sentence of no words for padding.
+    return [own or [ScoredOrder([], 0.0)] for own in orders]
 
 
 def search_class(
