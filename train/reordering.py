@@ -13,7 +13,7 @@ from train.fetch import locate, read_lines
 from train.results import Results, spread, table
 from train.runs import Run, carry_out, fingerprint, given, launch
 
-System = Literal["gru", "base", "lexical", "fragment", "context"]
+System = Literal["gru", "base", "lexical", "fragment", "context", "text", "eflomal"]
 Test = Literal["pud", "news", "eflomal"]
 Pairs = list[tuple[drnn.Parse, list[int]]]
 
@@ -26,6 +26,14 @@ SYSTEMS = {
     "fragment": ("Fragment RNN-RM", 64.43),
     "gru": ("GRU-RM", 64.78),
     "context": ("context model (ours)", None),
+    "text": ("context model, from text alone", None),
+    "eflomal": ("context model, trained on eflomal's links", None),
+}
+# The options of the systems that are not simply a model's name.
+VARIANTS: dict[str, dict[str, Any]] = {
+    "lexical": {"model": "base", "lexical": True},
+    "text": {"format": "text"},
+    "eflomal": {},
 }
 # Each test's name in the table, its parses and its alignments.
 TESTS = {
@@ -56,7 +64,8 @@ def main(
         data: The folder that holds reorder-de-en/ and pud/. docs/data.md says how to make them.
         out: Where the runs and the results go.
         quick: One brief run of the first system on a part of the data, to see that all works.
-        systems: The models. `lexical` is `base` with word forms.
+        systems: The models. `lexical` is `base` with word forms. `text` is `context` without the parses, and
+            `eflomal` is `context` trained on another aligner's links.
         tests: What to score on besides Europarl's test split: two other domains, and another aligner.
         seeds: Runs of each model.
         epochs: Passes over the training data, in place of each model's own number.
@@ -64,9 +73,16 @@ def main(
     """
     drnn.tune_process()
     files = {name: [locate(data, file) for file in TESTS[name][1:]] for name in ("europarl", *tests)}
-    corpus = {split: read_german(data, split, 3000 if quick else None) for split in ("train", "dev", "test")}
+    most = 3000 if quick else None
+    corpus = {split: read_german(data, split, most) for split in ("train", "dev", "test")}
     train, dev = (
         [(parse, drnn.reference_order(len(parse), links)) for parse, links, _ in corpus[split]]
+        for split in ("train", "dev")
+    )
+    other_train, other_dev = (
+        drnn.read_references(*(locate(data, f"{SET}/{split}.{kind}") for kind in ("de.conllu", "eflomal.align")))[:most]
+        if "eflomal" in systems[: 1 if quick else None]
+        else []
         for split in ("train", "dev")
     )
     held_out = {name: drnn.read_references(*paths) for name, paths in files.items()}
@@ -78,8 +94,9 @@ def main(
         corpus = {split: [row for row in rows if 16 < len(row[0]) <= 32][:100] for split, rows in corpus.items()}
 
     def fit(system: str, seed: int, folder: Path) -> drnn.Reorderer:
-        model: dict[str, Any] = {"model": "base", "lexical": True} if system == "lexical" else {"model": system}
-        return drnn.train_reorderer(train, dev=dev, folder=folder, seed=seed, **model, **options)
+        pairs, held = (other_train, other_dev) if system == "eflomal" else (train, dev)
+        model = VARIANTS.get(system, {"model": system})
+        return drnn.train_reorderer(pairs, dev=held, folder=folder, seed=seed, **model, **options)
 
     settings = {"data": fingerprint(train, dev, held_out), "beam": BEAM}
     plan = [Run(SET, SOURCE, 0, settings, lambda folder: None, partial(_score, held_out, {}))]
@@ -155,8 +172,8 @@ def report(tests: Sequence[str], results: Results) -> str:
 
     with results.plot("gains", size=(8, 3.6)) as ((axes,),):
         for place, system in enumerate(models := systems[1:]):
-            places = [index + (place - (len(models) - 1) / 2) / 6 for index in range(len(tests))]
-            axes.bar(places, [fmean(gains(system, test)) for test in tests], 1 / 6, label=SYSTEMS[system][0])
+            places = [index + (place - (len(models) - 1) / 2) / 8 for index in range(len(tests))]
+            axes.bar(places, [fmean(gains(system, test)) for test in tests], 1 / 8, label=SYSTEMS[system][0])
             axes.legend(frameon=False, fontsize="small")
         axes.axhline(0, color="black", linewidth=0.8)
         axes.set_xticks(range(len(tests)), [TESTS[test][0] for test in tests])
@@ -177,7 +194,7 @@ def report(tests: Sequence[str], results: Results) -> str:
         rows = ([SYSTEMS[system][0], *ours(system, test)] for system in systems)
         parts += [f"## {TESTS[test][0]}", table(["order", *measures], rows)]
     parts += [
-        "Every model learned GIZA++'s idea of the right order, and eflomal's references miss many of its moves.",
+        "A model learns its aligner's idea of the right order. That is GIZA++'s, unless a row names eflomal.",
         "![Gains in BLEU](gains.png)",
         "`python -m train.preordered_translation` measures translation BLEU. To train a translation system of your "
         "own, take the files in corpus/, in the folder of a model's first seed.",
