@@ -65,6 +65,10 @@ class TreeConfig:
     spans: bool = option(False, "A label such as @3 is a position in the sentence, and its child ends a span.")
     tagging: float = option(0.0, "For JSON, the weight of a loss that tags each token with its key.", least=0)
     tag_reranking: float = option(0.0, "For JSON, the weight of those tags in a beam's final ranking.", least=0)
+    bit_context: bool = option(False, "Let both cells read a node's bits along with its label.")
+    anchors: bool = option(
+        False, "Tell each node where in the sentence its parent and previous sibling came from. It helps translation."
+    )
 
     def __post_init__(self) -> None:
         check(self)
@@ -81,7 +85,7 @@ class TreeConfig:
             raise InputError("the tree encoder reads no raw text, so it writes no JSON and takes no `tokenizer`.")
         labels = [self.unordered] if isinstance(self.unordered, str) else self.unordered
         object.__setattr__(self, "unordered", tuple(sorted(set(labels))))
-        for name in ("copy", "lexicon"):
+        for name in ("copy", "lexicon", "anchors"):
             if getattr(self, name) and not self.attention:
                 raise InputError(f"`{name}` needs attention. Set `{name}=False`, or `attention=True`.")
 
@@ -139,6 +143,9 @@ class Search:
     seed: int = option(0, "Decides the samples.", least=0, below=2**31)
     max_depth: int | None = option(None, "Generate only this many levels of each tree.", least=1)
     max_nodes: int | None = option(None, "Cut trees short at this size; the default suits the training data.", least=1)
+    length_reward: float = option(
+        0.0, "What a beam adds to a tree's rank for each node below the root.", least=-100, below=100
+    )
 
     def __post_init__(self) -> None:
         check(self)
@@ -146,5 +153,7 @@ class Search:
             raise InputError("`samples` and `beam` are two different searches. Give one of them.")
         if self.temperature != 1 and not self.samples:
             raise InputError("`temperature` applies only to sampling. Add `samples=1`.")
+        if self.length_reward and self.beam == 1:
+            raise InputError("`length_reward` applies only to beam search. Add `beam=5`.")
         if self.n_best > self.beam:
             raise InputError(f"`n_best={self.n_best}` needs a beam as wide. Add `beam={self.n_best}`.")

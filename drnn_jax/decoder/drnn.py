@@ -13,6 +13,7 @@ from flax import struct
 from jaxtyping import Array, Float, Int, PyTree
 
 from drnn_jax.arrays import FORBIDDEN, gather
+from drnn_jax.decoder.anchors import Anchors
 from drnn_jax.decoder.config import TreeConfig
 from drnn_jax.decoder.memory import Memory, MemoryView, search_view
 from drnn_jax.decoder.readout import NodeFeatures, Readout
@@ -27,7 +28,7 @@ from drnn_jax.recurrence.recurrent import Recurrent
 from drnn_jax.recurrence.schedule import ZEROS, initial
 from drnn_jax.text.encoding import Encoding
 from drnn_jax.text.vocabulary import UNKNOWN
-from drnn_jax.trees.forest import NO_TREE, Forest, Site
+from drnn_jax.trees.forest import BIT_PATTERNS, NO_LABEL, NO_TREE, Forest, Site, bits_as_number
 from drnn_jax.trees.tree import NO_PARENT
 
 _SPAN_LENGTHS = 16  # Longer spans share one bias. Saved models depend on this.
@@ -93,12 +94,15 @@ class DRNN(nn.Module):
         config, size = self.config, self.config.state_size
         shape = self.labels, config.label_size
         self.label_vectors = self.param("label_vectors", nn.initializers.normal(0.3), shape, jnp.float32)
+        if config.bit_context:
+            shape = BIT_PATTERNS, config.label_size
+            self.bit_vectors = self.param("bit_vectors", nn.initializers.normal(0.3), shape, jnp.float32)
         recurrent = partial(Recurrent, config.cell, size, config.layers, config.autodiff, self.tuning)
         self.ancestral = recurrent()
         self.fraternal = [recurrent() for _ in range(TOPOLOGIES[config.topology].sides)]
         self.from_summary = Dense(size)
         self.to_predictive = Dense(size, use_bias=False)
-        self.attention = Attention()
+        self.attention, self.anchors = Attention(), Anchors()
         if config.spans:
             self.span_lengths = self.param("span_lengths", nn.initializers.zeros, (_SPAN_LENGTHS,), jnp.float32)
         self.readout = Readout(self.labels, self.words, config)
@@ -124,7 +128,9 @@ class DRNN(nn.Module):
         forest, site = jax.tree.map(jnp.asarray, forest), forest.sites()
         memory, plan = self._memory(encoding), forest.plan
         view = MemoryView(memory, plan.blocks, site.tree) if memory else None
-        inputs = self._inputs(view, forest.label, plan.dropout_id)
+        anchor = self._anchor(view, forest.label)
+        source = self._source_state(view, forest.label, anchor)
+        inputs = self._inputs(forest.label, bits_as_number(forest.has_edge), source, plan.dropout_id)
 
         # With known labels, the fraternal recurrence needs nothing from the ancestral one, so it runs first.
         fraternal = jnp.zeros((len(inputs), self.config.state_size), inputs.dtype)
@@ -139,7 +145,9 @@ class DRNN(nn.Module):
         to_children = self._to_children(inputs, fraternal)
         ancestral = self.ancestral(plan.ancestral, to_children, parent, self._root(encoding), share)  # eq. 1
 
-        predictive, features = self._predict(view, site, ancestral, fraternal, plan.dropout_id)
+        predecessors = () if anchor is None else (forest.parent, forest.previous_sibling)
+        anchors = [jnp.where(node[:, None] < 0, 0, gather(anchor, node)) for node in predecessors]
+        predictive, features = self._predict(view, site, ancestral, fraternal, anchors, plan.dropout_id)
         terms = self.readout(features, site, forest.label, forest.has_edge)
         if self.is_mutable_collection("intermediates"):
             self.sow("intermediates", "labels", jnp.exp(self.readout.outcomes(features, site)).sum(1))
@@ -176,6 +184,10 @@ class DRNN(nn.Module):
         def advance(cell: int, state: NodeState, site: Site) -> NodeState:
             return apply(view_of(site), cell, state, site, method=DRNN._advance)
 
+        def source_state(site: Site, label: Array) -> Array:
+            view = view_of(site)
+            return apply(view, label, apply(view, label, method=DRNN._anchor), method=DRNN._source_state)
+
         def read(method: str, *arguments: Any) -> Any:
             return apply(method=lambda decoder: getattr(decoder.readout, method)(*arguments))
 
@@ -188,13 +200,15 @@ class DRNN(nn.Module):
             return Factors(label, (features, site), lambda given, labels: read("bit_logits", *given, labels))
 
         root = apply(encoding, method=DRNN._start)
-        fast_advance = sparse_advance(self.config, params["params"], memory, len(encoding.summary), tuning)
+        trees = len(encoding.summary)
+        fast_advance = sparse_advance(self.config, params["params"], memory, source_state, trees, tuning)
         return Stepper(
             TOPOLOGIES[self.config.topology],
             root,
             advance=WithFastPath(advance, fast_advance) if fast_advance else advance,
             outcomes=WithFastPath(outcomes, factors) if self.config.label_first else outcomes,
             tuning=tuning,
+            reads_bits=self.config.bit_context,
         )
 
     def _start(self, encoding: Encoding) -> NodeState:
@@ -202,7 +216,8 @@ class DRNN(nn.Module):
         return NodeState(ancestral, jnp.zeros_like(ancestral))
 
     def _advance(self, view: MemoryView | None, cell: int, state: NodeState, site: Site) -> NodeState:
-        inputs = self._inputs(view, site.parent if cell == ANCESTRAL else site.previous, site.tree)
+        label = site.parent if cell == ANCESTRAL else site.previous
+        inputs = self._inputs(label, site.bits, self._source_state(view, label, self._anchor(view, label)), site.tree)
         if cell == ANCESTRAL:
             inputs = self._to_children(inputs, self.ancestral.output(state.fraternal))
             return NodeState(self.ancestral.step(state.ancestral, inputs), jnp.zeros_like(state.fraternal))  # eq. 1
@@ -210,7 +225,8 @@ class DRNN(nn.Module):
 
     def _features(self, view: MemoryView | None, state: NodeState, site: Site) -> NodeFeatures:
         ancestral, fraternal = map(self.ancestral.output, state)
-        return self._predict(view, site, ancestral, fraternal, site.tree)[1]
+        anchors = [self._anchor(view, label) for label in (site.parent, site.previous) if self.config.anchors]
+        return self._predict(view, site, ancestral, fraternal, anchors, site.tree)[1]
 
     @nn.nowrap
     def _memory(self, encoding: Encoding) -> Memory | None:
@@ -229,23 +245,51 @@ class DRNN(nn.Module):
         summary = jnp.asarray(encoding.summary, self.label_vectors.dtype)
         return summary if summary.shape[-1] == self.config.state_size else jnp.tanh(self.from_summary(summary))
 
-    def _inputs(self, view: MemoryView | None, label: Int[Array, "nodes"], dropout_id: Array) -> Array:
-        """Return what nodes pass on: the label's vector and, with copying, the state of the words that give it."""
-        vectors = self.dropout(gather(self.label_vectors, jnp.where(label < self.labels, label, UNKNOWN)), dropout_id)
-        return jnp.hstack([vectors, view.copied_state(label)]) if view and self.config.copy else vectors
+    def _known(self, label: Int[Array, "nodes"]) -> Int[Array, "nodes"]:
+        """Return each label's row in the vocabulary. A word that can only be copied has the unknown label's."""
+        return jnp.where(label < self.labels, label, UNKNOWN)
+
+    def _anchor(self, view: MemoryView | None, label: Int[Array, "nodes"]) -> Float[Array, "nodes length"] | None:
+        if not (view and self.config.anchors):
+            return None
+        known = self._known(label)
+        votes = self.readout.votes_for(view, known) if self.config.lexicon else None
+        anchor = self.anchors.locate(view, label, gather(self.label_vectors, known), votes)
+        return jnp.where(label[:, None] == NO_LABEL, 0, anchor)
+
+    def _source_state(self, view: MemoryView | None, label: Int[Array, "nodes"], anchor: Array | None) -> Array | None:
+        """Return the state of the words that each label came from: those at its anchor, or those that spell it."""
+        if view and anchor is not None:
+            return view.weighted_sum(anchor)
+        return view.copied_state(label) if view and self.config.copy else None
+
+    def _inputs(self, label: Int[Array, "nodes"], bits: Array | None, source: Array | None, dropout_id: Array) -> Array:
+        """Return what nodes pass on to their first children and their next siblings."""
+        vectors = self.dropout(gather(self.label_vectors, self._known(label)), dropout_id)
+        if self.config.bit_context:
+            vectors += gather(self.bit_vectors, bits)
+        return vectors if source is None else jnp.hstack([vectors, source])
 
     def _to_children(self, inputs: Array, fraternal: Array) -> Array:
         # Without the parent's fraternal state, the children of two siblings with the same label cannot differ.
         return jnp.hstack([inputs, fraternal]) if self.config.parent_context and self.fraternal else inputs
 
     def _predict(
-        self, view: MemoryView | None, site: Site, ancestral: Array, fraternal: Array, dropout_id: Array
+        self,
+        view: MemoryView | None,
+        site: Site,
+        ancestral: Array,
+        fraternal: Array,
+        anchors: list[Any],
+        dropout_id: Array,
     ) -> tuple[Float[Array, "nodes state"], NodeFeatures]:
         states = self.dropout(jnp.hstack([ancestral, fraternal]) if self.fraternal else ancestral, dropout_id)
         if len(self.fraternal) > 1:  # The first left child and the first right child have the same two states.
             states = jnp.hstack([states, jnp.where(site.left, 1, -1)[:, None].astype(states.dtype)])
         predictive = jnp.tanh(self.to_predictive(states))  # eq. 3
         bias = self._span_bias(site, view.mask.shape[1]) if view and self.config.spans else None
+        if anchors:
+            bias = self.anchors.bias(predictive, anchors) + (0 if bias is None else bias)
         output, scores, weights = self.attention(predictive, view, bias) if view else (predictive, None, None)
         self.sow("intermediates", "weights", weights)
         return predictive, self.readout.features(self.dropout(output, dropout_id), view, scores, weights)

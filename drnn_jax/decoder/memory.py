@@ -62,7 +62,7 @@ class MemoryView:
 
     def __init__(self, memory: Memory, blocks: Blocks, tree: Int[Array, "nodes"]) -> None:
         self._memory, self._blocks, self._tree = memory, blocks, tree
-        self.width = memory.states.shape[1]
+        self.width, self.has_copy_labels = memory.states.shape[1], memory.copy_labels is not None
 
     @cached_property
     def mask(self) -> Bool[Array, "nodes length"]:
@@ -73,14 +73,22 @@ class MemoryView:
         assert self._memory.copy_labels is not None
         return gather(self._memory.copy_labels, self._tree)
 
+    @cached_property
+    def words(self) -> Int[Array, "nodes length"]:
+        assert self._memory.words is not None
+        return gather(self._memory.words, self._tree)
+
     def copied_state(self, label: Int[Array, "nodes"]) -> Float[Array, "nodes width"]:
         """Return the mean state of the words that give each node's label, or zeros if none does."""
         assert self._memory.copy_states is not None and self._memory.copy_row is not None
         return gather(self._memory.copy_states, gather(self._memory.copy_row, (self._tree, label)))
 
-    def dot(self, queries: Float[Array, "nodes width"]) -> Float[Array, "nodes length"]:
-        """Return the product of each node's query with each position of its sentence."""
-        return self._blocks.to_nodes(jnp.einsum("bnw,blw->bnl", self._blocks.to_blocks(queries), self._block_states))
+    def dot(
+        self, queries: Float[Array, "nodes width"], word_table: Array | None = None
+    ) -> Float[Array, "nodes length"]:
+        """Return each query's products with its sentence's states, or with its words' rows in `word_table`."""
+        by_block = self._block_states if word_table is None else gather(*self._table_and_rows(word_table))
+        return self._blocks.to_nodes(jnp.einsum("bnw,blw->bnl", self._blocks.to_blocks(queries), by_block))
 
     def weighted_sum(
         self, weights: Float[Array, "nodes length"], word_table: Array | None = None
@@ -108,8 +116,10 @@ class ChunkedView(MemoryView):
     little, and one compiled shape serves both short and long sentences.
     """
 
-    def dot(self, queries: Float[Array, "nodes width"]) -> Float[Array, "nodes length"]:
-        table, rows = self._table_and_rows()
+    def dot(
+        self, queries: Float[Array, "nodes width"], word_table: Array | None = None
+    ) -> Float[Array, "nodes length"]:
+        table, rows = self._table_and_rows(word_table)
 
         def write(scores: Array, chunk: Array, rows: Array) -> Array:
             return scores.at[chunk].set((gather(table, rows) @ queries[..., None])[..., 0].astype(scores.dtype))

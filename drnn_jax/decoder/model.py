@@ -175,7 +175,7 @@ class Ensemble(TreeModel):
 
         tags = _log_mean(jnp.stack([one.tags for one in members if one.tags is not None])) if self.tags else None
         roots = [one.root for one in members]
-        return Stepper(members[0].topology, roots, advance, outcomes, tuning=members[0].tuning, tags=tags)
+        return replace(members[0], root=roots, advance=advance, outcomes=outcomes, tags=tags)
 
 
 def _log_mean(log_probabilities: Array) -> Array:

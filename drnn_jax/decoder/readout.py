@@ -91,6 +91,12 @@ class Readout(nn.Module):
             pointer, copy_labels = scores + self.to_pointer(output).astype(jnp.float32), view.copy_labels
         return NodeFeatures(output, votes, pointer, copy_labels)
 
+    def votes_for(self, view: MemoryView, label: Int[Array, "nodes"]) -> Float[Array, "nodes length"]:
+        """Return the lexicon's vote of each word of a node's sentence for one label of the vocabulary."""
+        if self.has_factored_lexicon:
+            return _LEXICON_GAIN * view.dot(gather(self.lexicon_labels.T, label), self.lexicon)
+        return _LEXICON_GAIN * gather(self.lexicon, (view.words, label[:, None]))
+
     def label_logits(
         self, features: NodeFeatures, site: Site, bits: Bool[BatchArray, "#nodes bits"]
     ) -> Float[Array, "nodes labels"]:

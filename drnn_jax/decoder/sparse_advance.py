@@ -20,7 +20,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from drnn_jax.arrays import gather, write_rows
 from drnn_jax.decoder.config import TreeConfig
-from drnn_jax.decoder.memory import Memory, search_view
+from drnn_jax.decoder.memory import Memory
 from drnn_jax.decoder.stepper import ANCESTRAL, NodeState, cell_of
 from drnn_jax.decoder.topology import TOPOLOGIES
 from drnn_jax.hardware import Tuning
@@ -34,11 +34,20 @@ _TILE = 32
 
 
 def sparse_advance(
-    config: TreeConfig, params: Any, memory: Memory | None, trees: int, tuning: Tuning
+    config: TreeConfig,
+    params: Any,
+    memory: Memory | None,
+    source_state: Callable[[Site, Array], Array],
+    trees: int,
+    tuning: Tuning,
 ) -> Callable[[NodeState, Site, Array], NodeState] | None:
-    """Return a function that steps each needed node with its own cell, or None if this fast path does not apply."""
+    """Return a function that steps each needed node with its own cell, or None if this fast path does not apply.
+
+    `source_state(site, label)` gives `x_copied`, or the anchor's state that takes its place.
+    """
     size, label_size, sides = config.state_size, config.label_size, TOPOLOGIES[config.topology].sides
-    copies_fit = not config.copy or (memory is not None and memory.states.shape[1] == size)
+    reads_source = config.copy or config.anchors
+    copies_fit = not reads_source or (memory is not None and memory.states.shape[1] == size)
     is_simple = isinstance(config.cell, str) and config.layers == 1 and copies_fit
     if not (tuning.skip_padding and is_simple and trees >= _FEWEST_TREES):
         return None
@@ -47,7 +56,7 @@ def sparse_advance(
     has_parent_term, vectors = config.parent_context and sides > 0, params["label_vectors"]
     # The matrices are the cells' R, then their W_copy, then W_parent.
     matrices = [cell["recurrent_0"] for cell in cells]
-    matrices += [cell["input_0"][label_size : label_size + size] for cell in cells] if config.copy else []
+    matrices += [cell["input_0"][label_size : label_size + size] for cell in cells] if reads_source else []
     matrices += [cells[ANCESTRAL]["input_0"][-size:]] if has_parent_term else []
     stacked = jnp.stack(matrices)
 
@@ -63,8 +72,8 @@ def sparse_advance(
         previous = jnp.where(is_child[:, None], state.ancestral, state.fraternal)
 
         terms = [(previous[:, :size], cell, needed)]
-        if memory and config.copy:
-            terms += [(search_view(memory, site.tree, tuning).copied_state(label), len(cells) + cell, needed)]
+        if reads_source:
+            terms += [(source_state(site, label), len(cells) + cell, needed)]
         if has_parent_term:
             terms += [(state.fraternal[:, :size], jnp.full_like(cell, len(matrices) - 1), is_child)]
         rows, matrix, wanted = (jnp.concatenate(column) for column in zip(*terms, strict=True))
@@ -76,6 +85,9 @@ def sparse_advance(
             from_label = gather(project_labels(gather(vectors, known)), (cell, jnp.arange(len(cell))))
         else:
             from_label = gather(label_table, (cell, known))
+        if config.bit_context:
+            bit_table = jnp.stack([params["bit_vectors"] @ own["input_0"][:label_size] for own in cells])
+            from_label += gather(bit_table, (cell, site.bits))
         new, _ = CELLS[config.cell].forward(previous, sum(from_inputs, from_label), from_previous)
         return NodeState(
             jnp.where(is_child[:, None], new, state.ancestral),

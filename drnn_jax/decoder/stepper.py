@@ -74,6 +74,7 @@ class Stepper:
         tuning: The settings for the kind of device, which the searches follow.
         real_trees: How many trees to search for, if the last rows of the batch are only padding. They get no nodes.
         tags: For a model with a tagger, the log-probability of each tag at each position. The searches ignore it.
+        reads_bits: Whether `advance` reads `site.bits`. If not, a beam's hypotheses share nodes that differ only there.
 
     Example:
         >>> import dataclasses
@@ -97,6 +98,7 @@ class Stepper:
     tuning: Tuning = field(default_factory=select_tuning)
     real_trees: Int[Array, ""] | None = None
     tags: Float[Array, "trees length tags"] | None = None
+    reads_bits: bool = False
 
     @property
     def trees(self) -> int:

@@ -135,8 +135,8 @@ class Parser:
                 here, because sentences are batched by length.
             constraint: A constraint with state, in place of `rescore`.
             grammar: Only trees that this accepts are written. The model's own grammar holds too, if it has one.
-            **options: `beam`, `n_best`, `rerank`, `samples`, `temperature`, `seed`, `max_depth` and `max_nodes`, as
-                on the command line.
+            **options: `beam`, `n_best`, `rerank`, `samples`, `temperature`, `seed`, `max_depth`, `max_nodes` and
+                `length_reward`, as on the command line.
 
         Returns:
             A list for each sentence, sorted by `ranking_score`. An empty sentence has an empty list.

@@ -21,8 +21,8 @@ class Prediction(_PredictionFields):
         score: The model's own log-probability of the tree.
         cut: Whether a limit left some of its nodes ungenerated.
         blocked: Whether the constraint forbade every outcome at some node, and so was ignored there.
-        ranking_score: The number by which a beam's trees are sorted. It is `score` plus the constraint's scores and
-            the reranker's terms, less 1,000 for each flaw that puts a tree last.
+        ranking_score: The number by which a beam's trees are sorted. It is `score` plus the constraint's scores, the
+            length reward and the reranker's terms, less 1,000 for each flaw that puts a tree last.
         tagging_score: For a model with a tagger, the log-probability of the tags that the tree implies.
 
     Example:

@@ -21,16 +21,18 @@ from drnn_jax.grammar.automaton import Automaton
 from drnn_jax.hardware import select_tuning
 from drnn_jax.options import override
 from drnn_jax.tasks.fit_parser import check_vectors, dev_scores, fit_codec, fit_parser, load_initial
-from drnn_jax.tasks.parser import Parser
+from drnn_jax.tasks.parser import FAMILY, Parser
 from drnn_jax.text.encoders import is_pretrained
 from drnn_jax.text.source_trees import SourceTree
 from drnn_jax.training.cluster import connect
 from drnn_jax.training.config import Job, Recipe
-from drnn_jax.training.folder import digest, local_folder
+from drnn_jax.training.folder import digest, earlier_description, local_folder
 from drnn_jax.trees.bleu import corpus_bleu
 from drnn_jax.trees.tree import Tree
 
 log = logging.getLogger(__name__)
+
+_AMBIGUOUS_SHARE = 0.02  # Logical forms have none at all, and dependency trees about 0.08.
 
 
 def train_parser(
@@ -93,6 +95,9 @@ def train_parser(
         pairs, dev = ([(read_source(source, notation), tree) for source, tree in own] for own in (pairs, dev))
     data = {"training": _digest(pairs), "dev": _digest(dev)}
     pairs = writable_pairs(pairs, config)
+    # A run that began without the additions resumes without them.
+    if preset == "default" and not initial and not _is_same_run(earlier_description(folder), config, data):
+        config = replace(config, **{name: on for name, on in _additions(pairs, config).items() if name not in options})
     automaton = _grammar(grammar, format, [tree for _, tree in pairs], config)
     codec = fit_codec(pairs, config, automaton, initial)
     coverage = None
@@ -153,6 +158,25 @@ def parser_settings(
     if absent := set(config.unordered).difference(*(tree.labels for _, tree in pairs)):
         log.warning("No training tree has the unordered label %s.", ", ".join(map(repr, sorted(absent))))
     return config, recipe
+
+
+def _additions(pairs: Sequence[Pair], config: TreeConfig) -> dict[str, bool]:
+    """Decide the options that cost time, and that help only with some kinds of tree."""
+    as_inner = Counter(tree.labels[node] for _, tree in pairs for node in set(tree.parents[1:]))
+    everywhere = Counter(label for _, tree in pairs for label in tree.labels)
+    # A node's bits tell its next sibling something new only if its label does not say whether it has children.
+    is_ambiguous = (as_inner & (everywhere - as_inner)).total() > _AMBIGUOUS_SHARE * everywhere.total()
+    return {
+        "bit_context": is_ambiguous and config.topology in ("bits", "left-right"),
+        "anchors": config.attention and config.topology == "left-right",
+    }
+
+
+def _is_same_run(earlier: Mapping[str, Any], config: TreeConfig, data: Mapping[str, str]) -> bool:
+    """Return whether a folder's description is of this very model and data. It may lack the newer options."""
+    if earlier.get("family") != FAMILY or earlier.get("data", {}).get("training") != data["training"]:
+        return False
+    return TreeConfig(**earlier["config"]) == config
 
 
 def writable_pairs(pairs: Sequence[Pair], config: TreeConfig) -> Sequence[Pair]:

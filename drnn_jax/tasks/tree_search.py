@@ -133,7 +133,8 @@ def search_batch(
         options["grammar"] = grammar if sentences.kinds is None else grammar.with_kinds(sentences.kinds)
     tile = stepper.tuning.wavefront_tile(stepper.trees)
     if search.beam > 1:
-        best, *others = beam_trees(stepper, search.beam, n_best=search.n_best, **options)
+        options |= {"n_best": search.n_best, "length_reward": search.length_reward}
+        best, *others = beam_trees(stepper, search.beam, **options)
     elif search.samples:
         keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(search.seed), record)
         options |= {"temperature": search.temperature, "best_of": search.samples}

@@ -26,6 +26,7 @@ class Recipe:
     average: bool = option(True, "Keep a running average of the weights, and use that as the model.")
     patience: int = option(0, "Stop after this many epochs without a better dev score; 0 never stops.", least=0)
     encoder_learning_rate: float = option(0.0001, "Adam's highest rate for a pretrained transformer.", least=0)
+    optimizer: Literal["adam", "adagrad"] = option("adam", "What takes the steps. Adagrad needs a rate near 0.05.")
 
     def __post_init__(self) -> None:
         check(self)

@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -77,6 +77,14 @@ def local_folder(folder: str | PathLike[str]) -> Path:
 def newest_step(folder: Path) -> int:
     """Return the step of the newest checkpoint in a model folder, or 0 if there is none."""
     return max(checkpoints.steps_in(folder / CHECKPOINTS), default=0)
+
+
+def earlier_description(folder: Path | None) -> dict[str, Any]:
+    """Return the description of the run that has saved something in a folder. It is empty if there is no sound one."""
+    with suppress(InputError):
+        if folder and newest_step(folder):
+            return _read_description(folder)
+    return {}
 
 
 def read_folder(folder: str | PathLike[str]) -> tuple[dict[str, Any], PyTree]:

@@ -11,7 +11,7 @@ from drnn_jax.training.config import Recipe
 
 
 def make_optimizer(recipe: Recipe) -> optax.GradientTransformationExtraArgs:
-    """Return AdamW with a learning rate that rises, holds, and falls to zero at the end of the run.
+    """Return AdamW or Adagrad with a learning rate that rises, holds, and falls to zero at the end of the run.
 
     The step and the run's length are arguments of `update(..., step=, steps=)`, and not constants, so that runs of any
     length share compiled code.
@@ -40,6 +40,10 @@ def make_optimizer(recipe: Recipe) -> optax.GradientTransformationExtraArgs:
         optax.add_decayed_weights(recipe.l2) if recipe.l2 else optax.identity(),
         optax.clip(recipe.clip_element) if recipe.clip_element else optax.identity(),
         optax.stateless(clip_norm) if recipe.clip_norm else optax.identity(),
-        optax.adamw(recipe.learning_rate, b2=0.99, weight_decay=recipe.weight_decay),
+        optax.chain(
+            optax.scale_by_adam(b2=0.99) if recipe.optimizer == "adam" else optax.scale_by_rss(0.0, eps=1e-20),
+            optax.add_decayed_weights(recipe.weight_decay),
+            optax.scale_by_learning_rate(recipe.learning_rate),
+        ),
         optax.GradientTransformationExtraArgs(optax.init_empty_state, apply_schedule),  # type: ignore[arg-type]
     )

@@ -69,7 +69,7 @@ class StaticConstraint:
             return constraint.init(number), score, constraint.advance(state, label, edge)
 
         number, bit = jax.ShapeDtypeStruct((), jnp.int32), jax.ShapeDtypeStruct((), bool)
-        site, has_edge = Site(*[number] * 5, bit), jax.ShapeDtypeStruct((3,), bool)  # type: ignore[arg-type, call-arg]
+        site, has_edge = Site(*[number] * 5, bit, number), jax.ShapeDtypeStruct((3,), bool)  # type: ignore[arg-type, call-arg]
         state = jax.eval_shape(constraint.init, number)
         program = jax.jit(all_three, keep_unused=True).lower(state, number, site, number, has_edge, number).as_text()
         # The program does not say which Python function a callback calls, so only the same functions are then equal.

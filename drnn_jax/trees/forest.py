@@ -14,6 +14,7 @@ NO_SIBLING = NO_TREE = NO_LABEL = -1
 CHILD, SIBLING, LEFT_CHILD = range(3)
 """The edges that lead on from a node, and the columns of `Forest.has_edge`: to its first child, its next sibling, and
 its first left child. Where left children are told apart, `CHILD` leads to the first right child."""
+BIT_PATTERNS = 8
 
 
 class Blocks(struct.PyTreeNode):
@@ -52,6 +53,9 @@ class Site(struct.PyTreeNode):
         depth: The distance from the root.
         rank: The number of elder siblings on the node's side.
         left: Whether the node is a left child.
+        bits: The `has_edge` of the previous sibling or, failing that, of the parent, as the digits of a binary number:
+            1 for a child, 2 for a sibling and 4 for a left child. It is 0 at a root. Only a model with `bit_context`
+            needs it.
 
     Example:
         >>> from drnn_jax import TreeCodec, parse_tree
@@ -66,6 +70,12 @@ class Site(struct.PyTreeNode):
     depth: Int[Array, "..."]
     rank: Int[Array, "..."]
     left: Bool[Array, "..."]
+    bits: Int[Array, "..."] | None = None
+
+
+def bits_as_number(has_edge: Bool[BatchArray, "*nodes 3"]) -> Int[Array, "*nodes"]:
+    """Return each node's three bits as one number below `BIT_PATTERNS`, as `Site.bits` holds them."""
+    return jnp.asarray(has_edge, jnp.int32) @ (1 << jnp.arange(3, dtype=jnp.int32))
 
 
 @field_alias("goes_on", "has_edge")
@@ -126,9 +136,10 @@ class Forest(struct.PyTreeNode):
             return jnp.where(node < 0, NO_LABEL, gather(self.label, node))
 
         depth, rank, left = map(jnp.asarray, (self.depth, self.rank, self.left))
-        return Site(
-            jnp.maximum(self.tree, 0), label_of(self.parent), label_of(self.previous_sibling), depth, rank, left
-        )
+        predecessor = jnp.where(self.previous_sibling < 0, self.parent, self.previous_sibling)
+        bits = jnp.where(predecessor < 0, 0, gather(bits_as_number(self.has_edge), predecessor))
+        labels = label_of(self.parent), label_of(self.previous_sibling)
+        return Site(jnp.maximum(self.tree, 0), *labels, depth, rank, left, bits)
 
     def roots(self) -> Int[Array, "trees"]:
         """Find the root of each tree.

@@ -48,7 +48,18 @@ def log_probability(params, codec, words, tree):
     def dense(layer, x):
         return x @ layer["kernel"] + layer.get("bias", 0)
 
-    def visit(node, ancestral, fraternal, left, has_sibling):
+    def anchor_of(label, row):
+        scores = memory @ dense(weights["anchors"]["to_query"], weights["label_vectors"][row]) / np.sqrt(len(summary))
+        if config.lexicon:
+            scores += 3 * (out["lexicon"] @ out.get("lexicon_labels", np.eye(out["lexicon"].shape[1])))[ids, row]
+        return softmax(scores + [5 * (config.copy and word == label) for word in words])
+
+    def steering(gates, anchor):
+        distance = np.arange(len(words))[:, None] - np.arange(len(words))  # from the anchor to the position
+        near = sum(gate * (distance == 2 - index) for index, gate in enumerate(gates[:5]))
+        return 0 if anchor is None else 3 * (near + gates[5] * (distance > 0)) @ anchor
+
+    def visit(node, ancestral, fraternal, left, has_sibling, anchors):
         label, row = tree.labels[node], codec.labels.number(tree.labels[node])
         before = [c for c in children[node] if sided and tree.positions[c] < tree.positions[node]][::-1]
         after = [c for c in children[node] if c not in before]
@@ -58,6 +69,8 @@ def log_probability(params, codec, words, tree):
         o = h = np.tanh(dense(weights["to_predictive"], states))
         if config.attention:
             e = memory @ dense(weights["attention"]["to_query"], h) / np.sqrt(len(h))
+            if config.anchors:
+                e += sum(map(steering, np.split(dense(weights["anchors"]["to_gates"], h), 2), anchors))
             o = np.tanh(dense(weights["attention"]["to_output"], np.hstack([h, softmax(e) @ memory])))
         z, bit_logits = o @ out["to_labels"] + out["label_bias"][0], dense(out["to_bits"], o)
         if config.label_first:
@@ -73,17 +86,21 @@ def log_probability(params, codec, words, tree):
         of_bits = np.log(np.where(bits, sigmoid(bit_logits), sigmoid(-bit_logits)))
         total += of_bits.sum() - (of_bits[1] if node == 0 else 0)
 
-        x = weights["label_vectors"][row]
-        if config.copy:
+        x, anchor = weights["label_vectors"][row], anchor_of(label, row) if config.anchors else None
+        if config.bit_context:
+            x = x + weights["bit_vectors"][bits @ [1, 2, 4][: len(bits)]]
+        if config.anchors:
+            x = np.hstack([x, anchor @ memory])
+        elif config.copy:
             x = np.hstack([x, memory[spelled].mean(0) if spelled.any() else np.zeros(memory.shape[1])])
         to_children = np.hstack([x, fraternal[-1][0]]) if config.parent_context else x
         below = step(config.cell, weights["ancestral"], ancestral, to_children)
         for side, family in enumerate([after, before]):
-            state = zeros
+            state, previous = zeros, None
             for child in family:
-                term, passed = visit(child, below, state, side, child != family[-1])
+                term, passed, previous = visit(child, below, state, side, child != family[-1], (anchor, previous))
                 total += term
                 state = step(config.cell, weights[f"fraternal_{side}"], state, passed)
-        return total, x
+        return total, x, anchor
 
-    return visit(0, [(summary, summary)] * config.layers, zeros, False, False)[0]
+    return visit(0, [(summary, summary)] * config.layers, zeros, False, False, (None, None))[0]

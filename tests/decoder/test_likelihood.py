@@ -41,7 +41,7 @@ def assert_equals_the_equations(config, tile):
     ("config", "tile"),
     [
         (small(), 32),
-        (small(), 1),
+        (small(anchors=True, bit_context=True, topology="left-right"), 1),
         (small(), None),
         (small(cell="gru", encoder_cell="gru"), 3),
         (small("paper"), 4),
@@ -56,7 +56,7 @@ def test_log_probabilities_and_gradients_equal_the_equations_worked_node_by_node
 def test_a_large_vocabulary_follows_the_same_equations(monkeypatch):
     monkeypatch.setattr(readout, "_WHOLE_ENTRIES", 1)
     monkeypatch.setattr(readout, "_LOGITS_AT_ONCE", 200)
-    assert_equals_the_equations(small(), 8)
+    assert_equals_the_equations(small(anchors=True), 8)
 
 
 @pytest.fixture(scope="module")

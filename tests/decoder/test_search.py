@@ -48,7 +48,7 @@ def stopping(params, bias=1.5):
         small(topology="width-token", cell="gru"),
         small("paper", topology="width-token"),
         small(topology="tokens"),
-        small(topology="left-right", cell="gru"),
+        small(topology="left-right", cell="gru", anchors=True, bit_context=True),
         small(topology="sequence"),
         small(ensemble=2),
     ],
@@ -148,9 +148,14 @@ def test_sample_frequencies_match_the_probabilities(tiny):
 
 def test_a_wide_beam_finds_the_best_trees_that_brute_force_does(tiny):
     codec, model, params, probability = tiny
-    found = run(beam_trees, model, params, codec.pack_sentences(["x"]), width=64, n_best=4, max_nodes=12)
-    best = sorted(probability, key=probability.get, reverse=True)[:4]
+    reward = 0.1 if model.config.topology == "bits" else 0.0
+    options = {"width": 64, "n_best": 4, "max_nodes": 12, "length_reward": reward}
+    found = run(beam_trees, model, params, codec.pack_sentences(["x"]), **options)
+    rank = {tree: np.log(p) + reward * (len(tree) - 1) for tree, p in probability.items()}
+    best = sorted(rank, key=rank.get, reverse=True)[:4]
     assert [codec.unpack(one.forest, ["x"])[0] for one in found] == best
+    np.testing.assert_allclose([one.ranking_score[0] for one in found], [rank[tree] for tree in best], rtol=1e-4)
+    np.testing.assert_allclose([np.exp(one.score[0]) for one in found], [probability[tree] for tree in best], rtol=1e-4)
 
 
 def test_a_steppers_outcomes_have_a_finite_gradient():
@@ -184,7 +189,7 @@ def assert_same_trees(found, expected):
     [
         (small(), "beam", 5),
         (small("paper"), "greedy", 5),
-        (small(topology="left-right", cell="gru"), "greedy", 5),
+        (small(topology="left-right", cell="gru", anchors=True, bit_context=True), "greedy", 5),
         (small(), "greedy", 400),
     ],
 )

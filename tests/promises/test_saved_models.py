@@ -47,6 +47,7 @@ reorderer = partial(drnn.train_reorderer, ORDERED, state_size=4, learning_rate=0
 FINISHED = {
     "trees": partial(parser, CALLS * 4),
     "dependencies": partial(parser, CLAUSES * 10, preset="paper", cell="gru", ensemble=2),
+    "anchors": partial(parser, CLAUSES * 10, bit_context=True),
     "width-token": partial(parser, CALLS * 4, topology="width-token"),
     "tokens": partial(parser, CALLS * 4, topology="tokens"),
     "sequence": partial(parser, CALLS * 4, topology="sequence"),
@@ -61,6 +62,7 @@ FINISHED = {
 # These were stopped early. Their `expected.json` is what the same version predicted after an undisturbed run.
 UNFINISHED = {
     "trees": partial(parser, CALLS * 4, dropout=0.1, epochs=12, batch=8),
+    "dependencies": partial(parser, CLAUSES * 10, epochs=12, batch=8),  # It began before anchors were the default.
     "context": partial(reorderer, layers=1),
 }
 

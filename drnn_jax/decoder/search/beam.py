@@ -1,6 +1,6 @@
 """Beam search over labels and bits. Step t labels node t of every hypothesis, in the wavefront's order.
 
-A node's state depends only on the labels of its ancestors and elder siblings. Hypotheses that differ elsewhere
+A node's state depends only on its ancestors and elder siblings. Hypotheses that differ elsewhere
 therefore share the node, so the search evaluates each distinct node once, and looks the result up afterwards.
 """
 
@@ -22,9 +22,11 @@ from drnn_jax.decoder.search.scoring import (
 )
 from drnn_jax.decoder.search.under_grammar import constrain
 from drnn_jax.decoder.stepper import Stepper
+from drnn_jax.decoder.topology import Topology
 from drnn_jax.errors import InputError
 from drnn_jax.grammar.tables import Grammar
 from drnn_jax.trees.constraint import Constraint, Rescore, as_constraint
+from drnn_jax.trees.forest import SIBLING, Site
 
 _SCORED_TILE = 64
 LAST_PLACE = -1e3
@@ -50,7 +52,7 @@ class _Beam(NamedTuple):
     refused: Any  # under a grammar, the best rank in each tree's beam of a choice that did not fit the node limit
     # The remaining fields hold what all the steps so far have made, in rows that never move.
     nodes: Int[Array, "rows fields"]
-    keys: Int[Array, "rows"]  # Two nodes have the same key if they have the same predecessor, its label, and edge.
+    keys: Int[Array, "rows"]  # Two nodes have the same key if they have the same predecessor, its decision, and edge.
     decisions: tuple[Int[Array, "rows"], Bool[Array, "rows 3"]]  # labels and edges
     states: State  # the roots' own, and then those of the evaluated nodes
     candidates: Candidates  # of the evaluated nodes, in the same rows
@@ -67,6 +69,7 @@ def beam_trees(
     rescore: Rescore | None = None,
     constraint: Constraint | None = None,
     grammar: Grammar | None = None,
+    length_reward: float = 0.0,
 ) -> list[Decoded]:
     """Search for the likeliest trees with a beam.
 
@@ -79,6 +82,7 @@ def beam_trees(
         rescore: As for `greedy_trees`.
         constraint: As for `greedy_trees`.
         grammar: As for `greedy_trees`. A tree is `cut` if `max_nodes` stopped a hypothesis that ranked above it.
+        length_reward: What a hypothesis gains in rank for each node that it opens. It is no part of `score`.
 
     Returns:
         `n_best` results, best first. Where an input has fewer trees, the others have a score of `-inf`.
@@ -104,6 +108,7 @@ def beam_trees(
     one = jax.eval_shape(lambda: model.candidates(take_rows(table, lane[:1]), roots(lane[:1]).site, width))
     _, labels, choices = one.score.shape
     labels += bool(one.cheapest)
+    variants = choices if stepper.reads_bits else 1  # the different successors of one label across one edge
 
     def evaluate_new(beam: _Beam, node: Node, key: Array, is_growing: Array) -> tuple[_Beam, Array]:
         """Evaluate the nodes that no hypothesis has reached before, and return each node's row of results."""
@@ -165,7 +170,11 @@ def beam_trees(
 
         # A finished hypothesis competes with one candidate: itself, unchanged.
         unchanged = jnp.where(jnp.arange(labels * choices) == 0, 0, FORBIDDEN)[None]
-        gains = found.rank.reshape(lanes, -1) + LAST_PLACE * found.blocked[:, None]
+        ranks = found.rank
+        if length_reward:
+            opened = _opened_nodes(model.topology, Node.from_rows(node_rows).site, found.label, max_depth or max_nodes)
+            ranks += length_reward * jnp.minimum(opened, max_nodes - old.size[:, None, None])
+        gains = ranks.reshape(lanes, -1) + LAST_PLACE * found.blocked[:, None]
         gains = jnp.where(is_growing[:, None], gains, unchanged).astype(jnp.float32)
         rank, best = lax.top_k((beam.rank[:, None] + gains).reshape(trees, -1), width)
         origin, outcome = jnp.divmod(best.ravel(), labels * choices)
@@ -174,12 +183,13 @@ def beam_trees(
         old, node_rows, row, is_growing = take_rows((old, node_rows, row, is_growing), origin)
         node, label = Node.from_rows(node_rows), found.label[origin, candidate]
         has_edge = model.topology.has_edge(node.site, label, choice) & is_growing[:, None]
-        new, wanted = successors(node, label, row, edges), has_edge[:, :edges]
+        new, wanted = successors(node, label, has_edge, row, edges), has_edge[:, :edges]
         is_shallow = wanted & (new.site.depth < (max_depth or max_nodes))
         new = new.replace(index=old.size[:, None] + jnp.cumsum(is_shallow, axis=1) - 1)
         made = is_shallow & (new.index < max_nodes)
         # Evaluated rows start after the roots' states, so these keys start after the roots' keys.
-        new_keys = (row * labels + candidate)[:, None] * edges + jnp.arange(edges)[None]
+        decision = (row * labels + candidate) * variants + choice % variants
+        new_keys = decision[:, None] * edges + jnp.arange(edges)[None]
         first_row = trees + step * lanes * edges
         new_rows = first_row + jnp.arange(lanes * edges).reshape(lanes, edges)
         hypotheses = _Hypotheses(
@@ -201,8 +211,8 @@ def beam_trees(
     def growing(beam: _Beam) -> Bool[Array, "lanes"]:
         """Return which hypotheses have a node to label, in the trees whose results are still open."""
         has_node = ((beam.step < beam.hypotheses.size) & (beam.rank > FORBIDDEN / 2)).reshape(trees, width)
-        # A rank only falls as its tree grows, unless a constraint adds to it.
-        is_open = has_node[:, : width if model.constraint else n_best].any(1, keepdims=True)
+        # A rank only falls as its tree grows, unless a constraint or the reward adds to it.
+        is_open = has_node[:, : width if model.constraint or length_reward > 0 else n_best].any(1, keepdims=True)
         return (has_node & is_open).ravel()
 
     own_root, no = jnp.broadcast_to(lane[:, None] // width, (lanes, max_nodes)), jnp.zeros(lanes, bool)
@@ -218,7 +228,7 @@ def beam_trees(
         decisions=(jnp.zeros(rows, jnp.int32), jnp.zeros((rows, 3), bool)),
         states=table,
         candidates=jax.tree.map(lambda leaf: jnp.zeros((trees + rows, *leaf.shape[1:]), leaf.dtype), one),
-        evaluated_at=jnp.full((trees + rows) * labels * edges, trees + rows, int),
+        evaluated_at=jnp.full((trees + rows) * labels * variants * edges, trees + rows, int),
     )
     beam = lax.while_loop(lambda beam: growing(beam).any(), extend, start)
 
@@ -234,3 +244,13 @@ def beam_trees(
         return TreeRows(node, *decisions, size, score, cut, found.blocked).decoded(model.topology, rank)
 
     return [result(place) for place in range(n_best)]
+
+
+def _opened_nodes(
+    topology: Topology, site: Site, label: Int[Array, "lanes labels"], max_depth: int
+) -> Int[Array, "lanes labels choices"]:
+    """Return how many nodes above `max_depth` each label leads on to, with each choice of bits."""
+    outcomes = jnp.broadcast_arrays(label[..., None], jnp.arange(len(topology.choices))[None, None])
+    site = jax.tree.map(lambda column: column[:, None, None], site)
+    has_edge = topology.has_edge(site, *outcomes)
+    return jnp.where(site.depth + 1 < max_depth, has_edge.sum(-1), has_edge[..., SIBLING])

@@ -7,7 +7,16 @@ from jaxtyping import Array, Bool, Float, Int
 
 from drnn_jax.decoder.topology import Topology
 from drnn_jax.errors import InputError
-from drnn_jax.trees.forest import LEFT_CHILD, NO_LABEL, NO_SIBLING, SIBLING, Forest, Site, forest_from_rows
+from drnn_jax.trees.forest import (
+    LEFT_CHILD,
+    NO_LABEL,
+    NO_SIBLING,
+    SIBLING,
+    Forest,
+    Site,
+    bits_as_number,
+    forest_from_rows,
+)
 from drnn_jax.trees.tree import NO_PARENT
 
 
@@ -57,8 +66,8 @@ class Node(struct.PyTreeNode):
     @staticmethod
     def from_rows(rows: Int[Array, "... fields"]) -> "Node":
         """Undo `to_rows`."""
-        *site, left, index, parent, previous_sibling, predecessor = jnp.unstack(rows, axis=-1)
-        return Node(Site(*site, left > 0), index, parent, previous_sibling, predecessor)  # type: ignore[call-arg]
+        *site, left, bits, index, parent, previous_sibling, predecessor = jnp.unstack(rows, axis=-1)
+        return Node(Site(*site, left > 0, bits), index, parent, previous_sibling, predecessor)  # type: ignore[call-arg]
 
 
 class TreeRows(struct.PyTreeNode):
@@ -83,11 +92,13 @@ class TreeRows(struct.PyTreeNode):
 def roots(tree: Int[Array, "nodes"]) -> Node:
     """Return the root of each `tree`. A table of states begins with those of the roots."""
     zero = jnp.zeros_like(tree)
-    site = Site(tree, zero + NO_LABEL, zero + NO_LABEL, zero, zero, zero > 0)
+    site = Site(tree, zero + NO_LABEL, zero + NO_LABEL, zero, zero, zero > 0, zero)
     return Node(site, zero, zero + NO_PARENT, zero + NO_SIBLING, tree)
 
 
-def successors(node: Node, label: Int[Array, "lanes"], state_row: Int[Array, "lanes"], edges: int) -> Node:
+def successors(
+    node: Node, label: Int[Array, "lanes"], has_edge: Bool[Array, "lanes 3"], state_row: Int[Array, "lanes"], edges: int
+) -> Node:
     """Return the node across each edge of each labelled node, as `[lanes, edges]`. Their `index` is not yet set."""
 
     def across(edge: Array) -> Node:
@@ -99,6 +110,7 @@ def successors(node: Node, label: Int[Array, "lanes"], state_row: Int[Array, "la
             depth=site.depth + ~sideways,
             rank=jnp.where(sideways, site.rank + 1, 0),
             left=jnp.where(sideways, site.left, edge == LEFT_CHILD),
+            bits=bits_as_number(has_edge),
         )
         links = jnp.where(sideways, node.parent, node.index), jnp.where(sideways, node.index, NO_SIBLING)
         return Node(new_site, node.index, *links, state_row)

@@ -230,7 +230,7 @@ def _decode(
             is_real &= is_kept
 
         first_state = trees + wave.turn % ring_turns * lanes
-        new = successors(node, label, first_state + lane, edges)
+        new = successors(node, label, has_edge, first_state + lane, edges)
         wanted = has_edge[:, :edges] & is_real[:, None]
         is_shallow = wanted & (new.site.depth < (max_depth or max_nodes))
         new = new.replace(index=wave.size[new.site.tree] + _count_earlier(node.site.tree, is_shallow))
