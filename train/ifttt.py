@@ -16,7 +16,7 @@ from train.results import Results, table
 from train.runs import Run, carry_out, fingerprint, given, launch, save_trees
 
 Set = Literal["ifttt", "zapier"]
-System = Literal["default", "lstm", "gru", "sequence"]
+System = Literal["default", "lstm", "gru", "sequence", "lstm-penalty", "gru-penalty"]
 Predict = Callable[[Sequence[list[str]]], Sequence[drnn.Tree | None]]
 
 PAPER: dict[str, Any] = {"preset": "paper", "batch": 35}  # table 3
@@ -26,12 +26,15 @@ MODELS: dict[str, dict[str, Any]] = {
     "sequence": {"topology": "sequence"},
     "default": {},
 }
+MODELS |= {"gru-penalty": MODELS["gru"] | {"l2": 1e-4}, "lstm-penalty": PAPER | {"l2": 5e-4}}  # table 3
 TITLES = {
     "commonest": "the commonest recipe",
     "nearest": "nearest training description",
     "classifier": "linear classifiers",
     "gru": "GRU-DRNN",
     "lstm": "LSTM-DRNN",
+    "gru-penalty": "GRU-DRNN, table 3's penalty",
+    "lstm-penalty": "LSTM-DRNN, table 3's penalty",
     "sequence": "sequence decoder",
     "default": "default",
 }
@@ -83,7 +86,8 @@ def main(
         corpus: A folder with the full IFTTT corpus, to use in place of the public half: recipe_summaries.tsv,
             train.urls, dev.urls and test.urls.
         sets: The data sets.
-        systems: Our default, the paper's LSTM-DRNN and GRU-DRNN, and the default as a sequence decoder.
+        systems: Our default, the paper's LSTM-DRNN and GRU-DRNN, the default as a sequence decoder, and the
+            paper's two with table 3's L2 penalties.
         seeds: Runs of the default on IFTTT.
         other_seeds: Runs of the other models, and of all on Zapier.
         epochs: Passes over the training data, in place of the number that suits each set.
@@ -191,9 +195,9 @@ def report(sets: Sequence[str], results: Results) -> str:
         shown = [key for key in (*COLUMNS, "argument f1") if f"{subsets[0]}: {key}" in scores]
         with results.plot(name, size=(8, 3.6)) as ((axes,),):
             for place, system in enumerate(systems):
-                places = [index + (place - (len(systems) - 1) / 2) / 8 for index in range(len(shown))]
+                places = [index + (place - (len(systems) - 1) / 2) / 10 for index in range(len(shown))]
                 means = [fmean(results.values(name, system, f"{subsets[0]}: {key}")) for key in shown]
-                axes.bar(places, means, 1 / 8, label=TITLES[system])
+                axes.bar(places, means, 1 / 10, label=TITLES[system])
             axes.set_xticks(range(len(shown)), [(COLUMNS | DEEPER)[key] for key in shown])
             axes.set(title=f"{name}: {subsets[0]}", ylim=(0, 100))
             axes.figure.legend(loc="outside right center", frameon=False)

@@ -100,11 +100,12 @@ class Pipeline:
             return drnn.train_reorderer(pairs, dev=dev, folder=self._folder / model, **options)
 
     def _decoder(self, model: str, count: int) -> Decoder:
-        """Learn phrases from the training sentences in the model's order."""
-        sources = [words for ((words, _),) in self.inputs(model, "train")]
-        links = self.links["train"]
-        if model != ORIGINAL:
-            links = drnn.Aligner(zip(sources, self.corpus.targets["train"], strict=True), seed=self._seed).links
+        """Learn phrases from the training sentences in the model's order. The links move with their words."""
+        sources, links = [], []
+        rows = zip(self.corpus.sources["train"], self.links["train"], self.orders(model, "train"), strict=True)
+        for parse, own, ((order, _),) in rows:
+            sources.append(_lower([parse.forms[word] for word in order]))
+            links.append([(order.index(source), target) for source, target in own])
         inputs = chain(*self.inputs(model, "dev", count), *self.inputs(model, "test", count))
         return self._shared_models.decoder(sources, links, (words for words, _ in inputs))
 

@@ -18,7 +18,7 @@ from train.results import Results, table
 from train.runs import MODEL, Run, carry_out, fingerprint, given, launch, save_trees
 
 Set = Literal["authors", "generated"]
-System = Literal["default", "paper", "paper-rate", "width-token", "tokens"]
+System = Literal["default", "paper", "paper-rate", "adagrad", "plain", "width-token", "tokens"]
 Pairs = Sequence[tuple[list[str], drnn.Tree]]
 
 SETS = {"authors": "The authors' split", "generated": "Our generator"}
@@ -27,7 +27,11 @@ MODELS = {"paper": PAPER, "default": {}}
 # Appendix A's other two ways to predict a tree's shape, on the paper's model.
 VARIANTS = {name: PAPER | {"topology": name} for name in ("width-token", "tokens")}
 VARIANTS["paper-rate"] = PAPER | {"learning_rate": 0.05}  # table 3's, which is far above the preset's
+VARIANTS["adagrad"] = VARIANTS["paper-rate"] | {"optimizer": "adagrad"}
+VARIANTS["plain"] = {"bit_context": False}
 TOPOLOGIES = {"paper": "two bits (double)", "width-token": "a bit and a stop token (single)", "tokens": "stop tokens"}
+SCORES = {"node_f1": "node F1", "edge_f1": "edge F1", "exact": "exact"}
+SCORES |= {"released node_f1": "the authors' node F1", "released edge_f1": "the authors' edge F1"}
 PUBLISHED = 75, 71
 SHAPES: dict[str, Callable[[drnn.Tree], int]] = {
     "size": lambda tree: len(tree) - 1,
@@ -56,7 +60,8 @@ def main(
         out: Where the runs and the results go.
         quick: One brief run of the first system on the first set, to see that all works.
         sets: The authors' own split, and trees from our generator of appendix C.1.
-        systems: Our default, the paper's model, and that model at table 3's rate or with appendix A's topologies.
+        systems: Our default, the paper's model, that model at table 3's rate with Adam or Adagrad, the default without
+            `bit_context`, and the paper's model with appendix A's topologies.
         sizes: How many training trees. The authors' split has 4,000, and the generator makes as many as are needed.
         seeds: Runs at each size. They differ in initial weights, batches and dropout, and share the trees.
         variant_sets: Those of the sets on which those variants run, at the largest size.
@@ -81,7 +86,11 @@ def main(
                 plan.append(Run(name, f"{system} {size}", 0, settings, partial(fit, train[:size], dev), score))
             for system in systems:
                 # Dev scores stop rising within 10 epochs of 4,000 trees. Only the headline run keeps its own number.
-                brief = {} if system == "default" and largest else {"epochs": math.ceil(10 * (4000 / size) ** 0.4)}
+                brief = (
+                    {}
+                    if system in ("default", "plain") and largest
+                    else {"epochs": math.ceil(10 * (4000 / size) ** 0.4)}
+                )
                 options = (MODELS | VARIANTS)[system] | brief | given(epochs=epochs)
                 repeats = seeds if system in MODELS else variant_seeds * (largest and name in variant_sets)
                 score = partial(_score_model, test, system == "default" and largest and not quick)
@@ -115,7 +124,22 @@ def _pcfg(train: Pairs, dev: Pairs, folder: Path) -> Callable[[list[str]], drnn.
 
 
 def _scores(pairs: Pairs, predicted: Sequence[drnn.Tree | None]) -> dict[str, Any]:
-    return drnn.score_trees([tree for _, tree in pairs], predicted, ignore_root=True)
+    gold = [tree for _, tree in pairs]
+    return drnn.score_trees(gold, predicted, ignore_root=True) | released_scores(gold, predicted)
+
+
+def released_scores(gold: Sequence[drnn.Tree], predicted: Sequence[drnn.Tree | None]) -> dict[str, float]:
+    """F1 as the authors' released scorer has it: the root is a node, and an edge is known by its parent's label.
+
+    >>> released_scores([drnn.parse_tree("(R (a b))")], [drnn.parse_tree("(R a b)")])
+    {'released node_f1': 100.0, 'released edge_f1': 50.0}
+    """
+
+    def edges_as_leaves(tree: drnn.Tree | None) -> drnn.Tree | None:
+        return tree and drnn.Tree.node("edges", *(tree.labels[parent] for parent in tree.parents[1:]))
+
+    edges = drnn.score_trees(list(map(edges_as_leaves, gold)), list(map(edges_as_leaves, predicted)), ignore_root=True)
+    return {"released node_f1": drnn.score_trees(gold, predicted)["node_f1"], "released edge_f1": edges["node_f1"]}
 
 
 def _score_baseline(test: Pairs, parse: Callable[[list[str]], drnn.Tree], folder: Path) -> dict[str, Any]:
@@ -159,8 +183,8 @@ def report(sets: Sequence[str], sizes: Sequence[int], results: Results) -> str:
         "F1 on the test split without the root and its edges: the mean and standard "
         "deviation over seeds, which share their training trees. Decoding is greedy unless a row says otherwise. "
         "A flat tree then has no edges, and two such trees agree fully. Both baselines are given the nodes. "
-        "The published figures are not strictly comparable, because the authors' released scorer counts the root, "
-        "and matches an edge by its parent's label alone.",
+        "The published figures belong beside those of the authors' released scorer, which counts the root, and "
+        "matches an edge by its parent's label alone.",
         "A PCFG writes depth-first, so it cannot be right on the third of our generator's trees whose breadth-first "
         "string differs. Unless --epochs is given, models train for 10 epochs of 4,000 trees and more of fewer, but "
         "the default at the largest size keeps its own number.",
@@ -180,15 +204,16 @@ def report(sets: Sequence[str], sizes: Sequence[int], results: Results) -> str:
 
 def _tables(name: str, sizes: Sequence[int], results: Results) -> list[str]:
     def row(title: str, system: str, size: int = sizes[-1], search: str = "") -> list[object]:
-        cells = [results.cell(name, f"{system} {size}", search + score) for score in ("node_f1", "edge_f1", "exact")]
+        cells = [results.cell(name, f"{system} {size}", search + score) for score in SCORES]
         return [title, size, *cells, results.seeds(name, f"{system} {size}")] if cells[0] else []
 
-    rows: list[list[object]] = [["published", 4000, *PUBLISHED]] if name == "authors" else []
+    rows: list[list[object]] = [["published", 4000, "", "", "", *PUBLISHED]] if name == "authors" else []
     rows += [row("every letter under the root", "flat"), row("induced PCFG", "pcfg")]
     rows += [row("the paper's preset", "paper", size) for size in sizes]
-    rows += [row("the paper's preset, at table 3's rate", "paper-rate")]
+    rows += [row("the paper's preset, at table 3's rate", "paper-rate"), row("the same with Adagrad", "adagrad")]
+    rows += [row("default without `bit_context`", "plain")]
     rows += [row("default", "default", size) for size in sizes] + [row("default, beam 5", "default", search="beam ")]
-    measures = ["training trees", "node F1", "edge F1", "exact", "seeds"]
+    measures = ["training trees", *SCORES.values(), "seeds"]
     parts = [table(["", *measures], filter(None, rows))]
     if sum(bool(row("", system)) for system in TOPOLOGIES) > 1:
         speeds = ("trained/s", 0), ("decoded/s", 0), ("minutes", 2)

@@ -22,15 +22,15 @@ def curves(
             axes.sharey(panels[0])  # before drawing, so that every panel's curves set the limits
             done = [size for size in sizes if results.seeds(name, f"{model} {size}")]
             for index, (kind, colour) in enumerate(COLOURS.items()):
-                values = [results.values(name, f"{model} {size}", f"{kind}_f1") for size in done]
+                values = [results.values(name, f"{model} {size}", f"released {kind}_f1") for size in done]
                 deviations = [np.std(own, ddof=len(own) > 1) for own in values]
                 axes.errorbar(done, list(map(np.mean, values)), deviations, fmt="o-", color=colour, label=kind)
                 if published:
                     axes.plot(4000, published[index], "*", color=colour, markersize=11, label=f"{kind}, published")
             for system, title, style in (("pcfg", "PCFG", "--"), ("flat", "flat tree", ":")):
-                for value in results.values(name, f"{system} {sizes[-1]}", "edge_f1"):
+                for value in results.values(name, f"{system} {sizes[-1]}", "released edge_f1"):
                     axes.axhline(value, color="grey", linestyle=style, label=f"edge, {title}")
-            axes.set(title=TITLES[model], xlabel="training trees", ylabel="F1")
+            axes.set(title=TITLES[model], xlabel="training trees", ylabel="F1, by the authors' scorer")
         labelled = panels[0].get_legend_handles_labels()
         panels[0].figure.legend(*labelled, loc="outside lower center", fontsize="small", ncols=3)
 

@@ -1,5 +1,6 @@
 """French sentences to English dependency trees: section 4.3, table 2 and figure 6 of the DRNN paper."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
@@ -19,6 +20,7 @@ from train.runs import Run, carry_out, fingerprint, given, launch, save_trees
 
 System = Literal["drnn", "sequence", "drnn-large", "sequence-large"]
 Pairs = Sequence[tuple[list[str], drnn.Tree]]
+Searches = dict[str, list[dict[str, Any]]]  # For each search, the settings among which dev data chooses.
 
 SET, RARE = "mt-fr-en", "<rare>"
 # Table 4: the decoder, its width and its layers.
@@ -47,6 +49,7 @@ def main(
     pairs: int | None = None,
     samples: int = 10,
     temperatures: tuple[float, ...] = (0.25, 0.5),
+    rewards: tuple[float, ...] = (0.0, 0.25, 0.5),
 ) -> None:
     """Train a tree decoder and a sequence decoder to translate, and compare them. A second call resumes the first.
 
@@ -62,10 +65,11 @@ def main(
         pairs: Train on only so many pairs.
         samples: The k of the DRNN's best-of-k search.
         temperatures: For that search. The one with the best BLEU on dev data is used.
+        rewards: The beam's length rewards, among which each model chooses in the same way.
     """
     drnn.tune_process()
-    if min(samples, vocabulary, len(temperatures), 1 if pairs is None else pairs) < 1:
-        raise drnn.InputError("--samples, --vocabulary and --pairs must be at least 1, and --temperatures not empty.")
+    if min(samples, vocabulary, len(temperatures), len(rewards), 1 if pairs is None else pairs) < 1:
+        raise drnn.InputError("--samples, --vocabulary and --pairs must be at least 1, and no list empty.")
     if quick:
         systems, seeds, epochs, vocabulary, pairs, temperatures = systems[:1], 1, 1, 500, 3000, temperatures[:1]
     train, dev = _read(data, "train", pairs), _read(data, "dev", None)
@@ -83,9 +87,12 @@ def main(
     settings = settings | {"vocabulary": vocabulary, "paraphrases": fingerprint(paraphrases)}
     for system in systems:
         options = MODELS[system] | given(preset=preset, epochs=epochs, coverage=0.0 if quick else None)
-        searches: list[dict[str, Any]] = [{"samples": samples, "temperature": t} for t in temperatures]
-        searches = searches if options["topology"] == "left-right" else []
-        score = partial(_score_model, dev, test, paraphrases, searches, quick)
+        searches: Searches = {"greedy": [{}]}
+        if not quick:
+            searches |= {"beam": [{"beam": 5}], "rewarded": [{"beam": 5, "length_reward": r} for r in rewards]}
+        if options["topology"] == "left-right":
+            searches["best-of-k"] = [{"samples": samples, "temperature": t} for t in temperatures]
+        score = partial(_score_model, dev, test, paraphrases, searches)
         for seed in range(seeds):
             fit = partial(drnn.train_parser, learnable, format="conllu", seed=seed, **options)
             plan.append(Run(SET, system, seed, settings | options | {"searches": searches}, fit, score))
@@ -140,8 +147,7 @@ def _score_model(
     dev: Pairs,
     test: Pairs,
     paraphrases: Sequence[Paraphrase],
-    sampling: Sequence[dict[str, Any]],
-    quick: bool,
+    searches: Searches,
     parser: drnn.Parser,
     folder: Path,
 ) -> dict[str, Any]:
@@ -152,19 +158,20 @@ def _score_model(
         return trees, _bleu([tree.words() if tree else [] for tree in trees], pairs)
 
     scores: dict[str, Any] = {"parameters": sum(leaf.size for leaf in jax.tree.leaves(parser.params)) / 1e6}
-    searches: dict[str, dict[str, Any]] = {"greedy": {}} if quick else {"greedy": {}, "beam": {"beam": 5}}
-    if sampling:
-        best = max(sampling, key=lambda search: translate(dev, search)[1]) if len(sampling) > 1 else sampling[0]
-        searches["best-of-k"], scores["temperature"] = best, best["temperature"]
-    found = {}
-    for name, search in searches.items():
+    found, sentences = {}, [words for words, _ in test]
+    for name, settings in searches.items():
+        search = max(settings, key=lambda search: translate(dev, search)[1]) if len(settings) > 1 else settings[0]
+        scores |= {option: search[option] for option in ("temperature", "length_reward") if option in search}
         found[name], scores[name] = translate(test, search)
-        save_trees(folder / f"{name}.conllu", found[name], [words for words, _ in test])
+        save_trees(folder / f"{name}.conllu", found[name], sentences)
+        if name in ("greedy", "beam"):
+            start = time.process_time()  # of a second pass, which compiles nothing
+            scores[f"{name}/s"] = len(parser.predict(sentences, **search)) / (time.process_time() - start)
 
     # A node depends on nothing deeper or later, so a greedy search under a limit gives just this part of the whole.
     def limited(tree: drnn.Tree) -> dict[str, list[str]]:
         by_depth = {f"d = {depth}": down_to(tree, depth) for depth in DEPTHS}
-        return by_depth if sampling else {f"l = {length}": tree.words()[:length] for length in LENGTHS}
+        return by_depth if "best-of-k" in searches else {f"l = {length}": tree.words()[:length] for length in LENGTHS}
 
     shown = [
         (*pair, tree) for pair, tree in zip(test, found["greedy"], strict=True) if tree and 9 <= len(pair[0]) <= 13
@@ -189,18 +196,26 @@ def report(samples: int, results: Results) -> str:
     """BLEU, table 2 and figure 6."""
     models = [system for system in MODELS if system in results.systems(SET)]
     columns = {"greedy": "greedy", "best-of-k": f"best of {samples}", "beam": "beam 5"}
+    columns["rewarded"] = "beam 5, length reward"
+    details = {"length_reward": 2, "temperature": 2, "greedy/s": 0, "beam/s": 0, "parameters": 2, "minutes": 1}
+    titles = [
+        "reward",
+        "temperature",
+        "sentences/s, greedy",
+        "beam 5",
+        "parameters, millions",
+        "training, processor min",
+    ]
     rows: list[list[object]] = [[title, results.cell(SET, name, "greedy")] for name, title in BASELINES.items()]
     for system in models:
         bleu = [results.cell(SET, system, search) for search in columns]
-        others = [
-            results.cell(SET, system, *score) for score in (("temperature", 2), ("parameters", 2), ("minutes", 1))
-        ]
+        others = [results.cell(SET, system, *score) for score in details.items()]
         rows.append([TITLES[system], *bleu, *others, results.seeds(SET, system)])
     parts = [
         "# Translation to dependency trees",
         "BLEU on lower-cased Europarl, a stand-in for the paper's WMT14 subset, with model-labelled trees. The paper "
         "publishes no BLEU. It decodes the DRNN by best-of-k, and the sequence model with a beam.",
-        table(["", *columns.values(), "temperature", "parameters, millions", "training, processor min", "seeds"], rows),
+        table(["", *columns.values(), *titles, "seeds"], rows),
     ]
     if not models:
         return "\n\n".join(parts)
