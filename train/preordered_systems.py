@@ -95,7 +95,7 @@ class Pipeline:
     def _reorderer(self, model: str) -> drnn.Reorderer:
         pairs, dev = self.references("train"), self.references("dev")
         format = "conllu" if pairs[0][0].is_parsed else "text"
-        options = {"model": model, "format": format, "seed": self._seed, **self._options}
+        options: dict[str, Any] = {"model": model, "format": format, "seed": self._seed, **self._options}
         with filelock.FileLock(self._folder / f"{model}.lock"):
             return drnn.train_reorderer(pairs, dev=dev, folder=self._folder / model, **options)
 

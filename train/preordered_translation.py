@@ -64,11 +64,11 @@ def main(
     fingerprints = {name: fingerprint(corpus) for name, corpus in corpora.items()}
 
     @lru_cache(maxsize=1)  # The runs of one set and seed follow each other.
-    def pipeline(name: str, seed: int) -> Pipeline:
+    def pipeline(name: Set, seed: int) -> Pipeline:
         folder = out / "reorderers" / f"{name}-{fingerprint(fingerprints[name], options)}" / f"seed-{seed}"
         return Pipeline(corpora[name], seed, folder, options)
 
-    def build(name: str, seed: int, model: str, search: Search, folder: Path) -> System:
+    def build(name: Set, seed: int, model: str, search: Search, folder: Path) -> System:
         return System(pipeline(name, seed), model, search, rounds, TUNING_SENTENCES[name])
 
     plan = []

@@ -79,13 +79,7 @@ def main(
         [(parse, drnn.reference_order(len(parse), links)) for parse, links, _ in corpus[split]]
         for split in ("train", "dev")
     )
-    other_train, other_dev = (
-        drnn.read_references(*(locate(data, f"{SET}/{split}.{kind}") for kind in ("de.conllu", "eflomal.align")))[:most]
-        if "eflomal" in systems[: 1 if quick else None]
-        else []
-        for split in ("train", "dev")
-    )
-    held_out = {name: drnn.read_references(*paths) for name, paths in files.items()}
+    held_out = {name: drnn.read_references(parses, links) for name, (parses, links) in files.items()}
     options = given(epochs=epochs, state_size=state_size)
     if quick:
         systems, seeds, dev, options = systems[:1], 1, [], {"epochs": 3, **options}
@@ -94,7 +88,11 @@ def main(
         corpus = {split: [row for row in rows if 16 < len(row[0]) <= 32][:100] for split, rows in corpus.items()}
 
     def fit(system: str, seed: int, folder: Path) -> drnn.Reorderer:
-        pairs, held = (other_train, other_dev) if system == "eflomal" else (train, dev)
+        pairs, held = (
+            (_read_eflomal(data, "train", most), _read_eflomal(data, "dev", most))
+            if system == "eflomal"
+            else (train, dev)
+        )
         model = VARIANTS.get(system, {"model": system})
         return drnn.train_reorderer(pairs, dev=held, folder=folder, seed=seed, **model, **options)
 
@@ -113,6 +111,11 @@ def read_german(data: Path | None, split: str, most: int | None) -> list[tuple[d
     if len(lines) != len(aligned):
         raise drnn.InputError(f"there are {len(lines)} lines for {len(aligned)} parses. Give one for each.", english)
     return [(*pair, line) for pair, line in zip(aligned, lines, strict=True)]
+
+
+def _read_eflomal(data: Path | None, split: str, most: int | None) -> Pairs:
+    parses, links = (locate(data, f"{SET}/{split}.{kind}") for kind in ("de.conllu", "eflomal.align"))
+    return drnn.read_references(parses, links)[:most]
 
 
 def _score(

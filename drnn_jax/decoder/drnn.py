@@ -130,7 +130,8 @@ class DRNN(nn.Module):
         view = MemoryView(memory, plan.blocks, site.tree) if memory else None
         anchor = self._anchor(view, forest.label)
         source = self._source_state(view, forest.label, anchor)
-        inputs = self._inputs(forest.label, bits_as_number(forest.has_edge), source, plan.dropout_id)
+        bits = gather(self.bit_vectors, bits_as_number(forest.has_edge)) if self.config.bit_context else None
+        inputs = self._inputs(forest.label, bits, source, plan.dropout_id)
 
         # With known labels, the fraternal recurrence needs nothing from the ancestral one, so it runs first.
         fraternal = jnp.zeros((len(inputs), self.config.state_size), inputs.dtype)
@@ -145,8 +146,8 @@ class DRNN(nn.Module):
         to_children = self._to_children(inputs, fraternal)
         ancestral = self.ancestral(plan.ancestral, to_children, parent, self._root(encoding), share)  # eq. 1
 
-        predecessors = () if anchor is None else (forest.parent, forest.previous_sibling)
-        anchors = [jnp.where(node[:, None] < 0, 0, gather(anchor, node)) for node in predecessors]
+        predecessors = forest.parent, forest.previous_sibling
+        anchors = [jnp.where(node[:, None] < 0, 0, gather(anchor, node)) for node in predecessors if anchor is not None]
         predictive, features = self._predict(view, site, ancestral, fraternal, anchors, plan.dropout_id)
         terms = self.readout(features, site, forest.label, forest.has_edge)
         if self.is_mutable_collection("intermediates"):
@@ -217,7 +218,8 @@ class DRNN(nn.Module):
 
     def _advance(self, view: MemoryView | None, cell: int, state: NodeState, site: Site) -> NodeState:
         label = site.parent if cell == ANCESTRAL else site.previous
-        inputs = self._inputs(label, site.bits, self._source_state(view, label, self._anchor(view, label)), site.tree)
+        bits = self._predecessor_bits(site) if self.config.bit_context else None
+        inputs = self._inputs(label, bits, self._source_state(view, label, self._anchor(view, label)), site.tree)
         if cell == ANCESTRAL:
             inputs = self._to_children(inputs, self.ancestral.output(state.fraternal))
             return NodeState(self.ancestral.step(state.ancestral, inputs), jnp.zeros_like(state.fraternal))  # eq. 1
@@ -263,11 +265,19 @@ class DRNN(nn.Module):
             return view.weighted_sum(anchor)
         return view.copied_state(label) if view and self.config.copy else None
 
+    def _predecessor_bits(self, site: Site) -> Float[Array, "nodes width"]:
+        """Return the vector of `site.bits`. Without them, return the mean over all the bits that lead to the site."""
+        if site.bits is not None:
+            return gather(self.bit_vectors, site.bits)
+        warnings.warn("This model has `bit_context`, so give each Site its `bits` for exact results.", stacklevel=2)
+        patterns = jnp.arange(2 << len(self.fraternal))
+        is_possible = (patterns[None] >> site.edge[:, None]) & 1
+        return is_possible.astype(self.bit_vectors.dtype) @ self.bit_vectors[: len(patterns)] / (len(patterns) // 2)
+
     def _inputs(self, label: Int[Array, "nodes"], bits: Array | None, source: Array | None, dropout_id: Array) -> Array:
         """Return what nodes pass on to their first children and their next siblings."""
         vectors = self.dropout(gather(self.label_vectors, self._known(label)), dropout_id)
-        if self.config.bit_context:
-            vectors += gather(self.bit_vectors, bits)
+        vectors = vectors if bits is None else vectors + bits
         return vectors if source is None else jnp.hstack([vectors, source])
 
     def _to_children(self, inputs: Array, fraternal: Array) -> Array:

@@ -160,7 +160,7 @@ def parser_settings(
     return config, recipe
 
 
-def _additions(pairs: Sequence[Pair], config: TreeConfig) -> dict[str, bool]:
+def _additions(pairs: Sequence[Pair], config: TreeConfig) -> dict[str, Any]:
     """Decide the options that cost time, and that help only with some kinds of tree."""
     as_inner = Counter(tree.labels[node] for _, tree in pairs for node in set(tree.parents[1:]))
     everywhere = Counter(label for _, tree in pairs for label in tree.labels)

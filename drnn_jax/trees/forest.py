@@ -72,6 +72,11 @@ class Site(struct.PyTreeNode):
     left: Bool[Array, "..."]
     bits: Int[Array, "..."] | None = None
 
+    @property
+    def edge(self) -> Int[Array, "..."]:
+        """The edge by which a node is reached from its previous sibling or its parent."""
+        return jnp.where(self.rank > 0, SIBLING, jnp.where(self.left, LEFT_CHILD, CHILD))
+
 
 def bits_as_number(has_edge: Bool[BatchArray, "*nodes 3"]) -> Int[Array, "*nodes"]:
     """Return each node's three bits as one number below `BIT_PATTERNS`, as `Site.bits` holds them."""

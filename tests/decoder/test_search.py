@@ -329,3 +329,18 @@ def test_a_temperature_near_zero_is_greedy_and_the_best_of_several_draws_beats_t
     greedy, cold, first, best = run(searches, model, params, sentences)
     assert_same_trees(cold, greedy)
     assert (best.score >= first.score - 1e-5)[~first.cut].all() and (best.score > first.score + 0.1).any()
+
+
+def test_a_site_without_bits_gets_a_warning_and_the_mean_of_the_bits_that_lead_there():
+    codec, model, params = random_model(small(bit_context=True), pairs := [(["a"], Tree.node("f", "a", "b"))])
+    sentences, forest = codec.pack(pairs)
+    params["params"]["decoder"]["bit_vectors"][3] = params["params"]["decoder"]["bit_vectors"][1]
+
+    @jax.jit
+    def first_child(site):
+        stepper = model.stepper(params, sentences)
+        return stepper.advance(0, stepper.root, site).ancestral
+
+    site = jax.tree.map(lambda column: column[1:2], forest.sites())
+    with pytest.warns(UserWarning, match="give each Site its `bits`"):
+        np.testing.assert_allclose(first_child(site.replace(bits=None)), first_child(site), rtol=1e-5)

@@ -131,3 +131,22 @@ def test_a_tree_of_unusual_size_is_searched_again_with_more_room(trained, monkey
     found = replace(trained[0], typical_nodes=3, largest_nodes=80).predict(sentences, **search)
     assert found == trained[0].predict(sentences, max_nodes=80, **search)
     assert [len(tree) for tree in found] == [2, 5, 5]
+
+
+@pytest.mark.parametrize(
+    ("tree", "options", "expected"),
+    [
+        (TWINS[1], {}, (False, False)),
+        (Tree.node("a", "a", "b"), {}, (True, False)),
+        (Tree.node("a", "a", "b"), {"preset": "paper"}, (False, False)),
+        (Tree("abc", [1, -1, 1], range(3)), {}, (False, True)),
+        (Tree("aac", [1, -1, 1], range(3)), {"anchors": False}, (True, False)),
+        (Tree("aac", [1, -1, 1], range(3)), {"topology": "sequence"}, (False, False)),
+    ],
+)
+def test_bit_context_and_anchors_are_the_default_only_for_the_trees_that_they_help(
+    tree, options, expected, monkeypatch
+):
+    monkeypatch.setattr("drnn_jax.tasks.train_parser.fit_parser", lambda untrained, *_, **__: untrained)
+    config = train_parser([("a b", tree)], **options).codec.config
+    assert (config.bit_context, config.anchors) == expected

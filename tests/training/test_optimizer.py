@@ -25,3 +25,12 @@ def test_the_average_of_the_weights_trails_the_last_tenth_of_the_steps():
         average += (step + 1 - average) * 10 / (step + 10)
     assert 89 < average < 93
     np.testing.assert_allclose(descend(optax.sgd(1.0), 100, average=True), average, rtol=1e-5)
+
+
+def test_adagrad_divides_each_gradient_by_the_root_of_the_sum_of_squares_so_far():
+    optimizer = make_optimizer(Recipe(optimizer="adagrad", learning_rate=0.5, warmup=0, decay=0.0))
+    state, updates = optimizer.init(np.float32(0)), []
+    for step, slope in enumerate(np.float32([3, -4])):
+        update, state = optimizer.update(slope, state, np.float32(0), step=step, steps=8)
+        updates.append(update)
+    np.testing.assert_allclose(updates, [-0.5, 0.4], rtol=1e-5)

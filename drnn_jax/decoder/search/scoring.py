@@ -16,7 +16,7 @@ from drnn_jax.decoder.topology import log_probability_of_bits
 from drnn_jax.grammar.tables import MAY_HAVE, MAY_LACK, Grammar
 from drnn_jax.hardware import Tuning
 from drnn_jax.trees.constraint import Constraint
-from drnn_jax.trees.forest import CHILD, LEFT_CHILD, SIBLING, Site
+from drnn_jax.trees.forest import CHILD, SIBLING, Site
 
 T = TypeVar("T")
 
@@ -76,10 +76,8 @@ class ConstrainedStepper:
         needed &= site.depth > 0
         own = state.constraint
         if self.constraint:
-            is_sibling = site.rank > 0
-            label = jnp.where(is_sibling, site.previous, site.parent)
-            edge = jnp.where(is_sibling, SIBLING, jnp.where(site.left, LEFT_CHILD, CHILD))
-            own = select_rows(needed, jax.vmap(self.constraint.advance)(own, label, edge), own)
+            label = jnp.where(site.rank > 0, site.previous, site.parent)
+            own = select_rows(needed, jax.vmap(self.constraint.advance)(own, label, site.edge), own)
         return lax.stop_gradient(State(self._advance_model(state.model, site, needed), own))
 
     def scores(self, state: State, site: Site) -> tuple[Array, Array, Bool[Array, "nodes"]]:
