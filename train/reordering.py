@@ -1,6 +1,5 @@
 """Pre-reordering German into English order: the table of monolingual BLEU in Miceli Barone & Attardi's 2015 slides."""
 
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import islice
@@ -11,7 +10,7 @@ from typing import Any, Literal, get_args
 import drnn_jax as drnn
 from train.fetch import locate, read_lines
 from train.results import Results, spread, table
-from train.runs import Run, carry_out, fingerprint, given, launch
+from train.runs import Run, carry_out, fingerprint, given, launch, per_second
 
 System = Literal["gru", "base", "lexical", "fragment", "context", "text", "eflomal"]
 Test = Literal["pud", "news", "eflomal"]
@@ -133,9 +132,7 @@ def _score(
         found = drnn.score_orders([parse.forms for parse in parses], orders, references)
         scores |= {f"{name} {measure}": found[measure] for measure in MEASURES}
     if model:
-        start = time.process_time()  # of a second pass, which compiles nothing
-        count = len(reorder(parse for parse, _ in tests["europarl"]))
-        scores["sentences/s"] = count / (time.process_time() - start)
+        scores["sentences/s"] = per_second(lambda: reorder(parse for parse, _ in tests["europarl"]))
     for split, rows in corpus.items():
         write_corpus(folder / "corpus", split, rows, reorder(parse for parse, *_ in rows))
     return scores

@@ -6,7 +6,7 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -42,6 +42,12 @@ def fingerprint(*data: object) -> str:
 def given(**options: Any) -> dict[str, Any]:
     """The options that the user has set."""
     return {name: value for name, value in options.items() if value is not None}
+
+
+def per_second(predict: Callable[[], Sized]) -> float:
+    """Return the results that a call gives in a second of processor time. An earlier call must have compiled it."""
+    start = time.process_time()
+    return len(predict()) / (time.process_time() - start)
 
 
 def encoder_name(encoder: str | None, frozen: bool) -> str:

@@ -11,7 +11,7 @@ import drnn_jax as drnn
 from train.baselines import nearest
 from train.fetch import locate
 from train.results import Results, spread, table
-from train.runs import MODEL, Run, carry_out, fingerprint, given, launch, save_trees
+from train.runs import MODEL, Run, carry_out, fingerprint, given, launch, per_second, save_trees
 
 Set = Literal["geoquery", "jobs", "atis"]
 System = Literal["default", "paper", "ensemble", "ablations", "sequence"]
@@ -116,7 +116,10 @@ def _ensemble(seeds: Sequence[int], folder: Path) -> drnn.Parser:
 
 def _score(test: Pairs, searches: Mapping[str, Any], parser: drnn.Parser, folder: Path) -> dict[str, float]:
     sentences = [sentence for sentence, _ in test]
-    return {name: _exact(test, parser.predict(sentences, **how), folder, name) for name, how in searches.items()}
+    scores = {name: _exact(test, parser.predict(sentences, **how), folder, name) for name, how in searches.items()}
+    return scores | {
+        f"{name}/s": per_second(partial(parser.predict, sentences, **how)) for name, how in searches.items()
+    }
 
 
 def _score_nearest(train: Pairs, test: Pairs, _: None, folder: Path) -> dict[str, float]:
@@ -137,9 +140,9 @@ def report(sets: Sequence[str], members: int, results: Results) -> str:
     titles["ensemble"] = f"ensemble of {members}"
     models, ablations = [system for system in titles if system in done], [s for s in ABLATIONS if s in done]
 
-    def row(title: str, system: str, score: str) -> list[object]:
+    def row(title: str, system: str, score: str, digits: int = 1) -> list[object]:
         seeds = dict.fromkeys(str(count) for name in sets if (count := results.seeds(name, system)))
-        return [title, *(results.cell(name, system, score) for name in sets), ", ".join(seeds)]
+        return [title, *(results.cell(name, system, score, digits) for name in sets), ", ".join(seeds)]
 
     rows: list[list[Any]] = [
         [f"published: {system}", *(own.get(name, "") for name in sets)] for system, own in PUBLISHED.items()
@@ -170,11 +173,16 @@ def report(sets: Sequence[str], members: int, results: Results) -> str:
     parts = [
         "# Semantic parsing",
         "Exact match on the test split, with the children of `and` and `or` in any order: the mean and standard "
-        "deviation over seeds. Under two points is noise. The DRNN paper has no figures for these sets.",
+        "deviation over seeds. Under two points is noise. The DRNN paper has no figures for these sets. "
+        "The default recipe was first developed with the test splits of GeoQuery and ATIS in view.",
         table(["", *names, "seeds"], rows),
         "![Exact match](exact-match.png)",
         "## Minutes of processor time to train, with compiling",
         table(["", *names, "seeds"], times),
+        "## Test sentences parsed in a second of processor time",
+        table(
+            ["", *names, "seeds"], (row(f"{titles[one]}, {how}", one, f"{how}/s", 0) for one in models for how in BEAM)
+        ),
     ]
     if ablations:
         ablated = [name for name in sets if set(ablations) & set(results.systems(name))]

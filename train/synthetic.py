@@ -2,7 +2,6 @@
 
 import json
 import math
-import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,7 +14,7 @@ from train import synthetic_plots as plots
 from train.fetch import locate
 from train.pcfg import Grammar
 from train.results import Results, table
-from train.runs import MODEL, Run, carry_out, fingerprint, given, launch, save_trees
+from train.runs import MODEL, Run, carry_out, fingerprint, given, launch, per_second, save_trees
 
 Set = Literal["authors", "generated"]
 System = Literal["default", "paper", "paper-rate", "adagrad", "plain", "width-token", "tokens"]
@@ -152,8 +151,7 @@ def _score_model(test: Pairs, beam: bool, parser: drnn.Parser, folder: Path) -> 
     sentences = [words for words, _ in test]
     save_trees(folder / "greedy.jsonl", predicted := parser.predict(sentences), sentences)
     scores = _scores(test, predicted)
-    start = time.process_time()  # of a second pass, which compiles nothing
-    scores["decoded/s"] = len(parser.predict(sentences)) / (time.process_time() - start)
+    scores["decoded/s"] = per_second(partial(parser.predict, sentences))
     # The median epoch leaves out compiling, and any pause.
     curve = map(json.loads, (folder / MODEL / "metrics.jsonl").read_text("utf-8").splitlines())
     scores["trained/s"] = median(row["examples_per_second"] for row in curve)

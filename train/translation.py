@@ -1,6 +1,5 @@
 """French sentences to English dependency trees: section 4.3, table 2 and figure 6 of the DRNN paper."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
@@ -16,7 +15,7 @@ from train import baselines
 from train.fetch import locate
 from train.paraphrases import Paraphrase, read_paraphrases
 from train.results import Results, spread, table
-from train.runs import Run, carry_out, fingerprint, given, launch, save_trees
+from train.runs import Run, carry_out, fingerprint, given, launch, per_second, save_trees
 
 System = Literal["drnn", "sequence", "drnn-large", "sequence-large"]
 Pairs = Sequence[tuple[list[str], drnn.Tree]]
@@ -165,8 +164,7 @@ def _score_model(
         found[name], scores[name] = translate(test, search)
         save_trees(folder / f"{name}.conllu", found[name], sentences)
         if name in ("greedy", "beam"):
-            start = time.process_time()  # of a second pass, which compiles nothing
-            scores[f"{name}/s"] = len(parser.predict(sentences, **search)) / (time.process_time() - start)
+            scores[f"{name}/s"] = per_second(partial(parser.predict, sentences, **search))
 
     # A node depends on nothing deeper or later, so a greedy search under a limit gives just this part of the whole.
     def limited(tree: drnn.Tree) -> dict[str, list[str]]:
