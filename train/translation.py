@@ -17,7 +17,7 @@ from train.paraphrases import Paraphrase, read_paraphrases
 from train.results import Results, spread, table
 from train.runs import Run, carry_out, fingerprint, given, launch, per_second, save_trees
 
-System = Literal["drnn", "sequence", "drnn-large", "sequence-large"]
+System = Literal["drnn", "sequence", "drnn-large", "sequence-large", "drnn-plain", "sequence-plain"]
 Pairs = Sequence[tuple[list[str], drnn.Tree]]
 Searches = dict[str, list[dict[str, Any]]]  # For each search, the settings among which dev data chooses.
 
@@ -29,8 +29,10 @@ MODELS: dict[str, dict[str, Any]] = {
     "drnn-large": {"topology": "left-right", "cell": "gru", "state_size": 300},
     "sequence-large": {"topology": "sequence", "cell": "lstm", "state_size": 300, "layers": 3},
 }
+MODELS |= {f"{name}-plain": MODELS[name] | {"anchors": False, "bit_context": False} for name in ("drnn", "sequence")}
 TITLES = {"drnn": "DRNN (small)", "sequence": "Seq2Seq (small)"}
 TITLES |= {"drnn-large": "DRNN (large)", "sequence-large": "Seq2Seq (large)"}
+TITLES |= {"drnn-plain": "DRNN (small), no anchors or bit context", "sequence-plain": "Seq2Seq (small), no anchors"}
 BASELINES = {"source": "the French itself", "nearest": "nearest training sentence", "gloss": "word for word, IBM 1"}
 DEPTHS, LENGTHS = (1, 2, 3), (1, 4, 8)  # table 2's limits
 
@@ -56,7 +58,7 @@ def main(
         data: The folder that holds mt-fr-en/. docs/data.md says how to make it.
         out: Where the runs and the results go.
         quick: One brief run of the first system on a part of the data, to see that all works.
-        systems: The models of table 4.
+        systems: The models of table 4. The plain ones are the small ones without anchors and bit context.
         preset: For both decoders: our attention, copying and recipe, or the paper's equations alone.
         seeds: Runs of each model.
         epochs: Passes over the training data.

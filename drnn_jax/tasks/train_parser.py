@@ -168,7 +168,7 @@ def _additions(pairs: Sequence[Pair], config: TreeConfig) -> dict[str, Any]:
     is_ambiguous = (as_inner & (everywhere - as_inner)).total() > _AMBIGUOUS_SHARE * everywhere.total()
     return {
         "bit_context": is_ambiguous and config.topology in ("bits", "left-right"),
-        "anchors": config.attention and config.topology == "left-right",
+        "anchors": config.attention and all(tree.positions is not None for _, tree in pairs),
     }
 
 

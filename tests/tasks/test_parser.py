@@ -141,7 +141,7 @@ def test_a_tree_of_unusual_size_is_searched_again_with_more_room(trained, monkey
         (Tree.node("a", "a", "b"), {"preset": "paper"}, (False, False)),
         (Tree("abc", [1, -1, 1], range(3)), {}, (False, True)),
         (Tree("aac", [1, -1, 1], range(3)), {"anchors": False}, (True, False)),
-        (Tree("aac", [1, -1, 1], range(3)), {"topology": "sequence"}, (False, False)),
+        (Tree("aac", [1, -1, 1], range(3)), {"topology": "sequence"}, (False, True)),
     ],
 )
 def test_bit_context_and_anchors_are_the_default_only_for_the_trees_that_they_help(
