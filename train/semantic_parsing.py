@@ -14,7 +14,7 @@ from train.results import Results, spread, table
 from train.runs import MODEL, Run, carry_out, fingerprint, given, launch, per_second, save_trees
 
 Set = Literal["geoquery", "jobs", "atis"]
-System = Literal["default", "paper", "ensemble", "ablations", "sequence"]
+System = Literal["default", "paper", "ensemble", "ablations", "sequence", "anchors"]
 Pairs = Sequence[tuple[list[str], drnn.Tree]]
 
 UNORDERED = ("and", "or")
@@ -29,6 +29,7 @@ PUBLISHED = {
     "TranX (Yin & Neubig 2018), from its README": {"geoquery": 88.6, "atis": 87.7, "jobs": 90.0},
 }
 MODELS: dict[str, dict[str, Any]] = {"default": {}, "paper": {"preset": "paper"}, "sequence": {"topology": "sequence"}}
+MODELS["anchors"] = {"anchors": True, "bit_context": True}
 ABLATIONS: dict[str, dict[str, Any]] = {
     "no attention": {"attention": False},  # and so neither copying nor the lexicon
     "no copying": {"copy": False},
@@ -53,7 +54,7 @@ def main(
     out: Path,
     quick: bool = False,
     sets: tuple[Set, ...] = get_args(Set),
-    systems: tuple[System, ...] = ("default", "paper", "ensemble", "ablations"),
+    systems: tuple[System, ...] = ("default", "paper", "anchors", "ensemble", "ablations"),
     seeds: int = 3,
     ablation_sets: tuple[Set, ...] = ("geoquery",),
     ablation_seeds: int = 1,
@@ -67,7 +68,8 @@ def main(
         out: Where the runs and the results go.
         quick: One brief run of the default model on the first set, to see that all works.
         sets: The data sets.
-        systems: The models. `ablations` is the default without each addition in turn, decoded greedily.
+        systems: The models. `ablations` is the default without each addition in turn, decoded greedily. `anchors`
+            is the default with anchors and bit context.
         seeds: Runs of each model on each set.
         ablation_sets: Those of the sets on which the ablations run.
         ablation_seeds: Runs of each ablation.
@@ -137,7 +139,7 @@ def report(sets: Sequence[str], members: int, results: Results) -> str:
     """The table of exact match, that of the ablations, and a plot of each."""
     names, done = [SETS[name][0] for name in sets], results.systems(*sets)
     titles = {"paper": "the paper's preset", "sequence": "sequence decoder", "default": "default"}
-    titles["ensemble"] = f"ensemble of {members}"
+    titles |= {"anchors": "with anchors and bit context", "ensemble": f"ensemble of {members}"}
     models, ablations = [system for system in titles if system in done], [s for s in ABLATIONS if s in done]
 
     def row(title: str, system: str, score: str, digits: int = 1) -> list[object]:
