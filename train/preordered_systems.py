@@ -33,7 +33,7 @@ class Corpus:
 
 
 @dataclass(frozen=True)
-class Search:
+class Decoding:
     """How freely a system searches."""
 
     jump: int = 0  # The most source words that the decoder may jump over.
@@ -113,7 +113,7 @@ class Pipeline:
 class System:
     """A phrase-based system whose weights are tuned on the first `sentences` of the dev split."""
 
-    def __init__(self, pipeline: Pipeline, model: str, search: Search, rounds: int, sentences: int) -> None:
+    def __init__(self, pipeline: Pipeline, model: str, search: Decoding, rounds: int, sentences: int) -> None:
         self.pipeline, self.model, self._search = pipeline, model, search
         self._decoder = pipeline.decoder(model, search.orders)
         inputs = pipeline.inputs(model, "dev", search.orders)[:sentences]

@@ -12,7 +12,7 @@ import sacrebleu
 import drnn_jax as drnn
 from train.bleu_tuning import paired_interval, statistics
 from train.fetch import locate
-from train.preordered_systems import ORIGINAL, Corpus, Pipeline, Search, System
+from train.preordered_systems import ORIGINAL, Corpus, Decoding, Pipeline, System
 from train.reordering import read_german
 from train.results import Results, table
 from train.runs import Run, carry_out, fingerprint, given, launch
@@ -68,12 +68,12 @@ def main(
         folder = out / "reorderers" / f"{name}-{fingerprint(fingerprints[name], options)}" / f"seed-{seed}"
         return Pipeline(corpora[name], seed, folder, options)
 
-    def build(name: Set, seed: int, model: str, search: Search, folder: Path) -> System:
+    def build(name: Set, seed: int, model: str, search: Decoding, folder: Path) -> System:
         return System(pipeline(name, seed), model, search, rounds, TUNING_SENTENCES[name])
 
     plan = []
     for name, corpus in corpora.items():
-        known = {"monotone": Search(), "jumps": Search(jump=JUMPS[name]), "n-best": Search(orders=orders)}
+        known = {"monotone": Decoding(), "jumps": Decoding(jump=JUMPS[name]), "n-best": Decoding(orders=orders)}
         systems = [(model, search) for model in (ORIGINAL, *MODELS[name]) for search in searches]
         for model, search in (system for system in systems if system != (ORIGINAL, "n-best")):
             settings = {"data": fingerprints[name], "rounds": rounds, **vars(known[search]), **options}

@@ -12,7 +12,7 @@ from drnn_jax.cli.flags import Switch, given, overrides
 from drnn_jax.cli.output import refuse_stdout_as_folder, safe_stdout
 from drnn_jax.cli.reorder_files import check_output, write_reordered
 from drnn_jax.errors import InputError
-from drnn_jax.formats.alignments import Input, Output, format_orders, read_aligned, read_references, read_source
+from drnn_jax.formats.alignments import Input, Output, format_scored_orders, read_aligned, read_references, read_source
 from drnn_jax.reordering.config import ReorderConfig
 from drnn_jax.runtime import tune_process
 from drnn_jax.training.config import Job, Recipe
@@ -95,7 +95,7 @@ def apply(
     for orders, window in zip(found, written, strict=True):
         answers = [(parse, links, own) for own, (parse, links) in zip(orders, window, strict=True)]
         if scores or n_best > 1:
-            safe_stdout().writelines(format_orders(parse, own, to, links) for parse, links, own in answers)
+            safe_stdout().writelines(format_scored_orders(parse, own, to, links) for parse, links, own in answers)
         else:
             write_reordered(((parse, links, own[0].order) for parse, links, own in answers), to)
         sys.stdout.flush()

@@ -65,7 +65,7 @@ class TreeConfig:
     spans: bool = option(False, "A label such as @3 is a position in the sentence, and its child ends a span.")
     tagging: float = option(0.0, "For JSON, the weight of a loss that tags each token with its key.", least=0)
     tag_reranking: float = option(0.0, "For JSON, the weight of those tags in a beam's final ranking.", least=0)
-    bit_context: bool = option(False, "Let both cells read a node's bits along with its label.")
+    bit_context: bool = option(False, "Let the decoder's cells read a node's bits along with its label.")
     anchors: bool = option(
         False, "Tell each node where in the sentence its parent and previous sibling came from. It helps translation."
     )

@@ -155,7 +155,7 @@ def format_reordered(parse: Parse, order: Sequence[int], to: Output = "text", li
     raise InputError(f"an order cannot be written as {to!r}. Choose text, permutation, conllu or alignment.")
 
 
-def format_orders(
+def format_scored_orders(
     parse: Parse, orders: Iterable[tuple[Sequence[int], float]], to: Output, links: Sequence[Link]
 ) -> str:
     """Write a sentence's scored orders as one line of JSON. Each also has the key `to`, with what that would write."""

@@ -50,7 +50,7 @@ def fit_codec(
         counts.labels.update([label for label in named if label not in counts.labels])
     if not initial:
         return TreeCodec.from_counts(counts, config)
-    for name in ("encoder", "freeze_encoder", "topology", "word_shapes"):
+    for name in ("encoder", "freeze_encoder", "topology", "word_shapes", "bit_context", "anchors"):
         if (was := getattr(initial.codec.config, name)) != getattr(config, name):
             raise InputError(f"`{name}` must stay {was}, as in the model of `init`. Leave it out.")
     return TreeCodec.from_counts(counts.merged(initial.codec.counts()), config, initial.codec.front_end)

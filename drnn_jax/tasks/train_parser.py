@@ -6,7 +6,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
+from pathlib import Path
 from typing import Any, Literal
+
+import jax
+import numpy as np
 
 from drnn_jax.decoder.codec import Pair, TreeCodec
 from drnn_jax.decoder.config import TreeConfig
@@ -24,14 +28,15 @@ from drnn_jax.tasks.fit_parser import check_vectors, dev_scores, fit_codec, fit_
 from drnn_jax.tasks.parser import FAMILY, Parser
 from drnn_jax.text.encoders import is_pretrained
 from drnn_jax.text.source_trees import SourceTree
-from drnn_jax.training.cluster import connect
+from drnn_jax.training.cluster import broadcast_from_main_process, connect
 from drnn_jax.training.config import Job, Recipe
-from drnn_jax.training.folder import digest, earlier_description, local_folder
+from drnn_jax.training.folder import Description, digest, earlier_description, local_folder
 from drnn_jax.trees.bleu import corpus_bleu
 from drnn_jax.trees.tree import Tree
 
 log = logging.getLogger(__name__)
 
+_ADDITIONS = "bit_context", "anchors"
 _AMBIGUOUS_SHARE = 0.02  # Logical forms have none at all, and dependency trees about 0.08.
 
 
@@ -95,9 +100,12 @@ def train_parser(
         pairs, dev = ([(read_source(source, notation), tree) for source, tree in own] for own in (pairs, dev))
     data = {"training": _digest(pairs), "dev": _digest(dev)}
     pairs = writable_pairs(pairs, config)
-    # A run that began without the additions resumes without them.
-    if preset == "default" and not initial and not _is_same_run(earlier_description(folder), config, data):
-        config = replace(config, **{name: on for name, on in _additions(pairs, config).items() if name not in options})
+    is_older_run = bool(broadcast_from_main_process(np.asarray(_predates_additions(folder, data)), 0))
+    if preset == "default" and not initial and not is_older_run:
+        additions = [name for name in _helpful_additions(pairs, config) if name not in options]
+        (config,) = override(dict.fromkeys(additions, True), config)
+        if additions and jax.process_index() == 0:
+            log.info("For these trees the model gets %s.", " and ".join(f"`{name}`" for name in additions))
     automaton = _grammar(grammar, format, [tree for _, tree in pairs], config)
     codec = fit_codec(pairs, config, automaton, initial)
     coverage = None
@@ -111,12 +119,19 @@ def train_parser(
             return {"score": corpus_bleu([tree.words() if tree else [] for tree in predicted], references)}
         return dev_scores([tree for _, tree in dev], predicted, config.unordered)
 
+    def describe(parser: Parser) -> Description:
+        description = parser.describe()
+        for name in _ADDITIONS:  # An older run must still look like one when it next resumes.
+            if is_older_run and not description["config"][name]:
+                del description["config"][name]
+        return description
+
     return fit_parser(
         Parser(codec, None, 0, format, coverage, column=column, grammar=automaton, source_format=notation),
         pairs,
         recipe,
         evaluate=evaluate if dev else None,
-        describe=Parser.describe,
+        describe=describe,
         data=data,
         initial=initial,
         vectors=vectors,
@@ -160,23 +175,25 @@ def parser_settings(
     return config, recipe
 
 
-def _additions(pairs: Sequence[Pair], config: TreeConfig) -> dict[str, Any]:
-    """Decide the options that cost time, and that help only with some kinds of tree."""
+def _helpful_additions(pairs: Sequence[Pair], config: TreeConfig) -> list[str]:
+    """Return those of `_ADDITIONS` that gain enough on this kind of tree to be worth their time."""
     as_inner = Counter(tree.labels[node] for _, tree in pairs for node in set(tree.parents[1:]))
     everywhere = Counter(label for _, tree in pairs for label in tree.labels)
     # A node's bits tell its next sibling something new only if its label does not say whether it has children.
     is_ambiguous = (as_inner & (everywhere - as_inner)).total() > _AMBIGUOUS_SHARE * everywhere.total()
-    return {
+    is_helpful = {
         "bit_context": is_ambiguous and config.topology in ("bits", "left-right"),
         "anchors": config.attention and all(tree.positions is not None for _, tree in pairs),
     }
+    return [name for name in _ADDITIONS if is_helpful[name]]
 
 
-def _is_same_run(earlier: Mapping[str, Any], config: TreeConfig, data: Mapping[str, str]) -> bool:
-    """Return whether a folder's description is of this very model and data. It may lack the newer options."""
+def _predates_additions(folder: Path | None, data: Mapping[str, str]) -> bool:
+    """Return whether the folder holds a run on this data by a version without `_ADDITIONS`. It resumes without them."""
+    earlier = earlier_description(folder)
     if earlier.get("family") != FAMILY or earlier.get("data", {}).get("training") != data["training"]:
         return False
-    return TreeConfig(**earlier["config"]) == config
+    return not all(name in earlier["config"] for name in _ADDITIONS)
 
 
 def writable_pairs(pairs: Sequence[Pair], config: TreeConfig) -> Sequence[Pair]:

@@ -30,8 +30,8 @@ class Decoded(struct.PyTreeNode):
             the search choose a smaller valid tree, and this says that it did.
         blocked: Whether the constraint forbade every outcome at some node, and so was ignored there. Or whether a
             grammar needed a copy that the sentence could not give, so that the unknown label stands in for it.
-        ranking_score: The number by which a beam sorted the tree: `score` plus the constraint's scores. In the other
-            searches it equals `score`.
+        ranking_score: The number by which a beam sorted the tree: `score` plus the constraint's scores and the
+            length reward. In the other searches it equals `score`.
 
     Example:
         >>> from drnn_jax import TreeCodec, greedy_trees, synthetic_pairs
