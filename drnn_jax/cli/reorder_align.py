@@ -1,5 +1,6 @@
 """`drnn reorder align`. It does not import JAX."""
 
+import logging
 import os
 from typing import Annotated
 
@@ -12,6 +13,8 @@ from drnn_jax.formats.output import is_stream, write_files
 from drnn_jax.formats.tokenised import read_parallel
 from drnn_jax.tasks.aligner import Aligner
 from drnn_jax.trees.links import Link
+
+log = logging.getLogger(__name__)
 
 Others = Annotated[tuple[tuple[str, str, str], ...], UseAppendAction, arg(metavar="SOURCE TARGET OUT")]
 
@@ -29,7 +32,11 @@ def align(source: str, target: str, /, also: Others = (), seed: int = 0) -> None
     pairs, others = read_parallel(source, target), {out: read_parallel(*files) for *files, out in also}
     aligner = Aligner(pairs, seed=seed)
     print(_lines(aligner.links), end="")
-    write_files({out: _lines(aligner.align(own)) for out, own in others.items()})
+    outputs = {}
+    for out, own in others.items():
+        log.info("Aligning the pairs for %s.", out)
+        outputs[out] = _lines(aligner.align(own))
+    write_files(outputs)
 
 
 def _check_outputs(outputs: list[str], inputs: list[str]) -> None:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 import jax
-import numpy as np
 
 from drnn_jax.decoder.codec import Pair, TreeCodec
 from drnn_jax.decoder.config import TreeConfig
@@ -28,9 +27,9 @@ from drnn_jax.tasks.fit_parser import check_vectors, dev_scores, fit_codec, fit_
 from drnn_jax.tasks.parser import FAMILY, Parser
 from drnn_jax.text.encoders import is_pretrained
 from drnn_jax.text.source_trees import SourceTree
-from drnn_jax.training.cluster import broadcast_from_main_process, connect
+from drnn_jax.training.cluster import broadcast_from_main_process, choose_main_process, connect
 from drnn_jax.training.config import Job, Recipe
-from drnn_jax.training.folder import Description, digest, earlier_description, local_folder
+from drnn_jax.training.folder import Description, digest, earlier_description, local_folder, newest_step
 from drnn_jax.trees.bleu import corpus_bleu
 from drnn_jax.trees.tree import Tree
 
@@ -100,7 +99,7 @@ def train_parser(
         pairs, dev = ([(read_source(source, notation), tree) for source, tree in own] for own in (pairs, dev))
     data = {"training": _digest(pairs), "dev": _digest(dev)}
     pairs = writable_pairs(pairs, config)
-    is_older_run = bool(broadcast_from_main_process(np.asarray(_predates_additions(folder, data)), 0))
+    is_older_run = _predates_additions(folder, data)
     if preset == "default" and not initial and not is_older_run:
         additions = [name for name in _helpful_additions(pairs, config) if name not in options]
         (config,) = override(dict.fromkeys(additions, True), config)
@@ -191,9 +190,10 @@ def _helpful_additions(pairs: Sequence[Pair], config: TreeConfig) -> list[str]:
 def _predates_additions(folder: Path | None, data: Mapping[str, str]) -> bool:
     """Return whether the folder holds a run on this data by a version without `_ADDITIONS`. It resumes without them."""
     earlier = earlier_description(folder)
-    if earlier.get("family") != FAMILY or earlier.get("data", {}).get("training") != data["training"]:
-        return False
-    return not all(name in earlier["config"] for name in _ADDITIONS)
+    is_same = earlier.get("family") == FAMILY and earlier.get("data", {}).get("training") == data["training"]
+    is_older = is_same and not all(name in earlier["config"] for name in _ADDITIONS)
+    # Where the hosts share no disk, only one of them has the run.
+    return bool(broadcast_from_main_process(is_older, choose_main_process(newest_step(folder) if folder else 0)))
 
 
 def writable_pairs(pairs: Sequence[Pair], config: TreeConfig) -> Sequence[Pair]:

@@ -56,7 +56,7 @@ MEMBERS = {
     drnn_jax.Prefix: "empty then",
     TreeModel: "__call__ stepper loss",
     ReorderModel: "__call__ scorer",
-    Stepper: "topology root advance outcomes",
+    Stepper: "topology root advance outcomes reads_bits",
     Likelihood: "tree label topology ancestral fraternal predictive",
     Decoded: "forest score cut blocked ranking_score",
     Prediction: "tree score cut blocked ranking_score",

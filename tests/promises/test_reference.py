@@ -53,7 +53,7 @@ def entry(name, thing):
         yield f"`{name}{signature(thing)}`"
     yield from (prose(thing), options(thing))
     for member in MEMBERS.get(thing, "").split():
-        if member not in attributes(thing):
+        if member not in {*attributes(thing), *getattr(thing, "_fields", ())}:
             own = getattr(thing, member)
             yield from (f"#### `{name}.{member}{signature(own) if callable(own) else ''}`", prose(own))
 
@@ -61,10 +61,11 @@ def entry(name, thing):
 def page():
     things = {name: getattr(drnn_jax, name) for name in drnn_jax.__all__ if not name.isupper() or name == "DRNN"}
     things |= {owner.__name__: owner for owner in (*MEMBERS, *KEYWORDS)}
-    parts = [INTRODUCTION]
+    contents = "\n".join(f"- [{title}](#{title.lower().replace(' ', '-')})" for title in SECTIONS)
+    parts = [INTRODUCTION, contents]
     for title, packages in SECTIONS.items():
         parts.append(f"## {title}")
-        for name in sorted(things, key=str.lower):
+        for name in sorted(things, key=lambda name: (not name.startswith("train_"), name.lower())):
             if things[name].__module__.split(".")[1] in packages:
                 parts += entry(name, things.pop(name))
     assert not things, "give these names a section"

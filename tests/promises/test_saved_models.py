@@ -102,6 +102,7 @@ def test_an_unfinished_run_resumes_and_ends_where_it_would_have(folder, tmp_path
     UNFINISHED[folder.name](folder=copy)
     assert_predicts_as_expected(drnn.load(copy), folder)
     assert json.loads((copy / "metrics.jsonl").read_text().splitlines()[0])["epoch"] > 1
+    UNFINISHED[folder.name](folder=copy)  # The folder is still taken for the same run.
 
 
 def test_every_format_version_has_a_model_of_each_family():
