@@ -10,6 +10,7 @@ from drnn_jax.cli.output import refuse_to_replace_input
 from drnn_jax.errors import InputError
 from drnn_jax.formats.alignments import format_links
 from drnn_jax.formats.output import is_stream, write_files
+from drnn_jax.formats.text import File
 from drnn_jax.formats.tokenised import read_parallel
 from drnn_jax.tasks.aligner import Aligner
 from drnn_jax.trees.links import Link
@@ -32,7 +33,7 @@ def align(source: str, target: str, /, also: Others = (), seed: int = 0) -> None
     pairs, others = read_parallel(source, target), {out: read_parallel(*files) for *files, out in also}
     aligner = Aligner(pairs, seed=seed)
     print(_lines(aligner.links), end="")
-    outputs = {}
+    outputs: dict[File, str] = {}
     for out, own in others.items():
         log.info("Aligning the pairs for %s.", out)
         outputs[out] = _lines(aligner.align(own))
