@@ -80,7 +80,8 @@ class Site(struct.PyTreeNode):
 
 def bits_as_number(has_edge: Bool[BatchArray, "*nodes 3"]) -> Int[Array, "*nodes"]:
     """Return each node's three bits as one number below `BIT_PATTERNS`, as `Site.bits` holds them."""
-    return jnp.asarray(has_edge, jnp.int32) @ (1 << jnp.arange(3, dtype=jnp.int32))
+    child, sibling, left_child = jnp.unstack(jnp.asarray(has_edge, jnp.int32), axis=-1)
+    return child + 2 * sibling + 4 * left_child
 
 
 @field_alias("goes_on", "has_edge")

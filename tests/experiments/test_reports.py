@@ -1,5 +1,4 @@
 import drnn_jax as drnn
-from drnn_jax.tasks.train_parser import parser_settings
 from train import ifttt, reordering, semantic_parsing, synthetic, translation
 from train.results import Record, Results
 
@@ -10,17 +9,18 @@ def results(*runs):
     return Results(records, None)
 
 
-def test_every_system_is_a_valid_model_and_no_two_are_alike():
-    pairs = [("a", drnn.Tree.node("and", "or"))]
-    for systems in (
-        semantic_parsing.MODELS | semantic_parsing.ABLATIONS,
-        synthetic.MODELS | synthetic.VARIANTS,
-        ifttt.MODELS,
-        translation.MODELS,
+def test_every_system_is_a_valid_model_and_no_two_are_alike(monkeypatch):
+    def settings(untrained, pairs, recipe, **_):
+        return untrained.codec.config, recipe
+
+    monkeypatch.setattr("drnn_jax.tasks.train_parser.fit_parser", settings)
+    for systems, tree in (
+        (semantic_parsing.MODELS | semantic_parsing.ABLATIONS, drnn.Tree.node("and", "or")),
+        (synthetic.MODELS | synthetic.VARIANTS, drnn.Tree.node("and", "and", "or")),
+        (ifttt.MODELS, drnn.Tree.node("and", "or")),
+        (translation.MODELS, drnn.Tree(["and", "or"], [-1, 0], [0, 1])),
     ):
-        found = set()
-        for options in ({"unordered": ("and", "or"), **own} for own in systems.values()):
-            found.add(parser_settings(pairs, options.pop("preset", "default"), options))
+        found = {drnn.train_parser([("a", tree)], **{"unordered": ("and", "or"), **own}) for own in systems.values()}
         assert len(found) == len(systems)
 
 
@@ -49,9 +49,13 @@ def test_gains_in_bleu_stand_beside_those_of_the_slides():
 def test_a_synthetic_run_that_is_under_way_shows_the_sizes_that_it_has():
     def scores(f1):
         shapes = {f"precision by {s}": [{s: 1, "trees": 9, "node": f1, "edge": f1}] for s in synthetic.SHAPES}
-        return {"node_f1": f1, "edge_f1": f1 - 10, "exact": 5, "examples": [["(R (A B))", "R"]], **shapes}
+        released = {"released node_f1": 9, "released edge_f1": 8}
+        return {"node_f1": f1, "edge_f1": f1 - 10, "exact": 5, **released, "examples": [["(R (A B))", "R"]], **shapes}
 
     found = results(("authors", "paper 10", scores(50), scores(60)), ("authors", "paper 30", scores(70)))
     page = synthetic.report(["authors", "generated"], [10, 20, 30], found)
-    rows = ["10 | 55.0 ± 7.1 | 45.0 ± 7.1 | 5.0 ± 0.0 | 2", "30 | 70.0 | 60.0 | 5.0 | 1"]
+    rows = [
+        "10 | 55.0 ± 7.1 | 45.0 ± 7.1 | 5.0 ± 0.0 | 9.0 ± 0.0 | 8.0 ± 0.0 | 2",
+        "30 | 70.0 | 60.0 | 5.0 | 9.0 | 8.0 | 1",
+    ]
     assert "".join(f"| the paper's preset | {row} |\n" for row in rows) in page
