@@ -64,6 +64,8 @@ def sparse_advance(
         return jnp.stack([rows @ cell["input_0"][:label_size] + cell["bias_0"] for cell in cells])
 
     label_table = project_labels(vectors) if len(vectors) <= _LABELS_PER_TREE * trees else None
+    if config.bit_context:
+        bit_table = jnp.stack([params["bit_vectors"] @ cell["input_0"][:label_size] for cell in cells])
 
     def advance(state: NodeState, site: Site, needed: Bool[Array, "nodes"]) -> NodeState:
         cell = cell_of(site)
@@ -86,7 +88,6 @@ def sparse_advance(
         else:
             from_label = gather(label_table, (cell, known))
         if config.bit_context:
-            bit_table = jnp.stack([params["bit_vectors"] @ own["input_0"][:label_size] for own in cells])
             from_label += gather(bit_table, (cell, site.bits))
         new, _ = CELLS[config.cell].forward(previous, sum(from_inputs, from_label), from_previous)
         return NodeState(
