@@ -12,10 +12,11 @@ from tests.text.tiny import write_tiny_encoder
 # Set through the environment, so that tests of the file formats need not import JAX.
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
 # The tests' models are tiny, so nearly all their time is XLA's. These flags make it compile five times faster.
-QUICK = "--xla_backend_optimization_level=0" + " --xla_cpu_use_fusion_emitters=false" * version("jax").startswith(
-    "0.10"
-)
+QUICK = "--xla_backend_optimization_level=0"
+if version("jax").startswith("0.10"):
+    QUICK += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 os.environ.setdefault("XLA_FLAGS", QUICK)
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # On a GPU, the test processes share one card.
 # Tests that need the same program share it through this cache, which also stands in for the one in the home folder.
 os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(__file__).parent / ".pytest_cache" / "jax")
 os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(1 << 29)  # A limit also makes JAX lock the cache as it writes.
