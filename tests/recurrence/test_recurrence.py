@@ -73,6 +73,18 @@ def test_the_scan_and_its_gradients_equal_stepping_row_by_row(cell, layers):
         assert_trees_all_close(found, expected, atol=1e-5)
 
 
+def test_the_spare_lanes_of_a_tile_add_nothing_to_the_gradient():
+    # A chain fills one lane of each tile, so the other three repeat the items after it.
+    plan, module = schedule(np.arange(-1, 5), np.ones(6, bool), width=4), Recurrent("elman", 2)
+    inputs = np.random.default_rng(0).normal(size=(6, 2)).astype(np.float32)
+    params = jax.jit(module.init)(jax.random.key(0), plan, inputs, np.arange(6))
+
+    def gradient(module):
+        return jax.jit(jax.grad(lambda inputs: module.apply(params, plan, inputs, np.arange(6)).sum()))(inputs)
+
+    np.testing.assert_allclose(gradient(module), gradient(module.clone(autodiff=True)), atol=1e-5)
+
+
 def test_dropout_keeps_its_share_and_follows_the_serial_numbers():
     def drop(serial):
         return Dropout(0.3).apply({}, jnp.ones((len(serial), 200)), serial, rngs={"dropout": jax.random.key(1)})
