@@ -12,7 +12,7 @@ import drnn_jax as drnn
 from train import baselines
 from train.recipe_scores import CHANNELS, FUNCTIONS, level, score_recipes
 from train.recipes import AGREED, INTELLIGIBLE, Corpus, Pairs, learnable, read_full, read_half, read_zapier
-from train.results import Results, table
+from train.results import Results, grouped_bars, table
 from train.runs import Run, carry_out, fingerprint, given, launch, save_trees
 
 Set = Literal["ifttt", "zapier"]
@@ -194,11 +194,11 @@ def report(sets: Sequence[str], results: Results) -> str:
             parts.append(table([title, *columns.values(), "training, processor min", "seeds"], rows))
         shown = [key for key in (*COLUMNS, "argument f1") if f"{subsets[0]}: {key}" in scores]
         with results.plot(name, size=(8, 3.6)) as ((axes,),):
-            for place, system in enumerate(systems):
-                places = [index + (place - (len(systems) - 1) / 2) / 10 for index in range(len(shown))]
-                means = [fmean(results.values(name, system, f"{subsets[0]}: {key}")) for key in shown]
-                axes.bar(places, means, 1 / 10, label=TITLES[system])
-            axes.set_xticks(range(len(shown)), [(COLUMNS | DEEPER)[key] for key in shown])
+            means = {
+                TITLES[system]: [fmean(results.values(name, system, f"{subsets[0]}: {key}")) for key in shown]
+                for system in systems
+            }
+            grouped_bars(axes, [(COLUMNS | DEEPER)[key] for key in shown], means)
             axes.set(title=f"{name}: {subsets[0]}", ylim=(0, 100))
             axes.figure.legend(loc="outside right center", frameon=False)
         parts.append(f"![{subsets[0]}]({name}.png)")

@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 
 import drnn_jax as drnn
 from train.fetch import locate, read_lines
-from train.results import Results, spread, table
+from train.results import Results, grouped_bars, spread, table
 from train.runs import Run, carry_out, fingerprint, given, launch, per_second
 
 System = Literal["gru", "base", "lexical", "fragment", "context", "text", "eflomal"]
@@ -171,12 +171,11 @@ def report(tests: Sequence[str], results: Results) -> str:
         return [*times, results.seeds(SET, system)] if system != SOURCE else []
 
     with results.plot("gains", size=(8, 3.6)) as ((axes,),):
-        for place, system in enumerate(models := systems[1:]):
-            places = [index + (place - (len(models) - 1) / 2) / 8 for index in range(len(tests))]
-            axes.bar(places, [fmean(gains(system, test)) for test in tests], 1 / 8, label=SYSTEMS[system][0])
+        means = {SYSTEMS[system][0]: [fmean(gains(system, test)) for test in tests] for system in systems[1:]}
+        grouped_bars(axes, [TESTS[test][0] for test in tests], means)
+        if means:
             axes.legend(frameon=False, fontsize="small")
         axes.axhline(0, color="black", linewidth=0.8)
-        axes.set_xticks(range(len(tests)), [TESTS[test][0] for test in tests])
         axes.set(ylabel="monolingual BLEU over the source order")
 
     measures = ["BLEU", "gain", "tau", "FRS"]

@@ -2,7 +2,7 @@
 
 import os
 import statistics
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,6 +59,15 @@ class Results:
         if self.folder:
             figure.savefig(draft := self.folder / f".{name}.{os.getpid()}", format="png", dpi=130)
             draft.replace(self.folder / f"{name}.png")
+
+
+def grouped_bars(axes: Any, groups: Sequence[str], heights: Mapping[str, Sequence[float]]) -> None:
+    """Draw a group of bars for each name in `groups`, with one bar in it for each system in `heights`."""
+    width = 1 / (len(heights) + 2)
+    for place, (system, own) in enumerate(heights.items()):
+        offset = (place - (len(heights) - 1) / 2) * width
+        axes.bar([group + offset for group in range(len(groups))], own, width, label=system)
+    axes.set_xticks(range(len(groups)), groups)
 
 
 def spread(values: Sequence[float], digits: int = 1) -> str:

@@ -7,11 +7,9 @@ so teacher forcing computes all the anchors before either recurrence, and a sear
 import math
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from drnn_jax.arrays import FORBIDDEN
 from drnn_jax.decoder.memory import MemoryView
 from drnn_jax.precision import Dense
 
@@ -34,7 +32,7 @@ class Anchors(nn.Module):
             scores += votes.astype(jnp.float32)
         if view.has_copy_labels:
             scores += _SPELLING_BONUS * (view.copy_labels == label[:, None])
-        return jnp.where(view.mask, jax.nn.softmax(jnp.where(view.mask, scores, FORBIDDEN)), 0)
+        return view.softmax(scores)[1]
 
     @nn.compact
     def bias(

@@ -320,8 +320,7 @@ class Attention(nn.Module):
         """Return each node's output, and its score and its weight for each position."""
         query = Dense(view.width, use_bias=False, name="to_query")(predictive)
         scores = view.dot(query).astype(jnp.float32) / math.sqrt(predictive.shape[-1])
-        scores = jnp.where(view.mask, scores if bias is None else scores + bias, FORBIDDEN)
-        weights = jnp.where(view.mask, jax.nn.softmax(scores), 0)
+        scores, weights = view.softmax(scores if bias is None else scores + bias)
         context = view.weighted_sum(weights).astype(predictive.dtype)
         output = jnp.tanh(Dense(predictive.shape[-1], name="to_output")(jnp.hstack([predictive, context])))
         return output, scores, weights

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
-from drnn_jax.arrays import gather
+from drnn_jax.arrays import FORBIDDEN, gather
 from drnn_jax.decoder.config import TreeConfig
 from drnn_jax.errors import InputError
 from drnn_jax.hardware import Tuning
@@ -82,6 +82,11 @@ class MemoryView:
         """Return the mean state of the words that give each node's label, or zeros if none does."""
         assert self._memory.copy_states is not None and self._memory.copy_row is not None
         return gather(self._memory.copy_states, gather(self._memory.copy_row, (self._tree, label)))
+
+    def softmax(self, scores: Float[Array, "nodes length"]) -> tuple[Array, Array]:
+        """Return the scores with the padding forbidden, and their softmax, which is zero for an empty sentence."""
+        scores = jnp.where(self.mask, scores, FORBIDDEN)
+        return scores, jnp.where(self.mask, jax.nn.softmax(scores), 0)
 
     def dot(
         self, queries: Float[Array, "nodes width"], word_table: Array | None = None
