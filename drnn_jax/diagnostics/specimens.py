@@ -41,9 +41,9 @@ _LARGE_BATCH = 1024  # A sum in bfloat16 stops growing after about 256 equal ter
 _TREE_MODELS = {
     "bits": TreeConfig(),
     "width-token": TreeConfig.paper(),
-    "tokens": replace(TreeConfig.paper(), label_first=True),
-    "left-right": replace(TreeConfig.paper(), label_first=True, parent_context=True),
-    "sequence": replace(TreeConfig.paper(), cell="gru", encoder_cell="gru"),
+    "tokens": TreeConfig.paper(label_first=True),
+    "left-right": TreeConfig.paper(label_first=True, parent_context=True, attention=True, anchors=True, bit_context=True),
+    "sequence": TreeConfig.paper(cell="gru", encoder_cell="gru"),
     "pretrained": TreeConfig.paper(encoder="tiny", word_shapes=True),
 }
 
