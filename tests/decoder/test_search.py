@@ -158,6 +158,17 @@ def test_a_wide_beam_finds_the_best_trees_that_brute_force_does(tiny):
     np.testing.assert_allclose([np.exp(one.score[0]) for one in found], [probability[tree] for tree in best], rtol=1e-4)
 
 
+def test_hypotheses_that_differ_only_in_a_nodes_bits_share_no_successor_if_the_cells_read_bits():
+    pairs = random_pairs(3, 12)
+    codec, model, params = random_model(small("paper", bit_context=True, label_first=True), pairs, scale=0.7)
+    readout = params["params"]["decoder"]["readout"]
+    readout["label_bias"][..., codec.labels.number("f")] += 30  # so that the beam is spent on the bits
+    sentences = codec.pack_sentences([sentence for sentence, _ in pairs])
+    (found,) = run(beam_trees, model, params, sentences, width=8, max_nodes=10, length_reward=1.5)
+    assert found.forest.rank.max() > 1 and found.forest.depth.max() > 1
+    np.testing.assert_allclose(found.score, jax.jit(model.apply)(params, sentences, found.forest).tree, rtol=1e-4)
+
+
 def test_a_steppers_outcomes_have_a_finite_gradient():
     codec, model, params = random_model(small(), pairs := random_pairs(0, 3))
     sentences, forest = codec.pack(pairs)
