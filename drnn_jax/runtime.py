@@ -5,6 +5,7 @@ not import JAX.
 """
 
 import ctypes
+import gc
 import logging
 import os
 import platform
@@ -18,6 +19,7 @@ from drnn_jax.hardware import available_cores
 log = logging.getLogger(__name__)
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _forked_after_start = False
 
 
@@ -25,7 +27,7 @@ def tune_process(*, device_per_core: bool = False) -> None:
     """Keep compiled programs between runs and freed memory between steps, as the command line does.
 
     Programs are kept in `~/.cache/drnn-jax`, unless JAX already has a cache folder. If that folder cannot be written,
-    this logs a warning and the process runs without a cache.
+    this logs a warning and the process runs without a cache. Python's garbage collector also runs less often.
 
     Args:
         device_per_core: Whether to make a JAX device of each CPU core, up to four. It has no effect once JAX is
@@ -41,6 +43,8 @@ def tune_process(*, device_per_core: bool = False) -> None:
     """
     if device_per_core and "jax" not in sys.modules and "device_count" not in os.environ.get("XLA_FLAGS", ""):
         os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(available_cores(), 4)))
+    # Importing, tracing and building trees make many objects and few cycles, so collecting often only wastes time.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     import jax
 
     config = jax.config.values

@@ -1,5 +1,7 @@
 """Find the requested command, import only its module, and turn its failures into a message and an exit status."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -43,6 +45,7 @@ _XLA_OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory")
 def main(argv: Sequence[str] | None = None) -> None:
     """Run the `drnn` command. It returns on success, and raises SystemExit otherwise."""
     _set_up_output()
+    atexit.register(gc.freeze)  # Python would otherwise search all of JAX's objects for cycles as it exits.
     try:
         _run(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()  # Flush here, so that a closed pipe or a full disk is handled below.

@@ -42,7 +42,9 @@ _TREE_MODELS = {
     "bits": TreeConfig(),
     "width-token": TreeConfig.paper(),
     "tokens": TreeConfig.paper(label_first=True),
-    "left-right": TreeConfig.paper(label_first=True, parent_context=True, attention=True, anchors=True, bit_context=True),
+    "left-right": TreeConfig.paper(
+        label_first=True, parent_context=True, attention=True, anchors=True, bit_context=True
+    ),
     "sequence": TreeConfig.paper(cell="gru", encoder_cell="gru"),
     "pretrained": TreeConfig.paper(encoder="tiny", word_shapes=True),
 }
