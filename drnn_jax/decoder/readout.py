@@ -104,14 +104,14 @@ class Readout(nn.Module):
         output = features.output
         ones = jnp.ones_like(output[:, :1])
         terms = [(output, self.to_labels), (ones, self.label_bias)]  # eq. 4
-        if self.topology.bits and not self.config.label_first:
-            terms += [(ones * bits, self.label_shifts)]  # eq. 7
         if features.votes is not None and self.has_factored_lexicon:
             terms += [(features.votes, self.lexicon_labels)]
         # The terms are one product, because with many labels each further sum is a pass over more than any cache holds.
         logits = jnp.hstack([rows for rows, _ in terms]) @ jnp.vstack([weights for _, weights in terms])
         if features.votes is not None and not self.has_factored_lexicon:
             logits += features.votes
+        if self.topology.bits and not self.config.label_first:
+            logits += bits @ self.label_shifts  # eq. 7. Kept apart, so that all choices of bits share the product.
         logits = logits.astype(jnp.float32)
         if self.topology.implied:
             barred = self.topology.forbids_stop(site, None if self.config.label_first else jnp.asarray(bits))
@@ -167,6 +167,8 @@ class Readout(nn.Module):
 
         def of_labels(bits: BatchArray) -> Array:
             log_softmax = jax.nn.log_softmax(self._all_logits(features, site, bits))
+            if not self.config.copy:
+                return log_softmax
             summed = self._merge_copies(jnp.exp(log_softmax), features, "add", 0.0)
             # Where the sum underflows, its largest term stands in for it. A constraint may allow only such labels.
             largest = self._merge_copies(log_softmax, features, "max", FORBIDDEN)
