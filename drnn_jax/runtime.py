@@ -54,8 +54,9 @@ def tune_process(*, device_per_core: bool = False) -> None:
     if platform.libc_ver()[0] == "glibc":
         # By default glibc returns a step's temporary memory to the system, and faults it in again at the next step.
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_TRIM_THRESHOLD, 1 << 29)
-        mallopt(_M_MMAP_THRESHOLD, 1 << 28)
+        # A beam or a large batch needs hundreds of megabytes, so both limits are about as high as they can be.
+        mallopt(_M_TRIM_THRESHOLD, (1 << 31) - 1)
+        mallopt(_M_MMAP_THRESHOLD, 1 << 30)
         # A thread with its own arena maps every block over 64 MB anew, whatever the thresholds are.
         mallopt(_M_ARENA_MAX, 1)
 
