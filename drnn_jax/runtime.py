@@ -18,7 +18,7 @@ from drnn_jax.hardware import available_cores
 
 log = logging.getLogger(__name__)
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _forked_after_start = False
 
@@ -54,10 +54,9 @@ def tune_process(*, device_per_core: bool = False) -> None:
     if platform.libc_ver()[0] == "glibc":
         # By default glibc returns a step's temporary memory to the system, and faults it in again at the next step.
         mallopt = ctypes.CDLL(None).mallopt
-        # A beam or a large batch needs hundreds of megabytes, so both limits are about as high as they can be.
-        mallopt(_M_TRIM_THRESHOLD, (1 << 31) - 1)
-        mallopt(_M_MMAP_THRESHOLD, 1 << 30)
-        # A thread with its own arena maps every block over 64 MB anew, whatever the thresholds are.
+        mallopt(_M_MMAP_MAX, 0)  # Take even the largest blocks from the heap.
+        mallopt(_M_TRIM_THRESHOLD, (1 << 31) - 1)  # Keep up to 2 GB of it free, which is the most that a C int holds.
+        # A thread with its own arena maps every block over 64 MB anew, whatever those settings are.
         mallopt(_M_ARENA_MAX, 1)
 
 

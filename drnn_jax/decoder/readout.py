@@ -106,13 +106,14 @@ class Readout(nn.Module):
         terms = [(output, self.to_labels), (ones, self.label_bias)]  # eq. 4
         if features.votes is not None and self.has_factored_lexicon:
             terms += [(features.votes, self.lexicon_labels)]
-        # The terms are one product, because with many labels each further sum is a pass over more than any cache holds.
+        # These terms are one product, because with many labels each sum is a pass over more than any cache holds.
         logits = jnp.hstack([rows for rows, _ in terms]) @ jnp.vstack([weights for _, weights in terms])
         if features.votes is not None and not self.has_factored_lexicon:
             logits += features.votes
-        if self.topology.bits and not self.config.label_first:
-            logits += bits @ self.label_shifts  # eq. 7. Kept apart, so that all choices of bits share the product.
         logits = logits.astype(jnp.float32)
+        if self.topology.bits and not self.config.label_first:
+            # Equation 7 stays out of that product, so that all choices of bits can share it.
+            logits += bits @ self.label_shifts.astype(jnp.float32)
         if self.topology.implied:
             barred = self.topology.forbids_stop(site, None if self.config.label_first else jnp.asarray(bits))
             logits = jnp.where(barred[:, None] & (jnp.arange(self.labels) == STOP)[None], FORBIDDEN, logits)

@@ -12,6 +12,7 @@ from drnn_jax import runtime
 def cache_folder(monkeypatch):
     """A function that returns the cache folder that `tune_process` chooses, and leaves this process as it is."""
     monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.setattr(runtime, "gc", mock.Mock())
     monkeypatch.setattr(logging.getLogger("drnn_jax"), "propagate", True)
 
     def choose():
