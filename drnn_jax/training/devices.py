@@ -90,7 +90,10 @@ class DataParallel:
         def on_one_device(params: Any, stacked: StackedBatches) -> Any:
             return jax.tree.map(lambda result: result[None], function(params, stacked.batch(0)))
 
-        devices, self.threads = select_tuning().search_replicas(jax.local_device_count())
+        tuning = select_tuning()
+        devices, self.threads = tuning.search_replicas(jax.local_device_count())
+        # On the host, `jit` takes NumPy arrays faster than they can be placed first, which one request would notice.
+        self.is_on_host = tuning.thread_per_core
         self.mesh = make_mesh(jax.local_devices()[:devices])
         specs: dict[str, Any] = {"in_specs": (REPLICATED, SHARDED), "out_specs": SHARDED, "check_vma": False}
         self.compiled = jax.jit(jax.shard_map(on_one_device, mesh=self.mesh, **specs) if devices > 1 else on_one_device)
@@ -98,11 +101,14 @@ class DataParallel:
     def __call__(self, params: Any, batches: Iterable[Any]) -> Iterator[Any]:
         """Yield the result for each batch, as NumPy arrays. The batches must all have the same shape."""
         refuse_forked_process()
-        params, batches = jax.device_put(params, NamedSharding(self.mesh, REPLICATED)), iter(batches)
+        batches = iter(batches)
+        if not self.is_on_host:
+            params = jax.device_put(params, NamedSharding(self.mesh, REPLICATED))
 
         def run(group: list[Any]) -> list[Any]:
             stacked = StackedBatches.of(group + group[-1:] * (self.mesh.size - len(group)))
-            leaves, structure = jax.tree.flatten(self.compiled(params, place(self.mesh, SHARDED, stacked)))
+            results = self.compiled(params, stacked if self.is_on_host else place(self.mesh, SHARDED, stacked))
+            leaves, structure = jax.tree.flatten(results)
             leaves = [np.asarray(leaf) for leaf in leaves]
             return [jax.tree.unflatten(structure, [leaf[index] for leaf in leaves]) for index in range(len(group))]
 
