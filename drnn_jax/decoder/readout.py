@@ -113,7 +113,8 @@ class Readout(nn.Module):
         logits = logits.astype(jnp.float32)
         if self.topology.bits and not self.config.label_first:
             # Equation 7 stays out of that product, so that all choices of bits can share it.
-            logits += bits @ self.label_shifts.astype(jnp.float32)
+            for bit, shift in zip(bits.T, self.label_shifts.astype(jnp.float32), strict=True):
+                logits += jnp.where(bit[:, None], shift[None], 0)
         if self.topology.implied:
             barred = self.topology.forbids_stop(site, None if self.config.label_first else jnp.asarray(bits))
             logits = jnp.where(barred[:, None] & (jnp.arange(self.labels) == STOP)[None], FORBIDDEN, logits)
