@@ -72,6 +72,7 @@ def test_a_plain_optax_loop_and_an_nnx_model_both_learn():
     assert names["codec"].unpack(names["written"]) == names["trees"]
 
 
+@pytest.mark.slow
 def test_the_reordering_example_learns_the_toy_language():
     names = run("docs/reordering.md")
     assert names["found"] == [order for _, order in names["new"]]

@@ -88,6 +88,7 @@ def conllu(*words):
 
 
 @pytest.mark.parametrize("topology", ["", "--topology sequence"])
+@pytest.mark.slow
 def test_dependency_trees_train_in_one_shape_and_give_their_sentences_back(drnn, topology, caplog):
     projective = conllu(("the", 3), ("black", 3), ("cat", 4), ("sleeps", 0), ("now", 4))
     Path("en.conllu").write_text(projective * 40 + conllu(("a", 3), ("b", 4), ("c", 0), ("d", 3)))

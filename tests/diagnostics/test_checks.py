@@ -59,6 +59,7 @@ def test_summing_the_gradients_of_tables_in_bfloat16_fails(name, monkeypatch):
     assert row["error"] > 0.2
 
 
+@pytest.mark.slow
 def test_a_healthy_reorderer_passes(orders):
     for compare in (comparisons.float32_gradient, comparisons.order_greedy, comparisons.order_samples):
         error, limit, _ = compare(orders)

@@ -97,6 +97,7 @@ def test_a_saved_model_predicts_what_it_did(folder):
 
 
 @each_folder("unfinished-*/*")
+@pytest.mark.slow
 def test_an_unfinished_run_resumes_and_ends_where_it_would_have(folder, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "run")
     UNFINISHED[folder.name](folder=copy)

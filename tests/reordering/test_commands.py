@@ -23,6 +23,7 @@ def write(folder, name, pairs):
     return parses, links
 
 
+@pytest.mark.slow
 def test_a_model_learns_the_toy_language_and_answers_every_record(drnn, tmp_path):
     held_out, model = SHORT[200:220] + ODD + SHORT[220:240], tmp_path / "model"
     train, (parses, links) = write(tmp_path, "train", SHORT[:200] + ODD), write(tmp_path, "test", held_out)

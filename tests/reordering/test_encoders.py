@@ -37,6 +37,7 @@ def test_a_named_encoder_is_trained_saved_searched_and_exported(tmp_path):
     np.testing.assert_array_equal(orders[:, 0], ORDERS[::-1])
 
 
+@pytest.mark.slow
 def test_an_encoder_of_ones_own_is_trained_and_searched():
     assert list(drnn.train_reorderer(PAIRS * 16, encoder=WordVectors, **OPTIONS).reorder(PARSES)) == ORDERS
 

@@ -15,6 +15,8 @@ from tests.cli.conftest import drnn  # noqa: F401
 
 # ruff: noqa: F811
 
+pytestmark = pytest.mark.slow
+
 TINY = "--state-size 24 --word-size 8 --label-size 8 --dropout 0.1 --learning-rate 0.02"
 CALLS = drnn_jax.synthetic_calls(460)
 TRAIN, DEV, TEST = CALLS[:400], CALLS[400:430], CALLS[430:]
@@ -85,7 +87,6 @@ def test_a_second_narrowing_keeps_the_first_and_both_are_saved(model, tmp_path):
     assert drnn_jax.load(tmp_path / "copy").predict(["Call Kalo."])[0]["function"] == "timer"
 
 
-@pytest.mark.slow
 def test_inspect_shows_a_copied_position_with_its_word(drnn, model):
     Path("in.txt").write_text("Call Kalo.\n")
     assert "@1 Kalo" in drnn(f"tree inspect {model} in.txt")[1]
@@ -114,7 +115,6 @@ def test_a_model_in_memory_is_saved_whole_and_replaces_none(model, tmp_path):
         first.save(tmp_path / "copy")
 
 
-@pytest.mark.slow
 def test_init_keeps_what_was_learned_while_words_and_labels_are_added(model):
     first, texts = drnn_jax.load(model), [one["source"] for one in TEST]
     more = TRAIN + [{"source": "Sing aaa loudly", "target": {"function": "sing", "arguments": {"song": "aaa"}}}] * 300
@@ -125,7 +125,6 @@ def test_init_keeps_what_was_learned_while_words_and_labels_are_added(model):
         drnn_jax.train_json(more, init=first, state_size=32)
 
 
-@pytest.mark.slow
 def test_an_export_follows_the_schema_and_finds_the_same_trees(model):
     parser, texts = drnn_jax.load(model).parser, [one["source"] for one in TEST[:3]]
     search = jax.export.deserialize(bytearray(parser.export(sentences=4, length=20)))

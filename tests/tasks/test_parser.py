@@ -64,6 +64,7 @@ print(json.dumps([search.platforms, {name: rows.tolist() for name, rows in found
 
 
 @pytest.mark.parametrize("search", [{}, {"beam": 2}, {"samples": 2, "temperature": 0.1}])
+@pytest.mark.slow
 def test_an_exported_search_serves_accelerators_and_runs_without_this_package(trained, tmp_path, search):
     parser, sentences = trained[0], ["twins", "Say w1 new now"]
     (tmp_path / "search").write_bytes(parser.export(sentences=2, length=6, **search))
@@ -77,6 +78,7 @@ def test_an_exported_search_serves_accelerators_and_runs_without_this_package(tr
     assert found["label"][1][:3] == [parser.codec.labels.number("say"), *packed.spelling[1, 1:3]]
 
 
+@pytest.mark.slow
 def test_an_ensemble_starts_from_word_vectors_and_is_saved_as_one_model(tmp_path):
     (tmp_path / "vectors.txt").write_text("other 0 0 0\ntwins 1 2 3.5\n")
     options = {"vectors": tmp_path / "vectors.txt", "ensemble": 2, "epochs": 1, "learning_rate": 0.0, "state_size": 4}
