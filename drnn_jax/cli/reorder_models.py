@@ -1,8 +1,8 @@
 """`drnn reorder train` and `apply`. Each imports JAX only once its arguments have been read."""
 
 import sys
+from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import tee
 from pathlib import Path
 from typing import Annotated
 
@@ -90,10 +90,15 @@ def apply(
         if alignments is None
         else read_aligned(parses, alignments, format)
     )
-    written, searched = tee(arrived(records, parses, *filter(None, [alignments])))
-    found = reorderer.search_windows(([parse for parse, _ in window] for window in searched), beam, n_best)
-    for orders, window in zip(found, written, strict=True):
-        answers = [(parse, links, own) for own, (parse, links) in zip(orders, window, strict=True)]
+    unanswered: deque[list[tuple[Parse, Sequence[Link]]]] = deque()  # `itertools.tee` would keep dozens of old windows.
+
+    def parse_lists() -> Iterator[list[Parse]]:
+        for window in arrived(records, parses, *filter(None, [alignments])):
+            unanswered.append(window)
+            yield [parse for parse, _ in window]
+
+    for orders in reorderer.search_windows(parse_lists(), beam, n_best):
+        answers = [(parse, links, own) for own, (parse, links) in zip(orders, unanswered.popleft(), strict=True)]
         if scores or n_best > 1:
             safe_stdout().writelines(format_scored_orders(parse, own, to, links) for parse, links, own in answers)
         else:
