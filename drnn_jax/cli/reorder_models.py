@@ -1,7 +1,6 @@
 """`drnn reorder train` and `apply`. Each imports JAX only once its arguments have been read."""
 
 import sys
-from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -80,6 +79,7 @@ def apply(
     tune_process()
     from drnn_jax.cli.streaming import arrived
     from drnn_jax.tasks.load import load
+    from drnn_jax.tasks.search_plan import with_answers
 
     reorderer = load(model, "reordering")
     if format == "text" and reorderer.module.config.format != "text":
@@ -90,15 +90,11 @@ def apply(
         if alignments is None
         else read_aligned(parses, alignments, format)
     )
-    unanswered: deque[list[tuple[Parse, Sequence[Link]]]] = deque()  # `itertools.tee` would keep dozens of old windows.
-
-    def parse_lists() -> Iterator[list[Parse]]:
-        for window in arrived(records, parses, *filter(None, [alignments])):
-            unanswered.append(window)
-            yield [parse for parse, _ in window]
-
-    for orders in reorderer.search_windows(parse_lists(), beam, n_best):
-        answers = [(parse, links, own) for own, (parse, links) in zip(orders, unanswered.popleft(), strict=True)]
+    for window in with_answers(
+        arrived(records, parses, *filter(None, [alignments])),
+        lambda windows: reorderer.search_windows(([parse for parse, _ in own] for own in windows), beam, n_best),
+    ):
+        answers = [(parse, links, own) for (parse, links), own in window]
         if scores or n_best > 1:
             safe_stdout().writelines(format_scored_orders(parse, own, to, links) for parse, links, own in answers)
         else:

@@ -4,7 +4,8 @@ import json
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from itertools import chain, tee
+from functools import partial
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ from drnn_jax.structured.schema import Schema
 from drnn_jax.tasks.answers import Answer, confidence_features
 from drnn_jax.tasks.parser import Parser, check_can_be_saved
 from drnn_jax.tasks.predictions import Prediction
-from drnn_jax.tasks.search_plan import windows
+from drnn_jax.tasks.search_plan import windows, with_answers
 from drnn_jax.text.raw import tokenize
 from drnn_jax.training.checkpoints import checksum
 from drnn_jax.training.folder import Description, save_model
@@ -127,10 +128,9 @@ class JsonParser:
         self, text_lists: Iterable[Sequence[str]], **options: Any
     ) -> Iterator[list[tuple[Answer, list[float]]]]:
         """Yield the answers to each list of texts, each with the features from which its confidence follows."""
-        searched, answered = tee(map(_checked_texts, text_lists))
-        for found in self.parser.search_windows(searched, **_search_options(options)):
-            texts = zip(next(answered), found, strict=True)
-            yield [self._answer(text, predictions, options.get("n_best", 1)) for text, predictions in texts]
+        search = partial(self.parser.search_windows, **_search_options(options))
+        for window in with_answers(map(_checked_texts, text_lists), search):
+            yield [self._answer(text, predictions, options.get("n_best", 1)) for text, predictions in window]
 
     def with_schema(self, schema: Any) -> "JsonParser":
         """Narrow the answers to a schema, with no retraining. They still satisfy every earlier schema too.

@@ -32,7 +32,7 @@ from drnn_jax.structured.spans import tagging_score
 from drnn_jax.tasks.export import export_for_all_platforms
 from drnn_jax.tasks.export_inputs import export_inputs, sentences_from_inputs
 from drnn_jax.tasks.predictions import NodeScore, Prediction
-from drnn_jax.tasks.search_plan import windows
+from drnn_jax.tasks.search_plan import check_warm_up, windows
 from drnn_jax.tasks.teacher_forcing import inspections, node_scores
 from drnn_jax.tasks.tree_search import (
     FEW_SENTENCES,
@@ -197,6 +197,7 @@ class Parser:
             >>> from drnn_jax import load
             >>> load("model").warm_up(length=20)
         """
+        check_warm_up(length, sentences)
         counts = [count for count in (1, FEW_SENTENCES + 1, MANY_SENTENCES + 1) if count <= sentences]
 
         def sentence(words: int) -> Sentence:

@@ -32,7 +32,7 @@ from drnn_jax.tasks.order_search import (
     search_batch,
     search_class,
 )
-from drnn_jax.tasks.search_plan import windows
+from drnn_jax.tasks.search_plan import check_warm_up, windows
 from drnn_jax.text.pretrained.front_end import FrontEnd
 from drnn_jax.text.vocabulary import UNKNOWN
 from drnn_jax.training.folder import Description, save_model
@@ -218,6 +218,7 @@ class Reorderer:
             >>> from drnn_jax import load
             >>> load("reorderer").warm_up(length=16)
         """
+        check_warm_up(length, sentences)
         check_beam(self.module, beam)
         check_search_size(self.module, beam, 1, length)
         words = self.features.words([Parse(["a"], ["a"], ["a"], [NO_PARENT])], self.params)

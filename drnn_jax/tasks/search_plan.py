@@ -1,14 +1,17 @@
 """Group the sentences of a search into batches of few shapes, for either model family."""
 
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
-from typing import TypeVar
+from typing import SupportsIndex, TypeVar
 
 import numpy as np
 
 from drnn_jax.batching import cut_into_batches
+from drnn_jax.errors import InputError
 
 T = TypeVar("T")
+Answer = TypeVar("Answer")
 
 SEARCH_WINDOW = 4096
 """A search holds this many records at once, so that a stream of any length takes constant memory."""
@@ -19,6 +22,28 @@ def windows(records: Iterable[T]) -> Iterator[list[T]]:
     records = iter(records)
     while window := list(islice(records, SEARCH_WINDOW)):
         yield window
+
+
+def with_answers(
+    record_lists: Iterable[Sequence[T]], search: Callable[[Iterator[Sequence[T]]], Iterable[Sequence[Answer]]]
+) -> Iterator[list[tuple[T, Answer]]]:
+    """Pair the records of each list with the answers that `search` yields for that list."""
+    unanswered: deque[Sequence[T]] = deque()  # `itertools.tee` would keep dozens of old lists alive.
+
+    def remembered() -> Iterator[Sequence[T]]:
+        for records in record_lists:
+            unanswered.append(records)
+            yield records
+
+    for answers in search(remembered()):
+        yield list(zip(unanswered.popleft(), answers, strict=True))
+
+
+def check_warm_up(length: int, sentences: int) -> None:
+    """Refuse arguments of `warm_up` that are not counts, such as the sentences themselves."""
+    for name, count in {"length": length, "sentences": sentences}.items():
+        if not isinstance(count, SupportsIndex):
+            raise InputError(f"`{name}` is a {type(count).__name__}. `warm_up` takes whole numbers, and no text.")
 
 
 def search_batches(indices: np.ndarray, lengths: np.ndarray, examples: int, words: int) -> list[np.ndarray]:

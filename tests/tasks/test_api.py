@@ -101,6 +101,12 @@ def test_after_warming_up_no_request_compiles_and_threads_get_their_own_answers(
     assert compilations() == before
 
 
+@pytest.mark.parametrize("arguments", [{"length": [REQUEST]}, {"sentences": [REQUEST]}, {"length": 2.5}])
+def test_warming_up_takes_counts_and_refuses_sentences(parser, arguments):
+    with pytest.raises(drnn.InputError, match="`warm_up` takes whole numbers"):
+        parser.warm_up(**arguments)
+
+
 def test_a_model_splits_at_a_no_break_space_unless_its_training_words_held_one(parser):
     assert parser.codec.normalise("call 1\u00a01/2") == ["call", "1", "1/2"]
     codec = drnn.TreeCodec.fit([("add 1\u00a01/2", Tree.node("add", "1\u00a01/2"))])
