@@ -69,6 +69,7 @@ def _list_checks() -> dict[str, Callable[[], Comparison]]:
         "save": comparisons.tree_saving,
         "export": comparisons.tree_export,
     }
+    trees["width-token"] |= {"bfloat16-gradient": comparisons.bfloat16_gradient}  # on the paper's model
     under_grammar = partial(comparisons.tree_search, with_grammar=True)
     trees["pretrained"] = {"float32-gradient": comparisons.float32_gradient, "grammar": under_grammar}
     orders: dict[str, dict[str, Any]] = {
