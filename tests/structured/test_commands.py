@@ -15,8 +15,6 @@ from tests.cli.conftest import drnn  # noqa: F401
 
 # ruff: noqa: F811
 
-pytestmark = pytest.mark.slow
-
 TINY = "--state-size 24 --word-size 8 --label-size 8 --dropout 0.1 --learning-rate 0.02"
 CALLS = drnn_jax.synthetic_calls(460)
 TRAIN, DEV, TEST = CALLS[:400], CALLS[400:430], CALLS[430:]
@@ -39,6 +37,7 @@ def model(tmp_path_factory):
     return folder / "model"
 
 
+@pytest.mark.slow
 def test_requests_with_new_names_become_calls_and_are_scored(drnn, model):
     write("test.jsonl", TEST)
     Path("predicted").write_text(drnn(f"tree predict {model} test.jsonl")[1])
@@ -47,6 +46,7 @@ def test_requests_with_new_names_become_calls_and_are_scored(drnn, model):
     assert all(-15 < float(line) < 0 for line in drnn(f"tree likelihood {model} test.jsonl")[1].split())
 
 
+@pytest.mark.slow
 def test_raw_lines_stay_as_typed_and_an_empty_one_is_an_abstention(drnn, model):
     lines = ["", "Call Zoë  Ångström.", '{"source": "x"}\x1b\t"', "  "]
     Path("in.txt").write_text("\n".join(lines) + "\n", "utf-8")
@@ -59,6 +59,7 @@ def test_raw_lines_stay_as_typed_and_an_empty_one_is_an_abstention(drnn, model):
     assert len({json.dumps(one["target"]) for one in (call, *call["alternatives"])}) == 3
 
 
+@pytest.mark.slow
 def test_an_uncertain_answer_is_kept_as_an_abstention_and_scored_as_wrong(drnn, model):
     write("test.jsonl", TEST[:2])
     Path("predicted").write_text(drnn(f"tree predict {model} test.jsonl --min-confidence 1")[1])
@@ -66,6 +67,7 @@ def test_an_uncertain_answer_is_kept_as_an_abstention_and_scored_as_wrong(drnn, 
     assert json.loads(drnn("tree score test.jsonl predicted --json")[1])["exact"] == 0
 
 
+@pytest.mark.slow
 def test_a_narrower_schema_holds_from_a_flag_or_from_the_edited_folder(drnn, model):
     Path("in.txt").write_text("Call Kalo.\nWake me in 15 minutes\n")
     minutes = {"properties": {"minutes": {"maximum": -1}}}
@@ -81,12 +83,14 @@ def test_a_narrower_schema_holds_from_a_flag_or_from_the_edited_folder(drnn, mod
     assert status == 2 and message.startswith("wider.json: ") and '"sing"' in message
 
 
+@pytest.mark.slow
 def test_a_second_narrowing_keeps_the_first_and_both_are_saved(model, tmp_path):
     only_timers = drnn_jax.load(model).with_schema({"properties": {"function": {"const": "timer"}}})
     only_timers.with_schema({"type": "object"}).save(tmp_path / "copy")
     assert drnn_jax.load(tmp_path / "copy").predict(["Call Kalo."])[0]["function"] == "timer"
 
 
+@pytest.mark.slow
 def test_inspect_shows_a_copied_position_with_its_word(drnn, model):
     Path("in.txt").write_text("Call Kalo.\n")
     assert "@1 Kalo" in drnn(f"tree inspect {model} in.txt")[1]
@@ -98,6 +102,7 @@ def test_a_table_of_json_values_is_refused_with_the_flag_that_reads_it(drnn):
     assert status == 2 and "--format json." in message
 
 
+@pytest.mark.slow
 def test_a_value_that_is_too_deep_to_read_back_gives_way_to_the_next_or_to_an_abstention(model):
     nested = Layout(Schema({"type": "array", "items": {"$ref": "#"}}))
     deep, shallow = (drnn_jax.Tree(["["] * size, range(-1, size - 1)) for size in (66, 65))
@@ -107,6 +112,7 @@ def test_a_value_that_is_too_deep_to_read_back_gives_way_to_the_next_or_to_an_ab
     assert len(tree_of(answer("a", [deep, shallow], 1)[0].target)) == 65
 
 
+@pytest.mark.slow
 def test_a_model_in_memory_is_saved_whole_and_replaces_none(model, tmp_path):
     first, texts = drnn_jax.load(model), [one["source"] for one in TEST]
     first.save(tmp_path / "copy")
@@ -115,6 +121,7 @@ def test_a_model_in_memory_is_saved_whole_and_replaces_none(model, tmp_path):
         first.save(tmp_path / "copy")
 
 
+@pytest.mark.slow
 def test_init_keeps_what_was_learned_while_words_and_labels_are_added(model):
     first, texts = drnn_jax.load(model), [one["source"] for one in TEST]
     more = TRAIN + [{"source": "Sing aaa loudly", "target": {"function": "sing", "arguments": {"song": "aaa"}}}] * 300
@@ -125,6 +132,7 @@ def test_init_keeps_what_was_learned_while_words_and_labels_are_added(model):
         drnn_jax.train_json(more, init=first, state_size=32)
 
 
+@pytest.mark.slow
 def test_an_export_follows_the_schema_and_finds_the_same_trees(model):
     parser, texts = drnn_jax.load(model).parser, [one["source"] for one in TEST[:3]]
     search = jax.export.deserialize(bytearray(parser.export(sentences=4, length=20)))
@@ -163,6 +171,7 @@ def test_json_is_read_from_a_table_and_converted_without_loss(drnn):
     assert "twice.jsonl:1: an object has the key 'n' twice" in drnn("tree show twice.jsonl")[2]
 
 
+@pytest.mark.slow
 def test_an_untrained_prefix_model_writes_only_well_formed_expressions(drnn):
     Path("sums.txt").write_text("sine of a plus b\tsin + a b\n" * 4)
     flags = "--format prefix --arities sin=1"
