@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 from typing import Any, Literal
 
 import jax
@@ -23,20 +22,18 @@ from drnn_jax.formats.sources import SourceFormat, read_source, source_format_fo
 from drnn_jax.grammar.automaton import Automaton
 from drnn_jax.hardware import select_tuning
 from drnn_jax.options import override
+from drnn_jax.tasks.additions import as_older_run, helpful_additions, predates_additions
 from drnn_jax.tasks.fit_parser import check_vectors, dev_scores, fit_codec, fit_parser, load_initial
-from drnn_jax.tasks.parser import FAMILY, Parser
+from drnn_jax.tasks.parser import Parser
 from drnn_jax.text.encoders import is_pretrained
 from drnn_jax.text.source_trees import SourceTree
-from drnn_jax.training.cluster import broadcast_from_main_process, choose_main_process, connect
+from drnn_jax.training.cluster import connect
 from drnn_jax.training.config import Job, Recipe
-from drnn_jax.training.folder import Description, digest, earlier_description, local_folder, newest_step
+from drnn_jax.training.folder import Description, digest, local_folder
 from drnn_jax.trees.bleu import corpus_bleu
 from drnn_jax.trees.tree import Tree
 
 log = logging.getLogger(__name__)
-
-_ADDITIONS = "bit_context", "anchors"
-_AMBIGUOUS_SHARE = 0.02  # Logical forms have none at all, and dependency trees about 0.08.
 
 
 def train_parser(
@@ -99,9 +96,9 @@ def train_parser(
         pairs, dev = ([(read_source(source, notation), tree) for source, tree in own] for own in (pairs, dev))
     data = {"training": _digest(pairs), "dev": _digest(dev)}
     pairs = writable_pairs(pairs, config)
-    is_older_run = _predates_additions(folder, data)
+    is_older_run = predates_additions(folder, data)
     if preset == "default" and not initial and not is_older_run:
-        additions = [name for name in _helpful_additions(pairs, config) if name not in options]
+        additions = [name for name in helpful_additions(pairs, config) if name not in options]
         (config,) = override(dict.fromkeys(additions, True), config)
         if additions and jax.process_index() == 0:
             log.info("For these trees the model gets %s.", " and ".join(f"`{name}`" for name in additions))
@@ -119,11 +116,7 @@ def train_parser(
         return dev_scores([tree for _, tree in dev], predicted, config.unordered)
 
     def describe(parser: Parser) -> Description:
-        description = parser.describe()
-        for name in _ADDITIONS:  # An older run must still look like one when it next resumes.
-            if is_older_run and not description["config"][name]:
-                del description["config"][name]
-        return description
+        return as_older_run(parser.describe()) if is_older_run else parser.describe()
 
     return fit_parser(
         Parser(codec, None, 0, format, coverage, column=column, grammar=automaton, source_format=notation),
@@ -172,28 +165,6 @@ def parser_settings(
     if absent := set(config.unordered).difference(*(tree.labels for _, tree in pairs)):
         log.warning("No training tree has the unordered label %s.", ", ".join(map(repr, sorted(absent))))
     return config, recipe
-
-
-def _helpful_additions(pairs: Sequence[Pair], config: TreeConfig) -> list[str]:
-    """Return those of `_ADDITIONS` that gain enough on this kind of tree to be worth their time."""
-    as_inner = Counter(tree.labels[node] for _, tree in pairs for node in set(tree.parents[1:]))
-    everywhere = Counter(label for _, tree in pairs for label in tree.labels)
-    # A node's bits tell its next sibling something new only if its label does not say whether it has children.
-    is_ambiguous = (as_inner & (everywhere - as_inner)).total() > _AMBIGUOUS_SHARE * everywhere.total()
-    is_helpful = {
-        "bit_context": is_ambiguous and config.topology in ("bits", "left-right"),
-        "anchors": config.attention and all(tree.positions is not None for _, tree in pairs),
-    }
-    return [name for name in _ADDITIONS if is_helpful[name]]
-
-
-def _predates_additions(folder: Path | None, data: Mapping[str, str]) -> bool:
-    """Return whether the folder holds a run on this data by a version without `_ADDITIONS`. It resumes without them."""
-    earlier = earlier_description(folder)
-    is_same = earlier.get("family") == FAMILY and earlier.get("data", {}).get("training") == data["training"]
-    is_older = is_same and not all(name in earlier["config"] for name in _ADDITIONS)
-    # Where the hosts share no disk, only one of them has the run.
-    return bool(broadcast_from_main_process(is_older, choose_main_process(newest_step(folder) if folder else 0)))
 
 
 def writable_pairs(pairs: Sequence[Pair], config: TreeConfig) -> Sequence[Pair]:
