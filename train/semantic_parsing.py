@@ -14,7 +14,7 @@ from train.results import Results, spread, table
 from train.runs import MODEL, Run, carry_out, fingerprint, given, launch, per_second, save_trees
 
 Set = Literal["geoquery", "jobs", "atis"]
-System = Literal["default", "paper", "ensemble", "ablations", "sequence", "anchors"]
+System = Literal["default", "paper", "ensemble", "ablations", "sequence", "anchors", "pretrained"]
 Pairs = Sequence[tuple[list[str], drnn.Tree]]
 
 UNORDERED = ("and", "or")
@@ -59,6 +59,8 @@ def main(
     ablation_sets: tuple[Set, ...] = ("geoquery",),
     ablation_seeds: int = 1,
     members: int = 3,
+    encoder: str = "sentence-transformers/all-MiniLM-L6-v2",
+    freeze_encoder: bool = False,
     epochs: int | None = None,
 ) -> None:
     """Train semantic parsers, and score them on the test splits. A second call resumes the first.
@@ -69,11 +71,13 @@ def main(
         quick: One brief run of the default model on the first set, to see that all works.
         sets: The data sets.
         systems: The models. `ablations` is the default without each addition in turn, decoded greedily. `anchors`
-            is the default with anchors and bit context.
+            is the default with anchors and bit context, and `pretrained` is the default with a pretrained encoder.
         seeds: Runs of each model on each set.
         ablation_sets: Those of the sets on which the ablations run.
         ablation_seeds: Runs of each ablation.
         members: How many of the default's runs make one ensemble.
+        encoder: The encoder of the system `pretrained`.
+        freeze_encoder: Do not fine-tune it.
         epochs: Passes over the training data, in place of the number that suits each set.
     """
     drnn.tune_process()
@@ -81,7 +85,8 @@ def main(
         raise drnn.InputError(f"--members is {members}. An ensemble needs at least 2.")
     if quick:
         sets, systems, seeds, epochs = sets[:1], ("default",), 1, epochs or 8
-    repeats: dict[str, int] = {system: seeds for system in MODELS if system in systems}
+    models = MODELS | {"pretrained": {"encoder": encoder, "freeze_encoder": freeze_encoder}}
+    repeats: dict[str, int] = {system: seeds for system in models if system in systems}
     if "ensemble" in systems:
         repeats = {"default": 0} | repeats | {"default": max(seeds, members)}
 
@@ -93,7 +98,7 @@ def main(
         plan.append(Run(name, "nearest", 0, settings, lambda folder: None, partial(_score_nearest, train, test)))
         ablations = dict.fromkeys(ABLATIONS, ablation_seeds) if "ablations" in systems and name in ablation_sets else {}
         for system, count in (repeats | ablations).items():
-            options = {"unordered": UNORDERED, **(MODELS | ABLATIONS)[system], **given(epochs=epochs)}
+            options = {"unordered": UNORDERED, **(models | ABLATIONS)[system], **given(epochs=epochs)}
             score = partial(_score, test, GREEDY if quick or system in ABLATIONS else SEARCHES.get(system, BEAM))
             for seed in range(count):
                 fit = partial(drnn.train_parser, train, dev=dev, format=format, seed=seed, **options)
@@ -139,7 +144,8 @@ def report(sets: Sequence[str], members: int, results: Results) -> str:
     """The table of exact match, that of the ablations, and a plot of each."""
     names, done = [SETS[name][0] for name in sets], results.systems(*sets)
     titles = {"paper": "the paper's preset", "sequence": "sequence decoder", "default": "default"}
-    titles |= {"anchors": "with anchors and bit context", "ensemble": f"ensemble of {members}"}
+    titles |= {"anchors": "with anchors and bit context", "pretrained": "with a pretrained encoder"}
+    titles["ensemble"] = f"ensemble of {members}"
     models, ablations = [system for system in titles if system in done], [s for s in ABLATIONS if s in done]
 
     def row(title: str, system: str, score: str, digits: int = 1) -> list[object]:
