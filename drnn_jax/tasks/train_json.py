@@ -189,6 +189,9 @@ def _calibrated(model: JsonParser, dev: Sequence[JsonRecord]) -> JsonParser:
         if answered := [(own, right) for own, right in zip(features, is_right, strict=True) if own]:
             calibrations[name] = Calibration.fit(*zip(*answered, strict=True))
     log.info("With the default search, %.1f%% of the dev answers are right.", 100 * fmean(is_right))
+    if len(set(is_right)) == 1:
+        cause = "right" if is_right[0] else "wrong"
+        log.warning("Every dev answer is %s, so the confidence will be the same for every request.", cause)
     return replace(model, calibrations=calibrations)
 
 

@@ -133,6 +133,15 @@ def test_init_keeps_what_was_learned_while_words_and_labels_are_added(model):
 
 
 @pytest.mark.slow
+def test_dev_answers_that_are_all_wrong_give_one_confidence_and_a_warning(model, caplog):
+    dev = [{**one, "target": {"function": "call", "arguments": {"name": "Unheard Of"}}} for one in DEV]
+    trained = drnn_jax.train_json(TRAIN, dev=dev, init=model, epochs=1, learning_rate=0.0)
+    assert "Every dev answer is wrong" in caplog.text
+    confidences = [answer.confidence for answer in trained.search([one["source"] for one in TEST])]
+    assert confidences == pytest.approx([1 / (len(dev) + 2)] * len(TEST), abs=1e-3)
+
+
+@pytest.mark.slow
 def test_an_export_follows_the_schema_and_finds_the_same_trees(model):
     parser, texts = drnn_jax.load(model).parser, [one["source"] for one in TEST[:3]]
     search = jax.export.deserialize(bytearray(parser.export(sentences=4, length=20)))
