@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from tyro.conf import arg
 
@@ -17,6 +17,9 @@ from drnn_jax.runtime import tune_process
 from drnn_jax.training.config import Job, Recipe
 from drnn_jax.trees.links import Link
 from drnn_jax.trees.parse import Parse
+
+if TYPE_CHECKING:
+    from drnn_jax.tasks.order_search import ScoredOrder
 
 ModelFlags, RecipeFlags, JobFlags = map(overrides, (ReorderConfig, Recipe, Job))
 
@@ -90,10 +93,11 @@ def apply(
         if alignments is None
         else read_aligned(parses, alignments, format)
     )
-    for window in with_answers(
-        arrived(records, parses, *filter(None, [alignments])),
-        lambda windows: reorderer.search_windows(([parse for parse, _ in own] for own in windows), beam, n_best),
-    ):
+
+    def search(windows: Iterator[Sequence[tuple[Parse, Sequence[Link]]]]) -> Iterator[list[list["ScoredOrder"]]]:
+        return reorderer.search_windows(([parse for parse, _ in window] for window in windows), beam, n_best)
+
+    for window in with_answers(arrived(records, parses, *filter(None, [alignments])), search):
         answers = [(parse, links, own) for (parse, links), own in window]
         if scores or n_best > 1:
             safe_stdout().writelines(format_scored_orders(parse, own, to, links) for parse, links, own in answers)

@@ -3,7 +3,8 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
-from typing import SupportsIndex, TypeVar
+from numbers import Integral
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from drnn_jax.batching import cut_into_batches
 from drnn_jax.errors import InputError
 
 T = TypeVar("T")
-Answer = TypeVar("Answer")
+Found = TypeVar("Found")
 
 SEARCH_WINDOW = 4096
 """A search holds this many records at once, so that a stream of any length takes constant memory."""
@@ -25,8 +26,8 @@ def windows(records: Iterable[T]) -> Iterator[list[T]]:
 
 
 def with_answers(
-    record_lists: Iterable[Sequence[T]], search: Callable[[Iterator[Sequence[T]]], Iterable[Sequence[Answer]]]
-) -> Iterator[list[tuple[T, Answer]]]:
+    record_lists: Iterable[Sequence[T]], search: Callable[[Iterator[Sequence[T]]], Iterable[Sequence[Found]]]
+) -> Iterator[list[tuple[T, Found]]]:
     """Pair the records of each list with the answers that `search` yields for that list."""
     unanswered: deque[Sequence[T]] = deque()  # `itertools.tee` would keep dozens of old lists alive.
 
@@ -42,8 +43,10 @@ def with_answers(
 def check_warm_up(length: int, sentences: int) -> None:
     """Refuse arguments of `warm_up` that are not counts, such as the sentences themselves."""
     for name, count in {"length": length, "sentences": sentences}.items():
-        if not isinstance(count, SupportsIndex):
+        if not isinstance(count, Integral):
             raise InputError(f"`{name}` is a {type(count).__name__}. `warm_up` takes whole numbers, and no text.")
+        if count < 1:
+            raise InputError(f"`{name}` is {count}. `warm_up` takes whole numbers from 1 up.")
 
 
 def search_batches(indices: np.ndarray, lengths: np.ndarray, examples: int, words: int) -> list[np.ndarray]:

@@ -101,7 +101,7 @@ def test_after_warming_up_no_request_compiles_and_threads_get_their_own_answers(
     assert compilations() == before
 
 
-@pytest.mark.parametrize("arguments", [{"length": [REQUEST]}, {"sentences": [REQUEST]}, {"length": 2.5}])
+@pytest.mark.parametrize("arguments", [{"length": [REQUEST]}, {"sentences": [REQUEST]}, {"length": 2.5}, {"length": 0}])
 def test_warming_up_takes_counts_and_refuses_sentences(parser, arguments):
     with pytest.raises(drnn.InputError, match="`warm_up` takes whole numbers"):
         parser.warm_up(**arguments)
