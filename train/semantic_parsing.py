@@ -11,10 +11,10 @@ import drnn_jax as drnn
 from train.baselines import nearest
 from train.fetch import locate
 from train.results import Results, spread, table
-from train.runs import MODEL, Run, carry_out, fingerprint, given, launch, per_second, save_trees
+from train.runs import MODEL, Run, carry_out, encoder_name, fingerprint, given, launch, per_second, save_trees
 
 Set = Literal["geoquery", "jobs", "atis"]
-System = Literal["default", "paper", "ensemble", "ablations", "sequence", "anchors", "pretrained"]
+System = Literal["default", "paper", "ensemble", "ablations", "sequence", "anchors"]
 Pairs = Sequence[tuple[list[str], drnn.Tree]]
 
 UNORDERED = ("and", "or")
@@ -59,7 +59,7 @@ def main(
     ablation_sets: tuple[Set, ...] = ("geoquery",),
     ablation_seeds: int = 1,
     members: int = 3,
-    encoder: str = "sentence-transformers/all-MiniLM-L6-v2",
+    encoder: str | None = None,
     freeze_encoder: bool = False,
     epochs: int | None = None,
 ) -> None:
@@ -71,22 +71,27 @@ def main(
         quick: One brief run of the default model on the first set, to see that all works.
         sets: The data sets.
         systems: The models. `ablations` is the default without each addition in turn, decoded greedily. `anchors`
-            is the default with anchors and bit context, and `pretrained` is the default with a pretrained encoder.
+            is the default with anchors and bit context.
         seeds: Runs of each model on each set.
         ablation_sets: Those of the sets on which the ablations run.
         ablation_seeds: Runs of each ablation.
         members: How many of the default's runs make one ensemble.
-        encoder: The encoder of the system `pretrained`.
+        encoder: Also train the default with this pretrained encoder.
         freeze_encoder: Do not fine-tune it.
         epochs: Passes over the training data, in place of the number that suits each set.
     """
     drnn.tune_process()
     if members < 2:
         raise drnn.InputError(f"--members is {members}. An ensemble needs at least 2.")
+    if freeze_encoder and not encoder:
+        raise drnn.InputError("--freeze-encoder needs an --encoder.")
     if quick:
         sets, systems, seeds, epochs = sets[:1], ("default",), 1, epochs or 8
-    models = MODELS | {"pretrained": {"encoder": encoder, "freeze_encoder": freeze_encoder}}
+    models = dict(MODELS)
     repeats: dict[str, int] = {system: seeds for system in models if system in systems}
+    if encoder:
+        system = encoder_name(encoder, freeze_encoder)
+        models[system], repeats[system] = {"encoder": encoder, "freeze_encoder": freeze_encoder}, seeds
     if "ensemble" in systems:
         repeats = {"default": 0} | repeats | {"default": max(seeds, members)}
 
@@ -144,8 +149,8 @@ def report(sets: Sequence[str], members: int, results: Results) -> str:
     """The table of exact match, that of the ablations, and a plot of each."""
     names, done = [SETS[name][0] for name in sets], results.systems(*sets)
     titles = {"paper": "the paper's preset", "sequence": "sequence decoder", "default": "default"}
-    titles |= {"anchors": "with anchors and bit context", "pretrained": "with a pretrained encoder"}
-    titles["ensemble"] = f"ensemble of {members}"
+    titles |= {"anchors": "with anchors and bit context", "ensemble": f"ensemble of {members}"}
+    titles |= {encoder: f"with {encoder}" for encoder in done if encoder not in {"nearest", *titles, *ABLATIONS}}
     models, ablations = [system for system in titles if system in done], [s for s in ABLATIONS if s in done]
 
     def row(title: str, system: str, score: str, digits: int = 1) -> list[object]:

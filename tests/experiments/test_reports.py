@@ -35,6 +35,12 @@ def test_an_ablation_is_compared_with_the_mean_of_the_default():
     assert "| no copying | 79.0 (-3.0) |" in page
 
 
+def test_each_pretrained_encoder_has_its_own_row():
+    found = results(("jobs", "tiny", {"greedy": 70}), ("jobs", "tiny frozen", {"greedy": 60}))
+    page = semantic_parsing.report(["jobs"], 3, found)
+    assert "| with tiny, greedy | 70.0 | 1 |\n| with tiny frozen, greedy | 60.0 | 1 |" in page
+
+
 def test_gains_in_bleu_stand_beside_those_of_the_slides():
     found = results(
         ("reorder-de-en", "source order", {"europarl bleu": 60, "pud bleu": 50}),
