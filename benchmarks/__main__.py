@@ -1,4 +1,4 @@
-"""`python -m benchmarks [trees|reorder|encoder|commands|growth|memory|release|pretrained] [--data DIR] [--json]`."""
+"""`python -m benchmarks [BENCHMARK] [--data DIR] [--json]`."""
 
 import json as json_module
 import os
@@ -13,13 +13,16 @@ from rich.console import Console
 from rich.table import Table
 from tyro.conf import FlagCreatePairsOff, Positional
 
-from benchmarks import release
+from benchmarks import kernels, release
 from benchmarks.settings import Settings
 from drnn_jax.diagnostics.timing import Rate
 from drnn_jax.errors import InputError
+from drnn_jax.hardware import TUNING_VARIABLE
 from drnn_jax.runtime import tune_process
 
-Benchmark = Literal["all", "trees", "reorder", "encoder", "pretrained", "commands", "growth", "memory", "release"]
+Benchmark = Literal[
+    "all", "trees", "reorder", "encoder", "pretrained", "launches", "commands", "growth", "memory", "release"
+]
 
 
 def main(
@@ -45,10 +48,10 @@ def main(
 
     Args:
         which: `all` is both model families beside PyTorch. The others are the tree encoder beside PyTorch, a
-            pretrained encoder beside transformers, whole commands, sweeps of each size, the memory of a million
-            records, and this checkout against another.
-        data: The folder that holds atis/, reorder-de-en/, sst/ and zapier/. Without it, `trees`, `reorder` and
-            `encoder` generate data.
+            pretrained encoder beside transformers, the kernels that a GPU would launch, whole commands, sweeps of
+            each size, the memory of a million records, and this checkout against another.
+        data: The folder that holds atis/, reorder-de-en/, sst/ and zapier/. Without it, `trees`, `reorder`,
+            `encoder` and `launches` generate data.
         json: Print one object for each setting: medians, and their ranges under "spread".
         backend: By default, the best that JAX finds.
         precision: Of our training steps.
@@ -80,7 +83,11 @@ def main(
     against_pytorch = which in ("all", "trees", "reorder", "encoder", "pretrained")
     if against_pytorch:  # The baselines use one GPU, so both sides see only the first.
         os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
-    if which in ("all", "trees"):
+    if which == "launches":
+        kernels.configure_compiler()
+        os.environ[TUNING_VARIABLE] = "accelerator"
+        show = _print_json if json else _print_launches
+    if which in ("all", "trees", "launches"):
         os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # so that compile times are real
     tune_process(device_per_core=against_pytorch)
     from drnn_jax.training.devices import describe
@@ -113,6 +120,22 @@ def _print_table(results: dict[str, Any]) -> None:
         cells = (value.median, f"{shown(value.low)} to {shown(value.high)}") if isinstance(value, Rate) else (value,)
         table.add_row(name, *map(shown, cells))
     Console().print(table)
+
+
+def _print_launches(results: dict[str, Any]) -> None:
+    table = Table("program", "kernels", "real lanes", "temporary MB", "seconds to compile", box=None)
+    for name, program in results.items():
+        if not isinstance(program, dict):
+            continue
+        costs = f"{program['lane_share']:.0%}", f"{program['temporary_mb']:,.0f}", f"{program['compile_seconds']:.1f}"
+        table.add_row(name, f"{program['kernels']:,}", *costs, style="bold")
+        for loop in program["loops"]:
+            table.add_row(f"  {loop['name']}", f"{loop['turns']} x {loop['kernels_per_turn']}")
+    Console().print(table)
+    print(
+        f"Around a step that computes nothing, the main thread works for {results['main_thread_ms_per_step']:.2f} ms. "
+        f"With packing, a step takes {results['wall_ms_per_step']:.1f} ms. Transfers: {results['transfers_per_step']}."
+    )
 
 
 if __name__ == "__main__":

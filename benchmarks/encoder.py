@@ -23,7 +23,7 @@ from drnn_jax.diagnostics.steps import TrainingSteps
 from drnn_jax.diagnostics.timing import Rate, Work, measure_rates, ratio
 from drnn_jax.hardware import select_tuning
 from drnn_jax.training.config import Recipe
-from train.sentiment_model import CLASSES, PHRASE, Classifier, Treebank, read_treebank
+from train.sentiment_model import Classifier, generated_treebank, read_treebank
 
 _WIDTH, _USUAL_BATCH, _GROWTH_NODES = 64, 64, 1000
 _RECIPE = Recipe(learning_rate=0.01, average=False, clip_norm=0)
@@ -60,22 +60,6 @@ def run(data: Path | None, settings: Settings) -> dict[str, Any]:
 def classifier(codec: TreeCodec, width: int = _WIDTH) -> Classifier:
     """Return the model that is timed."""
     return Classifier(TreeEncoder(len(codec.labels), width, width, ordered=False, inner_inputs=False))
-
-
-def generated_treebank(count: int, words: int | None = None) -> Treebank:
-    """Return random binary trees over a vocabulary like SST's, with this many words or with as many as SST's have."""
-    rng, trees = np.random.default_rng(0), []
-    for length in [words] * count if words else 1 + rng.gamma(4, 4.6, count).astype(int):
-        spans, parents = [length], [-1]
-        for node, span in enumerate(spans):
-            if span > 1:
-                spans += [cut := rng.integers(1, span), span - cut]
-                parents += [node, node]
-        names = (16_000 ** rng.random(len(spans))).astype(int)
-        trees.append(
-            Tree([PHRASE if span > 1 else str(name) for span, name in zip(spans, names, strict=True)], parents)
-        )
-    return Treebank(trees, [rng.integers(CLASSES, size=len(tree)).tolist() for tree in trees])
 
 
 def _training(

@@ -6,9 +6,9 @@ from .decoder.drnn import DRNN as DRNN
 from .decoder.drnn import Likelihood as Likelihood
 from .decoder.model import TreeModel as TreeModel
 from .decoder.search.beam import beam_trees as beam_trees
+from .decoder.search.greedy import greedy_trees as greedy_trees
 from .decoder.search.nodes import Decoded as Decoded
-from .decoder.search.wavefront import greedy_trees as greedy_trees
-from .decoder.search.wavefront import sample_trees as sample_trees
+from .decoder.search.sampling import sample_trees as sample_trees
 from .decoder.stepper import Stepper as Stepper
 from .diagnostics.benchmark import run_benchmark as run_benchmark
 from .diagnostics.checks import run_checks as run_checks

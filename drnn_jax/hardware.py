@@ -24,9 +24,12 @@ class Tuning:
         name: The value of `DRNN_TUNING` that selects these settings.
         skip_padding: Whether loops and branches may depend on the data, in order to skip work that is only padding.
             On a GPU, each such decision is a round trip to the host.
-        tree_tile_limits: The fewest and the most lanes in a tile of the tree model. None makes each tile one
-            average level of the batch wide.
-        order_tile: The lanes in a tile of the reordering models, or None for one average level.
+        merge_kernels: Whether to join independent work into one operation, such as both directions of a recurrence.
+            That saves launches, but copies the operands.
+        unroll: The steps of a recurrence in one turn of its loop. XLA fuses operations across them.
+        tree_tile_limits: The fewest and the most lanes in a tile of the tree model. None makes the tiles as few
+            as can be kept half full.
+        order_tile: The lanes in a tile of the reordering models, or None for the fewest steps.
         max_batch: The largest default batch for training the tree model.
         min_steps_per_epoch: The default batch grows only as far as an epoch keeps this many steps.
         search_sentences: The most sentences in one batch of a tree search.
@@ -40,6 +43,8 @@ class Tuning:
 
     name: str
     skip_padding: bool
+    merge_kernels: bool
+    unroll: int
     tree_tile_limits: tuple[int, int] | None
     order_tile: int | None
     max_batch: int
@@ -76,6 +81,8 @@ class Tuning:
 CPU = Tuning(
     name="cpu",
     skip_padding=True,
+    merge_kernels=False,
+    unroll=1,
     tree_tile_limits=(16, 64),
     order_tile=32,
     max_batch=64,
@@ -90,6 +97,8 @@ CPU = Tuning(
 ACCELERATOR = Tuning(
     name="accelerator",
     skip_padding=False,
+    merge_kernels=True,
+    unroll=4,
     tree_tile_limits=None,
     order_tile=None,
     max_batch=1024,
@@ -97,7 +106,7 @@ ACCELERATOR = Tuning(
     search_sentences=2048,
     search_nodes=1 << 20,
     search_words=1 << 18,
-    trees_per_lane=2,
+    trees_per_lane=1,
     packing_threads=8,
     thread_per_core=False,
 )
@@ -106,7 +115,8 @@ TUNINGS = {tuning.name: tuning for tuning in (CPU, ACCELERATOR)}
 
 def select_tuning() -> Tuning:
     """Return the tuning that `DRNN_TUNING` names or, if it is unset, the one for JAX's default back end."""
-    if not (name := os.environ.get(TUNING_VARIABLE)):
+    name = os.environ.get(TUNING_VARIABLE)
+    if not name:
         import jax
 
         return CPU if jax.default_backend() == "cpu" else ACCELERATOR
@@ -118,14 +128,3 @@ def select_tuning() -> Tuning:
 def available_cores() -> int:
     """Return the number of cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def require_memory(needed: float, job: str, remedy: str) -> None:
-    """Refuse a job that needs more bytes than one device has, before anything is compiled or allocated."""
-    import jax
-
-    available = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-    if available is None and hasattr(os, "sysconf"):  # A CPU device reports no limit, and uses the host's memory.
-        available = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if available and needed > available:
-        raise InputError(f"{job} needs about {needed / 1e9:,.0f} GB, but a device has {available / 1e9:,.0f}. {remedy}")

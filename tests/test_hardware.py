@@ -1,5 +1,6 @@
 """The tree model under both tunings and in mixed precision. `tests/reordering` has the same for the other family."""
 
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -7,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from chex import assert_trees_all_close
+from chex import assert_trees_all_close, assert_trees_all_equal
 
 import drnn_jax as drnn
 from drnn_jax.hardware import ACCELERATOR, CPU, select_tuning
+from drnn_jax.memory_limit import _control_group_limits
 from drnn_jax.training import devices
 from drnn_jax.training.step import State, make_step
 from tests.decoder.samples import random_model, random_pairs, small
@@ -82,7 +84,7 @@ def test_an_accelerator_waits_for_the_host_only_in_a_searchs_one_loop(config, mo
 def test_a_cpu_skips_empty_tiles(monkeypatch):
     monkeypatch.setenv("DRNN_TUNING", "cpu")
     pairs, codec, _, params = specimen(small())
-    assert primitives(*training_step(codec, params, pairs))["while"] == 8  # four recurrences, each in both directions
+    assert primitives(*training_step(codec, params, pairs))["while"] == 2  # the ancestral recurrence, and its gradient
 
 
 def schedules(batch):
@@ -91,12 +93,59 @@ def schedules(batch):
 
 
 @pytest.mark.parametrize("parts", [1, 8])
-def test_an_accelerator_steps_at_most_three_lanes_for_each_item_of_its_own_part(parts, monkeypatch):
+def test_an_accelerator_fills_half_of_the_lanes_that_it_steps(parts, monkeypatch):
     monkeypatch.setenv("DRNN_TUNING", "accelerator")
     pairs = drnn.synthetic_pairs(300) * 10
     steps = drnn.tree_batches(drnn.TreeCodec.fit(pairs), pairs, size=1024).packed(parts=parts)
     own = schedules(max(steps, key=lambda step: step[0])[1][0])
-    assert sum(one.width * (len(one.bounds) - 1) for one in own) <= 3 * sum(one.bounds[-1] for one in own)
+    real, stepped = np.sum([schedule.lanes_used() for schedule in own], axis=0)
+    assert stepped <= 2 * real
+
+
+def test_packing_and_greedy_search_follow_the_tuning_unasked(monkeypatch):
+    pairs, codec, model, params = specimen(small(), count=400)
+    tiles, lanes = {}, {}
+    for name in ("cpu", "accelerator"):
+        monkeypatch.setenv("DRNN_TUNING", name)
+        sentences, forest = codec.pack(pairs)
+        tiles[name] = len(forest.plan.ancestral.bounds)
+
+        def search(params, name=name, sentences=sentences):
+            stepper = model.stepper(params, sentences)
+
+            def outcomes(state, site):
+                lanes[name] = len(site.tree)
+                return stepper.outcomes(state, site)
+
+            return drnn.greedy_trees(replace(stepper, outcomes=outcomes), max_nodes=9)
+
+        jax.eval_shape(search, params)
+    assert tiles["accelerator"] < tiles["cpu"]
+    assert lanes == {"cpu": 50, "accelerator": 400}
+
+
+def test_a_batch_reaches_a_device_as_one_array():
+    pairs, codec, _, _ = specimen(small())
+    batch = codec.pack(pairs)
+    stacked = devices.StackedBatches.of([batch])
+    assert len(stacked.rows) == 1
+    assert_trees_all_equal(stacked.batch(0), batch, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "limits"),
+    [
+        ("0::/\n", {"memory.max": "2000\n"}, [2000]),
+        ("0::/\n", {"memory.max": "max\n"}, []),
+        ("0::/job/step\n", {"job/step/memory.max": "max\n", "job/memory.max": "3000\n"}, [3000]),
+        ("5:cpu,cpuacct:/box\n4:memory:/box\n", {"memory/memory.limit_in_bytes": "4000\n"}, [4000]),
+    ],
+)
+def test_a_containers_or_a_schedulers_memory_limit_is_found(tmp_path, membership, files, limits):
+    for name, text in {"proc/self/cgroup": membership, **{f"sys/fs/cgroup/{n}": t for n, t in files.items()}}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert list(_control_group_limits(tmp_path)) == limits
 
 
 def test_a_cpus_tiles_follow_the_devices_part_of_the_batch(monkeypatch):
@@ -141,4 +190,4 @@ def test_an_export_holds_each_platforms_own_search(monkeypatch):
         monkeypatch.setattr("drnn_jax.tasks.export.PLATFORMS", (platform,))
         exported = jax.export.deserialize(bytearray(drnn.Parser(codec, params, 9).export(sentences=16, length=16)))
         loops[platform] = exported.mlir_module().count("stablehlo.while")
-    assert loops["cuda"] == loops["tpu"] == 3 < loops["cpu"]  # the encoder's two scans, and the wavefront
+    assert loops["cuda"] == loops["tpu"] == 2 < loops["cpu"]  # the encoder's scan, and the wavefront

@@ -193,7 +193,7 @@ def report(results: Results) -> str:
     parts = [
         "# Autoencoders",
         f"The percentage of unseen expressions of up to {MAX_NODES} nodes that greedy search reconstructs exactly, "
-        "with no grammar: the mean and standard deviation over seeds. Minutes are processor time, with compiling.",
+        "with no grammar: the mean and standard deviation over seeds. Minutes are by the clock, with compiling.",
         table(["", *columns.values(), "seeds"], rows),
     ]
     if pictures := results.values("expressions", "variational", "interpolation"):

@@ -81,7 +81,7 @@ def report(sets: Sequence[str], results: Results) -> str:
     ]
     explanation = (
         "Percentages of the test split, with the mean and standard deviation over seeds. All but `greedy` are of the "
-        "default search. Minutes are the processor's, for training. The latency is that of one request."
+        "default search. Minutes are by the clock, for training. The latency is that of one request."
     )
     return "\n\n".join(["# Function calls", explanation, table(["set", "model", "seeds", *digits], rows)])
 

@@ -191,7 +191,7 @@ def report(sets: Sequence[str], results: Results) -> str:
                 cost = [results.cell(name, system, "minutes"), results.seeds(name, system)] if system in MODELS else []
                 rows.append([TITLES[system], *cells, *cost])
             title = f"{subset} ({scores[f'{subset}: recipes']:,})"
-            parts.append(table([title, *columns.values(), "training, processor min", "seeds"], rows))
+            parts.append(table([title, *columns.values(), "training, min", "seeds"], rows))
         shown = [key for key in (*COLUMNS, "argument f1") if f"{subsets[0]}: {key}" in scores]
         with results.plot(name, size=(8, 3.6)) as ((axes,),):
             means = {

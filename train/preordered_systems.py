@@ -121,10 +121,10 @@ class System:
         self.weights = tune(lambda weights: self._translate(inputs, weights), references, list(_START), rounds)
 
     def translate(self, split: str) -> tuple[list[Words], float]:
-        """Return the translations of a split, and the processor's seconds for reordering and decoding it."""
-        start = time.process_time()
+        """Return the translations of a split, and the seconds for reordering and decoding it."""
+        start = time.perf_counter()
         found = self._translate(self.pipeline.inputs(self.model, split, self._search.orders), self.weights)
-        return [own[0].words for own in found], time.process_time() - start
+        return [own[0].words for own in found], time.perf_counter() - start
 
     def _translate(
         self, inputs: Sequence[Sequence[tuple[Words, float]]], weights: list[float]

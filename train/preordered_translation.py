@@ -120,7 +120,7 @@ def report(sets: Sequence[str], results: Results) -> str:
     """For each language pair: every system's scores, and its gain over each system with the original order."""
     parts = [
         "# Translation with pre-reordering",
-        "BLEU is sacrebleu's, on lower-cased tokens. The weights are tuned on dev data. The time is the processor's, "
+        "BLEU is sacrebleu's, on lower-cased tokens. The weights are tuned on dev data. The time is by the clock, "
         "for reordering and decoding one test sentence. A gain is on the test split, with the 95% interval of a paired "
         "bootstrap over its sentences, and the seeds are pooled.",
     ]

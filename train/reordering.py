@@ -183,7 +183,7 @@ def report(tests: Sequence[str], results: Results) -> str:
         "# Pre-reordering",
         f"Monolingual BLEU against the reference order on Europarl's test split, with beam {BEAM}. The slides' "
         "figures are from their own, larger corpus, so compare the gains. Parses and alignments are model-labelled. "
-        "Times are the processor's, and training includes compiling.",
+        "Times are by the clock, and training includes compiling.",
         table(
             ["order", "published BLEU", "published gain", *measures, "training, min", "sentences/s", "seeds"],
             ([SYSTEMS[system][0], *published(system), *ours(system, "europarl"), *cost(system)] for system in systems),

@@ -11,7 +11,7 @@ from typing import Any
 
 @dataclass
 class Record:
-    """What is known of one run. Times are the processor's, over all threads, and include compiling."""
+    """What is known of one run. Times are by the clock, and include compiling."""
 
     set: str
     system: str

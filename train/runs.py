@@ -45,9 +45,9 @@ def given(**options: Any) -> dict[str, Any]:
 
 
 def per_second(predict: Callable[[], Sized]) -> float:
-    """Return the results that a call gives in a second of processor time. An earlier call must have compiled it."""
-    start = time.process_time()
-    return len(predict()) / (time.process_time() - start)
+    """Return the results that a call gives in a second. An earlier call must have compiled it."""
+    start = time.perf_counter()
+    return len(predict()) / (time.perf_counter() - start)
 
 
 def encoder_name(encoder: str | None, frozen: bool) -> str:
@@ -117,14 +117,14 @@ def _finish(run: Run, folder: Path) -> None:
     if record.scores is not None:
         return
     write_at_once(folder / RECORD, json.dumps(vars(record)))  # so that a killed run, too, refuses other options
-    start, trained = time.process_time(), None
+    start, trained = time.perf_counter(), None
     try:
         model = run.train(folder=folder / MODEL)
-        trained = time.process_time()
+        trained = time.perf_counter()
         record.scores = dict(run.score(model, folder))
-        record.scoring_seconds = time.process_time() - trained
+        record.scoring_seconds = time.perf_counter() - trained
     finally:
-        record.training_seconds += (trained or time.process_time()) - start
+        record.training_seconds += (trained or time.perf_counter()) - start
         write_at_once(folder / RECORD, json.dumps(vars(record)))
         if record.scores is None and not (folder / MODEL).exists():  # nothing to resume, so any options may follow
             (folder / RECORD).unlink()

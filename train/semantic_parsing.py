@@ -190,9 +190,9 @@ def report(sets: Sequence[str], members: int, results: Results) -> str:
         "The default recipe was first developed with the test splits of GeoQuery and ATIS in view.",
         table(["", *names, "seeds"], rows),
         "![Exact match](exact-match.png)",
-        "## Minutes of processor time to train, with compiling",
+        "## Minutes to train, with compiling",
         table(["", *names, "seeds"], times),
-        "## Test sentences parsed in a second of processor time",
+        "## Test sentences parsed in a second",
         table(
             ["", *names, "seeds"], (row(f"{titles[one]}, {how}", one, f"{how}/s", 0) for one in models for how in BEAM)
         ),

@@ -168,7 +168,7 @@ def report(results: Results) -> str:
     parts = [
         "# Sentiment",
         "Five-way accuracy on the Stanford Sentiment Treebank: the mean and standard deviation over seeds. The dev "
-        "split chose each run's epoch, so its figure is too high. Minutes are processor time, with compiling.",
+        "split chose each run's epoch, so its figure is too high. Minutes are by the clock, with compiling.",
         table(["", *columns.values(), "seeds"], rows),
     ]
     return "\n\n".join(parts)

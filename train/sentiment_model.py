@@ -54,6 +54,22 @@ def read_treebank(path: Path) -> Treebank:
     return treebank
 
 
+def generated_treebank(count: int, words: int | None = None) -> Treebank:
+    """Return random binary trees over a vocabulary like SST's, with this many words or with as many as SST's have."""
+    rng, trees = np.random.default_rng(0), []
+    for length in [words] * count if words else 1 + rng.gamma(4, 4.6, count).astype(int):
+        spans, parents = [length], [-1]
+        for node, span in enumerate(spans):
+            if span > 1:
+                spans += [cut := rng.integers(1, span), span - cut]
+                parents += [node, node]
+        names = (16_000 ** rng.random(len(spans))).astype(int)
+        trees.append(
+            drnn.Tree([PHRASE if span > 1 else str(name) for span, name in zip(spans, names, strict=True)], parents)
+        )
+    return Treebank(trees, [rng.integers(CLASSES, size=len(tree)).tolist() for tree in trees])
+
+
 class Classifier(nn.Module):
     """A linear layer on each node's state. A batch's `values` hold the `sentiment`, and perhaps `vectors` to read."""
 

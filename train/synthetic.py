@@ -222,7 +222,7 @@ def _tables(name: str, sizes: Sequence[int], results: Results) -> list[str]:
         ]
         parts += [
             "Appendix A's topologies, on the paper's preset. The paper finds stop tokens slower and less accurate, "
-            "and gives no figures. The rate of training is by the clock; the other times are the processor's.",
+            "and gives no figures. Times are by the clock.",
             table(["topology", *measures, "trees trained/s", "trees decoded/s", "minutes with compiling"], rows),
         ]
     return parts

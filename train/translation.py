@@ -204,7 +204,7 @@ def report(samples: int, results: Results) -> str:
         "sentences/s, greedy",
         "beam 5",
         "parameters, millions",
-        "training, processor min",
+        "training, min",
     ]
     rows: list[list[object]] = [[title, results.cell(SET, name, "greedy")] for name, title in BASELINES.items()]
     for system in models:

@@ -107,7 +107,7 @@ def report(folds: Sequence[str], results: Results) -> str:
     ]
     explanation = (
         "The percentage of problems solved, with the mean and standard deviation over the folds. `solved` uses beam 5. "
-        "`new questions` leaves out those that also occur in training. Minutes are the processor's, for training."
+        "`new questions` leaves out those that also occur in training. Minutes are by the clock, for training."
     )
     return "\n\n".join(["# Word problems", explanation, table(["", *scores], rows)])
 

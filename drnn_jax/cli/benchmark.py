@@ -84,9 +84,6 @@ def _format_report(report: Mapping[str, Any]) -> str:
         else:
             trained, packed = setting["train_per_second"], setting["packed_per_second"]
             lines.append(f"{name:<24}{trained:12,.0f}{setting['compile_seconds']:13.1f}{packed:12,.0f}")
-    memory = f"{report['peak_host_memory_mb']:,.0f} MB on the host"
-    if report["peak_device_memory_mb"]:
-        memory += f", and {report['peak_device_memory_mb']:,.0f} MB on a device"
     lines += [
         "",
         f"{'search':<24}{unit + '/s':>12}{'compile (s)':>13}",
@@ -94,7 +91,13 @@ def _format_report(report: Mapping[str, Any]) -> str:
         f"{'beam ' + str(report['beam']):<24}{report['beam_per_second']:12,.0f}{compiling['beam']:13.1f}",
         "",
         f"One request takes {report['latency_ms']:.1f} ms, after {compiling['request']:.1f} s of compiling.",
-        f"Peak memory was {memory}.",
-        f"Training is fastest with --batch {best['batch']} --precision {best['precision']}.",
     ]
+    for place, key in {"the host": "peak_host_memory_mb", "a device": "peak_device_memory_mb"}.items():
+        if report[key]:
+            lines.append(f"Peak memory on {place} was {report[key]:,.0f} MB.")
+    lines.append(f"Training is fastest with --batch {best['batch']} --precision {best['precision']}.")
+    graphs = report["cuda_graphs"]
+    if graphs:
+        advice = "Add" if graphs["use"] else "Do not add"
+        lines.append(f"{advice} {graphs['flag']} to XLA_FLAGS for CUDA graphs: {graphs['reason']}.")
     return "\n".join(lines)

@@ -2,11 +2,11 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, pairwise
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from jaxtyping import PyTree
@@ -18,6 +18,7 @@ from drnn_jax.decoder.examples import Examples
 from drnn_jax.decoder.model import Ensemble, TreeModel
 from drnn_jax.decoder.topology import SENTENCE, TOPOLOGIES, Nodes, Topology
 from drnn_jax.errors import InputError
+from drnn_jax.hardware import select_tuning
 from drnn_jax.structured.spans import position_kinds, tags_of
 from drnn_jax.text.pretrained.front_end import FrontEnd
 from drnn_jax.text.raw import FEATURES_PER_WORD, word_features
@@ -30,6 +31,7 @@ from drnn_jax.trees.packing import TreeArrays, breadth_first_order
 from drnn_jax.trees.structure import StructureArrays
 from drnn_jax.trees.tree import NO_PARENT, Tree, breadth_first_tree
 
+T = TypeVar("T")
 Pair: TypeAlias = tuple[Sentence, Tree]
 
 
@@ -134,7 +136,7 @@ class TreeCodec:
         return kind(len(self.labels), len(self.words), self.config, None, *sizes)
 
     def pack(
-        self, pairs: Sequence[Pair], *, capacity: dict[str, int] | None = None, tile: int | None = 32
+        self, pairs: Sequence[Pair], *, capacity: dict[str, int] | None = None, tile: int | None = None
     ) -> tuple[Sentences, Forest]:
         """Pack sentences and their trees into one batch.
 
@@ -142,8 +144,7 @@ class TreeCodec:
             pairs: The sentences and their trees.
             capacity: Sizes to pad to. Batches of equal capacity have equal shapes, so they stack and share compiled
                 code. By default the batch is just large enough.
-            tile: How many nodes the recurrence steps at once. None makes that one average level of the batch, which
-                suits an accelerator.
+            tile: How many nodes a recurrence steps at once. By default this suits the device.
 
         Returns:
             The arguments of the model: the packed sentences and the forest.
@@ -155,10 +156,10 @@ class TreeCodec:
             [0, 0, -1, -1]
         """
         examples = self.examples(pairs)
-        return examples.pack(np.arange(len(pairs)), examples.capacity(capacity), tile)
+        return _pack_all(examples, examples.pack, capacity, tile)
 
     def pack_sentences(
-        self, sentences: Sequence[Sentence], *, capacity: dict[str, int] | None = None, tile: int | None = 32
+        self, sentences: Sequence[Sentence], *, capacity: dict[str, int] | None = None, tile: int | None = None
     ) -> Sentences:
         """Pack sentences without trees, for a search.
 
@@ -175,10 +176,10 @@ class TreeCodec:
             [[2, 0]]
         """
         examples = self.examples((sentence, None) for sentence in sentences)
-        return examples.sentences.pack(np.arange(len(sentences)), examples.capacity(capacity), tile)
+        return _pack_all(examples, examples.sentences.pack, capacity, tile)
 
     def pack_trees(
-        self, trees: Sequence[Tree], *, capacity: dict[str, int] | None = None, tile: int | None = 32
+        self, trees: Sequence[Tree], *, capacity: dict[str, int] | None = None, tile: int | None = None
     ) -> Forest:
         """Pack trees that have no sentences, for a decoder on an encoding of your own.
 
@@ -196,7 +197,7 @@ class TreeCodec:
             True
         """
         examples = self.examples(trees)
-        return examples.trees.pack(np.arange(len(trees)), examples.capacity(capacity), tile)
+        return _pack_all(examples, examples.trees.pack, capacity, tile)
 
     def capacity(self, *batches: Sequence[Pair | Tree]) -> dict[str, int]:
         """Find the smallest capacity that holds any one of some batches.
@@ -377,6 +378,12 @@ class TreeCodec:
     def label_names(self) -> np.ndarray:
         """The label of each number. A token that the topology adds keeps its number."""
         return np.array([self.labels.string(UNKNOWN), *range(1, self.labels.reserved), *self.labels.entries], object)
+
+
+def _pack_all(examples: Examples, pack: Callable[..., T], wanted: dict[str, int] | None, tile: int | None) -> T:
+    """Pack all the examples into one batch, with one of their `pack` methods."""
+    capacity = examples.capacity(wanted)
+    return pack(np.arange(len(examples.trees.sizes)), capacity, tile or select_tuning().tree_tile(capacity["examples"]))
 
 
 def _as_pair(example: Any) -> tuple[Sentence, Any]:

@@ -15,9 +15,9 @@ from jaxtyping import Array, Float, Int, PyTree
 from drnn_jax.arrays import FORBIDDEN, gather
 from drnn_jax.decoder.anchors import Anchors
 from drnn_jax.decoder.config import TreeConfig
+from drnn_jax.decoder.fast_advance import fast_advance
 from drnn_jax.decoder.memory import Memory, MemoryView, search_view
 from drnn_jax.decoder.readout import NodeFeatures, Readout
-from drnn_jax.decoder.sparse_advance import sparse_advance
 from drnn_jax.decoder.stepper import ANCESTRAL, Factors, NodeState, Stepper, WithFastPath
 from drnn_jax.decoder.topology import TOPOLOGIES
 from drnn_jax.errors import InputError
@@ -202,11 +202,11 @@ class DRNN(nn.Module):
 
         root = apply(encoding, method=DRNN._start)
         trees = len(encoding.summary)
-        fast_advance = sparse_advance(self.config, params["params"], memory, source_state, trees, tuning)
+        faster = fast_advance(self.config, params["params"], memory, source_state, trees, tuning)
         return Stepper(
             TOPOLOGIES[self.config.topology],
             root,
-            advance=WithFastPath(advance, fast_advance) if fast_advance else advance,
+            advance=WithFastPath(advance, faster) if faster else advance,
             outcomes=WithFastPath(outcomes, factors) if self.config.label_first else outcomes,
             tuning=tuning,
             reads_bits=self.config.bit_context,

@@ -37,4 +37,5 @@ class Examples:
     @property
     def longest(self) -> dict[str, np.ndarray]:
         """Each example's sizes that are padded to the largest in a batch."""
-        return {"length": self.sentences.lengths, **self.trees.longest, **self.sentences.subword_longest}
+        source_trees = self.sentences.structure.longest if self.sentences.structure else {}
+        return {"length": self.sentences.lengths, **self.trees.longest, **self.sentences.subword_longest} | source_trees

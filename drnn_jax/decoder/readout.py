@@ -16,7 +16,7 @@ from drnn_jax.arrays import FORBIDDEN, BatchArray, gather
 from drnn_jax.decoder.config import TreeConfig
 from drnn_jax.decoder.memory import MemoryView
 from drnn_jax.decoder.topology import STOP, TOPOLOGIES, Topology, log_probability_of_bits
-from drnn_jax.precision import Dense
+from drnn_jax.precision import Dense, add_bias
 from drnn_jax.text.vocabulary import UNKNOWN
 from drnn_jax.trees.forest import Site
 
@@ -101,16 +101,7 @@ class Readout(nn.Module):
         self, features: NodeFeatures, site: Site, bits: Bool[BatchArray, "#nodes bits"]
     ) -> Float[Array, "nodes labels"]:
         """Return the logits of the vocabulary's labels. They depend on `bits` only if those are chosen first."""
-        output = features.output
-        ones = jnp.ones_like(output[:, :1])
-        terms = [(output, self.to_labels), (ones, self.label_bias)]  # eq. 4
-        if features.votes is not None and self.has_factored_lexicon:
-            terms += [(features.votes, self.lexicon_labels)]
-        # These terms are one product, because with many labels each sum is a pass over more than any cache holds.
-        logits = jnp.hstack([rows for rows, _ in terms]) @ jnp.vstack([weights for _, weights in terms])
-        if features.votes is not None and not self.has_factored_lexicon:
-            logits += features.votes
-        logits = logits.astype(jnp.float32)
+        logits = self._output_logits(features).astype(jnp.float32)
         if self.topology.bits and not self.config.label_first:
             # Equation 7 stays out of that product, so that all choices of bits can share it.
             for bit, shift in zip(bits.T, self.label_shifts.astype(jnp.float32), strict=True):
@@ -185,6 +176,19 @@ class Readout(nn.Module):
         """Return each label's probability, for a model that chooses the label first."""
         softmax = jax.nn.softmax(self._all_logits(features, site, self.topology.choices[0]))
         return self._merge_copies(softmax, features, "add", 0.0)
+
+    def _output_logits(self, features: NodeFeatures) -> Float[Array, "nodes labels"]:
+        """Return equation 4, with the lexicon's votes added."""
+        if not self.has_factored_lexicon:
+            logits = add_bias(features.output @ self.to_labels, self.label_bias)
+            return logits if features.votes is None else logits + features.votes
+        # With many labels, each sum is a pass over more than any cache holds. So all the terms are one product.
+        rows = [features.output, jnp.ones_like(features.output[:, :1])]
+        weights = [self.to_labels, self.label_bias]
+        if features.votes is not None:
+            rows.append(features.votes)
+            weights.append(self.lexicon_labels)
+        return jnp.hstack(rows) @ jnp.vstack(weights)
 
     def _all_logits(self, features: NodeFeatures, site: Site, bits: BatchArray) -> Float[Array, "nodes columns"]:
         return jnp.hstack([self.label_logits(features, site, bits[None]), features.pointer])

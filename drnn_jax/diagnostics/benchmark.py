@@ -2,7 +2,7 @@
 
 import logging
 import math
-import resource
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,11 +14,12 @@ from typing import Any, Literal, NamedTuple
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
+from drnn_jax.diagnostics.cuda_graphs import Trial, try_cuda_graphs
 from drnn_jax.diagnostics.data import atis_like_pairs
 from drnn_jax.diagnostics.environment import describe_environment
 from drnn_jax.diagnostics.steps import TrainingSteps
 from drnn_jax.diagnostics.timing import Work, compile_seconds, measure_rates
-from drnn_jax.diagnostics.workloads import Workload, order_workload, train_briefly, tree_workload, untrained_parser
+from drnn_jax.diagnostics.workloads import Workload, search_sample, train_briefly, untrained_parser, workload_of
 from drnn_jax.errors import InputError
 from drnn_jax.hardware import select_tuning
 from drnn_jax.tasks.parser import Parser
@@ -31,8 +32,6 @@ log = logging.getLogger(__name__)
 Precision = Literal["float32", "bfloat16"]
 
 _REPEATS = 3
-_LEAST_BATCHES = 16  # An epoch's last batch is partly empty, which would slow a shorter epoch noticeably.
-_SEARCH_BATCHES = 4
 
 
 def run_benchmark(
@@ -61,6 +60,7 @@ def run_benchmark(
     Returns:
         The object that `drnn benchmark --json` prints. `best` names the fastest batch size and precision, and
         `train_per_second` and `packed_per_second` are its rates. `settings` has the figures of every setting.
+        On an NVIDIA GPU, `cuda_graphs` says whether to `use` an XLA `flag`, and gives the `reason`.
 
     Example:
         >>> from drnn_jax import synthetic_parses, untrained_reorderer
@@ -75,15 +75,21 @@ def run_benchmark(
         pairs = list[Any](pairs or atis_like_pairs())
         if model is None:
             model, _ = untrained_parser(pairs)
-        workload = tree_workload(model, pairs) if isinstance(model, Parser) else order_workload(model, pairs)
+        workload = workload_of(model, pairs)
         sizes = sorted(set(batch or (workload.recipe.batch, select_tuning().max_batch)))
         trials, settings = _time_training(workload, sizes, list(dict.fromkeys(precision)), seconds)
         if generated and isinstance(model, Parser):
             log.info("Training the model briefly, so that it writes trees of the usual size.")
-            workload = tree_workload(replace(model, params=train_briefly(trials[0].steps, trials[0].batches)), pairs)
+            model = replace(model, params=train_briefly(trials[0].steps, trials[0].batches))
+            workload = workload_of(model, pairs)
         searches, compiling = _time_searches(workload, beam or workload.beam, seconds)
     best = max(settings, key=lambda setting: setting.get("train_per_second", 0))
     compiling = {"train": best["compile_seconds"]} | compiling
+    peak_memory = _peak_memory()
+    cuda_graphs = None
+    if _could_use_cuda_graphs():
+        log.info("Trying CUDA graphs in another process.")
+        cuda_graphs = try_cuda_graphs(Trial(model, pairs, best["batch"], best["precision"], seconds))
     return {
         "unit": workload.unit,
         "examples": len(workload.pairs),
@@ -92,7 +98,8 @@ def run_benchmark(
         **searches,
         "compile_seconds": sum(compiling.values()),
         "compile_seconds_by_task": compiling,
-        **_peak_memory(),
+        **peak_memory,
+        "cuda_graphs": cuda_graphs,
         "settings": settings,
         "environment": describe_environment(),
     }
@@ -135,8 +142,7 @@ def _time_training(
         log.info("Compiling the training step for a batch of %d in %s.", size, precision)
         figures: dict[str, Any] = {"batch": size, "precision": precision}
         settings.append(figures)
-        copies = math.ceil(_LEAST_BATCHES * size / len(workload.pairs))
-        batches = workload.batches(list(workload.pairs) * copies, size=size)
+        batches = workload.repeated_batches(size)
         steps = TrainingSteps.from_recipe(workload.params, workload.loss, workload.recipe, precision)
         # Unusually large examples have shapes of their own, which must not compile while the clock runs.
         shapes = {jax.tree.structure(item[1]): item for item in steps.transfers(batches)}
@@ -167,11 +173,8 @@ def _pack(trial: _Trial) -> int:
 
 def _time_searches(workload: Workload, beam: int, seconds: float) -> tuple[dict[str, Any], dict[str, float]]:
     """Return the searches' figures, and the seconds that each took to compile."""
-    inputs = [source for source in workload.inputs if len(source)]
-    # Take an even sample of large data, and repeat small data, so that every device gets several full batches.
-    wanted = _SEARCH_BATCHES * select_tuning().search_sentences * jax.local_device_count()
-    sample = [inputs[index * len(inputs) // wanted] for index in range(wanted)]
-    typical = sorted(inputs, key=len)[len(inputs) // 2]
+    sample = search_sample(workload)
+    typical = sorted(sample, key=len)[len(sample) // 2]
 
     def search(sources: Sequence[Any], width: int) -> int:
         return len(workload.search(sources, width))
@@ -185,11 +188,20 @@ def _time_searches(workload: Workload, beam: int, seconds: float) -> tuple[dict[
     return figures | {"latency_ms": 1000 / rates["request"]}, compiling
 
 
+def _could_use_cuda_graphs() -> bool:
+    is_nvidia = "cuda" in jax.devices()[0].client.platform_version.lower()
+    return is_nvidia and "xla_gpu_enable_command_buffer" not in os.environ.get("XLA_FLAGS", "")
+
+
 def _peak_memory() -> dict[str, float | None]:
-    """Return the most megabytes that this process has held on the host and on one device. A CPU reports no device's."""
-    host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    """Return the most megabytes that this process has held on the host and on one device, where the system tells."""
+    host = 0
+    if sys.platform != "win32":
+        import resource
+
+        host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     device = max((device.memory_stats() or {}).get("peak_bytes_in_use", 0) for device in jax.local_devices())
-    return {"peak_host_memory_mb": host / 1e6, "peak_device_memory_mb": device / 1e6 or None}
+    return {"peak_host_memory_mb": host / 1e6 or None, "peak_device_memory_mb": device / 1e6 or None}
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import optax
 from jaxtyping import PyTree
 
 from drnn_jax.diagnostics.specimens import EXAMPLES, LONGEST, MAX_NODES, OrderSpecimen, Specimen, TreeSpecimen
@@ -16,8 +17,9 @@ from drnn_jax.reordering.packing import unpack_orders
 from drnn_jax.reordering.search import greedy_orders, sample_orders
 from drnn_jax.tasks.load import load
 from drnn_jax.tasks.train_parser import train_parser
-from drnn_jax.tasks.train_reorderer import train_reorderer
+from drnn_jax.tasks.train_reorderer import order_batches
 from drnn_jax.training.config import Job
+from drnn_jax.training.loop import fit
 from drnn_jax.trees.tree import Tree
 
 _BFLOAT16_LIMIT = 0.05
@@ -141,12 +143,17 @@ def order_export(specimen: OrderSpecimen) -> Comparison:
 
 def order_resuming(specimen: OrderSpecimen) -> Comparison:
     """Compare a run that stops after an epoch and resumes from its folder with one that never stops."""
-    # Without warm-up and decay, the learning rate does not depend on the length of the run.
-    options: dict[str, Any] = {"model": "base", "state_size": 8, "batch": 4, "warmup": 0, "decay": 0.0, "job": _ALONE}
+
+    def train(start: PyTree, epochs: int, folder: str | None) -> np.ndarray:
+        batches = order_batches(specimen.untrained, specimen.pairs, size=4, epochs=epochs)
+        return _flatten(fit(start, specimen.loss, batches, optax.adam(0.01), folder=folder, job=_ALONE))
+
+    # A run that resumes ignores the initial parameters. One that started again from these would end far away.
+    decoy = jax.tree.map(np.negative, specimen.params)
     with TemporaryDirectory() as folder:
-        halfway = _flatten(train_reorderer(specimen.pairs, folder=folder, epochs=1, **options).params)
-        resumed = _flatten(train_reorderer(specimen.pairs, folder=folder, epochs=2, **options).params)
-    unbroken = _flatten(train_reorderer(specimen.pairs, epochs=2, **options).params)
+        halfway = train(specimen.params, 1, folder)
+        resumed = train(decoy, 2, folder)
+    unbroken = train(specimen.params, 2, None)
     # A GPU's sums are not repeatable, and Adam magnifies the differences where a gradient is nearly zero.
     return Comparison(_relative_error(resumed - halfway, unbroken - halfway), _BFLOAT16_LIMIT)
 

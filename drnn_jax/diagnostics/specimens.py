@@ -142,7 +142,7 @@ class TreeSpecimen(Specimen):
         pairs = [(words, tree) for (words, _), tree in zip(self.pairs, outputs, strict=True)]
         # One capacity holds the results of every search, so the reference compiles only once.
         capacity = {name: EXAMPLES * MAX_NODES for name in ("nodes", "inner", "elder")}
-        capacity |= {"blocks": 4 * EXAMPLES, "depth": MAX_NODES, "width": MAX_NODES}
+        capacity |= {"blocks": 4 * EXAMPLES, "depth": MAX_NODES, "width": MAX_NODES, "lead": MAX_NODES}
         return self._scores(self.trained, self._pack(pairs, capacity))
 
     def _pack(self, pairs: Sequence[Any], capacity: dict[str, int] | None = None) -> Any:
@@ -157,18 +157,18 @@ class OrderSpecimen(Specimen):
         self.large_batch, self.pairs = short[:_LARGE_BATCH], short[:EXAMPLES]
         self.parses = [parse for parse, _ in self.pairs]
         self._config = ReorderConfig(model=model, state_size=16, layers=1, min_count=1, dropout=0.0)
-        self._blank = Reorderer(self._config, Features.of(self.parses, self._config), None)
-        self.loss = partial(reorder_loss, self._blank.module)
-        self._reference = self._blank.module.clone(tuning=CPU)
+        self.untrained = Reorderer(self._config, Features.of(self.parses, self._config), None)
+        self.loss = partial(reorder_loss, self.untrained.module)
+        self._reference = self.untrained.module.clone(tuning=CPU)
         self._scores = on_reference_device(lambda params, batch: self._reference.apply(params, *batch).sum(1))
         self.params = _random_params(self._reference, self._pack(self.pairs))
 
     @cached_property
     def reorderer(self) -> Reorderer:
-        return Reorderer(self._config, self._blank.features, self.trained)
+        return Reorderer(self._config, self.untrained.features, self.trained)
 
     def batches(self, pairs: Sequence[Any]) -> Batches:
-        return order_batches(self._blank, pairs, size=len(pairs))
+        return order_batches(self.untrained, pairs, size=len(pairs))
 
     def reference_gradient(self, pairs: Sequence[Any]) -> PyTree:
         return _mean_gradient(partial(reorder_loss, self._reference), self.params, self._pack(pairs))
@@ -177,7 +177,7 @@ class OrderSpecimen(Specimen):
         return self._scores(self.trained, self._pack(list(zip(self.parses, outputs, strict=True))))
 
     def _pack(self, pairs: Sequence[Any]) -> Any:
-        sentences = self._blank.pack([parse for parse, _ in pairs], tuning=CPU)
+        sentences = self.untrained.pack([parse for parse, _ in pairs], tuning=CPU)
         return sentences, pack_orders([order for _, order in pairs], sentences)
 
 

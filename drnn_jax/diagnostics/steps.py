@@ -13,7 +13,7 @@ from drnn_jax.diagnostics.timing import Work
 from drnn_jax.threads import prefetch
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.config import Job, Recipe
-from drnn_jax.training.devices import REPLICATED, SHARDED, StackedBatches, make_mesh, place
+from drnn_jax.training.devices import REPLICATED, SHARDED, StackedBatches, fetch, make_mesh, place
 from drnn_jax.training.loop import transfers
 from drnn_jax.training.optimizer import make_optimizer
 from drnn_jax.training.step import Loss, State, make_step
@@ -67,6 +67,11 @@ class TrainingSteps:
             done += examples
         jax.block_until_ready(self.state)
         return done
+
+    def loss_of(self, batch: StackedBatches) -> float:
+        """Take one step, and return its mean loss."""
+        self.state, outputs = self._step(self.state, batch, self._seed_and_steps, self._no_signal)
+        return float(fetch(outputs)[0])
 
     def compiled(self, batch: StackedBatches) -> Any:
         """Return XLA's executable for a step on this batch."""

@@ -1,5 +1,6 @@
 """What a benchmark needs from a model and its data, in the same terms for both model families."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +12,7 @@ from jaxtyping import PyTree
 from drnn_jax.decoder.codec import Pair, TreeCodec
 from drnn_jax.decoder.counts import words_of
 from drnn_jax.diagnostics.steps import TrainingSteps
+from drnn_jax.hardware import select_tuning
 from drnn_jax.tasks import train_parser, train_reorderer
 from drnn_jax.tasks.parser import Parser
 from drnn_jax.tasks.reorderer import Reorderer
@@ -21,6 +23,8 @@ from drnn_jax.training.devices import fetch
 from drnn_jax.training.step import Loss
 
 _BRIEF_STEPS = 400  # After this many steps a model writes trees of the usual size, so its searches take the usual time.
+_LEAST_BATCHES = 16  # An epoch's last batch is partly empty, which would slow a shorter epoch noticeably.
+_SEARCH_BATCHES = 4
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,23 @@ class Workload:
     inputs: Sequence[Any]
     search: Callable[[Sequence[Any], int], list[Any]]
     beam: int
+
+    def repeated_batches(self, size: int) -> Batches:
+        """Plan an epoch of training, over as many copies of the data as make a good number of batches."""
+        copies = math.ceil(_LEAST_BATCHES * size / len(self.pairs))
+        return self.batches(list(self.pairs) * copies, size=size)
+
+
+def workload_of(model: Parser | Reorderer, pairs: Sequence[Any]) -> Workload:
+    """Describe a model of either family."""
+    return tree_workload(model, pairs) if isinstance(model, Parser) else order_workload(model, pairs)
+
+
+def search_sample(workload: Workload) -> list[Any]:
+    """Take an even sample of large data, and repeat small data, so that every device gets several full batches."""
+    inputs = [source for source in workload.inputs if len(source)]
+    wanted = _SEARCH_BATCHES * select_tuning().search_sentences * jax.local_device_count()
+    return [inputs[index * len(inputs) // wanted] for index in range(wanted)]
 
 
 def tree_workload(parser: Parser, pairs: Sequence[Pair]) -> Workload:

@@ -13,6 +13,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from drnn_jax.arrays import gather, write_rows
+from drnn_jax.hardware import Tuning
 from drnn_jax.precision import at_least_float32
 from drnn_jax.recurrence.cells import GatedCell
 from drnn_jax.recurrence.schedule import Schedule
@@ -40,7 +41,7 @@ def scan(
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))
 def gated_scan(
     cell: GatedCell,
-    skip_empty: bool,
+    tuning: Tuning,
     weights: Float[Array, "features gates"],
     schedule: Schedule,
     inputs: Float[Array, "items gates"],
@@ -51,13 +52,13 @@ def gated_scan(
     The weights' gradient is one product after the loop. There is no forward mode. With `skip_empty`, the loops end at
     the last tile that holds an item. Without it, their trip count is static.
     """
-    return _forward(cell, skip_empty, weights, schedule, inputs, initial)[0]
+    return _forward(cell, tuning, weights, schedule, inputs, initial)[0]
 
 
 def _forward(
-    cell: GatedCell, skip_empty: bool, weights: Array, schedule: Schedule, inputs: Array, initial: Array
+    cell: GatedCell, tuning: Tuning, weights: Array, schedule: Schedule, inputs: Array, initial: Array
 ) -> tuple[Array, tuple]:
-    tiles = Tiles(schedule, skip_empty)
+    tiles = Tiles(schedule, tuning.skip_padding)
     table = tiles.new_table(initial)
 
     def forward_tile(tile: Array, buffers: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -75,9 +76,9 @@ def _forward(
     return table, (weights, schedule, table, activations)
 
 
-def _backward(cell: GatedCell, skip_empty: bool, saved: tuple, d_table: Array) -> tuple[Array, None, Array, Array]:
+def _backward(cell: GatedCell, tuning: Tuning, saved: tuple, d_table: Array) -> tuple[Array, None, Array, Array]:
     weights, schedule, table, activations = saved
-    tiles, features, transposed = Tiles(schedule, skip_empty), len(weights), weights.T
+    tiles, features, transposed = Tiles(schedule, tuning.skip_padding), len(weights), weights.T
 
     def backward_tile(done: Array, buffers: tuple[Array, ...]) -> tuple[Array, ...]:
         (d_table, *d_projections), tile = buffers, tiles.count - 1 - done

@@ -4,18 +4,20 @@ A tile is a set of items that do not depend on each other, so one step of the sc
 one place in a tile.
 """
 
+import math
+
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jaxtyping import Array, Bool, Int, UInt
+from jaxtyping import Array, Bool, Int
 
-from drnn_jax.arrays import BatchArray, gather, padded
+from drnn_jax.arrays import BatchArray, gather, padded, segment_positions, segment_starts
 
 ZEROS = -1
 """An item that depends on this starts from a state of zeros. It equals `NO_PARENT` and `NO_SIBLING`."""
 
-_GOLDEN_RATIO = 0.6180339887
 _LANE_MULTIPLE = 8
+_FULL_TILES_PER_LEAD = 1.25  # With this many, real items fill over half of the lanes of a batch that is nearly full.
 
 
 def initial(row: BatchArray | int) -> BatchArray | int:
@@ -41,6 +43,10 @@ class Schedule(struct.PyTreeNode):
         rows = jnp.asarray(rows)
         return jnp.where(rows < 0, ZEROS - rows, gather(self.slot, rows))
 
+    def lanes_used(self) -> tuple[int, int]:
+        """Return the number of real items, and the number of lanes in all the tiles."""
+        return int(np.count_nonzero(self.slot)), self.width * (len(self.bounds) - 1)
+
 
 def schedule(
     depends_on: Int[np.ndarray, "rows"],
@@ -49,72 +55,102 @@ def schedule(
     width: int | None,
     items: int | None = None,
     longest: int | None = None,
+    lead: int | None = None,
     initials: int = 0,
-    times: UInt[np.ndarray, "timed"] | None = None,
+    depth: Int[np.ndarray, "rows"] | None = None,
 ) -> Schedule:
-    """Pack the `stepped` rows into tiles, on the host.
+    """Pack the `stepped` rows into as few tiles as possible, on the host.
 
     Args:
         depends_on: For each row, another stepped row, `ZEROS` or `initial(k)`.
         stepped: The rows whose state is needed.
-        width: The lanes in a tile. None makes a tile one average level wide: `items` divided by `longest`.
-        items: Pad to this many items. Together with `longest`, it fixes the schedule's shape.
+        width: The lanes in a tile. None makes the tiles few and wide, but leaves them at least half full.
+        items: Pad to this many items. Together with `longest` and `lead`, it fixes the schedule's shape.
         longest: Leave room for a chain of this many items.
+        lead: At least the largest of the trees' `leads`. By default there is room for any trees.
         initials: The number of initial states that the scan will be given.
-        times: The rows' `step_times`, if they have been computed once for a whole data set.
+        depth: Each row's distance from its root, if that is known already.
     """
-    if times is None:
-        times = step_times(depends_on, stepped)
-    if longest is None:
-        longest = int(depths(_predecessors(depends_on, stepped))[0].max(initial=0)) + 1
+    if depth is None:
+        depth, _ = depths(np.where(stepped & (depends_on >= 0), depends_on, np.arange(len(stepped))))
     rows = np.flatnonzero(stepped)
-    rows = rows[np.argsort(times[rows], kind="stable")]
-    count, first_slot = len(rows), 1 + initials
+    items = max(items or len(rows), 1)
+    longest = max(longest or int(depth[rows].max(initial=0)) + 1, 1)
 
+    # Choose the shape. The tiles that the items would fill, and `lead` more, are always enough.
+    lead = longest - 1 if lead is None or width else min(lead, longest - 1)
+    if width is None:
+        full_tiles = max(longest - lead, math.ceil(_FULL_TILES_PER_LEAD * lead))
+        width = -(-items // (full_tiles * _LANE_MULTIPLE)) * _LANE_MULTIPLE
+    width = min(width, items)
+    tiles = min(max(-(-items // width) + lead, longest), items)
+
+    by_tile = _deepest_first(depends_on, rows, depth, width)[::-1]
+    rows = np.concatenate([rows[:0], *by_tile])
     # The entries at the end of this array let NumPy's negative indices look up `ZEROS` and `initial(k)`.
+    first_slot = 1 + initials
     slot = np.zeros(len(depends_on) + first_slot, np.int32)
     slot[len(depends_on) :] = np.arange(initials, -1, -1)
-    slot[rows] = np.arange(first_slot, first_slot + count, dtype=np.int32)
-    source = slot[depends_on[rows]]
-
-    items = max(items or count, 1)
-    average_level = -(-items // (max(longest, 1) * _LANE_MULTIPLE)) * _LANE_MULTIPLE
-    width = min(width or average_level, items)
-    # A tile must end before the first item that depends on an item of that same tile.
-    latest_source = np.maximum.accumulate(source)
-    bounds = [0]
-    while bounds[-1] < count:
-        first_dependent = int(latest_source.searchsorted(np.int32(first_slot + bounds[-1])))
-        bounds.append(min(bounds[-1] + width, first_dependent))
-    # Each tile is full, or spans at least one step of the longest chain, or is the last.
-    tiles = min(items, items // width + longest + 1)
+    slot[rows] = np.arange(first_slot, first_slot + len(rows), dtype=np.int32)
     return Schedule(
         row=padded(rows, items),
-        source=padded(source, items),
+        source=padded(slot[depends_on[rows]], items),
         slot=slot[: len(depends_on)],
-        bounds=padded(bounds, tiles + 1, count),
+        bounds=padded(np.cumsum([0, *map(len, by_tile)]), tiles + 1, len(rows)),
         width=width,
         initials=initials,
     )
 
 
-def step_times(depends_on: Int[np.ndarray, "rows"], stepped: Bool[np.ndarray, "rows"]) -> UInt[np.ndarray, "rows"]:
-    """Return a time for each stepped row that is later than the time of the row that it depends on.
+def _deepest_first(depends_on: np.ndarray, rows: np.ndarray, depth: np.ndarray, width: int) -> list[np.ndarray]:
+    """Return the rows of each tile, from the last tile to the first.
 
-    Every chain is spread evenly over the same span of time. That keeps an item far from the one that it depends on,
-    so tiles fill up: a wide level spills into the next tile, and a narrow level is topped up from other chains.
-    A row's time does not depend on its batch, so it can be computed once for a data set.
+    This is Hu's algorithm, which is optimal. A row is ready once all the rows that depend on it have a tile, and each
+    tile takes the deepest ready rows. So it needs no more than `k + (rows of depth k or more) / width` tiles, for the
+    worst k.
     """
-    depth, root = depths(_predecessors(depends_on, stepped))
-    levels = np.ones(len(depth), depth.dtype)
-    np.maximum.at(levels, root, depth + 1)
-    # NumPy sorts 16-bit numbers by radix, in linear time. Very long chains need finer times to stay evenly spread.
-    longest = int(levels.max(initial=0))
-    span = max(longest * (longest + 1), np.iinfo(np.uint16).max)
-    phase = (root * _GOLDEN_RATIO % 1 * span).astype(np.int64)  # so that equal chains do not move in lockstep
-    times = np.zeros(len(depends_on), np.min_scalar_type(span))
-    times[stepped] = (depth.astype(np.int64) * span + phase) // levels[root]
-    return times
+    # Number the rows from the deepest on. One more number stands for whatever a root depends on.
+    rows = rows[np.argsort(depth[rows], kind="stable")[::-1]]
+    number = np.full(len(depends_on) + 1, len(rows))
+    number[rows] = np.arange(len(rows))
+    parent = number[np.maximum(depends_on[rows], ZEROS)]
+    waiting_for = np.bincount(parent, minlength=len(rows) + 1)
+    waiting_for[-1] += 1  # That number never becomes ready.
+
+    tiles = []
+    ready = np.flatnonzero(waiting_for == 0)
+    while len(ready):
+        tiles.append(rows[ready[:width]])
+        parents = parent[ready[:width]]
+        np.subtract.at(waiting_for, parents, 1)
+        freed = np.unique(parents[waiting_for[parents] == 0])
+        ready = np.concatenate([freed, ready[width:]])
+        ready.sort(kind="stable")  # This merges the two sorted runs in linear time.
+    return tiles
+
+
+def leads(tree: Int[np.ndarray, "items"], depth: Int[np.ndarray, "items"], trees: int) -> Int[np.ndarray, "trees"]:
+    """Return how late each tree's items come: the tiles that trees like it may need beyond those that they fill.
+
+    With d levels and a lead of a, at most the share (d - k) / (d - a) of a tree's items have a depth of k or more.
+    A chain has a lead of 0, and a chain that ends in a wide level has one of nearly d.
+
+    >>> leads(np.array([0, 0, 0, 1, 1, 1, 1, 1, 1]), np.array([0, 1, 2, 0, 1, 2, 2, 2, 2]), 2).tolist()
+    [0, 2]
+    """
+    levels = np.zeros(trees, np.int64)
+    np.maximum.at(levels, tree, depth.astype(np.int64) + 1)
+    # Count the items on each level of each tree, and then those on that level or below it.
+    first_level = segment_starts(levels)
+    on_level = np.bincount(first_level[tree] + depth, minlength=levels.sum())
+    level_tree, level = segment_positions(levels)
+    sizes = np.bincount(tree, minlength=trees)
+    from_level = np.cumsum(sizes)[level_tree] - segment_starts(on_level)
+
+    result = np.zeros(trees, np.int64)
+    level_count = levels[level_tree]
+    np.maximum.at(result, level_tree, level_count - (level_count - level) * sizes[level_tree] // from_level)
+    return result
 
 
 def column_schedule(depends_on: Int[Array, "lanes steps"], *, reverse: bool = False, initials: int = 0) -> Schedule:
@@ -135,9 +171,3 @@ def depths(predecessor: Int[np.ndarray, "items"]) -> tuple[Int[np.ndarray, "item
     while (further := depth[predecessor]).any():
         depth, predecessor = depth + further, predecessor[predecessor]
     return depth, predecessor
-
-
-def _predecessors(depends_on: np.ndarray, stepped: np.ndarray) -> np.ndarray:
-    """Number the stepped rows from 0, and return the number of the row that each depends on, or else its own."""
-    needs, number = depends_on[stepped], np.cumsum(stepped, dtype=np.int32) - 1
-    return np.where(needs < 0, np.arange(len(needs), dtype=np.int32), number[np.maximum(needs, 0)])

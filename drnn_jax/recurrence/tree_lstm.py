@@ -8,7 +8,8 @@ from jaxtyping import Array, Float
 from drnn_jax.arrays import gather
 from drnn_jax.hardware import Tuning, select_tuning
 from drnn_jax.precision import at_least_float32
-from drnn_jax.recurrence.tree_scan import Operands, Structure, plain_tree_scan, tree_scan
+from drnn_jax.recurrence.tree_passes import Structure
+from drnn_jax.recurrence.tree_scan import Operands, plain_tree_scan, tree_scan
 
 
 class TreeLSTM(nn.Module):

@@ -1,47 +1,28 @@
-"""The scan that runs a Tree-LSTM from the leaves to the roots.
+"""The scan that runs a Tree-LSTM from the leaves to the roots, and its gradient.
 
-A schedule that steps each parent before its children is, read backwards, one that steps the children first. The
-leaves go before all of it. Each tile adds its nodes' outputs and gated memories to the rows of their parents, so a
-node may have any number of children.
+Each tile adds its nodes' outputs and gated memories to the totals of their parents, so a node may have any number of
+children. A parent keeps its totals in several places, and the child of rank r adds to place r mod places.
 """
 
-from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
-from drnn_jax.arrays import BatchArray, gather, write_rows
+from drnn_jax.arrays import gather, write_rows
 from drnn_jax.recurrence.cells import sigmoid
 from drnn_jax.recurrence.dropout import hash_features
-from drnn_jax.recurrence.scan import Tiles
-from drnn_jax.recurrence.schedule import Schedule
-
-T = TypeVar("T")
-
-_LEAF_TILE = 128  # the leaves in one tile, where tiles of padding are skipped
-
-
-class Structure(struct.PyTreeNode):
-    """The shapes of a batch of trees, as an encoder needs them. The nodes may lie in any order."""
-
-    parent: Int[BatchArray, "nodes"]  # the parent's index in the batch; -1 at a root and for padding
-    rank: Int[BatchArray, "nodes"]  # the number of elder siblings
-    is_real: Bool[BatchArray, "nodes"]  # False for padding
-    root: Int[BatchArray, "trees"]  # each tree's root; -1 for a tree that is only padding
-    schedule: Schedule  # steps at least the nodes that have children, each one after its parent
+from drnn_jax.recurrence.tree_passes import Lanes, Passes, Structure
 
 
 class Operands(NamedTuple):
     """The differentiable arguments of the scan. The gates are the input gate, the output gate and the candidate.
 
     An offset is the part of a gate that needs no child: the bias, and an inner node's projected input. It has a row for
-    each of the schedule's items, or one row for all of them. A parent sums its children's outputs in several places,
-    and the child of rank r goes to place r mod places.
+    each of the schedule's items, or one row for all of them.
     """
 
     inputs: Float[Array, "nodes input"]  # Only the leaves' rows are read.
@@ -69,187 +50,193 @@ def tree_scan(
     return _forward(ordered, skip_empty, structure, operands)[0]
 
 
-class _Lanes(NamedTuple):
-    """The nodes of one tile. An index that must have no effect is out of range, so that writing to it is dropped."""
-
-    item: Int[Array, "lanes"]  # the row in the buffers of this pass
-    source: Int[Array, "lanes"]  # the node to read, which a spare lane also has
-    source_parent: Int[Array, "lanes"]  # the item of that node's parent
-    node: Int[Array, "lanes"]
-    parent: Int[Array, "lanes"]
-    place: Int[Array, "lanes"]
-    sign: Array | int
-
-
 class _Activations(NamedTuple):
-    gates: Array
+    """What some nodes computed. A table holds these side by side, with the inner nodes' rows before the leaves'."""
+
+    input_gate: Array
+    output_gate: Array
+    candidate: Array
     memory: Array
     forget: Array  # the gate through which the node's parent takes its memory
 
+    @classmethod
+    def read(cls, table: Array, row: Int[Array, "lanes"]) -> "_Activations":
+        rows = gather(table, row).astype(_wide(table))
+        return cls(*jnp.hsplit(rows, len(cls._fields)))
 
-class _Totals(NamedTuple):
-    """What the children of each inner node have added up so far, in float32. Its cotangent has the same form."""
-
-    outputs: Float[Array, "rows places features"]
-    memory: Float[Array, "rows features"]
+    @property
+    def output(self) -> Array:
+        return self.output_gate * jnp.tanh(self.memory)
 
 
-def _forward(ordered: bool, skip_empty: bool, structure: Structure, operands: Operands) -> tuple[Array, tuple]:
-    places, features = operands.forget_offset.shape[1:]
-    passes, dtype = _Passes(structure, places, features, ordered, skip_empty), operands.inner_kernel.dtype
+class _Tables(NamedTuple):
+    # What each inner node's children have added up so far, in float32: their outputs, and then their gated memories.
+    totals: Float[Array, "items places two_states"]
+    activations: Float[Array, "rows five_states"]
 
-    def step(lanes: _Lanes, logits: Array, inherited: Array | int, carry: tuple) -> tuple:
-        outputs, totals, saved = carry
+
+class _Saved(NamedTuple):
+    structure: Structure
+    operands: Operands
+    tables: _Tables
+
+
+def _forward(ordered: bool, skip_empty: bool, structure: Structure, operands: Operands) -> tuple[Array, _Saved]:
+    _, places, features = operands.forget_offset.shape
+    dtype = operands.inner_kernel.dtype
+    passes = Passes(structure, skip_empty)
+
+    def step(lanes: Lanes, logits: Array, inherited: Array | int, tables: _Tables, first_row: Array) -> _Tables:
         # The two sigmoids and the tanh are one operation, because sigmoid(x) = (tanh(x / 2) + 1) / 2.
         scale = jnp.repeat(jnp.array([[0.5, 0.5, 1]], logits.dtype), features, axis=1)
         gates = jnp.tanh(logits * scale) * scale + (1 - scale)
         input_gate, output_gate, candidate = jnp.hsplit(gates, 3)
         memory = input_gate * candidate + inherited
-        output = output_gate * jnp.tanh(memory)
-        signed, target = output * lanes.sign, (lanes.parent, lanes.place)
-        offset = gather(operands.forget_offset, (lanes.source_parent, lanes.place))
-        forget = sigmoid(_product(signed, operands.forget_kernel) + offset)
-        return (
-            outputs.at[lanes.node].set(output.astype(dtype), mode="drop", wrap_negative_indices=False),
-            _Totals(_add(totals.outputs, target, signed), _add(totals.memory, lanes.parent, forget * memory)),
-            # A spare lane repeats a node that is already complete, so it writes what is already there.
-            write_rows(saved, _Activations(gates, memory, forget), lanes.item[0]),
-        )
+        signed_output = output_gate * jnp.tanh(memory) * _signs(ordered, lanes, operands)
 
-    def leaf_tile(lanes: _Lanes, carry: tuple) -> tuple:
-        logits = _product(gather(operands.inputs, lanes.source), operands.leaf_kernel) + operands.leaf_offset
-        return step(lanes, logits, 0, carry)
+        # Send the output and the gated memory to the parent.
+        place = lanes.rank % places
+        offset = gather(operands.forget_offset, (lanes.parent, place))
+        forget = sigmoid(_product(signed_output, operands.forget_kernel) + offset)
+        parent = jnp.where(lanes.is_used, lanes.parent, passes.no_parent)
+        totals = _add(tables.totals, (parent, place), jnp.hstack([signed_output, forget * memory]))
+        # A spare lane repeats a node that is already complete, so it writes what is already there.
+        return _Tables(totals, write_rows(tables.activations, jnp.hstack([gates, memory, forget]), first_row))
 
-    def inner_tile(lanes: _Lanes, carry: tuple) -> tuple:
-        sums, inherited = (gather(table, lanes.item).reshape(len(lanes.item), -1) for table in carry[1])
+    def leaf_tile(lanes: Lanes, tables: _Tables) -> _Tables:
+        logits = _product(gather(operands.inputs, lanes.node), operands.leaf_kernel) + operands.leaf_offset
+        return step(lanes, logits, 0, tables, passes.inner_items + lanes.item[0])
+
+    def inner_tile(lanes: Lanes, tables: _Tables) -> _Tables:
+        # Without the barrier, XLA would read the table inside the kernel that adds to it, and so copy it first.
+        outputs, memories = jnp.split(gather(tables.totals, lanes.item), 2, axis=2)
+        sums, inherited = lax.optimization_barrier((lax.collapse(outputs, 1), sum(jnp.unstack(memories, axis=1))))
         logits = _product(sums, operands.inner_kernel) + gather(operands.inner_offset, lanes.item)
-        return step(lanes, logits, inherited, carry)
+        return step(lanes, logits, inherited, tables, lanes.item[0])
 
-    def buffers(rows: int) -> _Activations:
-        return _Activations(*(jnp.zeros((rows, parts * features), dtype) for parts in (3, 1, 1)))
+    tables = _Tables(
+        totals=jnp.zeros((passes.inner_items, places, 2 * features), _wide(operands.inner_kernel)),
+        activations=jnp.zeros((passes.inner_items + passes.leaf_items, 5 * features), dtype),
+    )
+    tables = passes.over_leaves(leaf_tile, tables)
+    tables = passes.over_inner(inner_tile, tables, upward=True)
 
-    outputs, totals = jnp.zeros((passes.nodes, features), dtype), passes.new_totals(dtype)
-    outputs, totals, leaves = passes.over_leaves(leaf_tile, (outputs, totals, buffers(passes.leaf_rows)))
-    outputs, totals, inner = passes.over_inner(inner_tile, (outputs, totals, buffers(passes.inner.rows)), upward=True)
-    return outputs, (structure, operands, outputs, totals.outputs, leaves, inner)
+    row = jnp.where(passes.has_child, passes.inner_item, passes.inner_items + passes.leaf_item)
+    outputs = jnp.where(structure.is_real[:, None], _Activations.read(tables.activations, row).output, 0)
+    return outputs.astype(dtype), _Saved(structure, operands, tables)
 
 
-def _backward(ordered: bool, skip_empty: bool, saved: tuple, d_outputs: Array) -> tuple[None, Operands]:
-    structure, operands, outputs, sums, leaves, inner = saved
-    places, features = operands.forget_offset.shape[1:]
-    passes, dtype, wide = _Passes(structure, places, features, ordered, skip_empty), outputs.dtype, sums.dtype
-    to_inputs, to_sums, to_output = operands.leaf_kernel.T, operands.inner_kernel.T, operands.forget_kernel.T
+class _Cotangents(NamedTuple):
+    """The cotangents of a tile's memories and of its gates' logits. They are zero in spare lanes."""
 
-    def outer(rows: Array, d_logits: Array) -> Array:
-        return _product(rows.T, d_logits.astype(dtype))
+    memory: Array
+    logits: Array
+    forget_logits: Array
 
-    def step(lanes: _Lanes, saved: _Activations, d_totals: _Totals, d: Operands) -> tuple[Array, Array, Operands]:
-        """Return the cotangents of a tile's logits and memories, which are zero in its spare lanes."""
-        gates, memory, forget = (gather(buffer, lanes.item).astype(wide) for buffer in saved)
-        input_gate, output_gate, candidate = jnp.hsplit(gates, 3)
-        output, target = gather(outputs, lanes.source), (lanes.parent, lanes.place)
-        d_inherited = gather(d_totals.memory, lanes.parent)
-        d_forget = d_inherited * memory * forget * (1 - forget)
-        d_output = jnp.where(lanes.node[:, None] < passes.nodes, gather(d_outputs, lanes.source), 0)
-        d_output += lanes.sign * (gather(d_totals.outputs, target) + _product(d_forget, to_output))
-        d_memory = d_inherited * forget + d_output * (output_gate - output * jnp.tanh(memory))
-        d_logits = jnp.hstack(
-            [
-                d_memory * candidate * input_gate * (1 - input_gate),
-                d_output * output * (1 - output_gate),
-                d_memory * input_gate * (1 - candidate**2),
-            ]
-        )
-        d = d._replace(
-            forget_kernel=d.forget_kernel + outer(output * lanes.sign, d_forget),
-            forget_offset=_add(d.forget_offset, target, d_forget, mode="clip"),
-        )
-        return d_logits, d_memory, d
 
-    def inner_tile(lanes: _Lanes, carry: tuple[_Totals, Operands]) -> tuple[_Totals, Operands]:
-        d_logits, d_memory, d = step(lanes, inner, *carry)
-        d_sums = _product(d_logits, to_sums).reshape(-1, places, features)
-        return write_rows(carry[0], _Totals(d_sums, d_memory), lanes.item[0]), d._replace(
-            inner_kernel=d.inner_kernel + outer(gather(sums, lanes.item).reshape(len(d_sums), -1), d_logits),
-            inner_offset=_add(d.inner_offset, lanes.item, d_logits, mode="clip"),
-        )
+def _backward(ordered: bool, skip_empty: bool, saved: _Saved, d_outputs: Array) -> tuple[None, Operands]:
+    structure, operands, tables = saved
+    _, places, features = operands.forget_offset.shape
+    passes = Passes(structure, skip_empty)
+    to_inputs = operands.leaf_kernel.T
+    to_sums = operands.inner_kernel.T
+    to_output = operands.forget_kernel.T
 
-    def leaf_tile(lanes: _Lanes, d: Operands) -> Operands:
-        d_logits, _, d = step(lanes, leaves, d_totals, d)
-        return d._replace(
-            inputs=_add(d.inputs, lanes.node, _product(d_logits, to_inputs)),
-            leaf_kernel=d.leaf_kernel + outer(gather(operands.inputs, lanes.source), d_logits),
-            leaf_offset=_add(d.leaf_offset, lanes.item, d_logits, mode="clip"),
+    def step(lanes: Lanes, node: _Activations, d_totals: Array) -> _Cotangents:
+        # The last row of `d_totals` stays zero, and is what a node without a parent reads.
+        parent = jnp.where(lanes.is_used, lanes.parent, passes.no_parent)
+        d_signed_output, d_gated_memory = jnp.hsplit(gather(d_totals, (parent, lanes.rank % places)), 2)
+        d_forget_logits = d_gated_memory * node.memory * node.forget * (1 - node.forget)
+        d_signed_output += _product(d_forget_logits, to_output)
+        d_output = jnp.where(lanes.is_used[:, None], gather(d_outputs, lanes.node), 0)
+        d_output += d_signed_output * _signs(ordered, lanes, operands)
+        d_memory = d_gated_memory * node.forget + d_output * node.output_gate * (1 - jnp.tanh(node.memory) ** 2)
+        d_logits = [
+            d_memory * node.candidate * node.input_gate * (1 - node.input_gate),
+            d_output * node.output * (1 - node.output_gate),
+            d_memory * node.input_gate * (1 - node.candidate**2),
+        ]
+        return _Cotangents(d_memory, jnp.hstack(d_logits), d_forget_logits)
+
+    def with_forget_gradient(lanes: Lanes, node: _Activations, d_logits: Array, gradient: Operands) -> Operands:
+        signed_output = node.output * _signs(ordered, lanes, operands)
+        return gradient._replace(
+            forget_kernel=gradient.forget_kernel + _outer(signed_output, d_logits, operands),
+            forget_offset=_add_to_places(gradient.forget_offset, lanes, d_logits),
         )
 
-    d = jax.tree.map(lambda operand: jnp.zeros(operand.shape, wide), operands)  # These are long sums.
-    d_totals, d = passes.over_inner(inner_tile, (passes.new_totals(dtype), d), upward=False)
-    d = passes.over_leaves(leaf_tile, d)
-    return None, jax.tree.map(lambda cotangent, operand: cotangent.astype(operand.dtype), d, operands)
+    # Pass the cotangents down through the inner nodes. Their weights' gradients are products over all tiles, afterwards.
+    def inner_tile(lanes: Lanes, buffers: list[Array]) -> list[Array]:
+        d = step(lanes, _Activations.read(tables.activations, lanes.item), buffers[0])
+        d_sums = _product(d.logits, to_sums).reshape(-1, places, features)
+        d_totals = jnp.concatenate([d_sums, jnp.broadcast_to(d.memory[:, None], d_sums.shape)], axis=2)
+        return write_rows(buffers, lax.optimization_barrier([d_totals, d.logits, d.forget_logits]), lanes.item[0])
+
+    wide = tables.totals.dtype
+    buffers = [
+        jnp.zeros((passes.no_parent + 1, places, 2 * features), wide),
+        jnp.zeros((passes.inner_items, 3 * features), wide),
+        jnp.zeros((passes.inner_items, features), wide),
+    ]
+    d_totals, d_logits, d_forget_logits = passes.over_inner(inner_tile, buffers, upward=False)
+    inner = passes.all_inner()
+    items = len(operands.inner_offset)
+    gradient = jax.tree.map(lambda operand: jnp.zeros(operand.shape, wide), operands)._replace(
+        inner_kernel=_outer(lax.collapse(tables.totals[..., :features], 1), d_logits, operands),
+        inner_offset=d_logits.sum(0, keepdims=True) if items == 1 else d_logits[:items],
+    )
+    gradient = with_forget_gradient(inner, _Activations.read(tables.activations, inner.item), d_forget_logits, gradient)
+
+    def leaf_tile(lanes: Lanes, gradient: Operands) -> Operands:
+        node = _Activations.read(tables.activations, passes.inner_items + lanes.item)
+        d = step(lanes, node, d_totals)
+        gradient = gradient._replace(
+            inputs=_add(gradient.inputs, lanes.node, _product(d.logits, to_inputs)),
+            leaf_kernel=gradient.leaf_kernel + _outer(gather(operands.inputs, lanes.node), d.logits, operands),
+            leaf_offset=gradient.leaf_offset + d.logits.sum(0, keepdims=True),
+        )
+        return with_forget_gradient(lanes, node, d.forget_logits, gradient)
+
+    gradient = passes.over_leaves(leaf_tile, gradient)
+    return None, jax.tree.map(lambda cotangent, operand: cotangent.astype(operand.dtype), gradient, operands)
 
 
 tree_scan.defvjp(_forward, _backward)
 
 
-class _Passes:
-    """The two loops over the nodes of a batch: one over tiles of leaves, and one over the schedule's tiles."""
+def _signs(ordered: bool, lanes: Lanes, operands: Operands) -> Array | int:
+    """Return the fixed pattern of signs that tells apart the children in one place. It is all ones for the first."""
+    if not ordered:
+        return 1
+    _, places, features = operands.forget_offset.shape
+    turn = lanes.rank // places
+    is_negated = (hash_features(turn.astype(jnp.uint32), features) >> 31 > 0) & (turn[:, None] > 0)
+    return jnp.where(is_negated, -1, 1).astype(jnp.int8)
 
-    def __init__(self, structure: Structure, places: int, features: int, ordered: bool, skip_empty: bool) -> None:
-        self._structure, self._places, self._features, self._ordered = structure, places, features, ordered
-        self.nodes, self.inner = len(structure.parent), Tiles(structure.schedule, skip_empty)
-        self._skip_empty, self._leaf_width = skip_empty, min(_LEAF_TILE, self.nodes) if skip_empty else self.nodes
-        self.leaf_rows = -(-self.nodes // self._leaf_width) * self._leaf_width
-        parent = jnp.asarray(structure.parent)
-        self._has_child = jnp.zeros(self.nodes, bool).at[parent].set(True, mode="drop", wrap_negative_indices=False)
-        self._no_parent = self.inner.rows + 1
-        slot = gather(structure.schedule.slot, parent)
-        self._parent_item = jnp.where(parent < 0, self._no_parent, slot - self.inner.first_slot)
 
-    def new_totals(self, dtype: jnp.dtype) -> _Totals:
-        """Return tables of zeros. Their last row stays zero, and is what a node without a parent reads."""
-        rows, wide = self._no_parent, jnp.promote_types(dtype, jnp.float32)
-        return _Totals(jnp.zeros((rows, self._places, self._features), wide), jnp.zeros((rows, self._features), wide))
+def _add_to_places(offsets: Float[Array, "items places features"], lanes: Lanes, rows: Array) -> Array:
+    """Add each lane's row to the offset of its place in its parent."""
+    items, places, _ = offsets.shape
+    place = lanes.rank % places
+    if items > 1:
+        return _add(offsets, (lanes.parent, place), rows)
+    # All the parents share one offset. A sum is much faster than a scatter whose rows all collide.
+    return offsets + jnp.stack([rows.sum(0, where=place[:, None] == own) for own in range(places)])[None]
 
-    def over_leaves(self, visit: Callable[[_Lanes, T], T], carry: T) -> T:
-        is_leaf, index = ~self._has_child & self._structure.is_real, jnp.arange(self.nodes)
-        if not self._skip_empty:
-            return visit(self._lanes(index, index, is_leaf), carry)
-        counted, width = jnp.cumsum(is_leaf), self._leaf_width
-        leaves = jnp.zeros_like(index).at[jnp.where(is_leaf, counted - 1, self.nodes)].set(index, mode="drop")
 
-        def visit_tile(tile: Array, carry: T) -> T:
-            item = tile * width + jnp.arange(width)
-            return visit(self._lanes(item, gather(leaves, item), item < counted[-1]), carry)
-
-        return lax.fori_loop(0, -(-counted[-1] // width), visit_tile, carry)
-
-    def over_inner(self, visit: Callable[[_Lanes, T], T], carry: T, *, upward: bool) -> T:
-        def visit_tile(done: Array, carry: T) -> T:
-            tile = self.inner.count - 1 - done if upward else done
-            node = gather(self._structure.schedule.row, item := self.inner.items(tile))
-            # The schedule of a searched forest also steps its leaves and its padding.
-            is_used = (item < self.inner.bounds[tile + 1]) & gather(self._has_child, node)
-            return visit(self._lanes(item, node, is_used), carry)
-
-        return lax.fori_loop(0, self.inner.count, visit_tile, carry)
-
-    def _lanes(self, item: Array, node: Array, is_used: Array) -> _Lanes:
-        parent = gather(self._parent_item, node)
-        written = jnp.where(is_used, node, self.nodes), jnp.where(is_used, parent, self._no_parent)
-        lanes = _Lanes(item, node, parent, *written, place=jnp.zeros_like(node), sign=1)
-        if not self._ordered:
-            return lanes
-        # Children that share a place are told apart by a fixed pattern of signs, which is all ones for the first.
-        turn, place = jnp.divmod(gather(self._structure.rank, node), self._places)
-        is_negated = (hash_features(turn.astype(jnp.uint32), self._features) >> 31 > 0) & (turn[:, None] > 0)
-        return lanes._replace(place=place, sign=jnp.where(is_negated, -1, 1).astype(jnp.int8))
+def _wide(values: Array) -> jnp.dtype:
+    return jnp.promote_types(values.dtype, jnp.float32)
 
 
 def _product(rows: Array, kernel: Array) -> Array:
     """Multiply in the kernel's dtype, and return at least float32."""
-    wide = jnp.promote_types(kernel.dtype, jnp.float32)
-    return jnp.matmul(rows.astype(kernel.dtype), kernel, preferred_element_type=wide)
+    return jnp.matmul(rows.astype(kernel.dtype), kernel, preferred_element_type=_wide(kernel))
 
 
-def _add(table: Array, index: Array | tuple[Array, Array], rows: Array, mode: str = "drop") -> Array:
-    return table.at[index].add(rows, mode=mode, wrap_negative_indices=False)
+def _outer(rows: Array, d_products: Array, operands: Operands) -> Array:
+    """Return the gradient of the kernel that multiplied `rows`."""
+    return _product(rows.T, d_products.astype(operands.inner_kernel.dtype))
+
+
+def _add(table: Array, index: Array | tuple[Array, Array], rows: Array) -> Array:
+    return table.at[index].add(rows, mode="drop", wrap_negative_indices=False)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from drnn_jax.arrays import gather
-from drnn_jax.precision import Dense
+from drnn_jax.precision import Dense, at_least_float32
 from drnn_jax.recurrence.recurrent import Recurrent
 from drnn_jax.reordering.encoder import ParseEncoder
 from drnn_jax.reordering.layers import (
@@ -27,13 +27,14 @@ _RANK = 24  # The rank of the bilinear score for emitting a word while another, 
 
 
 class _Kinship(NamedTuple):
-    code: Float[Array, "sentences words words"]  # 2 where word 1 lies under word 2, and 1 where it is its head
     descendants: Int[Array, "sentences words"]
     head: Int[Array, "sentences words"]
 
 
 class _Pairs(NamedTuple):
-    overtaking: Float[Array, "sentences words words"]  # the score for emitting word 2 while word 1 remains
+    # What word 1 adds to word 2 while it remains. The first square is a score for overtaking it. For parses there is
+    # a second: 2 where word 1 lies under word 2, and 1 where it is its head. One product then sums both.
+    terms: Float[Array, "sentences words squares"]
     kinship: _Kinship | None  # None for text
 
 
@@ -72,16 +73,16 @@ class ContextModel(ReorderModel):
     def encode_pairs(self, sentences: PackedParses, memory: _Memory) -> _Memory:
         rows = sentences.row(*jnp.indices(sentences.mask.shape, sparse=True))
         left, right = jnp.split(gather(memory.overtaking_factors, rows), 2, axis=-1)
-        overtaking = jnp.triu(left @ right.mT, 1) / _RANK
+        # Words are counted in float32 in every precision, because bfloat16 cannot count beyond 256.
+        overtaking = jnp.triu(at_least_float32(left @ right.mT), 1) / _RANK
         if self.config.format == "text":
             return memory._replace(pairs=_Pairs(overtaking, None))
         ups = jnp.asarray(sentences.ups)[:, 1:, 1:]
         below = (ups > 0) & (ups.mT == 0)
         head = gather(sentences.head, rows)
         is_head = jnp.arange(sentences.longest)[None, :, None] == head[:, None]
-        # Words are counted in float32 in every precision, because bfloat16 cannot count beyond 256.
-        kinship = _Kinship((2 * below + is_head).astype(jnp.float32), below.sum(axis=1), head)
-        return memory._replace(pairs=_Pairs(overtaking, kinship))
+        terms = jnp.concatenate([overtaking, 2 * below + is_head], axis=2, dtype=overtaking.dtype)
+        return memory._replace(pairs=_Pairs(terms, _Kinship(below.sum(axis=1), head)))
 
     def move_features(self, sentences: PackedParses, move: Move) -> list[Category]:
         """Categorise a move by its distance, and by how many UPs and DOWNs it takes and in which direction."""
@@ -105,8 +106,10 @@ class ContextModel(ReorderModel):
             + gather(memory.last, sentences.row(sentence, prefix.last))
             + gather(memory.leftmost, sentences.row(sentence, leftmost))
         )
-        overtaking = prefix.remaining.astype(state.dtype) @ memory.pairs.overtaking
-        return _Query(vector, _coverage(memory.pairs.kinship, prefix.remaining, before), overtaking)
+        sums = prefix.remaining.astype(memory.pairs.terms.dtype) @ memory.pairs.terms
+        overtaking, kin = jnp.split(sums, [sentences.longest], axis=2)
+        coverage = _coverage(memory.pairs.kinship, prefix.remaining, before, kin.astype(jnp.int32))
+        return _Query(vector, coverage, overtaking)
 
     def score(self, sentences: PackedParses, memory: _Memory, prefix: Prefix, query: _Query, choice: Choice) -> Array:
         sentence, lane, word = choice
@@ -124,15 +127,15 @@ def _coverage(
     kinship: _Kinship | None,
     remaining: Bool[Array, "sentences lanes words"],
     before: Int[Array, "sentences lanes words"],
+    kin: Int[Array, "sentences lanes _"],
 ) -> list[Category]:
     """Categorise every word by which words remain around it, both in the sentence and in the tree."""
     beside, word = jnp.pad(remaining, ((0, 0), (0, 0), (1, 1))), jnp.arange(remaining.shape[-1])[None, None]
     in_sentence = binned(before) & flag(beside[..., :-2]) & flag(beside[..., 2:])
     if kinship is None:
         return [in_sentence]
-    # A word has only one head, so a single product both counts the words under it and looks its head up.
-    kin = (remaining.astype(jnp.float32) @ kinship.code).astype(jnp.int32)
-    below, head_remains = kin >> 1, kin & 1
+    # A word has only one head, so a single sum both counts the words under it and looks its head up.
+    below, head_remains = jnp.divmod(kin, 2)
     emitted_below = kinship.descendants[:, None] - below
     return [
         in_sentence,

@@ -11,7 +11,7 @@ from drnn_jax.arrays import gather
 from drnn_jax.hardware import Tuning
 from drnn_jax.precision import Dense, at_least_float32
 from drnn_jax.recurrence.dropout import Dropout
-from drnn_jax.recurrence.recurrent import Recurrent
+from drnn_jax.recurrence.recurrent import Recurrent, run_together
 from drnn_jax.reordering.config import ReorderConfig
 from drnn_jax.reordering.layers import WordEmbeddings
 from drnn_jax.reordering.packing import PackedParses
@@ -70,8 +70,9 @@ class ParseEncoder(nn.Module):
 
     def _along_sentence(self, sentences: PackedParses, words: Array) -> Array:
         assert sentences.backward is not None, "these sentences were packed for another model"
-        rows, schedules = jnp.arange(len(words)), (sentences.forward, sentences.backward)
-        return jnp.hstack([Recurrent("gru", self.width, tuning=self.tuning)(one, words, rows) for one in schedules])
+        directions = [Recurrent("gru", self.width, tuning=self.tuning) for _ in range(2)]
+        rows = jnp.arange(len(words))
+        return run_together(directions, [sentences.forward, sentences.backward], words, [rows, rows])
 
     def _feed_forward(self, words: Array) -> Array:
         hidden = nn.relu(Dense(2 * self.width)(words))

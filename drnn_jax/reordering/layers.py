@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from drnn_jax.arrays import gather
@@ -76,4 +77,7 @@ class WordEmbeddings(nn.Module):
 def count_before(true: Bool[Array, "... words"]) -> Int[Array, "... words"]:
     """Count the true entries before each word. A matrix product is faster than `cumsum` at the length of a sentence."""
     words = true.shape[-1]
-    return (true.astype(jnp.float32) @ jnp.triu(jnp.ones((words, words), jnp.float32), 1)).astype(jnp.int32)
+    is_before = np.triu(
+        np.ones((words, words), np.float32), 1
+    )  # A constant, which a search's loop need not make again.
+    return (true.astype(jnp.float32) @ is_before).astype(jnp.int32)

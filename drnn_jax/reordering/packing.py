@@ -11,8 +11,8 @@ from flax import struct
 from jaxtyping import Array, Bool, Int
 
 from drnn_jax.arrays import BatchArray, padded, segment_positions
+from drnn_jax.recurrence.chains import Chains, both_directions
 from drnn_jax.recurrence.dropout import dropout_ids
-from drnn_jax.recurrence.schedule import ZEROS, Schedule, schedule
 from drnn_jax.reordering.features import Words
 from drnn_jax.reordering.paths import Fragments, count_ups, plan_fragments
 from drnn_jax.text.sentences import Sentences
@@ -64,8 +64,8 @@ class PackedParses(struct.PyTreeNode):
     features: Int[BatchArray, "rows templates"]
     dropout_id: Int[BatchArray, "rows"]
     choices: Int[BatchArray, "3 choices"]
-    forward: Schedule
-    backward: Schedule | None
+    forward: Chains
+    backward: Chains | None
     ups: Int[BatchArray, "sentences longest+1 longest+1"] | None
     fragments: Fragments | None
     longest: int = struct.field(pytree_node=False)
@@ -121,10 +121,7 @@ def pack_parses(
     sentence, place = segment_positions(length + 1)
     row, source = np.arange(len(place)), words.start[indices][sentence] + place
 
-    def chain_schedule(depends_on: np.ndarray) -> Schedule:
-        stepped = np.arange(rows) < len(row)
-        return schedule(padded(depends_on, rows), stepped, width=tile, items=rows, longest=longest + 1)
-
+    forward, backward = both_directions(length + 1, rows=rows, longest=longest + 1, width=tile)
     parent = np.zeros((examples, longest + 1), np.int32)
     parent[sentence, place] = words.head[source] + 1
     step, ahead = segment_positions((length[sentence] - place) * (choices > 0))
@@ -152,8 +149,8 @@ def pack_parses(
                 padded(place[step] + ahead, choices),
             ]
         ),
-        forward=chain_schedule(np.where(place > 0, row - 1, ZEROS)),
-        backward=chain_schedule(np.where(place < length[sentence], row + 1, ZEROS)) if model == "context" else None,
+        forward=forward,
+        backward=backward if model == "context" else None,
         ups=padded(count_ups(parent[: len(length)]), examples) if model == "context" else None,
         fragments=fragments,
         longest=longest,

@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from drnn_jax.arrays import FORBIDDEN
 from drnn_jax.hardware import Tuning, select_tuning
 from drnn_jax.reordering.softmax import Prefix, Scorer, permutation_log_softmax
+from drnn_jax.rows import Packed
 
 
 class Orders(NamedTuple):
@@ -163,21 +164,46 @@ def _search(
     mask = jnp.asarray(scorer.mask)
     sentences, words = mask.shape
     sentence = jnp.arange(sentences)[:, None]
+    position = jnp.arange(words)[None, None]
+    length = mask.sum(1)
 
-    def advance(beam: Beam, step: Array) -> Beam:
+    def advance(step: Array, beam: Beam) -> Beam:
         state, logits = scorer.step(beam.state, beam.prefix)
         # A sentence that has ended emits its padding in order, at no cost.
-        allowed = jnp.where(mask[:, step, None, None], beam.prefix.remaining, (jnp.arange(words) == step)[None, None])
+        allowed = jnp.where(step < length[:, None, None], beam.prefix.remaining, position == step)
         log_probabilities = permutation_log_softmax(logits, allowed)
         lane, word = choose(step, beam.total, log_probabilities)
+
+        # Move the chosen hypotheses into their lanes, and emit their words.
         beam = jax.tree.map(lambda array: array[sentence, lane], beam._replace(state=state))
         total = beam.total + log_probabilities[sentence, lane, word]
         word = word.astype(jnp.int32)
-        return Beam(beam.state, beam.prefix.then(word), beam.order.at[..., step].set(word), total)
+        order = jnp.where(position == step, word[..., None], beam.order)
+        return Beam(beam.state, beam.prefix.then(word), order, total)
 
-    def advance_if_needed(beam: Beam, step: Array) -> tuple[Beam, None]:
-        if not (tuning or select_tuning()).skip_padding:
-            return advance(beam, step), None
-        return lax.cond(mask[:, step].any(), advance, lambda beam, step: beam, beam, step), None
+    def advance_if_needed(step: Array, beam: Beam) -> Beam:
+        return lax.cond(step < length.max(), advance, lambda step, beam: beam, step, beam)
 
-    return lax.scan(advance_if_needed, Beam.start(scorer.state, mask, lanes), jnp.arange(words))[0]
+    def advance_packed(step: Array, packed: _PackedBeam) -> _PackedBeam:
+        return _PackedBeam.of(advance(step, packed.unpack()))
+
+    start = Beam.start(scorer.state, mask, lanes)
+    if (tuning or select_tuning()).skip_padding:
+        return lax.fori_loop(0, words, advance_if_needed, start)
+    return lax.fori_loop(0, words, advance_packed, _PackedBeam.of(start)).unpack()
+
+
+class _PackedBeam(NamedTuple):
+    """A beam whose integers are one array. A loop on an accelerator copies each of its arrays once in every turn."""
+
+    state: PyTree
+    total: Float[Array, "sentences lanes"]
+    integers: Packed[tuple[Prefix, Array]]
+
+    @classmethod
+    def of(cls, beam: Beam) -> "_PackedBeam":
+        return cls(beam.state, beam.total, jax.vmap(Packed.of)((beam.prefix, beam.order)))
+
+    def unpack(self) -> Beam:
+        prefix, order = self.integers.unpack()
+        return Beam(self.state, prefix, order, self.total)

@@ -11,7 +11,8 @@ from jaxtyping import PyTree
 
 from drnn_jax.batching import length_classes, padded_length
 from drnn_jax.errors import InputError
-from drnn_jax.hardware import Tuning, require_memory, select_tuning
+from drnn_jax.hardware import Tuning, select_tuning
+from drnn_jax.memory_limit import require_memory
 from drnn_jax.reordering.compact_beam import compact_beam_orders
 from drnn_jax.reordering.features import Words
 from drnn_jax.reordering.model import ReorderModel

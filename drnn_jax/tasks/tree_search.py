@@ -15,12 +15,14 @@ from drnn_jax.batching import length_classes
 from drnn_jax.decoder.config import Search
 from drnn_jax.decoder.model import TreeModel
 from drnn_jax.decoder.search.beam import beam_trees
+from drnn_jax.decoder.search.greedy import greedy_trees
 from drnn_jax.decoder.search.nodes import Decoded
-from drnn_jax.decoder.search.wavefront import greedy_trees, sample_trees
+from drnn_jax.decoder.search.sampling import sample_trees
 from drnn_jax.decoder.topology import TOPOLOGIES
 from drnn_jax.errors import InputError
 from drnn_jax.grammar.tables import Grammar
-from drnn_jax.hardware import Tuning, require_memory, select_tuning
+from drnn_jax.hardware import Tuning, select_tuning
+from drnn_jax.memory_limit import require_memory
 from drnn_jax.tasks.search_plan import search_batches
 from drnn_jax.text.sentences import SentenceArrays, Sentences
 from drnn_jax.training.devices import DataParallel
@@ -131,16 +133,15 @@ def search_batch(
         if len(grammar.label_class) != module.labels:
             raise InputError("the grammar was compiled for other labels. Compile it with this model's `codec.labels`.")
         options["grammar"] = grammar if sentences.kinds is None else grammar.with_kinds(sentences.kinds)
-    tile = stepper.tuning.wavefront_tile(stepper.trees)
     if search.beam > 1:
         options |= {"n_best": search.n_best, "length_reward": search.length_reward}
         best, *others = beam_trees(stepper, search.beam, **options)
     elif search.samples:
         keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(search.seed), record)
         options |= {"temperature": search.temperature, "best_of": search.samples}
-        best, others = sample_trees(stepper, keys, tile=tile, **options), []
+        best, others = sample_trees(stepper, keys, **options), []
     else:
-        best, others = greedy_trees(stepper, tile=tile, **options), []
+        best, others = greedy_trees(stepper, **options), []
     return [Found.of(best)._replace(tags=stepper.tags), *map(Found.of, others)]
 
 

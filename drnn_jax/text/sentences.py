@@ -11,10 +11,11 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
 from drnn_jax.aliases import field_alias
-from drnn_jax.arrays import BatchArray, padded, round_up, segment_positions, segment_starts
+from drnn_jax.arrays import BatchArray, padded, segment_positions, segment_starts
+from drnn_jax.recurrence.chains import Chains, both_directions, one_chain_to_a_lane
 from drnn_jax.recurrence.dropout import dropout_ids
-from drnn_jax.recurrence.schedule import ZEROS, Schedule, column_schedule, schedule, step_times
-from drnn_jax.recurrence.tree_scan import Structure
+from drnn_jax.recurrence.schedule import ZEROS
+from drnn_jax.recurrence.tree_passes import Structure
 from drnn_jax.text.pretrained.subwords import SubwordArrays, Subwords
 from drnn_jax.text.vocabulary import UNKNOWN
 from drnn_jax.trees.forest import NO_LABEL
@@ -54,8 +55,8 @@ class Sentences(struct.PyTreeNode):
     dropout_id: Int[BatchArray, "tokens"]
     token: Int[BatchArray, "sentences length"]
     copy_labels: Int[BatchArray, "sentences length"]
-    forward: Schedule
-    backward: Schedule
+    forward: Chains
+    backward: Chains
     features: Int[BatchArray, "tokens 3"] | None = None
     rare_features: Bool[BatchArray, "tokens 3"] | None = None
     kind: Int[BatchArray, "tokens"] | None = None
@@ -113,12 +114,7 @@ class SentenceArrays:
         cell = sentence * shape[1] + position
         token.ravel()[cell], copy_labels.ravel()[cell] = index, self.copy_labels[rows]
 
-        # A sentence has only one token ready at a time, and the longest is about twice as long as the average.
-        width, is_real = tile and min(tile, round_up(shape[0] // 2)), np.arange(tokens) < len(rows)
-        forward, backward = (
-            schedule(padded(before, tokens), is_real, width=width, items=tokens, longest=shape[1], times=times[rows])
-            for before, times in zip(_neighbours(lengths), self._step_times, strict=True)
-        )
+        forward, backward = both_directions(lengths, rows=tokens, longest=shape[1], width=tile)
         columns: dict[str, Any] = {
             name: padded(own[rows], tokens, dtype=own.dtype) for name, own in self.columns.items()
         }
@@ -131,26 +127,13 @@ class SentenceArrays:
             forward=forward,
             backward=backward,
             subwords=self.subwords.pack(indices, capacity) if self.subwords else None,
-            structure=self.structure.pack(indices, *shape, nodes=tokens, tile=width) if self.structure else None,
+            structure=self.structure.pack(indices, capacity, tile) if self.structure else None,
             **columns,
         )
 
     @cached_property
     def _starts(self) -> np.ndarray:
         return segment_starts(self.lengths)
-
-    @cached_property
-    def _step_times(self) -> list[np.ndarray]:
-        return [step_times(before, np.ones(len(before), bool)) for before in _neighbours(self.lengths)]
-
-
-def _neighbours(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the token before each token and the token after it, or `ZEROS` at the ends of a sentence."""
-    lengths = lengths[lengths > 0]
-    index, ends = np.arange(lengths.sum(), dtype=np.int32), np.cumsum(lengths)
-    before, after = index - 1, index + 1
-    before[ends - lengths] = after[ends - 1] = ZEROS
-    return before, after
 
 
 def sentences_from_rows(
@@ -160,5 +143,5 @@ def sentences_from_rows(
     index = jnp.arange(words.size).reshape(words.shape)
     token = jnp.where(copy_labels == NO_LABEL, ZEROS, index)
     beside = jnp.pad(token, ((0, 0), (1, 1)), constant_values=ZEROS)
-    schedules = column_schedule(beside[:, :-2]), column_schedule(beside[:, 2:], reverse=True)
+    schedules = one_chain_to_a_lane(beside[:, :-2]), one_chain_to_a_lane(beside[:, 2:], reverse=True)
     return Sentences(words.ravel(), jnp.zeros(words.size, bool), index.ravel(), token, copy_labels, *schedules)

@@ -55,6 +55,7 @@ class StackedBatches(struct.PyTreeNode):
 
     Attributes:
         rows: One array for each dtype. Its row `i` holds all the leaves of that dtype in batch `i`, end to end.
+            Booleans travel as integers, so that a usual batch is a single array.
         structure: The tree structure of a batch.
         layout: The dtype and shape of each leaf of a batch.
     """
@@ -68,19 +69,31 @@ class StackedBatches(struct.PyTreeNode):
         """Stack these batches on the host."""
         flat = [[np.asarray(leaf) for leaf in jax.tree.leaves(batch)] for batch in batches]
         layout = tuple((leaf.dtype.str, leaf.shape) for leaf in flat[0])
-        rows = {
-            dtype: np.stack([np.concatenate([x.ravel() for x in leaves if x.dtype.str == dtype]) for leaves in flat])
-            for dtype in dict(layout)
-        }
+
+        def row(leaves: list[np.ndarray], carrier: str) -> np.ndarray:
+            return np.concatenate(
+                [leaf.ravel() for leaf in leaves if _carrier(leaf.dtype.str) == carrier], dtype=carrier
+            )
+
+        carriers = {_carrier(dtype) for dtype, _ in layout}
+        rows = {carrier: np.stack([row(leaves, carrier) for leaves in flat]) for carrier in sorted(carriers)}
         return cls(rows, jax.tree.structure(batches[0]), layout)
 
     def batch(self, index: Any) -> Any:
         """Rebuild one of the batches. This works under `jit`."""
-        leaves, used = [], dict.fromkeys(self.rows, 0)
+        leaves = []
+        used = dict.fromkeys(self.rows, 0)
         for dtype, shape in self.layout:
-            start, used[dtype] = used[dtype], used[dtype] + int(np.prod(shape))
-            leaves.append(self.rows[dtype][index][start : used[dtype]].reshape(shape))
+            carrier = _carrier(dtype)
+            start = used[carrier]
+            used[carrier] += int(np.prod(shape))
+            leaf = self.rows[carrier][index][start : used[carrier]].reshape(shape)
+            leaves.append(leaf if carrier == dtype else leaf > 0)
         return self.structure.unflatten(leaves)
+
+
+def _carrier(dtype: str) -> str:
+    return np.dtype(np.int32).str if dtype == np.dtype(bool).str else dtype
 
 
 class DataParallel:

@@ -7,7 +7,10 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
+from drnn_jax.hardware import select_tuning
 from drnn_jax.training.config import Recipe
+
+_SMALL_LEAF = 1 << 20
 
 
 def make_optimizer(recipe: Recipe) -> optax.GradientTransformationExtraArgs:
@@ -34,7 +37,7 @@ def make_optimizer(recipe: Recipe) -> optax.GradientTransformationExtraArgs:
 
     def clip_norm(updates: Any, params: Any) -> Any:
         # XLA fuses a single factor into Adam's passes over the gradient. It does not fuse `optax.clip_by_global_norm`.
-        return optax.tree.scale(recipe.clip_norm / jnp.maximum(optax.tree.norm(updates), recipe.clip_norm), updates)
+        return optax.tree.scale(recipe.clip_norm / jnp.maximum(_norm(updates), recipe.clip_norm), updates)
 
     return optax.chain(
         optax.add_decayed_weights(recipe.l2) if recipe.l2 else optax.identity(),
@@ -47,3 +50,13 @@ def make_optimizer(recipe: Recipe) -> optax.GradientTransformationExtraArgs:
         ),
         optax.GradientTransformationExtraArgs(optax.init_empty_state, apply_schedule),  # type: ignore[arg-type]
     )
+
+
+def _norm(gradient: Any) -> Array:
+    """Return the length of the whole gradient."""
+    leaves = jax.tree.leaves(gradient)
+    if select_tuning().merge_kernels:
+        # Each leaf's sum would take one or two kernels. The small ones are copied into a single vector instead.
+        small = [leaf.ravel() for leaf in leaves if leaf.size <= _SMALL_LEAF]
+        leaves = [leaf for leaf in leaves if leaf.size > _SMALL_LEAF] + ([jnp.concatenate(small)] if small else [])
+    return optax.tree.norm(leaves)

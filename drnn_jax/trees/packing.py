@@ -1,7 +1,7 @@
 """Pack trees into a `Forest`, on the host.
 
 Whatever does not depend on the batch is computed once for a data set. Packing a batch is then little more than
-concatenation, and one stable sort for each schedule.
+concatenation, and scheduling its inner nodes.
 """
 
 from collections.abc import Mapping
@@ -11,8 +11,9 @@ from functools import cached_property
 import numpy as np
 
 from drnn_jax.arrays import padded, segment_positions, segment_starts
+from drnn_jax.recurrence.chains import Chains, lay_out_chains
 from drnn_jax.recurrence.dropout import dropout_ids
-from drnn_jax.recurrence.schedule import depths, initial, schedule, step_times
+from drnn_jax.recurrence.schedule import depths, initial, leads, schedule
 from drnn_jax.trees.forest import CHILD, LEFT_CHILD, NO_SIBLING, NO_TREE, SIBLING, Blocks, Forest, Plan
 from drnn_jax.trees.tree import NO_PARENT
 
@@ -46,9 +47,9 @@ class TreeArrays:
         has_edge = padded(self._has_edge.take(rows, axis=0), nodes, dtype=bool)
         left = padded(self.left[rows], nodes, dtype=bool)
 
+        depth = padded(self._depth[rows], nodes, dtype=self._depth.dtype)  # NumPy sorts small integers by radix.
         parent_or_root = parent.copy()
         parent_or_root[segment_starts(sizes)] = initial(np.arange(len(sizes)))
-        ancestral_times, fraternal_times = (times[rows] for times in self._step_times)
         ancestral = schedule(
             parent_or_root,
             has_edge[:, CHILD] | has_edge[:, LEFT_CHILD],
@@ -56,17 +57,11 @@ class TreeArrays:
             items=capacity["inner"],
             longest=capacity["depth"],
             initials=capacity["examples"],
-            times=ancestral_times,
+            lead=capacity["lead"],
+            depth=depth,
         )
         fraternal = tuple(
-            schedule(
-                previous_sibling,
-                has_edge[:, SIBLING] & (left == bool(side)),
-                width=tile,
-                items=capacity[name],
-                longest=capacity["width"],
-                times=fraternal_times,
-            )
+            _sibling_chains(has_edge[:, SIBLING] & (left == bool(side)), capacity[name], capacity["width"], tile)
             for side, name in enumerate(_FRATERNAL_CAPACITIES[: self.sides])
         )
 
@@ -80,7 +75,7 @@ class TreeArrays:
             parent=parent,
             previous_sibling=previous_sibling,
             tree=padded(tree, nodes, NO_TREE),
-            depth=padded(self._depth[rows], nodes),
+            depth=padded(depth, nodes),
             rank=padded(rank, nodes),
             left=left,
             has_edge=has_edge,
@@ -106,7 +101,9 @@ class TreeArrays:
         children = np.bincount(self._parent_row, minlength=len(self.label)).astype(np.int32)
         np.maximum.at(depth, self._tree, self._depth)
         np.maximum.at(width, self._tree, children)
-        return {"depth": depth, "width": width}
+        is_inner = self._has_edge[:, CHILD] | self._has_edge[:, LEFT_CHILD]
+        lead = leads(self._tree[is_inner], self._depth[is_inner], len(self.sizes))
+        return {"depth": depth, "width": width, "lead": lead}
 
     # These two are needed only to compute the cached columns, so they are not kept.
     @property
@@ -140,15 +137,13 @@ class TreeArrays:
         has_edge[:-1, SIBLING] = self._rank[1:] > 0
         return has_edge
 
-    @cached_property
-    def _step_times(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each node's time in the ancestral schedule and in its fraternal one."""
-        has_edge, index = self._has_edge, np.arange(len(self.label), dtype=np.int32)
-        parent = np.where(self._depth > 0, self._parent_row, NO_PARENT)
-        return (
-            step_times(parent, has_edge[:, CHILD] | has_edge[:, LEFT_CHILD]),
-            step_times(np.where(self._rank > 0, index - 1, NO_SIBLING), has_edge[:, SIBLING]),
-        )
+
+def _sibling_chains(has_sibling: np.ndarray, items: int, widest_family: int, tile: int | None) -> Chains:
+    """Lay out the nodes that have a next sibling. A family lies together, so each run of them is one chain."""
+    tape = np.flatnonzero(has_sibling)
+    ends = np.flatnonzero(~has_sibling[tape + 1]) + 1
+    lengths = np.diff(ends, prepend=0)
+    return lay_out_chains(tape, lengths, rows=len(has_sibling), items=items, longest=widest_family - 1, width=tile)
 
 
 def breadth_first_order(parent: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

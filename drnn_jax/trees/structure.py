@@ -1,5 +1,6 @@
 """Make the `Structure` that a tree encoder runs on: from a `Forest`, or from parents alone."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,8 +9,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from drnn_jax.arrays import padded, segment_positions, segment_starts
-from drnn_jax.recurrence.schedule import column_schedule, schedule, step_times
-from drnn_jax.recurrence.tree_scan import Structure
+from drnn_jax.recurrence.schedule import column_schedule, depths, leads, schedule
+from drnn_jax.recurrence.tree_passes import Structure
 from drnn_jax.trees.forest import NO_TREE, Forest
 from drnn_jax.trees.tree import NO_PARENT
 
@@ -40,26 +41,39 @@ class StructureArrays:
     parent: np.ndarray  # counted from the tree's own first node, and `NO_PARENT` at its root
     sizes: np.ndarray  # of each tree
 
-    def pack(self, indices: np.ndarray, trees: int, largest: int, *, nodes: int, tile: int | None) -> Structure:
+    def pack(self, indices: np.ndarray, capacity: Mapping[str, int], tile: int | None) -> Structure:
         """Pack the trees at `indices` end to end, with padding last.
 
-        Args:
-            indices: The trees to pack, perhaps none.
-            trees: Room for this many trees.
-            largest: At least the largest of their `sizes`.
-            nodes: At least the sum of their `sizes`.
-            tile: The lanes in a tile, or None for one average level.
+        The capacity is that of sentences whose words are these trees' nodes. The names in `longest` are optional.
         """
+        nodes = capacity["words"]
         sizes = self.sizes[indices]
         tree, position = segment_positions(sizes)
         rows, index = np.repeat(self._starts[indices], sizes) + position, np.arange(len(tree))
         is_root = self.parent[rows] == NO_PARENT
         parent = padded(np.where(is_root, NO_PARENT, self.parent[rows] + index - position), nodes, NO_PARENT)
-        root = np.full(trees, NO_PARENT, np.int32)
+        root = np.full(capacity["examples"], NO_PARENT, np.int32)
         root[tree[is_root]] = index[is_root]
         has_child = padded(self._has_child[rows], nodes, dtype=bool)
-        top_down = schedule(parent, has_child, width=tile, items=nodes, longest=largest, times=self._step_times[rows])
+        top_down = schedule(
+            parent,
+            has_child,
+            width=tile,
+            items=nodes,
+            longest=capacity.get("source_depth", capacity["length"]),
+            lead=capacity.get("source_lead"),
+            depth=padded(self._depth[rows], nodes),
+        )
         return Structure(parent, padded(self._rank[rows], nodes), np.arange(nodes) < len(rows), root, top_down)
+
+    @cached_property
+    def longest(self) -> dict[str, np.ndarray]:
+        """Each tree's sizes that are padded to the largest in a batch. Without them, any tree must fit."""
+        tree, _ = segment_positions(self.sizes)
+        depth = np.zeros(len(self.sizes), np.int32)
+        np.maximum.at(depth, tree, self._depth)
+        lead = leads(tree[self._has_child], self._depth[self._has_child], len(self.sizes))
+        return {"source_depth": depth, "source_lead": lead}
 
     @property
     def _parent_row(self) -> np.ndarray:
@@ -81,5 +95,7 @@ class StructureArrays:
         return np.where(family > 0, rank, 0)
 
     @cached_property
-    def _step_times(self) -> np.ndarray:
-        return step_times(self._parent_row, self._has_child)
+    def _depth(self) -> np.ndarray:
+        parent_row = self._parent_row
+        depth, _ = depths(np.where(parent_row == NO_PARENT, np.arange(len(parent_row)), parent_row))
+        return depth

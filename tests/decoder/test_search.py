@@ -10,9 +10,12 @@ import pytest
 
 from drnn_jax.decoder.search import scoring
 from drnn_jax.decoder.search.beam import beam_trees
-from drnn_jax.decoder.search.wavefront import greedy_trees, sample_trees
+from drnn_jax.decoder.search.greedy import greedy_trees
+from drnn_jax.decoder.search.sampling import sample_trees
 from drnn_jax.decoder.stepper import WithFastPath
+from drnn_jax.errors import InputError
 from drnn_jax.hardware import ACCELERATOR, CPU
+from drnn_jax.text.vocabulary import UNKNOWN
 from drnn_jax.trees.constraint import Constraint
 from drnn_jax.trees.forest import CHILD, SIBLING
 from drnn_jax.trees.tree import Tree
@@ -120,7 +123,8 @@ def test_a_constraint_is_kept_and_one_that_forbids_everything_is_flagged(default
 
     found = run(SEARCHES[name], model, params, codec.pack_sentences(words), max_nodes=6, rescore=only_f)
     assert found.blocked.tolist() == [True] + [False] * 9
-    assert np.isfinite(found.score).all()
+    assert found.score[0] == found.ranking_score[0] == -np.inf
+    assert np.isfinite(found.score[1:]).all()
     assert {label for tree in codec.unpack(found.forest, words)[1:] for label in tree.labels} == {"f"}
 
 
@@ -183,6 +187,32 @@ def test_a_steppers_outcomes_have_a_finite_gradient():
     assert gradient["params"]["decoder"]["readout"]["to_labels"].any()
 
 
+@pytest.mark.parametrize("name", SEARCHES)
+def test_a_loss_may_use_a_searchs_trees_but_the_gradient_of_its_score_is_an_error(default, name):
+    words, codec, model, params = default
+    sentences = codec.pack_sentences(words)
+
+    @jax.jit
+    def search(params):
+        return SEARCHES[name](model.stepper(params, sentences), max_nodes=4)
+
+    def rescored(params):
+        found = search(params)
+        return (model.apply(params, sentences, found.forest).tree * jax.lax.stop_gradient(found.score)).sum()
+
+    assert jax.eval_shape(jax.grad(rescored), params)["params"].keys() == params["params"].keys()
+    with pytest.raises(InputError, match=r"model\.apply"):
+        jax.eval_shape(jax.grad(lambda params: search(params).score.sum()), params)
+
+
+def test_sampling_never_draws_the_unknown_label_however_likely_it_is(default):
+    words, codec, model, params = default
+    params = jax.tree.map(np.copy, params)
+    params["params"]["decoder"]["readout"]["label_bias"][0, UNKNOWN] += 50
+    found = run(SEARCHES["sample"], model, params, codec.pack_sentences(words), max_nodes=6)
+    assert (found.forest.label[found.forest.tree >= 0] != UNKNOWN).all()
+
+
 def without_fast_paths(stepper):
     assert isinstance(stepper.advance, WithFastPath)
     outcomes = getattr(stepper.outcomes, "plain", stepper.outcomes)
@@ -196,22 +226,23 @@ def assert_same_trees(found, expected):
 
 
 @pytest.mark.parametrize(
-    ("config", "name", "labels"),
+    ("config", "name", "labels", "tuning"),
     [
-        (small(), "beam", 5),
-        (small("paper"), "greedy", 5),
-        (small(topology="left-right", cell="gru", anchors=True, bit_context=True), "greedy", 5),
-        (small(), "greedy", 400),
+        (small(), "beam", 5, CPU),
+        (small("paper"), "greedy", 5, CPU),
+        (small(topology="left-right", cell="gru", anchors=True, bit_context=True), "greedy", 5, CPU),
+        (small(topology="left-right", cell="gru", anchors=True, bit_context=True), "greedy", 5, ACCELERATOR),
+        (small(), "greedy", 400, CPU),
     ],
 )
-def test_the_fast_paths_find_what_the_plain_equations_do(config, name, labels, monkeypatch):
+def test_the_fast_paths_find_what_the_plain_equations_do(config, name, labels, tuning, monkeypatch):
     monkeypatch.setattr(scoring, "_MANY_LABELS", 100)
     sided = config.topology == "left-right"
     pairs = random_pairs(5, labels * 4, sided=sided, inner=[f"f{n}" for n in range(labels)])
     codec, model, params = random_model(config, pairs, seed=4, scale=0.8)
     params["params"]["decoder"]["readout"]["to_bits"]["bias"] += 6
     sentences, search = codec.pack_sentences([words for words, _ in pairs[:20]]), {"greedy": greedy_trees}.get(name)
-    search, model = search or SEARCHES[name], model.clone(tuning=CPU)
+    search, model = search or SEARCHES[name], model.clone(tuning=tuning)
     found = run(search, model, params, sentences, max_nodes=16)
     plain = run(lambda stepper: search(without_fast_paths(stepper), max_nodes=16), model, params, sentences)
     assert_same_trees(found, plain)

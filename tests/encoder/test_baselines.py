@@ -9,8 +9,9 @@ from tests.decoder.samples import random_pairs, random_params
 
 pytest.importorskip("torch")
 
-from benchmarks.encoder import classifier, generated_treebank
+from benchmarks.encoder import classifier
 from benchmarks.torch_encoder import TorchClassifier, to_batch
+from train.sentiment_model import generated_treebank
 
 
 def test_all_three_give_the_same_loss_and_gradient_from_the_same_weights():

@@ -184,7 +184,8 @@ def test_a_structure_from_parents_in_any_order():
     arrays, chosen = StructureArrays(np.concatenate(parents), np.array([*map(len, parents)])), np.array([5, 0, 2, 7])
     nodes = arrays.sizes[chosen].sum() + 2
     cell, inputs = TreeLSTM(6), rng.normal(size=(nodes, 3)).astype(np.float32)
-    structure, empty = (arrays.pack(own, 5, arrays.sizes.max(), nodes=nodes, tile=8) for own in (chosen, chosen[:0]))
+    capacity = {"examples": 5, "length": arrays.sizes.max(), "words": nodes}
+    structure, empty = (arrays.pack(own, capacity, 8) for own in (chosen, chosen[:0]))
     params, run = random_params(cell, structure, inputs), jax.jit(cell.apply)
     states, start = np.asarray(run(params, structure, inputs)), 0
     for number, own in enumerate(parents[index].tolist() for index in chosen):

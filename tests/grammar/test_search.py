@@ -10,7 +10,8 @@ import pytest
 
 from drnn_jax.decoder.config import Search
 from drnn_jax.decoder.search.beam import beam_trees
-from drnn_jax.decoder.search.wavefront import greedy_trees, sample_trees
+from drnn_jax.decoder.search.greedy import greedy_trees
+from drnn_jax.decoder.search.sampling import sample_trees
 from drnn_jax.decoder.stepper import Stepper
 from drnn_jax.decoder.topology import TOPOLOGIES
 from drnn_jax.errors import InputError

@@ -7,9 +7,12 @@ from chex import assert_trees_all_close
 from hypothesis import given
 from hypothesis import strategies as st
 
+from drnn_jax.arrays import segment_positions
+from drnn_jax.hardware import ACCELERATOR, CPU
+from drnn_jax.recurrence.chains import lay_out_chains
 from drnn_jax.recurrence.dropout import Dropout
 from drnn_jax.recurrence.recurrent import Recurrent
-from drnn_jax.recurrence.schedule import ZEROS, initial, schedule
+from drnn_jax.recurrence.schedule import ZEROS, depths, initial, leads, schedule
 
 
 def random_dependencies(rng, rows):
@@ -30,9 +33,61 @@ def test_every_item_is_scheduled_once_and_after_what_it_needs(seed, rows, width)
         done.update(tile)
 
 
-def test_without_a_width_a_tile_is_one_average_level_wide():
+def test_without_a_width_chains_take_as_many_tiles_as_they_have_links():
     twenty_chains_of_ten = np.where(np.arange(200) % 10, np.arange(200) - 1, ZEROS)
-    assert schedule(twenty_chains_of_ten, np.ones(200, bool), width=None).width == 24  # the next multiple of 8
+    assert len(schedule(twenty_chains_of_ten, np.ones(200, bool), width=None, lead=0).bounds) == 11
+
+
+@given(st.integers(0, 10**6), st.integers(1, 30))
+def test_any_trees_fit_the_tiles_that_their_largest_lead_promises(seed, trees):
+    rng = np.random.default_rng(seed)
+    sizes = rng.integers(1, 40, trees)
+    tree, position = segment_positions(sizes)
+    reach = rng.integers(1, 20, trees)[tree]
+    row = np.arange(len(tree))
+    depends_on = np.where(position > 0, row - 1 - rng.integers(0, np.maximum(np.minimum(position, reach), 1)), ZEROS)
+    depth, _ = depths(np.where(position > 0, depends_on, row))
+    plan = schedule(depends_on, np.ones(len(row), bool), width=None, lead=int(leads(tree, depth, trees).max()))
+    assert plan.bounds[-1] == len(row)
+
+
+@given(st.lists(st.integers(0, 12), max_size=20), st.sampled_from([1, 3, 32, None]), st.integers(0, 9))
+def test_chains_fill_their_lanes_and_each_item_finds_the_one_before_it(lengths, width, spare):
+    lengths = np.array(lengths, int)
+    rows = int(lengths.sum())
+    chains = lay_out_chains(np.arange(rows), lengths, rows=rows, items=rows + spare, longest=12, width=width)
+    steps, lanes = chains.continues.shape
+    assert steps * (lanes - 1) < max(rows + spare, 1)
+
+    # Run the lanes with a cell whose state is the list of the rows so far.
+    last, parked, states = [[]] * lanes, [[]] * lanes, [None]
+    for step, lane in np.ndindex(steps, lanes):
+        before = last[lane] if chains.continues[step, lane] else parked[lane + 1] if chains.resumes[step, lane] else []
+        last[lane] = [*before, chains.row[step * lanes + lane]]
+        if chains.parks[step, lane]:
+            parked[lane] = last[lane]
+        states.append(last[lane])
+    _, position = segment_positions(lengths)
+    assert [states[slot] for slot in chains.slot] == [list(range(n - position[n], n + 1)) for n in range(rows)]
+
+
+@pytest.mark.parametrize("tuning", [CPU, ACCELERATOR], ids=lambda tuning: tuning.name)
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+def test_the_scan_over_chains_and_its_gradient_equal_those_of_the_plain_scan(cell, tuning):
+    lengths = np.array([3, 5, 1, 0, 4, 5, 2])
+    chains = lay_out_chains(np.arange(20), lengths, rows=22, items=22, longest=5, width=None)
+    assert chains.resumes.any()
+    inputs = np.random.default_rng(0).normal(size=(22, 3)).astype(np.float32)
+    module = Recurrent(cell, 4, tuning=tuning)
+    params = jax.jit(module.init)(jax.random.key(0), chains, inputs, np.arange(22))
+
+    def gradients(module):
+        def total(params, inputs):
+            return jnp.sin(module.apply(params, chains, inputs, np.arange(22))).sum()
+
+        return jax.jit(jax.value_and_grad(total, (0, 1)))(params, inputs)
+
+    assert_trees_all_close(gradients(module), gradients(module.clone(autodiff=True)), atol=1e-5)
 
 
 def test_very_long_chains_fit_the_tiles_that_their_shape_promises():

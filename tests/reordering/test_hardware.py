@@ -78,7 +78,8 @@ def test_an_accelerator_steps_at_most_three_lanes_for_each_item(reorderer, monke
     steps = drnn.order_batches(reorderer, drnn.synthetic_parses(300) * 7, size=1024).packed()
     _, ((sentences, _),) = max(steps, key=lambda step: step[0])
     schedules = sentences.forward, sentences.backward or sentences.fragments.schedule
-    assert sum(one.width * (len(one.bounds) - 1) for one in schedules) <= 3 * sum(one.bounds[-1] for one in schedules)
+    real, stepped = np.sum([schedule.lanes_used() for schedule in schedules], axis=0)
+    assert stepped <= 3 * real
 
 
 @pytest.mark.parametrize("model", MODELS)

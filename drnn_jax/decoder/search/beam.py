@@ -1,62 +1,32 @@
 """Beam search over labels and bits. Step t labels node t of every hypothesis, in the wavefront's order.
 
-A node's state depends only on its ancestors and elder siblings. Hypotheses that differ elsewhere
-therefore share the node, so the search evaluates each distinct node once, and looks the result up afterwards.
+Each tree has `width` hypotheses, best first, and each hypothesis has one lane. A step has three parts: evaluate each
+hypothesis's next node, rank all their outcomes, and extend the best. Hypotheses change lanes at every step, so they
+only point to their nodes, which lie in a table of decisions whose rows never move.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from drnn_jax.arrays import FORBIDDEN, gather, take_rows, write_rows
-from drnn_jax.decoder.search.nodes import Decoded, Node, TreeRows, check_limits, roots, successors
-from drnn_jax.decoder.search.scoring import (
-    Candidates,
-    State,
-    over_needed_lanes,
-    scatter_rows,
-    skips_lanes,
-)
+from drnn_jax.arrays import FORBIDDEN, take_rows, write_rows
+from drnn_jax.decoder.search.evaluation import Evaluated, Evaluator
+from drnn_jax.decoder.search.gradient import without_gradient
+from drnn_jax.decoder.search.nodes import Decoded, Limits, Node, TreeRows, roots, successor, sum_of_earlier_edges
+from drnn_jax.decoder.search.scoring import Candidates, ConstrainedStepper
 from drnn_jax.decoder.search.under_grammar import constrain
 from drnn_jax.decoder.stepper import Stepper
-from drnn_jax.decoder.topology import Topology
 from drnn_jax.errors import InputError
 from drnn_jax.grammar.tables import Grammar
+from drnn_jax.rows import Packed, pad_rows, select_rows
 from drnn_jax.trees.constraint import Constraint, Rescore, as_constraint
-from drnn_jax.trees.forest import SIBLING, Site
+from drnn_jax.trees.forest import Site
 
-_SCORED_TILE = 64
 LAST_PLACE = -1e3
 """A score that ranks a flawed hypothesis, such as one that broke the constraint, below the others."""
-
-
-class _Hypotheses(NamedTuple):
-    """`width` hypotheses for each tree, best first. They move at every step, so they only point to their nodes."""
-
-    queue: Int[Array, "lanes nodes"]  # each node's row in `_Beam.nodes`
-    path: Int[Array, "lanes nodes"]  # each labelled node's row in `_Beam.decisions`
-    size: Int[Array, "lanes"]
-    score: Float[Array, "lanes"]
-    cut: Bool[Array, "lanes"]
-    blocked: Bool[Array, "lanes"]
-    spare: Any  # under a grammar, the node limit less the size of each one's smallest completion
-
-
-class _Beam(NamedTuple):
-    step: Array
-    hypotheses: _Hypotheses
-    rank: Float[Array, "lanes"]  # the hypotheses' scores, with the constraint's added
-    refused: Any  # under a grammar, the best rank in each tree's beam of a choice that did not fit the node limit
-    # The remaining fields hold what all the steps so far have made, in rows that never move.
-    nodes: Int[Array, "rows fields"]
-    keys: Int[Array, "rows"]  # Two nodes have the same key if they have the same predecessor, its decision, and edge.
-    decisions: tuple[Int[Array, "rows"], Bool[Array, "rows 3"]]  # labels and edges
-    states: State  # the roots' own, and then those of the evaluated nodes
-    candidates: Candidates  # of the evaluated nodes, in the same rows
-    evaluated_at: Int[Array, "keys"]  # each key's row in those two, or a larger number if it has none yet
 
 
 def beam_trees(
@@ -99,158 +69,244 @@ def beam_trees(
     """
     if not 1 <= n_best <= width:
         raise InputError(f"a beam of {width} cannot give the {n_best} best trees. Widen the beam.")
-    check_limits(max_nodes, max_depth)
+    limits = Limits.of(max_nodes, max_depth)
     model = constrain(stepper, as_constraint(constraint, rescore), grammar, max_nodes)
-    trees, edges, lanes = model.trees, model.edges, model.trees * width
-    lane, rows, grammar = jnp.arange(lanes), lanes * max_nodes, model.grammar
+    return without_gradient(_BeamSearch(model, width, n_best, limits, length_reward).run)
 
-    table = model.state_table(rows)
-    one = jax.eval_shape(lambda: model.candidates(take_rows(table, lane[:1]), roots(lane[:1]).site, width))
-    _, labels, choices = one.score.shape
-    labels += bool(one.cheapest)
-    variants = choices if stepper.reads_bits else 1  # the different successors of one label across one edge
 
-    def evaluate_new(beam: _Beam, node: Node, key: Array, is_growing: Array) -> tuple[_Beam, Array]:
-        """Evaluate the nodes that no hypothesis has reached before, and return each node's row of results."""
-        own_row = trees + beam.step * lanes + lane
-        evaluated_at = beam.evaluated_at.at[jnp.where(is_growing, key, len(beam.evaluated_at))].min(own_row)
-        row = jnp.where(is_growing, gather(evaluated_at, key), 0)
+class _Hypotheses(NamedTuple):
+    # A labelled node's entry is the row of its decision. A waiting node's is `row * edges + edge`, which names its
+    # predecessor's decision and the edge that leads on from there.
+    nodes: Int[Array, "lanes nodes"]
+    size: Int[Array, "lanes"]
+    score: Float[Array, "lanes"]
+    rank: Float[Array, "lanes"]  # the score, with the constraint's scores and the length reward added
+    cut: Bool[Array, "lanes"]
+    blocked: Bool[Array, "lanes"]
+    spare: Int[Array, "lanes"] | None  # under a grammar, the node limit less the size of the smallest completion
 
-        def advance(states: State, own: Array, is_real: Array) -> State:
-            new = model.advance(take_rows(states, node.predecessor[own]), take_rows(node.site, own), is_real)
-            return scatter_rows(states, own_row[own], is_real, new)
 
-        def score(candidates: Candidates, own: Array, is_real: Array) -> Candidates:
-            new = model.candidates(take_rows(states, own_row[own]), take_rows(node.site, own), width)
-            return scatter_rows(candidates, own_row[own], is_real, new)
+class _Decision(NamedTuple):
+    """A node with its outcome. The table of decisions begins with one row for each tree, which holds only its root."""
 
-        if skips_lanes(model.tuning, lanes):
-            # About two nodes of each tree are new. One wide tile of them fills the cells' products.
-            states = over_needed_lanes(advance, beam.states, row == own_row, tile=2 * trees)
-            candidates = over_needed_lanes(score, beam.candidates, row == own_row, tile=min(2 * trees, _SCORED_TILE))
-        else:
-            state = model.advance(take_rows(beam.states, node.predecessor), node.site, is_growing)
-            new = state, model.candidates(state, node.site, width)
-            states, candidates = write_rows((beam.states, beam.candidates), new, own_row[0])
-        return beam._replace(states=states, candidates=candidates, evaluated_at=evaluated_at), row
+    node: Node
+    label: Int[Array, "*rows"]
+    has_edge: Bool[Array, "*rows 3"]
+    state_row: Int[Array, "*rows"]
+    key: Int[Array, "*rows"]  # Decisions with the same key have the same successors.
 
-    def within_limit(beam: _Beam, found: Candidates, row: Array, is_growing: Array) -> tuple[Candidates, Array, Array]:
+
+class _Options(NamedTuple):
+    """The ways in which each hypothesis can go on."""
+
+    node: Node
+    is_growing: Bool[Array, "lanes"]
+    state_row: Int[Array, "lanes"]
+    candidates: Candidates
+    extra_nodes: Int[Array, "lanes labels choices"] | None = None  # what each adds to a grammar's smallest completion
+
+
+class _Chosen(NamedTuple):
+    """The options that make the next beam."""
+
+    origin: Int[Array, "lanes"]  # the lane of the hypothesis that goes on
+    candidate: Int[Array, "lanes"]
+    choice: Int[Array, "lanes"]
+    rank: Float[Array, "lanes"]
+
+
+class _Beam(NamedTuple):
+    step: Int[Array, ""]
+    hypotheses: Packed[_Hypotheses]
+    decisions: Packed[_Decision]
+    evaluated: Evaluated
+    refused: Float[Array, "trees"] | None  # under a grammar, the best rank of an option that did not fit the node limit
+
+
+class _BeamSearch:
+    def __init__(
+        self, model: ConstrainedStepper, width: int, n_best: int, limits: Limits, length_reward: float
+    ) -> None:
+        self.model = model
+        self.width = width
+        self.n_best = n_best
+        self.limits = limits
+        self.length_reward = length_reward
+        self.lanes = model.trees * width
+        self.evaluator = Evaluator(model, width, limits.nodes)
+
+    def run(self) -> list[Decoded]:
+        beam = lax.while_loop(lambda beam: self._growing(beam).any(), self._step, self._start())
+        return [self._result(beam, place) for place in range(self.n_best)]
+
+    def _start(self) -> _Beam:
+        model = self.model
+        grammar = model.grammar
+        tree, place = jnp.divmod(jnp.arange(self.lanes), self.width)
+        hypotheses = _Hypotheses(
+            nodes=jnp.broadcast_to(tree[:, None] * model.edges, (self.lanes, self.limits.nodes)),
+            size=jnp.ones(self.lanes, int),
+            score=jnp.zeros(self.lanes),
+            # Only one hypothesis starts alive, because otherwise all of them would find the same tree.
+            rank=jnp.where((place == 0) & model.is_real_tree[tree], 0, FORBIDDEN),
+            cut=jnp.zeros(self.lanes, bool),
+            blocked=jnp.zeros(self.lanes, bool),
+            spare=jnp.full(self.lanes, self.limits.nodes - grammar.min_nodes[grammar.start]) if grammar else None,
+        )
+        each_tree = jnp.arange(model.trees)
+        no_edges = jnp.zeros((model.trees, 3), bool)
+        root_rows = _Decision(roots(each_tree), 0 * each_tree, no_edges, state_row=each_tree, key=each_tree)
+        return _Beam(
+            step=jnp.array(0),
+            hypotheses=Packed.of(hypotheses),
+            decisions=pad_rows(Packed.of(root_rows), self.lanes * self.limits.nodes),
+            evaluated=self.evaluator.start(),
+            refused=jnp.full(model.trees, -jnp.inf, jnp.float32) if grammar else None,
+        )
+
+    def _growing(self, beam: _Beam) -> Bool[Array, "lanes"]:
+        """Return which hypotheses have a node to label, in the trees whose results are still open."""
+        hypotheses = beam.hypotheses.unpack()
+        has_node = (beam.step < hypotheses.size) & (hypotheses.rank > FORBIDDEN / 2)
+        has_node = has_node.reshape(-1, self.width)
+        # A rank only falls as its tree grows, unless a constraint or the reward adds to it.
+        ranks_can_rise = self.model.constraint is not None or self.length_reward > 0
+        contenders = self.width if ranks_can_rise else self.n_best
+        is_open = has_node[:, :contenders].any(1, keepdims=True)
+        return (has_node & is_open).ravel()
+
+    def _step(self, beam: _Beam) -> _Beam:
+        beam, options = self._evaluate(beam)
+        if self.model.grammar:
+            beam, options = self._within_node_limit(beam, options, self.model.grammar)
+        return self._extend(beam, options, self._choose(beam, options))
+
+    def _evaluate(self, beam: _Beam) -> tuple[_Beam, _Options]:
+        """Find each hypothesis's next node, and its candidate labels."""
+        edges = self.model.edges
+        decision_row, edge = jnp.divmod(beam.hypotheses.unpack().nodes[:, beam.step], edges)
+        before = beam.decisions.take(decision_row)
+        index = jnp.full(self.lanes, beam.step)
+        node = successor(before.node, before.label, before.has_edge, before.state_row, edge, index)
+        node = select_rows(index == 0, before.node, node)
+
+        is_growing = self._growing(beam)
+        key = before.key * edges + edge
+        evaluated, state_row, candidates = self.evaluator.evaluate(beam.evaluated, beam.step, node, key, is_growing)
+        return beam._replace(evaluated=evaluated), _Options(node, is_growing, state_row, candidates)
+
+    def _within_node_limit(self, beam: _Beam, options: _Options, grammar: Grammar) -> tuple[_Beam, _Options]:
         """Forbid the candidates that a grammar cannot complete within the node limit.
 
         Hypotheses share a node's candidates, but each has its own budget. One that can afford none of them takes the
-        node's cheapest instead. Also return each candidate's extra nodes, and the new `refused`.
+        node's cheapest instead.
         """
-        assert grammar
-        state, tree, cheapest = beam.states.grammar[row], lane // width, found.cheapest
-        bits = jnp.asarray(model.topology.choices)[None, None]
-        extra = grammar.extra_nodes(state[:, None, None], tree[:, None, None], found.label[..., None], bits)
-        fits = extra <= jnp.maximum(beam.hypotheses.spare, 0)[:, None, None]
-        lost = beam.rank + jnp.where(fits, -jnp.inf, found.rank).max((1, 2)) + LAST_PLACE * found.blocked
-        refused = jnp.maximum(beam.refused, jnp.where(is_growing, lost, -jnp.inf).reshape(trees, width).max(1))
+        hypotheses = beam.hypotheses.unpack()
+        found = options.candidates
+        assert hypotheses.spare is not None and beam.refused is not None
+        state = beam.evaluated.states.grammar[options.state_row]
+        tree = jnp.arange(self.lanes) // self.width
+        bits = jnp.asarray(self.model.topology.choices)[None, None]
+        extra_nodes = grammar.extra_nodes(state[:, None, None], tree[:, None, None], found.label[..., None], bits)
+        fits = extra_nodes <= jnp.maximum(hypotheses.spare, 0)[:, None, None]
+
+        # Remember the best of what was given up. A result that ranks below it counts as cut.
+        lost = hypotheses.rank + jnp.where(fits, -jnp.inf, found.rank).max((1, 2)) + LAST_PLACE * found.blocked
+        lost = jnp.where(options.is_growing, lost, -jnp.inf)
+        refused = jnp.maximum(beam.refused, lost.reshape(-1, self.width).max(1))
+
         rank = jnp.where(fits, found.rank, -jnp.inf)
         is_stuck = rank.max((1, 2)) < FORBIDDEN / 2
         affordable = Candidates(
-            label=jnp.hstack([found.label, cheapest.label]),
-            score=jnp.hstack([found.score, cheapest.score]),
-            rank=jnp.hstack([rank, jnp.where(is_stuck[:, None, None], cheapest.rank, -jnp.inf)]),
-            blocked=jnp.where(is_stuck, cheapest.blocked, found.blocked),
+            label=jnp.hstack([found.label, found.cheapest.label]),
+            score=jnp.hstack([found.score, found.cheapest.score]),
+            rank=jnp.hstack([rank, jnp.where(is_stuck[:, None, None], found.cheapest.rank, -jnp.inf)]),
+            blocked=jnp.where(is_stuck, found.cheapest.blocked, found.blocked),
         )
-        return affordable, jnp.pad(extra, ((0, 0), (0, 1), (0, 0))), refused
+        extra_nodes = jnp.pad(extra_nodes, ((0, 0), (0, 1), (0, 0)))  # The cheapest adds none.
+        return beam._replace(refused=refused), options._replace(candidates=affordable, extra_nodes=extra_nodes)
 
-    def extend(beam: _Beam) -> _Beam:
-        step, old = beam.step, beam.hypotheses
-        # Without the barrier, XLA copies the whole table of nodes at every step.
-        node_rows, key = lax.optimization_barrier(take_rows((beam.nodes, beam.keys), old.queue[:, step]))
-        is_growing = growing(beam)
-        beam, row = evaluate_new(beam, Node.from_rows(node_rows), key, is_growing)
-        found = take_rows(beam.candidates, row)
-        if grammar:
-            found, extra, refused = within_limit(beam, found, row, is_growing)
-            beam = beam._replace(refused=refused)
+    def _choose(self, beam: _Beam, options: _Options) -> _Chosen:
+        """Rank the options of all a tree's hypotheses together, and keep the best."""
+        hypotheses = beam.hypotheses.unpack()
+        found = options.candidates
+        _, labels, choices = found.rank.shape
+        gain = found.rank
+        if self.length_reward:
+            room = self.limits.nodes - hypotheses.size[:, None, None]
+            gain += self.length_reward * jnp.minimum(self._opened_nodes(options.node.site, found.label), room)
+        gain = gain.reshape(self.lanes, -1) + LAST_PLACE * found.blocked[:, None]
 
-        # A finished hypothesis competes with one candidate: itself, unchanged.
+        # A finished hypothesis competes with one option: itself, unchanged.
         unchanged = jnp.where(jnp.arange(labels * choices) == 0, 0, FORBIDDEN)[None]
-        ranks = found.rank
-        if length_reward:
-            opened = _opened_nodes(model.topology, Node.from_rows(node_rows).site, found.label, max_depth or max_nodes)
-            ranks += length_reward * jnp.minimum(opened, max_nodes - old.size[:, None, None])
-        gains = ranks.reshape(lanes, -1) + LAST_PLACE * found.blocked[:, None]
-        gains = jnp.where(is_growing[:, None], gains, unchanged).astype(jnp.float32)
-        rank, best = lax.top_k((beam.rank[:, None] + gains).reshape(trees, -1), width)
-        origin, outcome = jnp.divmod(best.ravel(), labels * choices)
-        origin, (candidate, choice) = origin + lane // width * width, jnp.divmod(outcome, choices)
+        gain = jnp.where(options.is_growing[:, None], gain, unchanged).astype(jnp.float32)
+        by_tree = (hypotheses.rank[:, None] + gain).reshape(self.model.trees, -1)
+        rank, best = lax.top_k(by_tree, self.width)
 
-        old, node_rows, row, is_growing = take_rows((old, node_rows, row, is_growing), origin)
-        node, label = Node.from_rows(node_rows), found.label[origin, candidate]
-        has_edge = model.topology.has_edge(node.site, label, choice) & is_growing[:, None]
-        new, wanted = successors(node, label, has_edge, row, edges), has_edge[:, :edges]
-        is_shallow = wanted & (new.site.depth < (max_depth or max_nodes))
-        new = new.replace(index=old.size[:, None] + jnp.cumsum(is_shallow, axis=1) - 1)
-        made = is_shallow & (new.index < max_nodes)
-        # Evaluated rows start after the roots' states, so these keys start after the roots' keys.
-        decision = (row * labels + candidate) * variants + choice % variants
-        new_keys = decision[:, None] * edges + jnp.arange(edges)[None]
-        first_row = trees + step * lanes * edges
-        new_rows = first_row + jnp.arange(lanes * edges).reshape(lanes, edges)
+        # `top_k` numbers the options within their tree. Turn those numbers back into lanes, labels and bits.
+        origin_in_tree, outcome = jnp.divmod(best.ravel(), labels * choices)
+        first_lane_of_tree = jnp.arange(self.lanes) // self.width * self.width
+        candidate, choice = jnp.divmod(outcome, choices)
+        return _Chosen(first_lane_of_tree + origin_in_tree, candidate, choice, rank.ravel())
+
+    def _opened_nodes(self, site: Site, label: Int[Array, "lanes labels"]) -> Int[Array, "lanes labels choices"]:
+        """Return how many nodes each label leads on to, with each choice of bits."""
+        topology = self.model.topology
+        label, choice = jnp.broadcast_arrays(label[..., None], jnp.arange(len(topology.choices))[None, None])
+        site = jax.tree.map(lambda column: column[:, None, None], site)
+        return self.limits.within_depth(site, topology.has_edge(site, label, choice)).sum(-1)
+
+    def _extend(self, beam: _Beam, options: _Options, chosen: _Chosen) -> _Beam:
+        """Move the chosen hypotheses into their lanes, label their nodes, and queue those nodes' successors."""
+        edges = self.model.edges
+        found = options.candidates
+        outcome = chosen.origin, chosen.candidate, chosen.choice
+        old = take_rows(beam.hypotheses, chosen.origin).unpack()
+        node = take_rows(options.node, chosen.origin)
+        is_growing = options.is_growing[chosen.origin]
+        state_row = options.state_row[chosen.origin]
+
+        # Record the decisions, in this step's rows.
+        label = found.label[chosen.origin, chosen.candidate]
+        has_edge = self.model.topology.has_edge(node.site, label, chosen.choice) & is_growing[:, None]
+        key = self.evaluator.key(state_row, chosen.candidate, chosen.choice)
+        first_row = self.model.trees + beam.step * self.lanes
+        decisions = write_rows(beam.decisions, Packed.of(_Decision(node, label, has_edge, state_row, key)), first_row)
+        row = first_row + jnp.arange(self.lanes)[:, None]
+
+        # The labelled node now points to its decision, and its successors join the end of the queue if they fit.
+        wanted = has_edge[:, :edges]
+        is_shallow = self.limits.within_depth(node.site, wanted)
+        index = old.size[:, None] + sum_of_earlier_edges(is_shallow)
+        is_made = is_shallow & (index < self.limits.nodes)
+        position = jnp.arange(self.limits.nodes)[None]
+        nodes = jnp.where(is_growing[:, None] & (position == beam.step), row, old.nodes)
+        for edge in range(edges):
+            nodes = jnp.where(is_made[:, edge, None] & (position == index[:, edge, None]), row * edges + edge, nodes)
+
+        spare = old.spare
+        if spare is not None and options.extra_nodes is not None:
+            spare -= jnp.where(is_growing, options.extra_nodes[outcome], 0)
         hypotheses = _Hypotheses(
-            queue=old.queue.at[lane[:, None], jnp.where(made, new.index, max_nodes)].set(new_rows),
-            path=old.path.at[:, step].set(step * lanes + lane),
-            size=old.size + made.sum(1),
-            score=old.score + jnp.where(is_growing, found.score[origin, candidate, choice], 0),
-            cut=old.cut | (wanted & ~made).any(1),
-            blocked=old.blocked | (found.blocked[origin] & is_growing),
-            spare=grammar and old.spare - jnp.where(is_growing, extra[origin, candidate, choice], 0),
+            nodes=nodes,
+            size=old.size + is_made.sum(1),
+            score=old.score + jnp.where(is_growing, found.score[outcome], 0),
+            rank=chosen.rank,
+            cut=old.cut | (wanted & ~is_made).any(1),
+            blocked=old.blocked | (found.blocked[chosen.origin] & is_growing),
+            spare=spare,
         )
-        new_nodes = lax.collapse(new.to_rows(), 0, 2), new_keys.ravel()
-        nodes, keys = write_rows((beam.nodes, beam.keys), new_nodes, first_row)
-        decisions = write_rows(beam.decisions, (label, has_edge), step * lanes)
-        return beam._replace(
-            step=step + 1, hypotheses=hypotheses, rank=rank.ravel(), nodes=nodes, keys=keys, decisions=decisions
-        )
+        return beam._replace(step=beam.step + 1, hypotheses=Packed.of(hypotheses), decisions=decisions)
 
-    def growing(beam: _Beam) -> Bool[Array, "lanes"]:
-        """Return which hypotheses have a node to label, in the trees whose results are still open."""
-        has_node = ((beam.step < beam.hypotheses.size) & (beam.rank > FORBIDDEN / 2)).reshape(trees, width)
-        # A rank only falls as its tree grows, unless a constraint or the reward adds to it.
-        is_open = has_node[:, : width if model.constraint or length_reward > 0 else n_best].any(1, keepdims=True)
-        return (has_node & is_open).ravel()
-
-    own_root, no = jnp.broadcast_to(lane[:, None] // width, (lanes, max_nodes)), jnp.zeros(lanes, bool)
-    size, score = jnp.ones(lanes, int), jnp.zeros(lanes, jnp.float32)
-    spare = grammar and jnp.full(lanes, max_nodes - grammar.min_nodes[grammar.start])
-    start = _Beam(
-        step=jnp.array(0),
-        hypotheses=_Hypotheses(own_root, 0 * own_root, size, score, no, no, spare),
-        rank=jnp.where((lane % width == 0) & model.is_real_tree[lane // width], 0, FORBIDDEN).astype(jnp.float32),
-        refused=grammar and jnp.full(trees, -jnp.inf, jnp.float32),
-        nodes=jnp.pad(roots(jnp.arange(trees)).to_rows(), ((0, rows * edges), (0, 0))),
-        keys=jnp.pad(jnp.arange(trees), (0, rows * edges)),
-        decisions=(jnp.zeros(rows, jnp.int32), jnp.zeros((rows, 3), bool)),
-        states=table,
-        candidates=jax.tree.map(lambda leaf: jnp.zeros((trees + rows, *leaf.shape[1:]), leaf.dtype), one),
-        evaluated_at=jnp.full((trees + rows) * labels * variants * edges, trees + rows, int),
-    )
-    beam = lax.while_loop(lambda beam: growing(beam).any(), extend, start)
-
-    def result(place: int) -> Decoded:
-        found, rank = take_rows((beam.hypotheses, beam.rank), slice(place, None, width))
-        exists = rank > FORBIDDEN / 2
-        size, (score, rank) = (
-            jnp.where(exists, found.size, 0),
-            (jnp.where(exists, own, -jnp.inf) for own in (found.score, rank)),
-        )
-        node, decisions = Node.from_rows(beam.nodes[found.queue]), take_rows(beam.decisions, found.path)
-        cut = found.cut | (exists & (rank < beam.refused)) if grammar else found.cut
-        return TreeRows(node, *decisions, size, score, cut, found.blocked).decoded(model.topology, rank)
-
-    return [result(place) for place in range(n_best)]
-
-
-def _opened_nodes(
-    topology: Topology, site: Site, label: Int[Array, "lanes labels"], max_depth: int
-) -> Int[Array, "lanes labels choices"]:
-    """Return how many nodes above `max_depth` each label leads on to, with each choice of bits."""
-    outcomes = jnp.broadcast_arrays(label[..., None], jnp.arange(len(topology.choices))[None, None])
-    site = jax.tree.map(lambda column: column[:, None, None], site)
-    has_edge = topology.has_edge(site, *outcomes)
-    return jnp.where(site.depth + 1 < max_depth, has_edge.sum(-1), has_edge[..., SIBLING])
+    def _result(self, beam: _Beam, place: int) -> Decoded:
+        """Return each tree's hypothesis in this place of the final beam."""
+        found = take_rows(beam.hypotheses, slice(place, None, self.width)).unpack()
+        exists = found.rank > FORBIDDEN / 2
+        size = jnp.where(exists, found.size, 0)
+        score = jnp.where(exists, found.score, -jnp.inf)
+        rank = jnp.where(score > -jnp.inf, found.rank, -jnp.inf)
+        cut = found.cut if beam.refused is None else found.cut | (exists & (found.rank < beam.refused))
+        is_real = jnp.arange(self.limits.nodes)[None] < size[:, None]
+        decision = beam.decisions.take(jnp.where(is_real, found.nodes, 0))
+        trees = TreeRows(decision.node, decision.label, decision.has_edge, size, score, cut, found.blocked)
+        return trees.decoded(self.model.topology, rank)

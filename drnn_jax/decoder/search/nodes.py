@@ -1,9 +1,11 @@
 """The records that the searches share: nodes that wait for a label, and finished trees."""
 
-import jax
+from itertools import accumulate
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from drnn_jax.decoder.topology import Topology
 from drnn_jax.errors import InputError
@@ -25,15 +27,17 @@ class Decoded(struct.PyTreeNode):
 
     Attributes:
         forest: The trees. `model.apply` accepts them as they are, and `TreeCodec.unpack` converts them.
-        score: The model's own log-probability of each tree, whatever temperature or constraint chose it.
+        score: The model's own log-probability of each tree, whatever temperature or constraint chose it. It is `-inf`
+            where the search found no tree that the constraint allows. It has no gradient, and asking for one is an error.
         cut: Whether a limit left some of the tree's nodes ungenerated. Under a grammar, the node limit instead makes
             the search choose a smaller valid tree, and this says that it did.
-        blocked: Whether the constraint forbade every outcome at some node, and so was ignored there. Or whether a
+        blocked: Whether the constraint forbade every outcome at some node, so that the tree is no answer. Or whether a
             grammar needed a copy that the sentence could not give, so that the unknown label stands in for it.
         ranking_score: The number by which a beam sorted the tree: `score` plus the constraint's scores and the
             length reward. In the other searches it equals `score`.
 
     Example:
+        >>> import jax
         >>> from drnn_jax import TreeCodec, greedy_trees, synthetic_pairs
         >>> codec = TreeCodec.fit(pairs := synthetic_pairs(3))
         >>> model, (sentences, forest) = codec.model(), codec.pack(pairs)
@@ -59,16 +63,6 @@ class Node(struct.PyTreeNode):
     previous_sibling: Int[Array, "..."]
     predecessor: Int[Array, "..."]  # the row where the search keeps the predecessor's state; a root's own state
 
-    def to_rows(self) -> Int[Array, "... fields"]:
-        """Return these nodes as one array, which takes one operation to read or write."""
-        return jnp.stack(jax.tree.leaves(self), axis=-1, dtype=jnp.int32)
-
-    @staticmethod
-    def from_rows(rows: Int[Array, "... fields"]) -> "Node":
-        """Undo `to_rows`."""
-        *site, left, bits, index, parent, previous_sibling, predecessor = jnp.unstack(rows, axis=-1)
-        return Node(Site(*site, left > 0, bits), index, parent, previous_sibling, predecessor)  # type: ignore[call-arg]
-
 
 class TreeRows(struct.PyTreeNode):
     """Trees as a search finishes them, one to a row."""
@@ -82,11 +76,13 @@ class TreeRows(struct.PyTreeNode):
     blocked: Bool[Array, "trees"]
 
     def decoded(self, topology: Topology, ranking_score: Array | None = None) -> Decoded:
-        links = self.node.parent, self.node.previous_sibling
-        forest = forest_from_rows(self.label, *links, self.node.site, self.has_edge, self.size, sides=topology.sides)
-        return Decoded(
-            forest, self.score, self.cut, self.blocked, self.score if ranking_score is None else ranking_score
+        node = self.node
+        forest = forest_from_rows(
+            self.label, node.parent, node.previous_sibling, node.site, self.has_edge, self.size, sides=topology.sides
         )
+        if ranking_score is None:
+            ranking_score = self.score
+        return Decoded(forest, self.score, self.cut, self.blocked, ranking_score)
 
 
 def roots(tree: Int[Array, "nodes"]) -> Node:
@@ -96,29 +92,56 @@ def roots(tree: Int[Array, "nodes"]) -> Node:
     return Node(site, zero, zero + NO_PARENT, zero + NO_SIBLING, tree)
 
 
-def successors(
-    node: Node, label: Int[Array, "lanes"], has_edge: Bool[Array, "lanes 3"], state_row: Int[Array, "lanes"], edges: int
+def successor(
+    node: Node,
+    label: Int[Array, "lanes"],
+    has_edge: Bool[Array, "lanes 3"],
+    state_row: Int[Array, "lanes"],
+    edge: Int[Array, "lanes"],
+    index: Int[Array, "lanes"],
 ) -> Node:
-    """Return the node across each edge of each labelled node, as `[lanes, edges]`. Their `index` is not yet set."""
+    """Return the node across one `edge` of each labelled node. It gets this `index` in its tree."""
+    site = node.site
+    is_sibling = edge == SIBLING
+    new_site = Site(
+        tree=site.tree,
+        parent=jnp.where(is_sibling, site.parent, label),
+        previous=jnp.where(is_sibling, label, NO_LABEL),
+        depth=site.depth + ~is_sibling,
+        rank=jnp.where(is_sibling, site.rank + 1, 0),
+        left=jnp.where(is_sibling, site.left, edge == LEFT_CHILD),
+        bits=bits_as_number(has_edge),
+    )
+    return Node(
+        new_site,
+        index,
+        parent=jnp.where(is_sibling, node.parent, node.index),
+        previous_sibling=jnp.where(is_sibling, node.index, NO_SIBLING),
+        predecessor=state_row,
+    )
 
-    def across(edge: Array) -> Node:
-        site, sideways = node.site, edge == SIBLING
-        new_site = Site(
-            tree=site.tree,
-            parent=jnp.where(sideways, site.parent, label),
-            previous=jnp.where(sideways, label, NO_LABEL),
-            depth=site.depth + ~sideways,
-            rank=jnp.where(sideways, site.rank + 1, 0),
-            left=jnp.where(sideways, site.left, edge == LEFT_CHILD),
-            bits=bits_as_number(has_edge),
-        )
-        links = jnp.where(sideways, node.parent, node.index), jnp.where(sideways, node.index, NO_SIBLING)
-        return Node(new_site, node.index, *links, state_row)
 
-    return jax.vmap(across, out_axes=1)(jnp.arange(edges))
+class Limits(NamedTuple):
+    """The most nodes and the most levels that a tree may have."""
+
+    nodes: int
+    depth: int
+
+    @classmethod
+    def of(cls, max_nodes: int, max_depth: int | None) -> "Limits":
+        """Return the limits that a search's arguments set. They must leave room for a root."""
+        if max_nodes < 1 or (max_depth or 1) < 1:
+            raise InputError(f"`max_nodes` is {max_nodes} and `max_depth` is {max_depth}. A limit must be at least 1.")
+        return cls(max_nodes, max_depth or max_nodes)
+
+    def within_depth(self, site: Site, has_edge: Bool[Array, "*nodes edges"]) -> Bool[Array, "*nodes edges"]:
+        """Return the edges that lead to a level that may be generated."""
+        is_sibling = jnp.broadcast_to(jnp.arange(has_edge.shape[-1]) == SIBLING, has_edge.shape)
+        return has_edge & (is_sibling | (site.depth[..., None] + 1 < self.depth))
 
 
-def check_limits(max_nodes: int, max_depth: int | None) -> None:
-    """Refuse limits that leave no room for a root."""
-    if max_nodes < 1 or (max_depth or 1) < 1:
-        raise InputError(f"`max_nodes` is {max_nodes} and `max_depth` is {max_depth}. A limit must be at least 1.")
+def sum_of_earlier_edges(values: Shaped[Array, "lanes edges"]) -> Int[Array, "lanes edges"]:
+    """Return, for each of a node's edges, the sum of `values` over the edges before it."""
+    # There are at most three, and plain additions fuse with their neighbours, which `cumsum` does not.
+    *earlier, _ = jnp.unstack(values.astype(jnp.int32), axis=1)
+    return jnp.stack(list(accumulate(earlier, initial=jnp.zeros(len(values), jnp.int32))), axis=1)

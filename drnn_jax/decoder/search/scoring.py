@@ -1,9 +1,8 @@
 """A stepper under a constraint. Every search computes its states and ranks its choices through this class alone."""
 
 import math
-from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,15 +14,14 @@ from drnn_jax.decoder.stepper import Factors, Stepper, WithFastPath, cell_of
 from drnn_jax.decoder.topology import log_probability_of_bits
 from drnn_jax.grammar.tables import MAY_HAVE, MAY_LACK, Grammar
 from drnn_jax.hardware import Tuning
+from drnn_jax.rows import over_needed_lanes, pad_rows, scatter_rows, select_rows, skips_lanes
 from drnn_jax.trees.constraint import Constraint
 from drnn_jax.trees.forest import CHILD, SIBLING, Site
 
-T = TypeVar("T")
-
-_MANY_LABELS, _SHORTLIST = 1024, 32  # With more labels than the first, greedy search tries so many before the rest.
+_MANY_LABELS = 1024
+_SHORTLIST = 32  # With many labels, greedy search tries this many before the rest.
 _UNCERTAIN_TILE = 8
 FEWEST_CANDIDATES = 5  # A narrow beam must still see a label that is a little less likely but has surer bits.
-_FEWEST_LANES = 16  # With fewer, picking out the needed lanes costs more than computing all of them.
 
 
 class State(NamedTuple):
@@ -41,7 +39,15 @@ class Outcome(NamedTuple):
     label: Int[Array, "nodes"]
     choice: Int[Array, "nodes"]  # a row of `topology.choices`
     score: Float[Array, "nodes"]  # the model's log-probability of both
-    blocked: Bool[Array, "nodes"]  # the constraint allowed nothing, and was ignored
+    blocked: Bool[Array, "nodes"]  # nothing was allowed, so this is only a stand-in
+
+
+class Scores(NamedTuple):
+    """Every outcome of some nodes."""
+
+    model: Float[Array, "nodes choices labels"]  # the model's log-probability; -inf if the constraint allows nothing
+    rank: Float[Array, "nodes choices labels"]  # what a search chooses by, with the constraint's score added
+    blocked: Bool[Array, "nodes"]
 
 
 class Candidates(NamedTuple):
@@ -55,66 +61,59 @@ class Candidates(NamedTuple):
 
 
 class ConstrainedStepper:
-    """A stepper and an optional constraint. No gradient flows through its results."""
+    """A stepper and an optional constraint."""
 
     grammar: Grammar | None = None
 
     def __init__(self, stepper: Stepper, constraint: Constraint | None) -> None:
-        self.stepper, self.constraint = stepper, constraint
-        self.trees, self.edges, self.topology = stepper.trees, stepper.cells, stepper.topology
+        self.stepper = stepper
+        self.constraint = constraint
+        self.trees = stepper.trees
+        self.edges = stepper.cells
+        self.topology = stepper.topology
         self.tuning = stepper.tuning
-        self.is_real_tree = jnp.arange(self.trees) < (self.trees if stepper.real_trees is None else stepper.real_trees)
+        real_trees = self.trees if stepper.real_trees is None else stepper.real_trees
+        self.is_real_tree = jnp.arange(self.trees) < real_trees
 
     def state_table(self, rows: int) -> State:
         """Return the roots' states, followed by room for so many more."""
         tree = jnp.arange(self.trees, dtype=jnp.int32)
-        root = State(lax.stop_gradient(self.stepper.root), self.constraint and jax.vmap(self.constraint.init)(tree))
-        return jax.tree.map(lambda own: jnp.pad(own, [(0, rows)] + [(0, 0)] * (own.ndim - 1)), root)
+        of_constraint = jax.vmap(self.constraint.init)(tree) if self.constraint else None
+        return pad_rows(State(self.stepper.root, of_constraint), rows)
 
     def advance(self, state: State, site: Site, needed: Bool[Array, "nodes"]) -> State:
         """Return the states of the needed nodes at `site`, from their predecessors'. A root is given its own."""
         needed &= site.depth > 0
-        own = state.constraint
+        of_constraint = state.constraint
         if self.constraint:
             label = jnp.where(site.rank > 0, site.previous, site.parent)
-            own = select_rows(needed, jax.vmap(self.constraint.advance)(own, label, site.edge), own)
-        return lax.stop_gradient(State(self._advance_model(state.model, site, needed), own))
+            advanced = jax.vmap(self.constraint.advance)(of_constraint, label, site.edge)
+            of_constraint = select_rows(needed, advanced, of_constraint)
+        return State(self._advance_model(state.model, site, needed), of_constraint)
 
-    def scores(self, state: State, site: Site) -> tuple[Array, Array, Bool[Array, "nodes"]]:
-        """Return every outcome's log-probability, the same with the constraint's score added, and `blocked`."""
-        outcomes = self.outcomes(state, site)
-        return outcomes, *self.ranks(outcomes, state, site)
+    def scores(self, state: State, site: Site) -> Scores:
+        """Score every outcome of some nodes."""
+        return self.rank(self.outcomes(state, site), state, site)
 
     def outcomes(self, state: State, site: Site) -> Float[Array, "nodes choices labels"]:
         """Return the model's own log-probability of every outcome."""
-        return lax.stop_gradient(self.stepper.outcomes(state.model, site)).astype(jnp.float32)
+        return self.stepper.outcomes(state.model, site).astype(jnp.float32)
 
-    def ranks(self, outcomes: Float[Array, "nodes choices labels"], state: State, site: Site) -> tuple[Array, Array]:
-        """Return the outcomes with the constraint's score added, and `blocked`."""
-        if not (constraint := self.constraint):
-            return outcomes, jnp.zeros(len(outcomes), bool)
-
-        def score(state: Any, site: Site, choice: Array, label: Array) -> Array:
-            return jnp.float32(constraint.score(state, site, label, self.topology.has_edge(site, label, choice)))
-
-        over_outcomes = jax.vmap(jax.vmap(score, (None, None, None, 0)), (None, None, 0, None))
-        choices, labels = (jnp.arange(size, dtype=jnp.int32) for size in outcomes.shape[1:])
-        bonus = lax.stop_gradient(jax.vmap(over_outcomes, (0, 0, None, None))(state.constraint, site, choices, labels))
-        ranks = outcomes + jnp.nan_to_num(bonus, nan=FORBIDDEN, neginf=FORBIDDEN)
-        blocked = ranks.max((1, 2)) < FORBIDDEN / 2
-        return jnp.where(blocked[:, None, None], outcomes, ranks), blocked
+    def rank(self, outcomes: Float[Array, "nodes choices labels"], state: State, site: Site) -> Scores:
+        """Return the scores that follow from the model's `outcomes`."""
+        return self._with_constraint(Scores(outcomes, outcomes, jnp.zeros(len(outcomes), bool)), state, site)
 
     def best(self, state: State, site: Site) -> Outcome:
         """Return each node's best outcome."""
         found = self.best_candidate(state, site)
         choice = found.rank[:, 0].argmax(1).astype(jnp.int32)
-        return Outcome(
-            found.label[:, 0], choice, gather(found.score, (jnp.arange(len(choice)), 0, choice)), found.blocked
-        )
+        score = gather(found.score, (jnp.arange(len(choice)), 0, choice))
+        return Outcome(found.label[:, 0], choice, score, found.blocked)
 
     def best_candidate(self, state: State, site: Site) -> Candidates:
         """Return the label of each node's best outcome, with every choice of bits."""
-        if factors := self._factors(state, site):
+        factors = self._factors(state, site)
+        if factors:
             return self._with_bits(factors, best_label(factors, self.tuning)[:, None])
         return self._plain_candidates(state, site, 1)
 
@@ -123,12 +122,37 @@ class ConstrainedStepper:
 
         The fast path ranks labels by their own probability, and the plain one by that of their best outcome.
         """
-        if factors := self._factors(state, site):
+        factors = self._factors(state, site)
+        if factors:
             return self._with_bits(factors, top_labels(factors.label, max(count, FEWEST_CANDIDATES)))
         return self._plain_candidates(state, site, count)
 
     def _plain_candidates(self, state: State, site: Site, count: int) -> Candidates:
-        return top_candidates(*self.scores(state, site), count)
+        return top_candidates(self.scores(state, site), count)
+
+    def _with_constraint(self, scores: Scores, state: State, site: Site) -> Scores:
+        constraint = self.constraint
+        if constraint is None:
+            return scores
+
+        def score(state: Any, site: Site, choice: Array, label: Array) -> Array:
+            return jnp.float32(constraint.score(state, site, label, self.topology.has_edge(site, label, choice)))
+
+        # The user's function scores one outcome of one node. Map it over the labels, the choices and the nodes.
+        over_labels = jax.vmap(score, (None, None, None, 0))
+        over_choices = jax.vmap(over_labels, (None, None, 0, None))
+        over_nodes = jax.vmap(over_choices, (0, 0, None, None))
+        choices, labels = (jnp.arange(size, dtype=jnp.int32) for size in scores.rank.shape[1:])
+        bonus = over_nodes(state.constraint, site, choices, labels)
+        rank = scores.rank + jnp.nan_to_num(bonus, nan=FORBIDDEN, neginf=FORBIDDEN)
+
+        # Where nothing is allowed, the search still has to finish the tree. Its score then says that it is no answer.
+        allows_nothing = rank.max((1, 2), keepdims=True) < FORBIDDEN / 2
+        return Scores(
+            model=jnp.where(allows_nothing, -jnp.inf, scores.model),
+            rank=jnp.where(allows_nothing, scores.rank, rank),
+            blocked=scores.blocked | allows_nothing.ravel(),
+        )
 
     def _advance_model(self, states: Any, site: Site, needed: Array) -> Any:
         if isinstance(self.stepper.advance, WithFastPath):
@@ -136,7 +160,7 @@ class ConstrainedStepper:
 
         def step(cell: int, stepped: Any, lanes: Array, is_real: Array) -> Any:
             new = self.stepper.advance(cell, take_rows(states, lanes), take_rows(site, lanes))
-            return scatter_rows(stepped, lanes, is_real, lax.stop_gradient(new))
+            return scatter_rows(stepped, lanes, is_real, new)
 
         stepped = states
         for cell in range(self.edges):
@@ -150,31 +174,29 @@ class ConstrainedStepper:
     def _factors(self, state: State, site: Site) -> Factors | None:
         if self.constraint or not isinstance(self.stepper.outcomes, WithFastPath):
             return None
-        label, features, bit_logits = self.stepper.outcomes.fast(state.model, site)
-        return Factors(lax.stop_gradient(label), lax.stop_gradient(features), bit_logits)
+        return self.stepper.outcomes.fast(state.model, site)
 
     def _with_bits(self, factors: Factors, label: Int[Array, "nodes labels"]) -> Candidates:
         of_label = jnp.log(gather(factors.label, (jnp.arange(len(label))[:, None], label)))
-        logits = [own[..., None] for own in _bit_logits(factors, label)]
+        logits = [own[..., None] for own in factors.bit_logits(factors.features, label)]
         score = of_label[..., None] + log_probability_of_bits(logits, self.topology.choices.T[:, None, None])
         score = jnp.maximum(score, FORBIDDEN)
         return Candidates(label, score, score, jnp.zeros(len(label), bool))
 
 
-def top_candidates(outcomes: Array, ranks: Array, blocked: Bool[Array, "nodes"], count: int) -> Candidates:
-    """Return the labels whose best outcomes rank highest, from the results of `ConstrainedStepper.scores`."""
-    label = top_labels(reduce(jnp.maximum, jnp.unstack(ranks, axis=1)), count)
-    index = jnp.arange(len(label))[:, None, None], jnp.arange(ranks.shape[1])[None, None], label[..., None]
-    return Candidates(label, gather(outcomes, index), gather(ranks, index), blocked)
-
-
-def _bit_logits(factors: Factors, labels: Array | None) -> list[Array]:
-    return lax.stop_gradient(factors.bit_logits(factors.features, labels))
+def top_candidates(scores: Scores, count: int) -> Candidates:
+    """Return the labels whose best outcomes rank highest."""
+    nodes, choices, _ = scores.rank.shape
+    best_rank = reduce(jnp.maximum, jnp.unstack(scores.rank, axis=1))
+    label = top_labels(best_rank, count)
+    index = jnp.arange(nodes)[:, None, None], jnp.arange(choices)[None, None], label[..., None]
+    return Candidates(label, gather(scores.model, index), gather(scores.rank, index), scores.blocked)
 
 
 def _with_best_bits(factors: Factors, labels: Array | None, flags: Array | None) -> Float[Array, "nodes labels"]:
     """Return the probability of some labels, or of all, when each bit takes the likeliest value that it may."""
-    of_label, logits = factors.label, _bit_logits(factors, labels)
+    of_label = factors.label
+    logits = factors.bit_logits(factors.features, labels)
     if labels is not None:
         of_label, flags = jax.tree.map(lambda own: jnp.take_along_axis(own, labels, axis=1), (of_label, flags))
     best = map(abs, logits) if flags is None else map(partial(_best_allowed_logit, flags), (CHILD, SIBLING), logits)
@@ -191,7 +213,8 @@ def best_label(factors: Factors, tuning: Tuning, flags: Array | None = None) -> 
     if not skips_lanes(tuning, nodes):
         return argmax(_with_best_bits(factors, None, flags))
     shortlist = top_labels(factors.label, _SHORTLIST if labels > _MANY_LABELS else 1)
-    joint, node = _with_best_bits(factors, shortlist, flags), jnp.arange(nodes)
+    joint = _with_best_bits(factors, shortlist, flags)
+    node = jnp.arange(nodes)
     # Bits only lower a probability, so a label off the list can win only if it is likelier than the best outcome.
     best = joint.max(1, keepdims=True)
     listed_rivals = (gather(factors.label, (node[:, None], shortlist)) >= best).sum(1)
@@ -206,35 +229,3 @@ def best_label(factors: Factors, tuning: Tuning, flags: Array | None = None) -> 
 
 def top_labels(scores: Float[Array, "nodes labels"], count: int) -> Int[Array, "nodes count"]:
     return argmax(scores)[:, None] if count == 1 else lax.top_k(scores, min(count, scores.shape[1]))[1]
-
-
-def skips_lanes(tuning: Tuning, lanes: int) -> bool:
-    """Return whether it pays to pick out the needed lanes, instead of computing all of them and masking."""
-    return tuning.skip_padding and lanes >= _FEWEST_LANES
-
-
-def over_needed_lanes(visit: Callable[[T, Array, Array], T], carry: T, needed: Bool[Array, "lanes"], tile: int) -> T:
-    """Fold `visit(carry, lanes, is_real)` over tiles of the needed lanes. The last tile is padded."""
-    order, count = jnp.argsort(~needed), needed.sum()
-
-    def visit_tile(index: Array, carry: T) -> T:
-        place = index * tile + jnp.arange(tile)
-        return visit(carry, gather(order, place), place < count)
-
-    return lax.fori_loop(0, (count + tile - 1) // tile, visit_tile, carry)
-
-
-def select_rows(condition: Bool[Array, "rows"], where_true: T, where_false: T) -> T:
-    """Choose between the rows of two records of arrays. The result has the dtypes of the second."""
-    return jax.tree.map(
-        lambda new, old: jax.vmap(jnp.where)(condition, new, old).astype(old.dtype), where_true, where_false
-    )
-
-
-def scatter_rows(record: T, rows: Int[Array, "rows"], is_real: Bool[Array, "rows"], new: T) -> T:
-    """Write the real rows of `new` into a record of arrays, at `rows`."""
-
-    def scatter(old: Array, new: Array) -> Array:
-        return old.at[jnp.where(is_real, rows, len(old))].set(new.astype(old.dtype), mode="drop")
-
-    return jax.tree.map(scatter, record, new)

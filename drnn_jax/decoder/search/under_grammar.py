@@ -14,10 +14,9 @@ from drnn_jax.decoder.search.scoring import (
     FEWEST_CANDIDATES,
     Candidates,
     ConstrainedStepper,
+    Scores,
     State,
     best_label,
-    over_needed_lanes,
-    scatter_rows,
     top_candidates,
     top_labels,
 )
@@ -25,6 +24,7 @@ from drnn_jax.decoder.stepper import Factors, Stepper
 from drnn_jax.decoder.topology import TOPOLOGIES
 from drnn_jax.errors import InputError
 from drnn_jax.grammar.tables import CHEAPEST, MAY_HAVE, MAY_LACK, Grammar
+from drnn_jax.rows import over_needed_lanes, scatter_rows
 from drnn_jax.text.vocabulary import UNKNOWN
 from drnn_jax.trees.constraint import Constraint
 from drnn_jax.trees.forest import Site
@@ -53,7 +53,7 @@ def constrain(
 class GrammarStepper(ConstrainedStepper):
     """A stepper whose outcomes rank `-inf` unless a grammar allows them.
 
-    A node is `blocked` if the constraint forbids all that the grammar allows, and is then ignored. It is also blocked
+    A node is `blocked` if the constraint forbids all that the grammar allows. It is also blocked
     if the grammar needs a copy that the sentence cannot give, and the unknown label stands in for it.
     """
 
@@ -73,13 +73,14 @@ class GrammarStepper(ConstrainedStepper):
         own = jnp.where(needed & (site.depth > 0), jnp.where(is_sibling, sibling, child), state.grammar)
         return super().advance(state, site, needed)._replace(grammar=own)
 
-    def ranks(self, outcomes: Float[Array, "nodes choices labels"], state: State, site: Site) -> tuple[Array, Array]:
-        allowed = self._allowed_choices(self._flags(state, site, outcomes.shape[2]), axis=1)
-        ranks = jnp.where(allowed, outcomes, -jnp.inf)
-        of_known = jnp.where(jnp.arange(ranks.shape[2])[None, None] == UNKNOWN, -jnp.inf, ranks)
+    def rank(self, outcomes: Float[Array, "nodes choices labels"], state: State, site: Site) -> Scores:
+        labels = outcomes.shape[2]
+        allowed = self._allowed_choices(self._flags(state, site, labels), axis=1)
+        of_allowed = jnp.where(allowed, outcomes, -jnp.inf)
+        of_known = jnp.where(jnp.arange(labels)[None, None] == UNKNOWN, -jnp.inf, of_allowed)
         is_stuck = of_known.max((1, 2)) < FORBIDDEN / 2
-        ranks, blocked = super().ranks(jnp.where(is_stuck[:, None, None], ranks, of_known), state, site)
-        return ranks, blocked | is_stuck
+        rank = jnp.where(is_stuck[:, None, None], of_allowed, of_known)
+        return self._with_constraint(Scores(outcomes, rank, is_stuck), state, site)
 
     def best_candidate(self, state: State, site: Site) -> Candidates:
         def fast(factors: Factors) -> Candidates:
@@ -105,7 +106,7 @@ class GrammarStepper(ConstrainedStepper):
 
         def plain(state: State, site: Site) -> Candidates:
             outcomes = self.outcomes(state, site)
-            return with_cheapest(lambda own, n: top_candidates(outcomes, *self.ranks(outcomes, own, site), n), state)
+            return with_cheapest(lambda state, count: top_candidates(self.rank(outcomes, state, site), count), state)
 
         return self._fast_unless_underflow(fast, plain, state, site)
 
@@ -118,7 +119,8 @@ class GrammarStepper(ConstrainedStepper):
     ) -> Candidates:
         """Take the fast path, and then the plain one for the nodes at which all that is allowed is too improbable."""
         # Where lanes cannot be skipped, the plain path would run for all of them anyway.
-        if not (self.tuning.skip_padding and (factors := self._factors(state, site))):
+        factors = self._factors(state, site) if self.tuning.skip_padding else None
+        if factors is None:
             return plain(state, site)
         found = fast(factors)
         underflows = found.rank.max((1, 2)) < _UNDERFLOW
@@ -145,7 +147,8 @@ class GrammarStepper(ConstrainedStepper):
         return (jnp.expand_dims(flags, axis) & needs) == needs
 
     def _mask(self, factors: Factors, state: State, site: Site) -> tuple[Factors, UInt8[Array, "nodes labels"]]:
-        flags = self._flags(state, site, columns := factors.label.shape[1])
+        columns = factors.label.shape[1]
+        flags = self._flags(state, site, columns)
         is_allowed = (flags > 0) & (jnp.arange(columns) != UNKNOWN)[None]
         return factors._replace(label=jnp.where(is_allowed, factors.label, 0)), flags
 

@@ -1,4 +1,4 @@
-"""Greedy and sampled decoding, as a wavefront inside one loop.
+"""The loop of greedy and sampled decoding, which grows all the trees of a batch as one wavefront.
 
 A labelled node puts its first child and its next sibling on a queue that the whole batch shares. Each turn of the
 loop labels some nodes from the head of the queue. The queue is first in, first out, so a tree's nodes are made
@@ -6,155 +6,27 @@ in the same order whatever else is in the batch.
 """
 
 from collections.abc import Callable
-from functools import partial, reduce
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
-from drnn_jax.arrays import argmax, gather, take_rows, write_rows
-from drnn_jax.decoder.search.nodes import Decoded, Node, TreeRows, check_limits, roots, successors
-from drnn_jax.decoder.search.scoring import (
-    ConstrainedStepper,
-    Outcome,
-    State,
-    over_needed_lanes,
-    scatter_rows,
-    select_rows,
-    skips_lanes,
-)
-from drnn_jax.decoder.search.under_grammar import constrain
-from drnn_jax.decoder.stepper import Stepper
-from drnn_jax.grammar.tables import Grammar
-from drnn_jax.trees.constraint import Constraint, Rescore, as_constraint
+from drnn_jax.arrays import take_rows, write_rows
+from drnn_jax.decoder.search.nodes import Limits, Node, TreeRows, roots, successor, sum_of_earlier_edges
+from drnn_jax.decoder.search.scoring import ConstrainedStepper, Outcome, State
+from drnn_jax.rows import Packed, over_needed_lanes, scatter_rows, skips_lanes
 
-_LOWEST_TEMPERATURE = 1e-9
 _TILES_IN_A_TURN = 8
 
 
-def greedy_trees(
-    stepper: Stepper,
-    *,
-    max_nodes: int,
-    max_depth: int | None = None,
-    rescore: Rescore | None = None,
-    tile: int = 128,
-    constraint: Constraint | None = None,
-    grammar: Grammar | None = None,
-) -> Decoded:
-    """Give each node its likeliest label and bits.
-
-    Args:
-        stepper: The result of `model.stepper(params, inputs)`.
-        max_nodes: A tree that reaches this size is closed off, and flagged as `cut`.
-        max_depth: Generate only this many levels, as in the paper's table 2. The last level keeps its own bits.
-        rescore: `rescore(site, label)` is added to that label's log-probability. `-inf` forbids the label.
-        tile: How many nodes are labelled at once.
-        constraint: A constraint with state, in place of `rescore`.
-        grammar: Only the trees of this grammar are written, even at `max_nodes`, but `max_depth` may break it.
-
-    Returns:
-        One tree for each input.
-
-    Example:
-        >>> from drnn_jax import TreeCodec, synthetic_pairs
-        >>> codec = TreeCodec.fit(pairs := synthetic_pairs(3))
-        >>> model, (sentences, forest) = codec.model(), codec.pack(pairs)
-        >>> def decode(params):
-        ...     return greedy_trees(model.stepper(params, sentences), max_nodes=8)
-        >>> jax.eval_shape(decode, jax.eval_shape(model.init, jax.random.key(0), sentences, forest)).score.shape
-        (3,)
-    """
-    model = constrain(stepper, as_constraint(constraint, rescore), grammar, max_nodes)
-    trees = _decode(model, lambda state, node: model.best(state, node.site), max_nodes, max_depth, tile)
-    return trees.decoded(stepper.topology)
-
-
-def sample_trees(
-    stepper: Stepper,
-    key: Array,
-    *,
-    max_nodes: int,
-    temperature: float | Float[Array, ""] = 1.0,
-    best_of: int = 1,
-    max_depth: int | None = None,
-    rescore: Rescore | None = None,
-    tile: int = 128,
-    constraint: Constraint | None = None,
-    grammar: Grammar | None = None,
-) -> Decoded:
-    """Draw a tree for each input.
-
-    Args:
-        stepper: The result of `model.stepper(params, inputs)`.
-        key: One key, or one for each tree, which makes a tree's draw independent of its place in the batch.
-        max_nodes: As for `greedy_trees`.
-        temperature: Divides the log-probabilities.
-        best_of: Draw this many trees, and keep the likeliest.
-        max_depth: As for `greedy_trees`.
-        rescore: As for `greedy_trees`.
-        tile: As for `greedy_trees`.
-        constraint: As for `greedy_trees`.
-        grammar: As for `greedy_trees`.
-
-    Returns:
-        One tree for each input.
-
-    Example:
-        >>> from drnn_jax import TreeCodec, synthetic_pairs
-        >>> codec = TreeCodec.fit(pairs := synthetic_pairs(3))
-        >>> model, (sentences, forest), key = codec.model(), codec.pack(pairs), jax.random.key(0)
-        >>> def draw(params):
-        ...     return sample_trees(model.stepper(params, sentences), key, max_nodes=8, temperature=0.7)
-        >>> jax.eval_shape(draw, jax.eval_shape(model.init, key, sentences, forest)).score.shape
-        (3,)
-    """
-    model = constrain(stepper, as_constraint(constraint, rescore), grammar, max_nodes)
-    key = key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
-    keys = key if key.ndim else jax.random.split(key, stepper.trees)
-
-    def decide(attempt: Array, state: State, node: Node) -> Outcome:
-        outcomes, ranks, blocked = model.scores(state, node.site)
-        lane, (_, choices, labels) = jnp.arange(len(ranks)), ranks.shape
-
-        def noise(key: Array, index: Array) -> Array:
-            # The labels' noise comes last, so that padding the sentence only adds noise at the end.
-            key = jax.random.fold_in(jax.random.fold_in(key, attempt), index)
-            return jax.random.gumbel(key, (choices + labels,), jnp.float32)
-
-        # The label is drawn first and then its bits, which takes far less noise than drawing both at once.
-        for_choice, for_label = jnp.split(jax.vmap(noise)(keys[node.site.tree], node.index), [choices], axis=1)
-        tempered = (ranks - ranks.max((1, 2), keepdims=True)) / jnp.maximum(temperature, _LOWEST_TEMPERATURE)
-        label = argmax(jnp.log(reduce(jnp.add, jnp.unstack(jnp.exp(tempered), axis=1))) + for_label)
-        choice = (tempered[lane, :, label] + for_choice).argmax(1)
-        return Outcome(label, choice, outcomes[lane, choice, label], blocked)
-
-    def draw(attempt: Array) -> TreeRows:
-        return _decode(model, partial(decide, attempt), max_nodes, max_depth, tile)
-
-    def flaws(trees: TreeRows) -> Array:
-        # A tree that the node limit cut short has fewer terms in its score, which must not favour it.
-        return 2 * trees.blocked + (trees.cut & (trees.size == max_nodes) if max_depth else trees.cut)
-
-    def keep_best(attempt: Array, best: TreeRows) -> TreeRows:
-        new = draw(attempt)
-        is_better = jnp.where(flaws(new) == flaws(best), new.score > best.score, flaws(new) < flaws(best))
-        return select_rows((attempt == 0) | is_better, new, best)
-
-    if best_of == 1:
-        return draw(jnp.int32(0)).decoded(stepper.topology)
-    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(draw, jnp.int32(0)))
-    return lax.fori_loop(0, best_of, keep_best, nothing).decoded(stepper.topology)
-
-
 class _Labelled(NamedTuple):
-    label: Int[Array, "queue"]
-    has_edge: Bool[Array, "queue 3"]
-    score: Float[Array, "queue"]
-    blocked: Bool[Array, "queue"]
+    label: Int[Array, "*nodes"]
+    has_edge: Bool[Array, "*nodes 3"]
+    score: Float[Array, "*nodes"]
+    blocked: Bool[Array, "*nodes"]
+    cut: Bool[Array, "*nodes"]  # A limit kept one of its successors from being made.
 
 
 class _Budget(NamedTuple):
@@ -168,114 +40,150 @@ class _Budget(NamedTuple):
 
         If some did not, nothing is paid. Each tree is cut at its first such choice, and the turn must be taken again.
         """
-        tree, is_free = node.site.tree, is_real & (node.index < self.first_cut[node.site.tree])
+        tree = node.site.tree
+        is_free = is_real & (node.index < self.first_cut[tree])
         extra = jnp.where(is_free, extra, 0)
-        exceeds = is_free & (_count_earlier(tree, extra[:, None])[:, 0] + extra > self.spare[tree])
+        exceeds = is_free & (_sum_of_earlier_lanes(tree, extra) + extra > self.spare[tree])
         fits = ~exceeds.any()
         first_cut = self.first_cut.at[jnp.where(exceeds, tree, len(self.spare))].min(node.index, mode="drop")
         return _Budget(self.spare.at[tree].add(-extra * fits), first_cut), fits
 
 
-class _Wavefront(NamedTuple):
-    queue: Int[Array, "queue fields"]  # every node so far; those before `head` are labelled
-    labelled: _Labelled
+class _Wave(NamedTuple):
+    queue: Packed[Node]  # every node so far; those before `head` are labelled
+    labelled: Packed[_Labelled]  # in the same rows
     states: State  # the roots' states, and then a ring with the states of recent turns
-    turn: Array
-    head: Array
-    tail: Array
+    turn: Int[Array, ""]
+    head: Int[Array, ""]
+    tail: Int[Array, ""]
     size: Int[Array, "trees"]
-    cut: Bool[Array, "trees"]
     budget: _Budget | None
 
 
-def _decode(
-    model: ConstrainedStepper,
-    decide: Callable[[State, Node], Outcome],
-    max_nodes: int,
-    max_depth: int | None,
-    tile: int,
-) -> TreeRows:
-    """Grow every tree of the batch, where `decide` chooses the outcomes of a tile of nodes."""
-    check_limits(max_nodes, max_depth)
-    trees, edges, grammar = model.trees, model.edges, model.grammar
-    # On a CPU a turn advances several tiles together, which fills the cells' products, and labels only those in use.
-    lanes = min(tile * (_TILES_IN_A_TURN if skips_lanes(model.tuning, tile) else 1), 2 * trees)
-    queue_rows = trees * max_nodes + lanes
-    # A state is needed only until the nodes that were waiting when it was made, and its own successors, are labelled.
-    most_waiting = trees * ((max_nodes * (edges - 1) + 1) // edges + 1)
-    ring_turns = most_waiting // lanes + 2
+class Wavefront:
+    """Grows every tree of a batch. `decide(state, node)` chooses the outcomes of `tile` nodes at a time."""
 
-    def decide_real_lanes(state: State, node: Node, is_real: Array) -> Outcome:
-        def decide_tile(outcome: Outcome, own: Array, own_is_real: Array) -> Outcome:
-            return scatter_rows(outcome, own, own_is_real, decide(*take_rows((state, node), own)))
+    def __init__(
+        self, model: ConstrainedStepper, decide: Callable[[State, Node], Outcome], limits: Limits, tile: int | None
+    ) -> None:
+        self._model = model
+        self._decide = decide
+        self._limits = limits
+        self._tile = tile or model.tuning.wavefront_tile(model.trees)
+        # On a CPU a turn advances several tiles together, which fills the cells' products.
+        tiles = _TILES_IN_A_TURN if skips_lanes(model.tuning, self._tile) else 1
+        self._lanes = min(self._tile * tiles, 2 * model.trees)
+        self._queue_rows = model.trees * limits.nodes + self._lanes
+        # A state is needed until the nodes that were waiting when it was made, and its own successors, are labelled.
+        most_waiting = model.trees * ((limits.nodes * (model.edges - 1) + 1) // model.edges + 1)
+        self._ring_turns = most_waiting // self._lanes + 2
 
-        if lanes <= tile:
-            return decide(state, node)
-        undecided = Outcome(*(jnp.zeros(lanes, dtype) for dtype in (jnp.int32, jnp.int32, jnp.float32, bool)))
-        return over_needed_lanes(decide_tile, undecided, is_real, tile)
+    def run(self) -> TreeRows:
+        """Return the finished trees."""
+        return self._result(lax.while_loop(lambda wave: wave.head < wave.tail, self._take_turn, self._start()))
 
-    def take_turn(wave: _Wavefront) -> _Wavefront:
-        lane = jnp.arange(lanes)
-        # Without the barrier, XLA copies the whole queue on every turn.
-        node = Node.from_rows(lax.optimization_barrier(gather(wave.queue, wave.head + lane)))
-        is_real = lane < wave.tail - wave.head
-        state = model.advance(take_rows(wave.states, node.predecessor), node.site, is_real)
-        is_cut = wave.budget and node.index >= wave.budget.first_cut[node.site.tree]
-        label, choice, score, blocked = decide_real_lanes(state._replace(is_cut=is_cut), node, is_real)
-        has_edge = model.topology.has_edge(node.site, label, choice)
-        budget, is_kept = wave.budget, jnp.array(True)
-        if grammar and budget:
-            extra = grammar.extra_nodes(state.grammar, node.site.tree, label, has_edge)
-            budget, is_kept = budget.spend(node, jnp.minimum(extra, max_nodes), is_real)
-            is_real &= is_kept
-
-        first_state = trees + wave.turn % ring_turns * lanes
-        new = successors(node, label, has_edge, first_state + lane, edges)
-        wanted = has_edge[:, :edges] & is_real[:, None]
-        is_shallow = wanted & (new.site.depth < (max_depth or max_nodes))
-        new = new.replace(index=wave.size[new.site.tree] + _count_earlier(node.site.tree, is_shallow))
-        made = is_shallow & (new.index < max_nodes)
-        queue_row = jnp.where(made, wave.tail + _count_earlier(0 * lane, made), queue_rows)
-
-        return _Wavefront(
-            queue=wave.queue.at[queue_row].set(new.to_rows()),
-            labelled=write_rows(wave.labelled, _Labelled(label, has_edge, score, blocked), wave.head),
-            states=write_rows(wave.states, state, first_state),
-            turn=wave.turn + is_kept,
-            head=wave.head + is_real.sum(),
-            tail=wave.tail + made.sum(),
-            size=wave.size.at[node.site.tree].add(made.sum(1)),
-            cut=wave.cut.at[node.site.tree].max((wanted & ~made).any(1)),
+    def _start(self) -> _Wave:
+        model = self._model
+        rows = self._queue_rows
+        no = jnp.zeros(rows, bool)
+        unlabelled = _Labelled(jnp.zeros(rows, int), jnp.zeros((rows, 3), bool), jnp.zeros(rows), blocked=no, cut=no)
+        budget = None
+        if model.grammar:
+            limit = jnp.full(model.trees, self._limits.nodes, jnp.int32)
+            budget = _Budget(limit - model.grammar.min_nodes[model.grammar.start], first_cut=limit)
+        return _Wave(
+            queue=Packed.of(roots(jnp.arange(rows) % model.trees)),
+            labelled=Packed.of(unlabelled),
+            states=model.state_table(self._ring_turns * self._lanes),
+            turn=jnp.array(0),
+            head=jnp.array(0),
+            tail=model.is_real_tree.sum(),
+            size=model.is_real_tree.astype(int),
             budget=budget,
         )
 
-    column, limit = partial(jnp.zeros, queue_rows), jnp.full(trees, max_nodes, jnp.int32)
-    start = _Wavefront(
-        queue=roots(jnp.arange(queue_rows) % trees).to_rows(),
-        labelled=_Labelled(column(jnp.int32), jnp.zeros((queue_rows, 3), bool), column(jnp.float32), column(bool)),
-        states=model.state_table(ring_turns * lanes),
-        turn=jnp.array(0),
-        head=jnp.array(0),
-        tail=model.is_real_tree.sum(),
-        size=model.is_real_tree.astype(int),
-        cut=jnp.zeros(trees, bool),
-        budget=_Budget(limit - grammar.min_nodes[grammar.start], limit) if grammar else None,
-    )
-    wave = lax.while_loop(lambda wave: wave.head < wave.tail, take_turn, start)
+    def _take_turn(self, wave: _Wave) -> _Wave:
+        model = self._model
+        lane = jnp.arange(self._lanes)
 
-    place, queue = jnp.arange(queue_rows), Node.from_rows(wave.queue)
-    tree = jnp.where(place < wave.tail, queue.site.tree, trees)
-    rows = jnp.zeros((trees, max_nodes), int).at[tree, queue.index].set(place)
-    label, has_edge, score, blocked = take_rows(wave.labelled, rows)
-    is_real = jnp.arange(max_nodes)[None] < wave.size[:, None]
-    score, blocked = score.sum(-1, where=is_real), blocked.any(-1, where=is_real)
-    cut = wave.cut | (wave.budget.first_cut < max_nodes) if wave.budget else wave.cut
-    return TreeRows(Node.from_rows(wave.queue[rows]), label, has_edge, wave.size, score, cut, blocked)
+        # Take nodes from the head of the queue, compute their states, and label them.
+        node = wave.queue.take(wave.head + lane)
+        tree = node.site.tree
+        taken = jnp.minimum(wave.tail - wave.head, self._lanes)
+        state = model.advance(take_rows(wave.states, node.predecessor), node.site, lane < taken)
+        is_cut = node.index >= wave.budget.first_cut[tree] if wave.budget else None
+        outcome = self._decide_real_lanes(state._replace(is_cut=is_cut), node, lane < taken)
+        has_edge = model.topology.has_edge(node.site, outcome.label, outcome.choice)
+
+        # Under a grammar, a turn whose choices cannot be completed within the node limit is taken again.
+        budget = wave.budget
+        is_kept = jnp.array(True)
+        if model.grammar and budget:
+            extra = model.grammar.extra_nodes(state.grammar, tree, outcome.label, has_edge)
+            budget, is_kept = budget.spend(node, jnp.minimum(extra, self._limits.nodes), lane < taken)
+            taken *= is_kept
+
+        # Number the successors within their trees, and make those that fit the limits.
+        wanted = has_edge[:, : model.edges] & (lane < taken)[:, None]
+        is_shallow = self._limits.within_depth(node.site, wanted)
+        index = wave.size[tree, None] + _count_earlier(tree, is_shallow)
+        is_made = is_shallow & (index < self._limits.nodes)
+
+        # Append them to the queue. They will find their predecessors' states in this turn's part of the ring.
+        first_state = model.trees + wave.turn % self._ring_turns * self._lanes
+        edge = jnp.broadcast_to(jnp.arange(model.edges), index.shape)
+        across_each_edge = jax.vmap(successor, in_axes=(None, None, None, None, 1, 1), out_axes=1)
+        new = across_each_edge(node, outcome.label, has_edge, first_state + lane, edge, index)
+        new = jax.tree.map(jnp.ravel, new)
+        queue_row = wave.tail + _count_earlier(0 * lane, is_made)
+
+        labelled = _Labelled(outcome.label, has_edge, outcome.score, outcome.blocked, cut=(wanted & ~is_made).any(1))
+        return _Wave(
+            queue=scatter_rows(wave.queue, queue_row.ravel(), is_made.ravel(), Packed.of(new)),
+            labelled=write_rows(wave.labelled, Packed.of(labelled), wave.head),
+            states=write_rows(wave.states, state, first_state),
+            turn=wave.turn + is_kept,
+            head=wave.head + taken,
+            tail=wave.tail + is_made.sum(),
+            size=wave.size.at[tree].add(is_made.sum(1)),
+            budget=budget,
+        )
+
+    def _decide_real_lanes(self, state: State, node: Node, is_real: Bool[Array, "lanes"]) -> Outcome:
+        if self._lanes <= self._tile:
+            return self._decide(state, node)
+
+        def decide_tile(outcome: Outcome, lanes: Array, is_real: Array) -> Outcome:
+            return scatter_rows(outcome, lanes, is_real, self._decide(take_rows(state, lanes), take_rows(node, lanes)))
+
+        undecided = Outcome(*(jnp.zeros(self._lanes, dtype) for dtype in (jnp.int32, jnp.int32, jnp.float32, bool)))
+        return over_needed_lanes(decide_tile, undecided, is_real, self._tile)
+
+    def _result(self, wave: _Wave) -> TreeRows:
+        """Sort the queue's nodes into one row for each tree."""
+        trees = self._model.trees
+        queue = wave.queue.unpack()
+        queue_row = jnp.arange(self._queue_rows)
+        tree = jnp.where(queue_row < wave.tail, queue.site.tree, trees)  # Writes past the last tree are dropped.
+        rows = jnp.zeros((trees, self._limits.nodes), int).at[tree, queue.index].set(queue_row)
+        labelled = wave.labelled.take(rows)
+
+        is_real = jnp.arange(self._limits.nodes)[None] < wave.size[:, None]
+        score = labelled.score.sum(-1, where=is_real)
+        blocked = labelled.blocked.any(-1, where=is_real)
+        cut = labelled.cut.any(-1, where=is_real)
+        if wave.budget:
+            cut |= wave.budget.first_cut < self._limits.nodes
+        return TreeRows(wave.queue.take(rows), labelled.label, labelled.has_edge, wave.size, score, cut, blocked)
 
 
-def _count_earlier(group: Int[Array, "lanes"], counted: Shaped[Array, "lanes edges"]) -> Int[Array, "lanes edges"]:
-    """Return the sum of the `counted` entries that come before each entry, among the lanes of its own group."""
-    lane, ones = jnp.arange(len(group)), counted.astype(jnp.float32)
+def _count_earlier(group: Int[Array, "lanes"], counted: Bool[Array, "lanes edges"]) -> Int[Array, "lanes edges"]:
+    """Count the true entries that come before each entry, among the lanes of its own group."""
+    return _sum_of_earlier_lanes(group, counted.sum(1))[:, None] + sum_of_earlier_edges(counted)
+
+
+def _sum_of_earlier_lanes(group: Int[Array, "lanes"], values: Shaped[Array, "lanes"]) -> Int[Array, "lanes"]:
+    """Sum the values of the lanes before each lane in its group. This is one product, which takes one kernel."""
+    lane = jnp.arange(len(group))
     is_earlier = (group[:, None] == group[None]) & (lane[:, None] > lane[None])
-    in_earlier_lanes = jnp.dot(is_earlier, ones.sum(1), precision="highest")
-    return (in_earlier_lanes[:, None] + ones @ np.tri(counted.shape[1], k=-1, dtype=np.float32).T).astype(int)
+    return jnp.dot(is_earlier, values.astype(jnp.float32), precision="highest").astype(int)

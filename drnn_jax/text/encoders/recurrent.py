@@ -6,7 +6,7 @@ from jaxtyping import Array, Float
 
 from drnn_jax.arrays import gather
 from drnn_jax.recurrence.dropout import Dropout
-from drnn_jax.recurrence.recurrent import Recurrent
+from drnn_jax.recurrence.recurrent import Recurrent, run_together
 from drnn_jax.text.encoding import EncoderConfig, Encoding
 from drnn_jax.text.pretrained.encoder import PretrainedEncoder
 from drnn_jax.text.sentences import Sentences
@@ -38,18 +38,16 @@ class Encoder(nn.Module):
             inputs, lookup = jnp.hstack([vectors, *further]), None
         inputs = dropout(inputs, sentences.dropout_id) if lookup is None else inputs
 
+        # Each direction gives its state at every token, and then its state at the token that it reads last.
         token = jnp.asarray(sentences.token)
-        directions = {"forward": (sentences.forward, token.max(axis=1))}
-        if config.bidirectional:
-            directions["backward"] = sentences.backward, token[:, 0]
-        width, states, summaries = config.state_size // len(directions), [], []
-        for name, (schedule, last_token) in directions.items():
-            recurrent = Recurrent(config.cell, width, config.layers, config.autodiff, config.tuning, name=name)
-            outputs = recurrent(schedule, inputs, jnp.concatenate([jnp.arange(len(word)), last_token]), lookup=lookup)
-            states.append(outputs[: len(word)])
-            summaries.append(outputs[len(word) :])
-        memory = dropout(jnp.hstack(states), sentences.dropout_id)
-        return Encoding.of(sentences.replace(word=word), jnp.hstack(summaries), memory)
+        names = ["forward", "backward"] if config.bidirectional else ["forward"]
+        schedules = [sentences.forward, sentences.backward][: len(names)]
+        last_tokens = [token.max(axis=1), token[:, 0]][: len(names)]
+        reads = [jnp.concatenate([jnp.arange(len(word)), last_token]) for last_token in last_tokens]
+        options = config.cell, config.state_size // len(names), config.layers, config.autodiff, config.tuning
+        outputs = run_together([Recurrent(*options, name=name) for name in names], schedules, inputs, reads, lookup)
+        states, summary = jnp.split(outputs, [len(word)])
+        return Encoding.of(sentences.replace(word=word), summary, dropout(states, sentences.dropout_id))
 
     def _further_inputs(self, sentences: Sentences, vectors: Float[Array, "tokens _"]) -> list[Array]:
         """Return what the recurrence reads at each token besides its word's vector."""
