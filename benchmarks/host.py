@@ -1,4 +1,4 @@
-"""The host's share of a training step: the real loop, with the real state and batches, around a step that does nothing."""
+"""The host's share of a training step: the real loop, state and batches, around a step that computes nothing."""
 
 import time
 from typing import Any

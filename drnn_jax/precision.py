@@ -16,6 +16,11 @@ def at_least_float32(values: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return jnp.asarray(values, jnp.promote_types(values.dtype, jnp.float32))
 
 
+def rounded_like(weights: Array, rows: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """Return `rows` in half precision if `weights` are, so that their product is."""
+    return rows.astype(weights.dtype) if weights.dtype.itemsize < 4 else rows
+
+
 def add_bias(rows: Float[Array, "*rows features"], bias: Float[Array, "..."]) -> Float[Array, "*rows features"]:
     """Add `bias` to each row, so that its gradient is summed over the rows in float32."""
     return (rows + at_least_float32(bias).reshape((1,) * (rows.ndim - 1) + (-1,))).astype(rows.dtype)
@@ -30,7 +35,8 @@ class Dense(nn.Module):
 
     @nn.compact
     def __call__(self, rows: Float[Array, "*rows inputs"]) -> Float[Array, "*rows features"]:
-        product = rows @ self.param("kernel", self.kernel_init, (rows.shape[-1], self.features), jnp.float32)
+        kernel = self.param("kernel", self.kernel_init, (rows.shape[-1], self.features), jnp.float32)
+        product = rounded_like(kernel, rows) @ kernel
         if not self.use_bias:
             return product
         return add_bias(product, self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32))

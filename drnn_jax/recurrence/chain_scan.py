@@ -87,13 +87,8 @@ def _backward(cell: GatedCell, unroll: int, saved: _Saved, d_table: Array) -> tu
 
     previous = gather(saved.table, chains.source)
     zeros = jnp.zeros_like(saved.states[0])
-    scanned = (
-        _Links.of(chains),
-        _by_step(chains, previous),
-        saved.states,
-        saved.activations,
-        _by_step(chains, d_table[1:]),
-    )
+    d_states = _by_step(chains, d_table[1:])
+    scanned = _Links.of(chains), _by_step(chains, previous), saved.states, saved.activations, d_states
     _, d_projections = lax.scan(step, _Carry(zeros, zeros), scanned, reverse=True, unroll=unroll)
     # The weights' gradient is one product over all the steps.
     d_weights = previous[:, :features].T @ lax.collapse(d_projections[-1], 0, 2)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from drnn_jax.arrays import BatchArray, gather
 from drnn_jax.hardware import Tuning, select_tuning
-from drnn_jax.precision import add_bias, at_least_float32
+from drnn_jax.precision import add_bias, at_least_float32, rounded_like
 from drnn_jax.recurrence.cells import CELLS
 from drnn_jax.recurrence.chain_scan import chain_scan
 from drnn_jax.recurrence.chains import Chains
@@ -100,6 +100,7 @@ class Recurrent(nn.Module):
         lookup: BatchArray | None = None,
     ) -> Float[Array, "table features"]:
         """Return the table of the top layer's outputs. This is a pure function of `stack`, so `vmap` can map it."""
+        inputs = rounded_like(jax.tree.leaves(stack)[0], inputs)
         input_rows = schedule.row if lookup is None else gather(lookup, schedule.row)
         start = self._layer_state(jnp.zeros((0, self.features), inputs.dtype) if initial is None else initial)
         for layer in stack:

@@ -9,7 +9,7 @@ import math
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Int, Integer
 
 from drnn_jax.arrays import BatchArray, gather, padded, segment_positions, segment_starts
 
@@ -57,7 +57,7 @@ def schedule(
     longest: int | None = None,
     lead: int | None = None,
     initials: int = 0,
-    depth: Int[np.ndarray, "rows"] | None = None,
+    depth: Integer[np.ndarray, "rows"] | None = None,
 ) -> Schedule:
     """Pack the `stepped` rows into as few tiles as possible, on the host.
 
@@ -129,7 +129,7 @@ def _deepest_first(depends_on: np.ndarray, rows: np.ndarray, depth: np.ndarray, 
     return tiles
 
 
-def leads(tree: Int[np.ndarray, "items"], depth: Int[np.ndarray, "items"], trees: int) -> Int[np.ndarray, "trees"]:
+def leads(tree: Int[np.ndarray, "items"], depth: Integer[np.ndarray, "items"], trees: int) -> Int[np.ndarray, "trees"]:
     """Return how late each tree's items come: the tiles that trees like it may need beyond those that they fill.
 
     With d levels and a lead of a, at most the share (d - k) / (d - a) of a tree's items have a depth of k or more.

@@ -165,7 +165,7 @@ def _backward(ordered: bool, skip_empty: bool, saved: _Saved, d_outputs: Array) 
             forget_offset=_add_to_places(gradient.forget_offset, lanes, d_logits),
         )
 
-    # Pass the cotangents down through the inner nodes. Their weights' gradients are products over all tiles, afterwards.
+    # Pass the cotangents down through the inner nodes. Each weight's gradient is then one product over all of them.
     def inner_tile(lanes: Lanes, buffers: list[Array]) -> list[Array]:
         d = step(lanes, _Activations.read(tables.activations, lanes.item), buffers[0])
         d_sums = _product(d.logits, to_sums).reshape(-1, places, features)

@@ -40,17 +40,17 @@ class ParseEncoder(nn.Module):
 
     @nn.compact
     def __call__(self, sentences: PackedParses) -> Float[Array, "rows width"]:
-        dropout_id, drop = sentences.dropout_id, Dropout(self.config.dropout)
+        dropout = Dropout(self.config.dropout)
         words = WordEmbeddings(self.features, self.width, self.config.dropout)(sentences)
         if self.config.encoder is not None:
             words = jnp.hstack([words, self._encode_text(sentences).astype(words.dtype)])
         words = nn.LayerNorm()(Dense(2 * self.width)(words))
         for _ in range(self.config.layers):
-            words += self._along_sentence(sentences, drop(words, dropout_id))
+            words += self._along_sentence(sentences, dropout(words, sentences.dropout_id))
             mix = self._feed_forward if self.config.format == "text" else partial(self._along_arcs, sentences)
-            words += mix(drop(words, dropout_id))
+            words += mix(dropout(words, sentences.dropout_id))
             words = nn.LayerNorm()(words)
-        return drop(words, dropout_id)
+        return dropout(words, sentences.dropout_id)
 
     def _encode_text(self, sentences: PackedParses) -> Float[Array, "rows state"]:
         """Return the sentence encoder's state for each word, and zeros for the virtual roots."""

@@ -77,7 +77,5 @@ class WordEmbeddings(nn.Module):
 def count_before(true: Bool[Array, "... words"]) -> Int[Array, "... words"]:
     """Count the true entries before each word. A matrix product is faster than `cumsum` at the length of a sentence."""
     words = true.shape[-1]
-    is_before = np.triu(
-        np.ones((words, words), np.float32), 1
-    )  # A constant, which a search's loop need not make again.
+    is_before = np.triu(np.ones((words, words), np.float32), 1)  # A constant, so no loop makes it again.
     return (true.astype(jnp.float32) @ is_before).astype(jnp.int32)

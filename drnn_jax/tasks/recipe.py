@@ -12,7 +12,7 @@ from typing import Any
 import jax
 from jaxtyping import Array, PyTree
 
-from drnn_jax.hardware import require_memory
+from drnn_jax.memory_limit import require_memory
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.config import Job, Recipe
 from drnn_jax.training.folder import Description

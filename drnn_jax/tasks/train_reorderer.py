@@ -12,7 +12,8 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from drnn_jax.errors import InputError
-from drnn_jax.hardware import require_memory, select_tuning
+from drnn_jax.hardware import select_tuning
+from drnn_jax.memory_limit import require_memory
 from drnn_jax.options import override
 from drnn_jax.reordering.config import ReorderConfig, default_options
 from drnn_jax.reordering.features import Features

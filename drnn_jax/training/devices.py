@@ -71,9 +71,8 @@ class StackedBatches(struct.PyTreeNode):
         layout = tuple((leaf.dtype.str, leaf.shape) for leaf in flat[0])
 
         def row(leaves: list[np.ndarray], carrier: str) -> np.ndarray:
-            return np.concatenate(
-                [leaf.ravel() for leaf in leaves if _carrier(leaf.dtype.str) == carrier], dtype=carrier
-            )
+            carried = [leaf.ravel() for leaf in leaves if _carrier(leaf.dtype.str) == carrier]
+            return np.concatenate(carried, dtype=carrier)
 
         carriers = {_carrier(dtype) for dtype, _ in layout}
         rows = {carrier: np.stack([row(leaves, carrier) for leaves in flat]) for carrier in sorted(carriers)}

@@ -28,7 +28,7 @@ class Decoded(struct.PyTreeNode):
     Attributes:
         forest: The trees. `model.apply` accepts them as they are, and `TreeCodec.unpack` converts them.
         score: The model's own log-probability of each tree, whatever temperature or constraint chose it. It is `-inf`
-            where the search found no tree that the constraint allows. It has no gradient, and asking for one is an error.
+            where the search found no tree that the constraint allows. Asking for its gradient is an error.
         cut: Whether a limit left some of the tree's nodes ungenerated. Under a grammar, the node limit instead makes
             the search choose a smaller valid tree, and this says that it did.
         blocked: Whether the constraint forbade every outcome at some node, so that the tree is no answer. Or whether a

@@ -93,7 +93,7 @@ def sample_trees(
 def _draw_outcomes(
     model: ConstrainedStepper, keys: Array, temperature: float | Float[Array, ""], state: State, node: Node
 ) -> Outcome:
-    """Draw each node's label and bits by the Gumbel-max trick. Its noise depends only on its tree's key and its index."""
+    """Draw each node's label and bits by the Gumbel-max trick. The noise depends on its tree's key and its index."""
     scores = model.scores(state, node.site)
     lanes, choices, labels = scores.rank.shape
     lane = jnp.arange(lanes)
