@@ -14,7 +14,7 @@ from drnn_jax import Parse, Tree, TreeCodec, TreeConfig, order_batches, tree_bat
 from drnn_jax.decoder.config import Search
 from drnn_jax.diagnostics.steps import TrainingSteps
 from drnn_jax.reordering.search import beam_orders
-from drnn_jax.tasks.train_reorderer import reorder_loss
+from drnn_jax.tasks.train_reorderer import training_loss
 from drnn_jax.tasks.tree_search import search_batch
 from drnn_jax.training.config import Recipe
 from drnn_jax.training.devices import SHARDED, StackedBatches, place
@@ -134,7 +134,7 @@ def _order_training(model: str, words: int) -> Job:
     parses = _parses(words)
     reorderer = untrained_reorderer(jax.random.key(0, impl="unsafe_rbg"), parses, model=model)
     _, (batch,) = next(order_batches(reorderer, [(parse, range(words)) for parse in parses], size=8).packed())
-    return _stepping(reorderer.params, partial(reorder_loss, reorderer.module), batch)
+    return _stepping(reorderer.params, training_loss(reorderer.module), batch)
 
 
 def _order_search(model: str, words: int) -> Job:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -24,7 +24,7 @@ from drnn_jax.reordering.packing import pack_orders
 from drnn_jax.reordering.synthetic import synthetic_parses
 from drnn_jax.tasks.parser import Parser
 from drnn_jax.tasks.reorderer import Reorderer
-from drnn_jax.tasks.train_reorderer import order_batches, reorder_loss
+from drnn_jax.tasks.train_reorderer import order_batches, training_loss
 from drnn_jax.tasks.tree_batches import tree_batches
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.devices import fetch
@@ -158,7 +158,7 @@ class OrderSpecimen(Specimen):
         self.parses = [parse for parse, _ in self.pairs]
         self._config = ReorderConfig(model=model, state_size=16, layers=1, min_count=1, dropout=0.0)
         self.untrained = Reorderer(self._config, Features.of(self.parses, self._config), None)
-        self.loss = partial(reorder_loss, self.untrained.module)
+        self.loss = training_loss(self.untrained.module)
         self._reference = self.untrained.module.clone(tuning=CPU)
         self._scores = on_reference_device(lambda params, batch: self._reference.apply(params, *batch).sum(1))
         self.params = _random_params(self._reference, self._pack(self.pairs))
@@ -171,7 +171,7 @@ class OrderSpecimen(Specimen):
         return order_batches(self.untrained, pairs, size=len(pairs))
 
     def reference_gradient(self, pairs: Sequence[Any]) -> PyTree:
-        return _mean_gradient(partial(reorder_loss, self._reference), self.params, self._pack(pairs))
+        return _mean_gradient(training_loss(self._reference), self.params, self._pack(pairs))
 
     def reference_scores(self, outputs: Sequence[Sequence[int]]) -> np.ndarray:
         return self._scores(self.trained, self._pack(list(zip(self.parses, outputs, strict=True))))

@@ -92,7 +92,7 @@ def order_workload(reorderer: Reorderer, pairs: train_reorderer.Pairs) -> Worklo
     return Workload(
         unit="sentences",
         params=reorderer.params,
-        loss=partial(train_reorderer.reorder_loss, reorderer.module),
+        loss=train_reorderer.training_loss(reorderer.module),
         recipe=train_reorderer.reorderer_settings(reorderer.module.config.model, len(pairs), {})[1],
         pairs=pairs,
         batches=partial(train_reorderer.order_batches, reorderer),

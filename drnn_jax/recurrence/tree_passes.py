@@ -52,23 +52,23 @@ class Passes:
         self.no_parent = self.inner_items
 
         parent = jnp.asarray(structure.parent)
-        self.has_child = jnp.zeros(self.nodes, bool).at[parent].set(True, mode="drop", wrap_negative_indices=False)
-        self._is_leaf = ~self.has_child & structure.is_real
-        self.inner_item = jnp.asarray(structure.schedule.slot) - self._tiles.first_slot
-        self._parent_item = jnp.where(parent < 0, self.no_parent, gather(self.inner_item, parent))
+        self._has_child = jnp.zeros(self.nodes, bool).at[parent].set(True, mode="drop", wrap_negative_indices=False)
+        self._is_leaf = ~self._has_child & structure.is_real
+        inner_item = jnp.asarray(structure.schedule.slot) - self._tiles.first_slot
+        self._parent_item = jnp.where(parent < 0, self.no_parent, gather(inner_item, parent))
 
         # Without skipping, all the nodes are one tile, in which only the leaves' lanes are used.
         self._leaf_tile = min(_LEAF_TILE, self.nodes) if skip_empty else self.nodes
         self.leaf_items = -(-self.nodes // self._leaf_tile) * self._leaf_tile
-        self.leaf_item = jnp.cumsum(self._is_leaf) - 1 if skip_empty else jnp.arange(self.nodes)
 
     def over_leaves(self, visit: Callable[[Lanes, T], T], carry: T) -> T:
         """Fold `visit(lanes, carry)` over tiles of the leaves."""
         node = jnp.arange(self.nodes)
         if not self._skip_empty:
             return visit(self._lanes(node, node, self._is_leaf), carry)
-        count = self.leaf_item[-1] + 1
-        leaves = jnp.zeros_like(node).at[jnp.where(self._is_leaf, self.leaf_item, self.nodes)].set(node, mode="drop")
+        leaf_item = jnp.cumsum(self._is_leaf) - 1
+        count = leaf_item[-1] + 1
+        leaves = jnp.zeros_like(node).at[jnp.where(self._is_leaf, leaf_item, self.nodes)].set(node, mode="drop")
 
         def visit_tile(tile: Array, carry: T) -> T:
             item = tile * self._leaf_tile + jnp.arange(self._leaf_tile)
@@ -93,7 +93,7 @@ class Passes:
     def _inner_lanes(self, item: Array, end: Array) -> Lanes:
         node = gather(self._structure.schedule.row, item)
         # The schedule of a searched forest also steps its leaves and its padding.
-        return self._lanes(item, node, (item < end) & gather(self.has_child, node))
+        return self._lanes(item, node, (item < end) & gather(self._has_child, node))
 
     def _lanes(self, item: Array, node: Array, is_used: Array) -> Lanes:
         return Lanes(item, node, gather(self._parent_item, node), gather(self._structure.rank, node), is_used)

@@ -64,15 +64,12 @@ class _Activations(NamedTuple):
         rows = gather(table, row).astype(_wide(table))
         return cls(*jnp.hsplit(rows, len(cls._fields)))
 
-    @property
-    def output(self) -> Array:
-        return self.output_gate * jnp.tanh(self.memory)
-
 
 class _Tables(NamedTuple):
     # What each inner node's children have added up so far, in float32: their outputs, and then their gated memories.
     totals: Float[Array, "items places two_states"]
     activations: Float[Array, "rows five_states"]
+    outputs: Float[Array, "nodes features"]
 
 
 class _Saved(NamedTuple):
@@ -92,16 +89,20 @@ def _forward(ordered: bool, skip_empty: bool, structure: Structure, operands: Op
         gates = jnp.tanh(logits * scale) * scale + (1 - scale)
         input_gate, output_gate, candidate = jnp.hsplit(gates, 3)
         memory = input_gate * candidate + inherited
-        signed_output = output_gate * jnp.tanh(memory) * _signs(ordered, lanes, operands)
+        output = output_gate * jnp.tanh(memory)
+        node = jnp.where(lanes.is_used, lanes.node, passes.nodes)
+        outputs = tables.outputs.at[node].set(output.astype(dtype), mode="drop", wrap_negative_indices=False)
 
         # Send the output and the gated memory to the parent.
+        signed_output = output * _signs(ordered, lanes, operands)
         place = lanes.rank % places
         offset = gather(operands.forget_offset, (lanes.parent, place))
         forget = sigmoid(_product(signed_output, operands.forget_kernel) + offset)
         parent = jnp.where(lanes.is_used, lanes.parent, passes.no_parent)
         totals = _add(tables.totals, (parent, place), jnp.hstack([signed_output, forget * memory]))
         # A spare lane repeats a node that is already complete, so it writes what is already there.
-        return _Tables(totals, write_rows(tables.activations, jnp.hstack([gates, memory, forget]), first_row))
+        activations = write_rows(tables.activations, jnp.hstack([gates, memory, forget]), first_row)
+        return _Tables(totals, activations, outputs)
 
     def leaf_tile(lanes: Lanes, tables: _Tables) -> _Tables:
         logits = _product(gather(operands.inputs, lanes.node), operands.leaf_kernel) + operands.leaf_offset
@@ -117,13 +118,11 @@ def _forward(ordered: bool, skip_empty: bool, structure: Structure, operands: Op
     tables = _Tables(
         totals=jnp.zeros((passes.inner_items, places, 2 * features), _wide(operands.inner_kernel)),
         activations=jnp.zeros((passes.inner_items + passes.leaf_items, 5 * features), dtype),
+        outputs=jnp.zeros((passes.nodes, features), dtype),
     )
     tables = passes.over_leaves(leaf_tile, tables)
     tables = passes.over_inner(inner_tile, tables, upward=True)
-
-    row = jnp.where(passes.has_child, passes.inner_item, passes.inner_items + passes.leaf_item)
-    outputs = jnp.where(structure.is_real[:, None], _Activations.read(tables.activations, row).output, 0)
-    return outputs.astype(dtype), _Saved(structure, operands, tables)
+    return tables.outputs, _Saved(structure, operands, tables)
 
 
 class _Cotangents(NamedTuple):
@@ -149,17 +148,18 @@ def _backward(ordered: bool, skip_empty: bool, saved: _Saved, d_outputs: Array) 
         d_forget_logits = d_gated_memory * node.memory * node.forget * (1 - node.forget)
         d_signed_output += _product(d_forget_logits, to_output)
         d_output = jnp.where(lanes.is_used[:, None], gather(d_outputs, lanes.node), 0)
+        output = node.output_gate * jnp.tanh(node.memory)
         d_output += d_signed_output * _signs(ordered, lanes, operands)
-        d_memory = d_gated_memory * node.forget + d_output * node.output_gate * (1 - jnp.tanh(node.memory) ** 2)
+        d_memory = d_gated_memory * node.forget + d_output * (node.output_gate - output * jnp.tanh(node.memory))
         d_logits = [
             d_memory * node.candidate * node.input_gate * (1 - node.input_gate),
-            d_output * node.output * (1 - node.output_gate),
+            d_output * output * (1 - node.output_gate),
             d_memory * node.input_gate * (1 - node.candidate**2),
         ]
         return _Cotangents(d_memory, jnp.hstack(d_logits), d_forget_logits)
 
-    def with_forget_gradient(lanes: Lanes, node: _Activations, d_logits: Array, gradient: Operands) -> Operands:
-        signed_output = node.output * _signs(ordered, lanes, operands)
+    def with_forget_gradient(lanes: Lanes, d_logits: Array, gradient: Operands) -> Operands:
+        signed_output = gather(tables.outputs, lanes.node) * _signs(ordered, lanes, operands)
         return gradient._replace(
             forget_kernel=gradient.forget_kernel + _outer(signed_output, d_logits, operands),
             forget_offset=_add_to_places(gradient.forget_offset, lanes, d_logits),
@@ -170,7 +170,7 @@ def _backward(ordered: bool, skip_empty: bool, saved: _Saved, d_outputs: Array) 
         d = step(lanes, _Activations.read(tables.activations, lanes.item), buffers[0])
         d_sums = _product(d.logits, to_sums).reshape(-1, places, features)
         d_totals = jnp.concatenate([d_sums, jnp.broadcast_to(d.memory[:, None], d_sums.shape)], axis=2)
-        return write_rows(buffers, lax.optimization_barrier([d_totals, d.logits, d.forget_logits]), lanes.item[0])
+        return write_rows(buffers, [d_totals, d.logits, d.forget_logits], lanes.item[0])
 
     wide = tables.totals.dtype
     buffers = [
@@ -179,23 +179,21 @@ def _backward(ordered: bool, skip_empty: bool, saved: _Saved, d_outputs: Array) 
         jnp.zeros((passes.inner_items, features), wide),
     ]
     d_totals, d_logits, d_forget_logits = passes.over_inner(inner_tile, buffers, upward=False)
-    inner = passes.all_inner()
     items = len(operands.inner_offset)
     gradient = jax.tree.map(lambda operand: jnp.zeros(operand.shape, wide), operands)._replace(
         inner_kernel=_outer(lax.collapse(tables.totals[..., :features], 1), d_logits, operands),
         inner_offset=d_logits.sum(0, keepdims=True) if items == 1 else d_logits[:items],
     )
-    gradient = with_forget_gradient(inner, _Activations.read(tables.activations, inner.item), d_forget_logits, gradient)
+    gradient = with_forget_gradient(passes.all_inner(), d_forget_logits, gradient)
 
     def leaf_tile(lanes: Lanes, gradient: Operands) -> Operands:
-        node = _Activations.read(tables.activations, passes.inner_items + lanes.item)
-        d = step(lanes, node, d_totals)
+        d = step(lanes, _Activations.read(tables.activations, passes.inner_items + lanes.item), d_totals)
         gradient = gradient._replace(
             inputs=_add(gradient.inputs, lanes.node, _product(d.logits, to_inputs)),
             leaf_kernel=gradient.leaf_kernel + _outer(gather(operands.inputs, lanes.node), d.logits, operands),
             leaf_offset=gradient.leaf_offset + d.logits.sum(0, keepdims=True),
         )
-        return with_forget_gradient(lanes, node, d.forget_logits, gradient)
+        return with_forget_gradient(lanes, d.forget_logits, gradient)
 
     gradient = passes.over_leaves(leaf_tile, gradient)
     return None, jax.tree.map(lambda cotangent, operand: cotangent.astype(operand.dtype), gradient, operands)

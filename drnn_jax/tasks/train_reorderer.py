@@ -27,6 +27,7 @@ from drnn_jax.training.batches import Batches
 from drnn_jax.training.cluster import connect
 from drnn_jax.training.config import Job, Recipe
 from drnn_jax.training.folder import digest, local_folder
+from drnn_jax.training.step import Loss, PartlyRounded
 from drnn_jax.trees.parse import Parse, check_order
 
 log = logging.getLogger(__name__)
@@ -81,7 +82,7 @@ def train_reorderer(
     params = run_training(
         recipe,
         lambda key, batch: module.init(key, *batch),
-        partial(reorder_loss, module),
+        training_loss(module),
         reorder_batches(pairs, config, features, recipe, job.tile),
         evaluate=evaluate,
         folder=folder,
@@ -164,6 +165,18 @@ def reorder_loss(
     sentences, orders = batch
     steps: Any = module.apply(params, sentences, orders, rngs={"dropout": key})
     return -steps.sum(), sentences.length.sum()
+
+
+def training_loss(module: ReorderModel) -> Loss:
+    """Return `reorder_loss` for the training loop. Only recurrences and a sentence encoder run in bfloat16.
+
+    The rest scores words, and its gradient is a small difference of large terms, which rounding would move by 10%.
+    """
+
+    def is_rounded(path: str) -> bool:
+        return "/recurrent" in path.lower() or "/text/" in path
+
+    return PartlyRounded(partial(reorder_loss, module), is_rounded)
 
 
 def reorder_batches(

@@ -17,6 +17,16 @@ Loss = Callable[[PyTree, Any, Array], tuple[Array, Array]]
 """`loss(params, batch, key)` returns the sum of a batch's losses, and the count to divide that sum by."""
 
 
+class PartlyRounded(NamedTuple):
+    """A loss that receives in the job's precision only the parameters whose path, such as "a/b/kernel", it accepts."""
+
+    loss: Loss
+    is_rounded: Callable[[str], bool]
+
+    def __call__(self, params: PyTree, batch: Any, key: Array) -> tuple[Array, Array]:
+        return self.loss(params, batch, key)
+
+
 class State(NamedTuple):
     """Everything that a training step changes."""
 
@@ -69,8 +79,13 @@ def make_step(
         report = jnp.stack([extra["value"], jax.lax.pmax(signal[0], AXIS)])
         return State(state.step + 1, params, optimizer_state, average), report
 
+    def in_precision(path: Any, parameter: Array) -> Array:
+        name = jax.tree_util.keystr(path, simple=True, separator="/")
+        stays = isinstance(loss, PartlyRounded) and not loss.is_rounded(name)
+        return parameter if stays else parameter.astype(precision)
+
     def sum_and_count(params: PyTree, batch: Any, key: Array) -> tuple[Array, Array]:
-        result = loss(optax.tree.cast(params, jnp.dtype(precision)), batch, key)
+        result = loss(jax.tree.map_with_path(in_precision, params), batch, key)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise InputError("the loss must return two numbers: the batch's summed loss, and a count to divide it by.")
         return result

@@ -13,7 +13,7 @@ import drnn_jax as drnn
 from drnn_jax.hardware import ACCELERATOR, CPU
 from drnn_jax.reordering.layers import count_before
 from drnn_jax.tasks.order_search import search_batch
-from drnn_jax.tasks.train_reorderer import reorder_loss
+from drnn_jax.tasks.train_reorderer import reorder_loss, training_loss
 from drnn_jax.training import devices
 from drnn_jax.training.step import State, make_step
 from tests.jaxprs import equations, primitives
@@ -34,7 +34,7 @@ def training_step(reorderer, precision="float32"):
     """The real training step, and its arguments."""
     params, optimizer, mesh = reorderer.params, optax.adam(0.1), devices.make_mesh(jax.devices()[:1])
     _, batches = next(drnn.order_batches(reorderer, PAIRS).packed())
-    step = make_step(lambda *arguments: reorder_loss(reorderer.module, *arguments), optimizer, mesh, precision)
+    step = make_step(training_loss(reorderer.module), optimizer, mesh, precision)
     state = State(np.int32(0), params, jax.eval_shape(optimizer.init, params), params)
     return step, state, devices.StackedBatches.of(batches), np.int32([0, 1]), np.float32([0])
 
