@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NoReturn, TextIO, cast
 
 from drnn_jax.errors import InputError
-from drnn_jax.formats import parents
+from drnn_jax.formats.losses import replaced_inputs
 from drnn_jax.formats.output import write_files
 from drnn_jax.trees.drawing import printable
 
@@ -44,12 +44,17 @@ def write_text(parts: Iterable[str], out: str | None) -> None:
 
 def refuse_to_replace_input(flag: str, out: str | None, *inputs: str | None) -> None:
     """Raise `InputError` if `out` is one of the input files, under any of its names."""
-    if out is None or out == "-" or not os.path.isfile(out):
+    if out is not None and replaced_inputs([out], filter(None, inputs)):
+        raise InputError(f"this is an input of the command, and {flag} would replace it. Name another file.", out)
+
+
+def refuse_to_replace_model(flag: str, out: str | None, model: Path) -> None:
+    """Raise `InputError` if `out` is a file in a model's folder, other than an earlier picture."""
+    if out is None or not os.path.isfile(out):
         return
-    for path in filter(None, inputs):
-        files = parents.input_files(path) if os.path.isdir(path) else [Path("/dev/stdin" if path == "-" else path)]
-        if any(file.exists() and file.samefile(out) for file in files):
-            raise InputError(f"this is an input of the command, and {flag} would replace it. Name another file.", out)
+    target = Path(out).resolve()
+    if target.is_relative_to(model.resolve()) and target.suffix.lower() != ".svg":
+        raise InputError(f"this is part of the model, and {flag} would replace it. Name another file.", out)
 
 
 def refuse_stdout_as_folder(out: Path | str) -> None:

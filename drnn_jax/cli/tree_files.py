@@ -1,8 +1,10 @@
 """`drnn tree score`, `convert` and `show`. These commands need no model, so they do not import JAX."""
 
 import logging
+import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from json import dumps
 from typing import Any, Literal
 
@@ -11,10 +13,11 @@ from drnn_jax.cli.output import refuse_stdout_as_folder, refuse_to_replace_input
 from drnn_jax.errors import InputError
 from drnn_jax.formats.dependencies import words
 from drnn_jax.formats.differences import differences, root_label
+from drnn_jax.formats.losses import refuse_lossy_replacement
 from drnn_jax.formats.notations import Format
 from drnn_jax.formats.record import Record, join_words
 from drnn_jax.formats.records import read_predictions, read_trees, write_trees
-from drnn_jax.formats.text import display_name
+from drnn_jax.formats.text import display_name, excerpt
 from drnn_jax.text.tokens import text_of
 from drnn_jax.trees.bleu import corpus_bleu
 from drnn_jax.trees.drawing import draw_svg, draw_text, printable
@@ -52,16 +55,15 @@ def score(
     """
     refuse_file_as_label(unordered, predicted)
     records = list(read_predictions(gold, predicted, read_format(format, arities), columns))
-    _warn_of_wrong_file(records, display_name(predicted))
+    _refuse_other_sentences(records, display_name(predicted))
     pairs = [(expected.tree, found.tree) for expected, found in records]
     scored = [pair for pair in pairs if any(pair)]
     if not any(expected for expected, _ in scored):
         raise InputError("the file holds no tree to score against. Name the gold file first.", display_name(gold))
     if len(scored) < len(pairs):
-        logger.warning("Records with a tree in neither file are not scored: %d.", len(pairs) - len(scored))
+        logger.info("Records with a tree in neither file are not scored: %d.", len(pairs) - len(scored))
     gold_trees, predicted_trees = zip(*scored, strict=True)
-    if absent := set(unordered).difference(*(tree.labels for tree in gold_trees if tree)):
-        logger.warning("No gold tree has the unordered label %s.", ", ".join(map(repr, sorted(absent))))
+    _check_unordered(unordered, {label for tree in gold_trees if tree for label in tree.labels})
     scores = score_trees(gold_trees, predicted_trees, unordered, ignore_root)
     if all(tree.positions for pair in scored for tree in pair if tree):
         hypotheses, references = (
@@ -120,7 +122,10 @@ def convert(
         if not out:
             raise InputError("the parents format is a folder of three files. Name it with --out FOLDER.")
         refuse_stdout_as_folder(out)
-    records = read_trees(trees, read_format(format, arities, to), source, columns)
+    format = read_format(format, arities, to)
+    records: Iterable[Record] = read_trees(trees, format, source, columns)
+    if out:
+        records = refuse_lossy_replacement(records, out, to, trees, format, source, is_table=columns is not None)
     if to != "text":
         records = records if to in ("conllu", "jsonl") else _warn_of_word_order(records, to)
         return write_trees(records, with_arities(to, arities), out if out and out != "-" else safe_stdout())
@@ -179,13 +184,43 @@ def _scores_by_root(records: list[tuple[Record, Record]], unordered: tuple[str, 
     return {root: {"exact": 100 * sum(own) / len(own), "trees": len(own)} for root, own in commonest_first}
 
 
-def _warn_of_wrong_file(records: list[tuple[Record, Record]], file: str) -> None:
-    """Warn if the predictions are for other sentences, or if they are the input sentences themselves."""
-    both = [(expected.sentence, found) for expected, found in records if expected.sentence and found.tree]
-    if other := [found.line for sentence, found in both if found.sentence and found.sentence != sentence]:
-        logger.warning("%s:%d: the sentence is not the gold file's. Records like this: %d.", file, other[0], len(other))
-    elif both and all(found.tree and found.tree.labels == sentence for sentence, found in both):
-        logger.warning("%s: every tree only repeats its sentence. Is this the input, and not the predictions?", file)
+def _refuse_other_sentences(records: list[tuple[Record, Record]], file: str) -> None:
+    """Refuse predictions that say that they answer other sentences than the gold file's."""
+    for gold, predicted in records:
+        expected = _comparable_source(gold)
+        stated = _comparable_source(predicted)
+        if expected and stated and stated != expected:
+            cause = (
+                f"this answers {excerpt(text_of(predicted.sentence or ()))!r}, but line {gold.line} of the gold file"
+            )
+            remedy = "Predict from the gold file's sentences, in their order."
+            message = f"{cause} has another sentence: {excerpt(text_of(gold.sentence or ()))!r}. {remedy}"
+            raise InputError(message, file, predicted.line)
+
+
+def _comparable_source(record: Record) -> str:
+    """Return a record's source sentence without its case and spaces, which tokenising changes."""
+    sentence = _squeeze(record.sentence or ())
+    # A dependency tree that states no source has its own words as its sentence. They may be a translation.
+    is_own_words = record.tree and record.tree.positions and sentence == _squeeze(words(record.tree))
+    return "" if is_own_words else sentence
+
+
+def _squeeze(sentence: Sequence[str]) -> str:
+    return "".join(unicodedata.normalize("NFC", "".join(sentence)).casefold().split())
+
+
+def _check_unordered(unordered: Sequence[str], gold_labels: set[str]) -> None:
+    """Refuse a label that is plainly mistyped. One that is merely absent from this gold file changes no score."""
+    absent = sorted(set(unordered) - gold_labels)
+    spellings = {label.casefold(): label for label in gold_labels}
+    for label in absent:
+        meant = [spellings[part] for part in re.split(r"[,\s]+", label.casefold()) if part in spellings]
+        if meant:
+            remedy = "Spell each label as the trees do, with spaces between them."
+            raise InputError(f"`unordered` has {label!r}, but the gold trees have {meant[0]!r}. {remedy}")
+    if absent:
+        logger.warning("No gold tree has the unordered label %s.", ", ".join(map(repr, absent)))
 
 
 def _warn_of_word_order(records: Iterable[Record], format: Format) -> Iterator[Record]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from tyro.conf import Positional, arg
 
 from drnn_jax.cli.flags import Columns, Switch, only_first
-from drnn_jax.cli.output import refuse_to_replace_input, write_text
+from drnn_jax.cli.output import refuse_to_replace_input, refuse_to_replace_model, write_text
 from drnn_jax.cli.tree_models import load_tree_model, read_inputs, writes_json
 from drnn_jax.errors import InputError
 from drnn_jax.formats.notations import Format, implied_format
@@ -87,6 +87,7 @@ def inspect(
     if json and svg:
         raise InputError("--json and --svg are two different outputs. Give one of them.")
     refuse_to_replace_input("--svg", svg, sentences, source)
+    refuse_to_replace_model("--svg", svg, model)
     loaded = load_tree_model(model)
     if gold:
         parser, pairs = _read_pairs(loaded, sentences, format, source, columns)

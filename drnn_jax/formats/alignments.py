@@ -1,15 +1,15 @@
 """Pharaoh word alignments and permutations. Line N of either file belongs to sentence N of a file of sentences."""
 
-import logging
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from drnn_jax.errors import InputError
 from drnn_jax.formats.conllu import format_parse, read_parses
 from drnn_jax.formats.limits import REORDERED_WORDS
 from drnn_jax.formats.quoting import to_json
-from drnn_jax.formats.text import File, FileWarnings, Lines, display_name, errors_at, read_lines, zip_records
+from drnn_jax.formats.text import File, display_name, errors_at, read_lines, zip_records
 from drnn_jax.formats.tokenised import read_tokenised
 from drnn_jax.text.tokens import split_words
 from drnn_jax.trees.bleu import spaced
@@ -19,13 +19,28 @@ from drnn_jax.trees.parse import Parse, check_order
 Input = Literal["conllu", "text"]
 Output = Literal["text", "permutation", "conllu", "alignment"]
 
-logger = logging.getLogger(__name__)
-
 # Gold alignments mark a link as sure or possible: 1-0, 1p0, 1?0, 1-0-S or 1-0-P.
 _LINK = re.compile(r"([0-9]{1,9})[-?ps]([0-9]{1,9})(?:-?[SP])?", re.IGNORECASE)
 _SENTENCE_ID = re.compile(r"\s*(?:\S+ *\t|(?:[0-9]+|[A-Za-z][\w.]*):?(?:\s|$))")
 _POSITION = re.compile(r"[0-9]{1,9}")
+_NUMBERED_ID = re.compile(r"(.*?)([0-9]{1,18})")
 _COUNTED_FROM_ONE = "no link in the file uses position 0, so the positions seem to be counted from 1"
+_SUBTRACT_ONE = "Subtract 1 from each."
+_CONVINCING_LINES = 20  # A file with fewer lines of links may lack position 0 by chance.
+
+
+class _Alignment(NamedTuple):
+    """One line of an alignment file."""
+
+    line: int
+    id: str | None
+    links: list[tuple[int, int]]
+
+    def __bool__(self) -> bool:
+        return self.id is not None or bool(self.links)
+
+    def uses_zero(self) -> bool:
+        return any(0 in link for link in self.links)
 
 
 def read_source(path: File, format: Input) -> Iterator[Parse]:
@@ -48,7 +63,7 @@ def read_aligned(
     Args:
         parses: A file of source sentences.
         alignments: A file with a line of links for each sentence, such as `0-1 1-0`. Possible links, such as `1p0`,
-            count as links, and a first column of sentence ids is ignored.
+            count as links, and the lines may start with sentence ids that are in order.
         format: `"conllu"` for CoNLL-U or CoNLL-X, or `"text"` for one tokenised sentence on each line.
 
     Returns:
@@ -62,22 +77,26 @@ def read_aligned(
     [(('ja',), [(0, 0), (0, 1)])]
     """
     _check_two_files(parses, alignments, "alignments")
-    file, has_links, uses_zero = display_name(alignments), False, False
-    lines = _drop_sentence_ids(read_lines(alignments), file)
-    for parse, (number, line) in zip_records(read_source(parses, format), lines, parses, alignments):
-        links = [_parse_link(text, file, number) for text in line.split()]
-        has_links, uses_zero = has_links or bool(links), uses_zero or any(0 in link for link in links)
-        source, target = max(links, default=(-1, -1))
+    file = display_name(alignments)
+    # Reading up to the first 0 refuses a file that counts from 1 before any output. A pipe is refused at its end.
+    if os.path.isfile(alignments):
+        any(alignment.uses_zero() for alignment in _read_alignments(alignments))
+    lines = _read_alignments(alignments)
+    uses_zero = False
+    last_numbers: dict[str, int] = {}
+    for parse, alignment in zip_records(read_source(parses, format), lines, parses, alignments):
+        with errors_at(file, alignment.line):
+            _check_id(alignment.id, parse, last_numbers)
+        uses_zero = uses_zero or alignment.uses_zero()
+        source, target = max(alignment.links, default=(-1, -1))
         if source >= len(parse):
-            sentence = f"sentence {number} of {display_name(parses)}"
+            sentence = f"sentence {alignment.line} of {display_name(parses)}"
             cause = f"link {source}-{target} needs {source + 1} source words, but {sentence} has {len(parse)}"
             remedy = "Were the two files tokenised alike, and does the source position come first?"
-            if source == len(parse) and not uses_zero and not _any_link_uses_zero(lines):
-                remedy = f"{_COUNTED_FROM_ONE.capitalize()}. Subtract 1 from each."
-            raise InputError(f"{cause}. {remedy}", file, number)
-        yield parse, links
-    if has_links and not uses_zero:
-        logger.warning("%s: %s. They are read as counted from 0.", file, _COUNTED_FROM_ONE)
+            if source == len(parse) and not uses_zero and not any(later.uses_zero() for later in lines):
+                remedy = f"{_COUNTED_FROM_ONE.capitalize()}. {_SUBTRACT_ONE}"
+            raise InputError(f"{cause}. {remedy}", file, alignment.line)
+        yield parse, alignment.links
 
 
 def read_references(parses: File, alignments: File, format: Input = "conllu") -> list[tuple[Parse, list[int]]]:
@@ -176,30 +195,45 @@ def _check_two_files(parses: File, other: File, role: str) -> None:
         raise InputError(f"this is given as both the sentences and the {role}. Give two files.", display_name(parses))
 
 
-def _drop_sentence_ids(lines: Lines, file: str) -> Iterator[tuple[int, str]]:
-    """Remove the first field of every line, if the file's first field is an id and not a link."""
-    warnings, has_ids, previous_id = FileWarnings(file), None, -1
-    for number, line in lines:
-        if line.strip() and has_ids is not False:
-            first, *rest = line.split()
-            if has_ids is None:
-                has_ids = bool(_SENTENCE_ID.match(line)) and not _LINK.fullmatch(first)
-            if has_ids:
-                if _LINK.fullmatch(first):
-                    raise InputError("the first line starts with an id, but this one does not. Add it.", file, number)
-                if _POSITION.fullmatch(first):
-                    if int(first) <= previous_id:
-                        warnings.warn("the ids are out of order, but line N is still paired with sentence N.", number)
-                    previous_id = int(first)
-                line = " ".join(rest)
-        yield number, line
+def _read_alignments(path: File) -> Iterator[_Alignment]:
+    """Yield each line's links. If the file's first field is an id and not a link, every line starts with an id."""
+    file = display_name(path)
+    has_ids: bool | None = None
+    lines_with_links = 0
+    uses_zero = False
+    for number, line in read_lines(path):
+        fields = line.split()
+        if fields and has_ids is None:
+            has_ids = bool(_SENTENCE_ID.match(line)) and not _LINK.fullmatch(fields[0])
+        if fields and has_ids and _LINK.fullmatch(fields[0]):
+            raise InputError("the first line starts with an id, but this one does not. Add it.", file, number)
+        sentence_id = fields.pop(0).removesuffix(":") if fields and has_ids else None
+        alignment = _Alignment(number, sentence_id, [_parse_link(text, file, number) for text in fields])
+        lines_with_links += bool(alignment.links)
+        uses_zero = uses_zero or alignment.uses_zero()
+        yield alignment
+    if lines_with_links >= _CONVINCING_LINES and not uses_zero:
+        raise InputError(f"{_COUNTED_FROM_ONE}. {_SUBTRACT_ONE}", file)
+
+
+def _check_id(sentence_id: str | None, parse: Parse, last_numbers: dict[str, int]) -> None:
+    """Refuse an id that does not count upwards, unless it is the sentence's own.
+
+    `last_numbers` has the latest number after each prefix, such as 7 after `s` for the id `s7`. It is updated.
+    """
+    numbered = _NUMBERED_ID.fullmatch(sentence_id or "")
+    if not numbered:
+        return
+    prefix = numbered[1]
+    number = int(numbered[2])
+    is_own_id = f"#sent_id={sentence_id}" in (comment.replace(" ", "") for comment in parse.comments)
+    if number <= last_numbers.get(prefix, -1) and not is_own_id:
+        remedy = "Line N belongs to sentence N, so sort the lines by id. If they are in that order, remove the ids."
+        raise InputError(f"the id {sentence_id!r} is out of order. {remedy}")
+    last_numbers[prefix] = number
 
 
 def _parse_link(text: str, file: str, line: int) -> tuple[int, int]:
     if not (link := _LINK.fullmatch(text)):
         raise InputError(f"{text[:40]!r} is not a link. Write source-target with both from 0, such as 3-5.", file, line)
     return int(link[1]), int(link[2])
-
-
-def _any_link_uses_zero(lines: Lines) -> bool:
-    return any(0 in map(int, link) for _, line in lines for link in _LINK.findall(line))

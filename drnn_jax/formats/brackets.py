@@ -5,28 +5,38 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, pairwise
 
 from drnn_jax.errors import InputError
-from drnn_jax.formats import conllu
+from drnn_jax.formats import conllu, lookalikes
 from drnn_jax.formats.limits import NODES
-from drnn_jax.formats.quoting import QUOTED, to_json, unquote, word_pattern
-from drnn_jax.formats.record import Record
-from drnn_jax.formats.rows import COMMENT, SWAPPED_COLUMNS, format_row, likelier_cause, split_row
-from drnn_jax.formats.tables import SPREADSHEET_QUOTING
-from drnn_jax.formats.text import FileWarnings, Lines, peek
-from drnn_jax.trees.drawing import UNPRINTABLE
+from drnn_jax.formats.quoting import ESCAPED, QUOTED, to_json, unquote, word_pattern
+from drnn_jax.formats.record import Record, join_words
+from drnn_jax.formats.rows import (
+    SWAPPED_COLUMNS,
+    format_row,
+    likelier_cause,
+    refuse_header,
+    resembles_header,
+    split_row,
+)
+from drnn_jax.formats.tables import SPREADSHEET_QUOTING, are_all_quoted
+from drnn_jax.formats.text import Lines, peek
 from drnn_jax.trees.tree import NO_PARENT, Tree
 
 # In a treebank's `(P ") (W hi) (P ")` each quotation mark is a word, so the text between them is not a quoted atom.
 _BETWEEN_QUOTE_WORDS = r'\s*\)[^"]*\([^\s()"]+\s+"'
 _TOKEN = re.compile(rf'[()]|(?!"{_BETWEEN_QUOTE_WORDS}){QUOTED}(?![^\s()])|{word_pattern("()")}')
-_NEEDS_QUOTES = re.compile(rf'\A\Z|\A"|[\s(){UNPRINTABLE}]')
+_NEEDS_QUOTES = re.compile(rf'\A\Z|\A"|[\s(){ESCAPED}]')
 _NEXT_RECORD = re.compile(r"[^\s()][^\t]*\t\s*\S")
-_HASH_COMMENT = re.compile(r" *#(?!.*\t).*[ =]")
+# A line that ends in a bracket may be a record that has lost its tab. AMR's `# ::` fields are always comments.
+_HASH_COMMENT = re.compile(r" *#( *::[^\t]*|[^\t]*[^\s)])?\s*$")
+_NOT_PLAINLY_AN_ATOM = re.compile(r"[,;(\uff08]|\A[\[{#]|\A[%*=-]{3}|\A\*x\*|\A(nlu|version|%YAML)")
 _WIDE_OPENING, _WIDE_CLOSING = "\uff08\uff09"
 _UNCLOSED = "a bracket that opens in this tree is never closed. Add the missing ')'."
+_UNOPENED = "a closing bracket has no opening one. Delete it, or put a label that holds it in quotes."
 
-_PARENTHESIS_AS_WORD = re.compile(r"\([^\s()]*+\s++\(\)|\(-RRB-\s++\)")
+_OPENING_AS_WORD = re.compile(r"\([^\s()]*+\s++\(\)")
+_CLOSING_AS_WORD = re.compile(r"\([^\s()]++\s++\)\)")
 _PARENTHESIS_ADVICE = (
-    "A parenthesis seems to be used as a word, as in (-LRB- (), but it is read as a bracket. "
+    "a parenthesis seems to be used as a word, as in (-LRB- (), where it cannot be told from a bracket. "
     'Write such a word as -LRB- or -RRB-, or in quotes: "(".'
 )
 
@@ -43,8 +53,11 @@ def read(lines: Lines, file: str) -> Iterator[Record]:
     """Yield the records of a file. If any tree spans several lines, blank lines are separators and not records."""
     pending: list[Record] = []  # Records wait here from the first blank line until its meaning is known.
     has_multiline_tree = False
-    warnings = FileWarnings(file)
-    for record, last_line in _read_records(_skip_comments(lines, warnings), warnings):
+    first, lines = peek(lines)
+    first_row, lines = peek(lines, skip=_HASH_COMMENT)
+    if conllu.starts_conllu(first, first_row):
+        raise InputError(wrong_format("conllu"), file, 1)
+    for record, last_line in _read_records(refuse_header(lines, file), file):
         has_multiline_tree = has_multiline_tree or last_line > record.line
         pending.append(record)
         if has_multiline_tree or pending[0]:
@@ -57,8 +70,8 @@ def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
     """Return the line of one record."""
     if tree is None:
         return format_row(sentence, "")
-    if len(tree) == 1 and re.search(rf",|\A[(\[{{#{_WIDE_OPENING}]", tree.labels[0]):
-        return format_row(sentence, f"({_atom(tree.labels[0])})")  # The reader would refuse this label on its own.
+    if len(tree) == 1 and _needs_brackets(_atom(tree.labels[0]), sentence):
+        return format_row(sentence, f"({_atom(tree.labels[0])})")
     inner, parts = set(tree.parents), []
     for node, entering in tree.walk():
         if entering:
@@ -91,80 +104,80 @@ def quote(label: str) -> str:
     return quoted
 
 
-def row_warning(sentence: str, text: str) -> str | None:
-    """Return a warning if a sentence and the text of its tree are valid, but are probably not read as meant."""
-    if text.startswith('"') and sentence.startswith('"') and sentence.endswith('"') and re.fullmatch(QUOTED, text):
-        return f"the tree is read as a single label, because it {SPREADSHEET_QUOTING}"
-    if "(" not in text:
-        if _WIDE_OPENING in text and _WIDE_CLOSING in text:
-            return "full-width brackets are read as labels. Write ( and ) if they are the tree's brackets."
-        if " " in text and "(" in sentence and sentence.endswith(")"):
-            return "the tree seems to be in the sentence's column. If so, give `columns` the sentence's column first."
-    return _parenthesis_warning(text)
+def check_row(sentence: str, text: str) -> None:
+    """Refuse a sentence and the text of a tree that would parse, but probably not as they were meant."""
+    _check_notation(text)
+    if are_all_quoted([sentence, text]):
+        raise InputError(f"every cell {SPREADSHEET_QUOTING}")
+    is_bracketed = sentence.startswith("(") or ("(" in sentence and " " in text)
+    if text and "(" not in text and is_bracketed and sentence.endswith(")"):
+        raise InputError(f"{SWAPPED_COLUMNS} If they are in order, put the tree in brackets.")
 
 
 def _atom(label: str) -> str:
     return quote(label) if _NEEDS_QUOTES.search(label) else label
 
 
-def _skip_comments(lines: Lines, warnings: FileWarnings) -> Iterator[tuple[int, str]]:
-    """Drop the `#` comments of a file that starts with one. In any other file, `#` is an ordinary label."""
-    first, lines = peek(lines)
-    first_row, lines = peek(lines, skip=_HASH_COMMENT)
-    has_comments = False
-    for number, line in lines:
-        if number == 1:
-            if conllu.starts_conllu(first, first_row):
-                raise InputError(_wrong_format("conllu"), warnings.file, number)
-            has_comments = bool(_HASH_COMMENT.match(line.rstrip()))
-        if has_comments and line.lstrip().startswith("#") and "\t" not in line.rstrip():
-            warnings.warn("the file starts with a comment, so every # comment in it is skipped.", number)
-        else:
-            yield number, line
+def _needs_brackets(atom: str, sentence: Sequence[str] | None) -> bool:
+    """Return whether the reader might refuse or misread this atom as a whole tree."""
+    if _NOT_PLAINLY_AN_ATOM.search(atom) or resembles_header(sentence, atom):
+        return True
+    return join_words(sentence or ()).endswith((")", '"'))
 
 
-def _read_records(lines: Lines, warnings: FileWarnings) -> Iterator[tuple[Record, int]]:
+def _read_records(lines: Lines, file: str) -> Iterator[tuple[Record, int]]:
     """Yield each record with the number of the line on which it ends."""
     with_next_line = pairwise(chain(lines, [(0, "")]))
-    has_sentences, has_brackets, title_line = False, False, 0
     for (start, first_line), (next_number, next_line) in with_next_line:
-        end, parenthesis_warning = start, _parenthesis_warning(first_line)
+        if _HASH_COMMENT.match(first_line):
+            continue
+        end = start
+        texts = [first_line]
         try:
             _refuse_formats(first_line.strip(), ["ifttt"] if start == 1 else [])
-            sentence, text = split_row(first_line, start, parse_expression, _continues(first_line, next_line))
-            _check_notation(text)
-            if sentence and _are_swapped(" ".join(sentence), text):
-                raise InputError(SWAPPED_COLUMNS)
+            sentence, text = split_row(first_line, _parse_alone, _continues(first_line, next_line))
+            texts = [text]
+            check_row(" ".join(sentence or ()), text)
             tokens = _TOKEN.findall(text)
+            if sentence is None:
+                _check_alone(tokens)
             depth = _open_brackets(tokens)
             while depth > 0:
                 if not next_number or _NEXT_RECORD.match(next_line):
                     raise InputError(_UNCLOSED)
                 (end, line), (next_number, next_line) = next(with_next_line)
-                parenthesis_warning = parenthesis_warning or _parenthesis_warning(line)
-                tokens += (more := _TOKEN.findall(line))
+                texts.append(line)
+                more_tokens = _TOKEN.findall(line)
+                tokens += more_tokens
                 NODES.check(len(tokens) // 3)  # A node takes at most three tokens.
-                depth += _open_brackets(more)
+                depth += _open_brackets(more_tokens)
             tree = _build_tree(tokens) if tokens else None
+            if end > start:
+                _check_parentheses(" ".join(texts))
         except InputError as error:
             if error.file is not None:
                 raise
-            message = likelier_cause(first_line, warnings.file) or error.message
-            raise InputError(f"{message} {parenthesis_warning or ''}".rstrip(), warnings.file, start) from None
-
-        if problem := row_warning(" ".join(sentence or ()), text) or (end > start and parenthesis_warning):
-            warnings.warn(problem, start)
-        has_sentences = has_sentences or sentence is not None
-        if tree and not has_sentences:  # In a file with sentences, a record that lacks one gets its own warning.
-            if tokens[0] == "(":
-                if title_line and not has_brackets:
-                    warnings.warn("this line is read as a tree. If it is a title or a comment, delete it.", title_line)
-                has_brackets = True
-            elif problem := _unbracketed_warning(text, tree):
-                warnings.warn(problem, start)
-            elif len(tokens) > 1 and "(" not in tokens:
-                title_line = title_line or start
+            message = likelier_cause(first_line) or error.message
+            if error.message in (_UNCLOSED, _UNOPENED):
+                message = _PARENTHESIS_ADVICE if any(_parentheses_as_words(" ".join(texts))) else message
+            raise InputError(message, file, start) from None
         yield Record(sentence, tree, start), end
+
+
+def _parse_alone(text: str) -> Tree:
+    tokens = _TOKEN.findall(text)
+    _check_alone(tokens)
+    return _build_tree(tokens)
+
+
+def _check_alone(tokens: list[str]) -> None:
+    """Refuse a line with no sentence unless it is one atom or is in brackets. Any title would otherwise be a tree."""
+    if not tokens or tokens[0] == "(":
+        return
+    if len(tokens) > 1 or lookalikes.COMMENT.match(tokens[0]) or re.fullmatch(r'[^"]+;.+', tokens[0]):
+        cause = "this line has no tab, so it must be one atom or one tree in brackets"
+        remedy = "If it starts with a sentence, put a tab after that. If it is a title, delete it."
+        raise InputError(f"{cause}. {remedy} If it is a tree, put brackets around it.")
 
 
 def _open_brackets(tokens: list[str]) -> int:
@@ -180,46 +193,36 @@ def _continues(line: str, next_line: str) -> bool:
     return not is_record and _open_brackets(_TOKEN.findall(line)) > 0
 
 
-def _parenthesis_warning(text: str) -> str | None:
-    may_match = "()" in text or "-RRB-" in text  # This test is much faster than the search.
-    return _PARENTHESIS_ADVICE if may_match and _PARENTHESIS_AS_WORD.search(re.sub(QUOTED, "_", text)) else None
+def _parentheses_as_words(text: str) -> tuple[bool, bool]:
+    """Return whether an opening parenthesis seems to be a word, and whether a closing one does."""
+    text = re.sub(QUOTED, "_", text)
+    return bool(_OPENING_AS_WORD.search(text)), bool(_CLOSING_AS_WORD.search(text))
 
 
-def _unbracketed_warning(text: str, tree: Tree) -> str | None:
-    """Return a warning if a tree without outer parentheses looks like a comment, or like a sentence and a tree."""
-    if COMMENT.match(text):
-        return "this line looks like a comment or a banner, but is read as a tree. Delete it if it is not one."
-    start, bracket, _ = text.partition("(")
-    # A sentence's words would become the root and its leaves, and the real tree would become the last child.
-    word_count = len(start.split())
-    ends_in_one_tree = bracket and text.endswith(")") and tree.parents.count(0) == word_count
-    if (ends_in_one_tree and word_count > 1) or (len(tree) > 1 and re.search(r";|\|\s*$|\[IN:", start)):
-        return "this line is read as one tree with no sentence. If it starts with a sentence, put a tab after that."
-    return None
+def _check_parentheses(text: str) -> None:
+    """Refuse `(X (P () (N fee) (P )))`, whose brackets balance. A lone `(f ())` has an empty label."""
+    if "()" in text and all(_parentheses_as_words(text)):
+        raise InputError(_PARENTHESIS_ADVICE)
 
 
-def _wrong_format(format: str) -> str:
+def wrong_format(format: str) -> str:
     return f"this looks like the {format} format, not brackets. Read it with `format={format!r}`."
 
 
 def _refuse_formats(text: str, formats: Iterable[str]) -> None:
     for format in formats:
         if OTHER_FORMATS[format].match(text):
-            table = " If it has other keys, end its name in .jsonl and choose two with `columns`."
-            raise InputError(_wrong_format(format) + table * (format == "jsonl" and '"labels"' not in text))
+            raise InputError(wrong_format(format))
 
 
 def _check_notation(text: str) -> None:
     """Refuse text that would parse as a valid tree, but not as the one that was meant."""
     _refuse_formats(text, ["top", "prolog", "jsonl"])
-    if text.startswith('"(') and text.endswith(')"'):
+    _check_parentheses(text)
+    if re.fullmatch(QUOTED, text) and "(" in text and text.endswith(')"'):
         raise InputError(f"the whole tree {SPREADSHEET_QUOTING}")
-    if text.startswith(_WIDE_OPENING) and text.endswith(_WIDE_CLOSING):
+    if _WIDE_OPENING in text and _WIDE_CLOSING in text and (text[0] == _WIDE_OPENING or "(" not in text):
         raise InputError("the tree has full-width brackets. Write ( and ) in their place.")
-
-
-def _are_swapped(sentence: str, text: str) -> bool:
-    return sentence.startswith("(") and sentence.endswith(")") and " " in text and not re.search("[()]", text)
 
 
 def _build_tree(tokens: list[str]) -> Tree:
@@ -252,7 +255,7 @@ def _check_top_level(tokens: list[str]) -> None:
     depth, outside = 0, []
     for token in tokens:
         if token == ")" and not depth:
-            raise InputError("a closing bracket has no opening one. Delete it, or put a label that holds it in quotes.")
+            raise InputError(_UNOPENED)
         if not depth:
             outside.append(token)
         depth += (token == "(") - (token == ")")

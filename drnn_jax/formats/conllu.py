@@ -7,11 +7,14 @@ from itertools import chain
 
 from drnn_jax.errors import InputError
 from drnn_jax.formats.limits import NODES, REORDERED_WORDS
-from drnn_jax.formats.text import File, FileWarnings, Lines, display_name, read_lines
+from drnn_jax.formats.text import File, Lines, display_name, read_lines
 from drnn_jax.trees.parse import Parse, find_bad_head
 
 # The format has no way to write an empty sentence, but output record N must answer input record N.
 EMPTY_SENTENCE = "# text ="
+
+FIRST_COMMENT = re.compile(r"# *(sent_id|text|source_text|global\.columns) *=|# *newdoc\b")
+"""A comment with which a file usually starts."""
 
 FIRST_ROW = re.compile(r"1(-\d+)?(\t[^\t]+){9}")
 """The row of a sentence's first word or multiword token."""
@@ -111,8 +114,6 @@ def _check_plus_columns(names: list[str], file: str, line: int) -> list[str]:
     if missing := [name for name in ("ID", "FORM", "HEAD") if name not in names]:
         message = f"this CoNLL-U Plus file has no {missing[0]} column. Give one with at least ID, FORM and HEAD."
         raise InputError(message, file, line)
-    if extra := [name for name in names if name not in _COLUMNS]:
-        FileWarnings(file).warn(f"these columns of CoNLL-U Plus are left out: {' '.join(extra)}.", line)
     return names
 
 
@@ -121,6 +122,11 @@ def _to_ten_columns(row: list[str], names: list[str], file: str, line: int) -> l
         cause = f"this CoNLL-U Plus file declares {len(names)} columns, but the row has {len(row)}"
         raise InputError(f"{cause}. Separate them with tabs, and write _ in an empty one.", file, line)
     cells = dict(zip(names, row, strict=True))
+    # A column that CoNLL-U lacks becomes a note in MISC, so that it is written back.
+    notes = [f"{name}={cell}" for name, cell in cells.items() if name not in _COLUMNS and cell != "_"]
+    if cells.get("MISC", "_") != "_":
+        notes.insert(0, cells["MISC"])
+    cells["MISC"] = "|".join(notes) or "_"
     return [cells.get(name, "_") for name in _COLUMNS]
 
 

@@ -5,15 +5,16 @@ from collections.abc import Iterator, Sequence
 
 from drnn_jax.errors import InputError
 from drnn_jax.formats import brackets
+from drnn_jax.formats.quoting import ESCAPED
 from drnn_jax.formats.record import Record, join_words
+from drnn_jax.formats.tables import quote_cell, split_tabs
 from drnn_jax.formats.text import Lines, errors_at
 from drnn_jax.text.tokens import split_words
-from drnn_jax.trees.drawing import UNPRINTABLE
 from drnn_jax.trees.tree import Tree
 
 COLUMNS = ("Filename", "Url", "ID", "Title", "Description", "Author", "Featured", "Uses", "Favorites", "Code")
 
-_NEEDS_QUOTES = re.compile(rf'\A\Z|[\s\\"()\[\]{UNPRINTABLE}]')
+_NEEDS_QUOTES = re.compile(rf'\A\Z|[\s\\"()\[\]{ESCAPED}]')
 
 
 def is_header(line: str) -> bool:
@@ -28,7 +29,7 @@ def read(lines: Lines, file: str) -> Iterator[Record]:
         if is_header(line):
             columns = _column_names(line)
             continue
-        cells, sentence, code = line.split("\t"), None, line
+        cells, sentence, code = split_tabs(line), None, line
         if len(cells) >= len(columns) and line.strip() and not "".join(cells[len(columns) :]).strip():
             sentence, code = tuple(split_words(cells[columns.index("Title")])), cells[columns.index("Code")]
         elif "\t" in line.rstrip():
@@ -44,7 +45,7 @@ def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
     code = "" if tree is None else _format_code(tree)
     if sentence is None or not (sentence or code):
         return f"{code}\n"
-    cells = {"Title": join_words(sentence), "Code": code}
+    cells = {"Title": quote_cell(join_words(sentence)), "Code": code}
     return "\t".join(cells.get(column, "") for column in COLUMNS) + "\n"
 
 

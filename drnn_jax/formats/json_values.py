@@ -12,9 +12,10 @@ from typing import Any
 
 from drnn_jax.errors import InputError
 from drnn_jax.formats import tables
+from drnn_jax.formats.json_rows import DECODER, describe_keys, parse_json, read_json_rows, with_keys
 from drnn_jax.formats.quoting import to_json
 from drnn_jax.formats.record import Record
-from drnn_jax.formats.text import File, Lines, display_name, errors_at, read_lines, suffix
+from drnn_jax.formats.text import File, Lines, display_name, errors_at, read_lines
 from drnn_jax.text.tokens import Tokens, text_of
 from drnn_jax.trees.tree import NO_PARENT, Tree
 
@@ -26,7 +27,6 @@ KIND_KEYS = "function", "tool", "intent", "action", "command", "method", "operat
 """The usual names of the key with which an object says what it is."""
 
 _EXAMPLE = '{"source": "call Ada", "target": {"name": "Ada"}}'
-_ONE_PER_LINE = f"Put one whole record on each line, with no array around them, such as {_EXAMPLE}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,22 +42,18 @@ class JsonRecord(Record):
         return cls(sentence, tree_of(target), line, target, file)
 
 
-def is_first_line(line: str, file: str) -> bool:
-    """Return whether a file that starts with this line is in this format, and not in `jsonl` or `brackets`."""
-    if not line.lstrip().startswith(("{", "[")):
+def is_record(value: Any) -> bool:
+    """Return whether a file that starts with this JSON value is in this format, and not in `jsonl`."""
+    if not isinstance(value, dict) or value.keys() & {"labels", "parents"}:
         return False
-    fields = tables.json_value(line)
-    if isinstance(fields, dict):
-        return "target" in fields and not fields.keys() & {"labels", "parents"}
-    # A file that is indented, or is one array, gets this format's advice.
-    return suffix(file) == ".json" and (line.strip() in ("{", "[") or isinstance(fields, list))
+    return any(key.strip().casefold() == "target" for key in value)
 
 
 def read(lines: Lines, file: str) -> Iterator[Record]:
     """Yield the records of a file. Unknown keys are ignored, and an abstention has no tree."""
-    for number, line in lines:
+    for number, fields in read_json_rows(lines, file):
         with errors_at(file, number):
-            record = _parse_record(line, file, number) if line.strip() else Record(None, None, number)
+            record = Record(None, None, number) if fields is None else _build_record(fields, file, number)
         yield record
 
 
@@ -84,7 +80,7 @@ def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
 
 def load(text: str, remedy: str = "Write one JSON value, with double quotes around its strings.") -> Any:
     """Parse JSON, and refuse a repeated key, of which all values but one would be lost."""
-    return tables.parse_json(text, remedy, object_pairs_hook=_without_repeated_keys)
+    return parse_json(text, remedy)
 
 
 def canonical(value: Any) -> str:
@@ -110,7 +106,7 @@ def read_json_file(path: File) -> Any:
     """Return the one JSON value that a whole file holds, such as a schema."""
     text = "\n".join(line for _, line in read_lines(path))
     try:
-        return json.loads(text, object_pairs_hook=_without_repeated_keys)
+        return DECODER.decode(text)
     except (ValueError, RecursionError) as error:
         message = getattr(error, "message", f"this is not JSON ({getattr(error, 'msg', error)}). Correct it.")
         raise InputError(message, display_name(path), getattr(error, "lineno", None)) from None
@@ -178,25 +174,20 @@ def _check_value(value: Any, path: Sequence[str | int]) -> None:
     raise InputError(f"the value at {json_pointer(path) or 'the top'} {cause}, which JSON does not allow. Convert it.")
 
 
-def _parse_record(line: str, file: str, number: int) -> Record:
-    if not isinstance(fields := load(line, _ONE_PER_LINE), dict):
-        raise InputError(f"this is not a JSON object. {_ONE_PER_LINE}")
-    if not isinstance(source := fields.get("source"), str | None):
+def _build_record(fields: Any, file: str, number: int) -> Record:
+    if not isinstance(fields, dict):
+        raise InputError(f"this is not a JSON object. Write records such as {_EXAMPLE}")
+    written = fields
+    fields = with_keys(written, ["source", "target"])
+    source = fields.get("source")
+    if not isinstance(source, str | None):
         raise InputError(f'"source" is not a string. Write records such as {_EXAMPLE}')
-    if source is None and fields.keys() - {"source", "target", "abstained"}:
+    if source is None and {key.strip().casefold() for key in fields} - {"source", "target", "abstained"}:
         remedy = "Rename the text's key, or name both keys with `columns` and `format='json'`."
-        raise InputError(f'this record has {tables.describe_keys(fields)}, and "source" is missing. {remedy}')
+        raise InputError(f'this record has {describe_keys(written)}, and "source" is missing. {remedy}')
     if "target" not in fields or fields.get("abstained") is True:
         return JsonRecord(None if source is None else Tokens.between_spaces(source), None, number, None, file)
     return JsonRecord.of(source, fields["target"], file, number)
-
-
-def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(fields := dict(pairs)) < len(pairs):
-        seen = set[str]()
-        repeated = next(key for key, _ in pairs if key in seen or seen.add(key))  # type: ignore[func-returns-value]
-        raise InputError(f"an object has the key {repeated!r} twice. Keep one, or put the values in an array.")
-    return fields
 
 
 def _with_whole_numbers(value: Any) -> Any:

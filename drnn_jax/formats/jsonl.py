@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from drnn_jax.errors import InputError
+from drnn_jax.formats.json_rows import describe_keys, parse_json, read_json_rows, with_keys
 from drnn_jax.formats.quoting import to_json
 from drnn_jax.formats.record import Record, join_words
-from drnn_jax.formats.tables import describe_keys, parse_json
 from drnn_jax.formats.text import Lines, errors_at
 from drnn_jax.text.tokens import split_words
 from drnn_jax.trees.tree import Tree
@@ -19,9 +19,9 @@ _EXAMPLE = '{"source": "a b", "labels": ["f", "x"], "parents": [-1, 0]}'
 
 def read(lines: Lines, file: str) -> Iterator[Record]:
     """Yield the records of a file. Unknown keys are ignored."""
-    for number, line in lines:
+    for number, fields in read_json_rows(lines, file):
         with errors_at(file, number):
-            record = _parse_record(line, number) if line.strip() else Record(None, None, number)
+            record = Record(None, None, number) if fields is None else _build_record(fields, number)
         yield record
 
 
@@ -29,7 +29,8 @@ def parse(text: str) -> Tree:
     """Parse the tree in one JSON object."""
     if not text.startswith("{"):
         raise InputError("the tree is not a JSON object. `format` must name the notation of the tree itself.")
-    if not (tree := _parse_record(text, 1).tree):
+    tree = _build_record(parse_json(text, f"Write an object such as {_EXAMPLE}"), 1).tree
+    if not tree:
         raise InputError(f"this object has no tree. Write one such as {_EXAMPLE}")
     return tree
 
@@ -47,10 +48,10 @@ def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
     return to_json({key: value for key, value in fields.items() if value is not None}) + "\n"
 
 
-def _parse_record(line: str, number: int) -> Record:
-    fields = parse_json(line, f"Put one whole object on each line, such as {_EXAMPLE}")
+def _build_record(fields: Any, number: int) -> Record:
     if not isinstance(fields, dict):
         raise InputError(f"this is not a JSON object. Put one on each line, such as {_EXAMPLE}")
+    fields = with_keys(fields, [*KEYS, "positions"])
     if not fields.keys() & KEYS:
         remedy = f"Choose the sentence and the tree with `columns`, or write records such as {_EXAMPLE}"
         raise InputError(f'this record has {describe_keys(fields)}, and "labels" is missing. {remedy}')

@@ -8,7 +8,7 @@ import secrets
 import shutil
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from drnn_jax.formats.text import File, is_gzipped
@@ -19,8 +19,9 @@ _OPEN_DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/\d+")
 def write_files(contents: Mapping[File, str | bytes]) -> None:
     """Write each path's content. No file is replaced until all the new contents are on disk.
 
-    A symbolic link is followed, and a replaced file keeps its permissions. Devices, pipes and `-`, which is standard
-    output, are written directly. Text is encoded as UTF-8, and is gzipped if the name ends in `.gz`.
+    A symbolic link is followed, and a replaced file keeps its permissions and, where the system allows, its owner.
+    Devices, pipes and `-`, which is standard output, are written directly.
+    Text is encoded as UTF-8, and is gzipped if the name ends in `.gz`.
     """
     staged: list[tuple[File, Path, Path]] = []
     try:
@@ -73,10 +74,23 @@ def _write_replacement(temporary: Path, target: Path, data: bytes) -> None:
         raise OSError(errno.EACCES, os.strerror(errno.EACCES))
     with open(temporary, "xb") as stream:
         if target.exists():
+            _copy_owner(target, temporary)  # This comes first, because a change of owner can clear permission bits.
             shutil.copymode(target, temporary)
         stream.write(data)
         stream.flush()
         os.fsync(stream.fileno())
+
+
+def _copy_owner(target: Path, temporary: Path) -> None:
+    """Give the new file the old one's group and owner, as far as this user may."""
+    if not hasattr(os, "chown"):  # Windows
+        return
+    old = target.stat()
+    # The two are changed separately, because any member of a group may set it, but only root may give a file away.
+    with suppress(OSError):
+        os.chown(temporary, -1, old.st_gid)
+    with suppress(OSError):
+        os.chown(temporary, old.st_uid, -1)
 
 
 @contextmanager

@@ -1,10 +1,10 @@
 """A folder of three line-aligned files: sentences in `s.toks`, labels in `t.toks` and parents in `t.parents`."""
 
-import logging
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from drnn_jax.errors import InputError
+from drnn_jax.formats.lookalikes import EXPECTED_PAIRS
 from drnn_jax.formats.output import write_files
 from drnn_jax.formats.quoting import escape, unescape
 from drnn_jax.formats.record import Record, join_words
@@ -12,15 +12,16 @@ from drnn_jax.formats.text import File, display_name, errors_at, read_lines, zip
 from drnn_jax.text.tokens import split_words
 from drnn_jax.trees.tree import Tree
 
-logger = logging.getLogger(__name__)
-
 
 def read(folder: File) -> Iterator[Record]:
     """Yield the trees of a folder, without their sentences. Parents count from 1, and 0 marks the root."""
     labels_file, parents_file = _find(folder, "t.toks"), _find(folder, "t.parents")
     if not labels_file or not parents_file:
         cause = "this is not a folder with the files t.toks and t.parents"
-        raise InputError(f"{cause}. Name such a folder, or a file of trees.", display_name(folder))
+        if _find(folder, "seq.in"):
+            cause = "this folder holds slot tags in seq.in and seq.out, which are not read"
+        remedy = f"Give a folder in the parents format, or a file with {EXPECTED_PAIRS}."
+        raise InputError(f"{cause}. {remedy}", display_name(folder))
     lines = zip_records(read_lines(labels_file), read_lines(parents_file), labels_file, parents_file)
     for (number, labels), (_, parents) in lines:
         with errors_at(display_name(parents_file), number):
@@ -33,6 +34,11 @@ def sentences_file(folder: File) -> Path | None:
     return _find(folder, "s.toks")
 
 
+def read_sentences(path: File) -> Iterator[Record]:
+    """Yield the sentences of `s.toks`, without their trees."""
+    return (Record(tuple(split_words(line)), None, number) for number, line in read_lines(path))
+
+
 def write(records: Iterable[Record], folder: File) -> None:
     """Write the folder, with `s.toks` if there are sentences."""
     records = list(records)  # Read everything first, so that bad input leaves no folder behind.
@@ -43,8 +49,9 @@ def write(records: Iterable[Record], folder: File) -> None:
     }
     if any(record.sentence is not None for record in records):
         files["s.toks"] = [join_words(record.sentence or ()) for record in records]
-    elif earlier := sentences_file(folder):
-        logger.warning("These trees have no sentences, so %s stays as it was.", earlier)
+    elif sentences_file(folder):
+        cause = "these trees have no sentences, so they would be paired with the old ones in this file"
+        raise InputError(f"{cause}. Give it as `source`, or choose another folder.", sentences_file(folder))
     Path(folder).mkdir(parents=True, exist_ok=True)
     write_files({Path(folder, file): "".join(f"{line}\n" for line in lines) for file, lines in files.items()})
 

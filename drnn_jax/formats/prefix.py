@@ -12,7 +12,7 @@ from contextlib import suppress
 from drnn_jax.errors import InputError
 from drnn_jax.formats.quoting import escape, unescape
 from drnn_jax.formats.record import Record
-from drnn_jax.formats.rows import format_row, read_rows
+from drnn_jax.formats.rows import format_row, read_rows, resembles_header
 from drnn_jax.formats.text import Lines
 from drnn_jax.text.tokens import split_words
 from drnn_jax.trees.tree import NO_PARENT, Tree
@@ -66,6 +66,8 @@ class PrefixFormat(str):
             word = escape(label := tree.labels[node], r"[\s()\[\]]")
             is_implied = counts[node] == self.arities.get(label, 0) and not _WITH_ARITY.fullmatch(word)
             words.append(word if is_implied else f"{word}\\{counts[node]}")
+        if resembles_header(sentence, " ".join(words)):
+            words[0] += f"\\{counts[0]}"
         return format_row(sentence, " ".join(words))
 
     def parse(self, text: str) -> Tree:

@@ -9,19 +9,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from drnn_jax.errors import InputError
-from drnn_jax.formats.quoting import QUOTED, to_json, unquote, word_pattern
+from drnn_jax.formats.quoting import ESCAPED, QUOTED, to_json, unquote, word_pattern
 from drnn_jax.formats.record import Record
-from drnn_jax.formats.rows import format_row, read_rows
+from drnn_jax.formats.rows import format_row, read_rows, resembles_header
 from drnn_jax.formats.tables import SPREADSHEET_QUOTING
 from drnn_jax.formats.text import Lines
-from drnn_jax.trees.drawing import UNPRINTABLE
 from drnn_jax.trees.tree import NO_PARENT, Tree
 
 _NOT = "\\+"
 _SEPARATORS = {"and": ", ", "or": " ; "}
 _ATOM = rf"""'(?:[^'\\]|\\.|'')*+'|{QUOTED}|\[\]|(?!['"]){word_pattern("(),;[]")}"""
 _TOKEN = re.compile(rf"(?!\\\+)({_ATOM})(\s*\()?|(\\\+|\S)")
-_NEEDS_QUOTES = re.compile(rf"""\A\Z|\A\\\+|\.\Z|[\s(),;\[\]'"{UNPRINTABLE}]""")
+_NEEDS_QUOTES = re.compile(rf"""\A\Z|\A\\\+|\.\Z|[\s(),;\[\]'"{ESCAPED}]""")
 
 
 @dataclass
@@ -66,7 +65,8 @@ def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
             opening = _atom(tree.labels[node]) + "(" * bool(children[node])
         parts.append(opening)
         closings.append(")" * opening.endswith("("))
-    return format_row(sentence, "".join(parts))
+    text = "".join(parts)
+    return format_row(sentence, f"({text})" if resembles_header(sentence, text) else text)
 
 
 def parse(text: str) -> Tree:

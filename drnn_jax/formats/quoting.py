@@ -9,6 +9,9 @@ from drnn_jax.trees.drawing import UNPRINTABLE
 
 QUOTED = r'"(?:[^"\\]|\\.)*+"'
 
+ESCAPED = UNPRINTABLE + r"\u200b"
+"""The characters that are written as escapes. A bare zero-width space would be dropped when the file is read."""
+
 _EMPTY_WORD = r"\&"
 _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})")
 
@@ -24,7 +27,7 @@ def word_pattern(delimiters: str) -> str:
 
 def to_json(value: object) -> str:
     """Return one line of JSON in which only unprintable characters are escaped. A string comes out quoted."""
-    return re.sub(f"[{UNPRINTABLE}]", _unicode_escape, json.dumps(value, ensure_ascii=False))
+    return re.sub(f"[{ESCAPED}]", _unicode_escape, json.dumps(value, ensure_ascii=False))
 
 
 def unquote(text: str) -> str:
@@ -43,9 +46,7 @@ def escape(label: str, special: str = r"\s") -> str:
     >>> print(escape("New York"), escape(r"a\b"), escape(""))
     New\u0020York a\b \&
     """
-    return (
-        re.sub(rf"{special}|[{UNPRINTABLE}]|\\(?=u[0-9a-fA-F]{{4}})|^\\(?=&\Z)", _unicode_escape, label) or _EMPTY_WORD
-    )
+    return re.sub(rf"{special}|[{ESCAPED}]|\\(?=u[0-9a-fA-F]{{4}})|^\\(?=&\Z)", _unicode_escape, label) or _EMPTY_WORD
 
 
 def unescape(word: str) -> str:

@@ -8,14 +8,14 @@ from dataclasses import replace
 from typing import TextIO, TypeVar
 
 from drnn_jax.errors import InputError
-from drnn_jax.formats import brackets, conllu, ifttt, json_values, parents, tables
+from drnn_jax.formats import brackets, conllu, ifttt, json_rows, json_values, lookalikes, parents, tables
 from drnn_jax.formats.limits import NODES, WORDS
 from drnn_jax.formats.notations import Format, format_of, implied_format, notation_module, stream_format
 from drnn_jax.formats.output import write_files
 from drnn_jax.formats.record import Record
-from drnn_jax.formats.sentences import read_plain_sentences
+from drnn_jax.formats.sentences import read_sentence_lines
 from drnn_jax.formats.tables import Column
-from drnn_jax.formats.text import File, FileWarnings, Lines, display_name, errors_at, peek, read_lines, zip_records
+from drnn_jax.formats.text import File, Lines, display_name, errors_at, peek, read_lines, zip_records
 from drnn_jax.text.tokens import Tokens, split_words
 from drnn_jax.trees.tree import Tree
 
@@ -35,8 +35,8 @@ def read_trees(
             for a folder, and otherwise `brackets`. With `columns`, it is the notation in the tree's column.
         source: A file with one sentence on each line. These replace any sentences that the records have.
         columns: Read the file as a table, and take the sentence and the tree from these two columns. Give names if
-            the table has a header, and numbers from 1 if not. A `.csv` file is CSV, a `.jsonl` file has one JSON
-            object on each line, and any other file is tab-separated.
+            the table has a header, and numbers from 1 if not. The table may be CSV, tab-separated text or JSON
+            records. With no header, CSV needs the suffix `.csv`.
 
     Returns:
         An iterator of records. A blank line is a record too, except at the end of the file.
@@ -51,11 +51,12 @@ def read_trees(
     format = format_of(path, format) if columns is None else format or "brackets"
     _check_one_stdin(path, source)
     records = _read(path, format, columns)
+    read_source = read_sentence_lines
     if source is None and format == "parents":
         source = parents.sentences_file(path)
+        read_source = parents.read_sentences
     if source is not None:
-        sentences = read_plain_sentences(read_lines(source), display_name(source), "Put one sentence on each line.")
-        pairs = zip_records(records, sentences, path, source)
+        pairs = zip_records(records, read_source(source), path, source)
         records = (replace(record, sentence=line.sentence) for record, line in pairs)
     return _drop_trailing_blanks(records, path)
 
@@ -140,7 +141,10 @@ def parse_tree(text: str, format: Format = "brackets") -> Tree:
     >>> parse_tree("(f a b)") == parse_tree("f(a, b)", "prolog") == Tree.node("f", "a", "b")
     True
     """
-    lines = enumerate(text.strip().split("\n"), 1)
+    text = text.strip()
+    # A string has no title and no lost tab to be mistaken for a tree, so it may leave out the outer brackets.
+    has_no_sentence = format == "brackets" and "\t" not in text and not text.startswith("#")
+    lines = enumerate(("\t" * has_no_sentence + text).split("\n"), 1)
     trees = [record.tree for record in notation_module(format).read(lines, "the text") if record.tree]
     if len(trees) != 1:
         raise InputError(f"the text holds {len(trees)} trees. Give exactly one.")
@@ -170,14 +174,15 @@ def format_record(tree: Tree | None, format: Format, sentence: Sequence[str] | N
 def write_trees(records: Iterable[Record], format: Format, out: TextIO | File) -> None:
     """Write records to a stream, or atomically to a path. For the `parents` format the path is a folder."""
     if not isinstance(out, str | os.PathLike):
-        out.writelines(_format_records(records, format))
+        out.writelines(format_records(records, format))
     elif format == "parents":
         parents.write(records, out)
     else:
-        write_files({out: "".join(_format_records(records, format))})
+        write_files({out: "".join(format_records(records, format))})
 
 
-def _format_records(records: Iterable[Record], format: Format) -> Iterator[str]:
+def format_records(records: Iterable[Record], format: Format) -> Iterator[str]:
+    """Yield the text of a file that holds these records, piece by piece."""
     for index, record in enumerate(records):
         if format == "ifttt" and index == 0 and record.sentence is not None:
             yield "\t".join(ifttt.COLUMNS) + "\n"
@@ -191,29 +196,48 @@ def _read(path: File, format: Format, columns: Sequence[Column] | None = None) -
         records = _read_table(path, format, columns)
     else:
         records = parents.read(path) if format == "parents" else _read_stream(read_lines(path), file, format)
-    warnings, max_nodes, may_be_header = FileWarnings(file), NODES.maximum, False
-    first_line: dict[bool, int] = {}  # The key is whether the record has a sentence.
+    return _check_records(records, file)
+
+
+def _check_records(records: Iterable[Record], file: str) -> Iterator[Record]:
+    """Refuse a tree that is too large, and a file in which only some trees have a sentence."""
+    max_nodes = NODES.maximum
+    has_sentences = False
+    lone_tree: Record | None = None
     for record in records:
-        if may_be_header and record.tree and len(record.tree) > 1:
-            remedy = "If it is a header row, delete it, or give its names to `columns`."
-            warnings.warn(f"this record is one word and one node. {remedy}", 1)
-        may_be_header = record.line == 1 and len(record.sentence or ()) == len(record.tree or ()) == 1
         if record.tree and len(record.tree) > max_nodes:
             NODES.check(len(record.tree), file, record.line)
-        has_sentence = record.sentence is not None
-        if record and has_sentence not in first_line:
-            first_line[has_sentence] = record.line
-            if len(first_line) == 2:
-                message = "this record has no sentence, though others have. Is it a title, or is a tab missing?"
-                warnings.warn(message, first_line[False])
+        has_sentences = has_sentences or bool(record.tree and record.sentence)
+        if record.tree and record.sentence is None:
+            lone_tree = lone_tree or record
+        if lone_tree and has_sentences:
+            remedy = "If it is a title, delete it. Otherwise give it a sentence, and a tab after that."
+            raise InputError(f"this record has no sentence, although others have. {remedy}", file, lone_tree.line)
         yield record
 
 
 def _read_stream(lines: Lines, file: str, format: Format) -> Iterator[Record]:
     """Read a stream in a format. JSON values need no flag, so the two default formats give way to them."""
     first, lines = peek(lines)
-    is_json = format in ("brackets", "jsonl") and json_values.is_first_line(first, file)
-    return notation_module("json" if is_json else format).read(lines, file)
+    first_row, lines = peek(lines, skip=_HASH_COMMENT)
+    for line in (first, first_row):
+        lookalikes.refuse_yaml(line, file, lookalikes.EXPECTED_PAIRS)
+    if format in ("brackets", "jsonl") and json_rows.starts_json(first, file):
+        record, lines = json_rows.peek_record(lines, file)
+        if json_values.is_record(record.value):
+            format = "json"
+        elif format == "brackets":
+            raise InputError(_describe_json(record.value), file, record.line)
+    return notation_module(format).read(lines, file)
+
+
+def _describe_json(record: object) -> str:
+    if not isinstance(record, dict):
+        return f"this is JSON, but its records are not objects. Give {lookalikes.EXPECTED_PAIRS}."
+    if "labels" in record:
+        return brackets.wrong_format("jsonl")
+    cause = f'this is JSON with {json_rows.describe_keys(record)}, but no "target"'
+    return f"{cause}. Choose the sentence and the tree with `columns`, or give {lookalikes.EXPECTED_PAIRS}."
 
 
 def _read_table(path: File, format: Format, columns: Sequence[Column]) -> Iterator[Record]:
@@ -227,14 +251,13 @@ def _read_table(path: File, format: Format, columns: Sequence[Column]) -> Iterat
     if format == "json":
         yield from json_values.read_table(read_lines(path), file, columns)
         return
-    warnings = FileWarnings(file)
     for number, (sentence, text) in tables.read_columns(read_lines(path), file, columns):
         with errors_at(file, number):
             if format == "brackets" and brackets.OTHER_FORMATS["jsonl"].match(text) and '"labels"' not in text:
                 raise InputError("this column looks like JSON values, not brackets. Read it with `format='json'`.")
+            if format == "brackets":
+                brackets.check_row(sentence, text)
             tree = parse(text) if text else None
-        if format == "brackets" and (problem := brackets.row_warning(sentence, text)):
-            warnings.warn(problem, number)
         yield Record(tuple(split_words(sentence)) if sentence or tree else None, tree, number)
 
 
@@ -249,11 +272,11 @@ def _read_predicted(path: File, expected: Format) -> Iterator[Record]:
     first, lines = peek(read_lines(path))
     first_row, lines = peek(lines, skip=_HASH_COMMENT)
     notation: Format = "brackets" if expected in ("jsonl", "conllu") else expected
-    if expected != "json" and brackets.OTHER_FORMATS["jsonl"].match(first.strip()):
+    if expected != "json" and json_rows.starts_json(first, display_name(path)):
         notation = "jsonl"
     elif conllu.starts_conllu(first, first_row):
         notation = "conllu"
-    return _read_stream(lines, display_name(path), notation)
+    return _check_records(_read_stream(lines, display_name(path), notation), display_name(path))
 
 
 def _drop_trailing_blanks(items: Iterable[Item], path: File) -> Iterator[Item]:

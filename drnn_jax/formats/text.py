@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import logging
 import os
 import re
 import sys
@@ -21,29 +20,14 @@ Lines: TypeAlias = Iterable[tuple[int, str]]
 First = TypeVar("First")
 Second = TypeVar("Second")
 
-logger = logging.getLogger(__name__)
-
 # Decoding turns a byte that is not UTF-8 into a lone surrogate, so the error can name its line. UTF-16 is full of NULs.
 NOT_UTF8 = re.compile("[\0\udc80-\udcff]")
 
-# `cat` leaves a file's byte-order mark at the start of a line, and `paste` leaves it at the start of a column.
-_LEADING_BYTE_ORDER_MARK = re.compile("^\ufeff+|(?<=\t)\ufeff+(?=[^\t])")
-_INVISIBLE = {"\u200b": "a zero-width space (U+200B)", "\ufeff": "a byte-order mark (U+FEFF)"}
+# `cat` and `paste` leave byte-order marks inside a file, and text from the web has zero-width spaces. Either would make
+# a different word that looks the same. Only Thai, Lao, Burmese and Khmer use such a space, to separate their words.
+_INVISIBLE = re.compile("\ufeff|(?<![\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff])\u200b")
 _MAX_COMPRESSION_RATIO = 100  # No real corpus compresses this well.
 _END: Any = object()
-
-
-class FileWarnings:
-    """Logs each distinct warning about a file once, at the first line that causes it."""
-
-    def __init__(self, file: str) -> None:
-        self.file = file
-        self.logged: set[str] = set()
-
-    def warn(self, message: str, line: int) -> None:
-        if message not in self.logged:
-            self.logged.add(message)
-            logger.warning("%s:%d: %s", self.file, line, message)
 
 
 @contextmanager
@@ -62,6 +46,11 @@ def display_name(path: File) -> str:
     return "standard input" if os.fspath(path) == "-" else os.fspath(path)
 
 
+def excerpt(text: str) -> str:
+    """Return as much of a user's text as a message has room for."""
+    return text if len(text) <= 30 else text[:27] + "..."
+
+
 def suffix(path: File) -> str:
     """Return a path's suffix in lower case, ignoring `.gz`."""
     return os.path.splitext(os.fspath(path).lower().removesuffix(".gz"))[1]
@@ -74,18 +63,31 @@ def is_gzipped(path: File) -> bool:
 
 def read_lines(path: File) -> Iterator[tuple[int, str]]:
     """Yield each line's number and its text without the line ending. The path `-` is standard input."""
-    warnings = FileWarnings(display_name(path))
-    first_carriage_return, has_line_feeds = 0, False
-    for number, line in read_raw_lines(path):
-        has_line_feeds = has_line_feeds or line[-1] == "\n"
-        if first_carriage_return and has_line_feeds:
+    file = display_name(path)
+    number = 0
+    ending = ""
+    carriage_return_line = 0  # The first line that ends in a carriage return alone.
+    has_line_feeds = False
+    for _, line in read_raw_lines(path):
+        # On Windows, a careless program ends its lines in CR CR LF. That is one ending.
+        if ending == "\r" and line == "\r\n" and carriage_return_line == number:
+            ending = "\n"
+            carriage_return_line = 0
+            continue
+        number += 1
+        ending = line[-1]
+        has_line_feeds = has_line_feeds or ending == "\n"
+        if carriage_return_line and has_line_feeds:
             cause = "a carriage return splits this line in two, although other lines end in line feeds"
-            warnings.warn(f"{cause}. That adds a record, so remove it if it is not meant to.", first_carriage_return)
-        if line[-1] == "\r":
-            first_carriage_return = first_carriage_return or number
+            raise InputError(f"{cause}. Replace it with a space or a line feed.", file, carriage_return_line)
+        if ending == "\r":
+            carriage_return_line = carriage_return_line or number
         line = line.rstrip("\r\n")
         if "\0" in line or not line.isascii():
-            line = _check_characters(line, number, warnings)
+            if NOT_UTF8.search(line):
+                remedy = "Save it as UTF-8, or a spreadsheet as CSV; if it is gzipped, its name must end in .gz."
+                raise InputError(f"this is not UTF-8 text. {remedy}", file, number)
+            line = _INVISIBLE.sub("", line)
         yield number, line
 
 
@@ -142,20 +144,6 @@ def zip_records(
             cause = f"the file ends after {done} record{'s' * (done != 1)}, but {display_name(long)} has {total}"
             remedy = "Make them equal in length: record N of each must belong together."
             raise InputError(f"{cause}. {remedy}", display_name(short))
-
-
-def _check_characters(line: str, number: int, warnings: FileWarnings) -> str:
-    """Refuse a line that is not UTF-8, warn of invisible characters, and return it without byte-order marks."""
-    if NOT_UTF8.search(line):
-        remedy = "Save it as UTF-8; if it is gzipped, its name must end in .gz."
-        raise InputError(f"this is not UTF-8 text. {remedy}", warnings.file, number)
-    if "\ufeff" in line:
-        line = _LEADING_BYTE_ORDER_MARK.sub("", line)
-    for character, description in _INVISIBLE.items():
-        if character in line:
-            effect = "It is invisible, but it makes a different word or label. Remove it if that is not meant."
-            warnings.warn(f"this line contains {description}. {effect}", number)
-    return line
 
 
 @contextmanager

@@ -1,36 +1,43 @@
 """Tokenised text: one sentence on each line, with spaces between its words. Two such files make a parallel corpus."""
 
+import re
 import sys
 import unicodedata
 from collections.abc import Iterator, Sequence
 
 from drnn_jax.errors import InputError
-from drnn_jax.formats import conllu
-from drnn_jax.formats.text import File, FileWarnings, display_name, read_lines, zip_records
+from drnn_jax.formats import conllu, json_rows, lookalikes
+from drnn_jax.formats.text import File, display_name, read_lines, suffix, zip_records
 from drnn_jax.text.tokens import split_words
 
 _SAMPLE = 200  # This many sentences decide whether a file is tokenised.
-_LONG_WORD = 10  # A line that is one word of this many characters is probably a sentence with no spaces.
+# Ten characters in a row of Thai, Lao, Burmese, Khmer, Japanese or Chinese are probably a sentence, and not a word.
+_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3001-\u30ff\u4e00-\u9fff\uff01-\uff1f]{10}")
+_ONE_ON_EACH_LINE = "one tokenised sentence on each line"
 
 
 def read_tokenised(path: File) -> Iterator[list[str]]:
-    """Yield the words of each line. Warn if the text seems not to be tokenised."""
-    warnings = FileWarnings(display_name(path))
-    sentences, raw_lines = 0, list[int]()
+    """Yield the words of each line. Refuse a table, and text that is not tokenised."""
+    file = display_name(path)
+    sentences = 0
+    raw_lines: list[int] = []
     for number, line in read_lines(path):
         if conllu.FIRST_ROW.match(line):
             message = "this is a row of CoNLL-U. Give one sentence on each line, or read parses with `format='conllu'`."
-            raise InputError(message, warnings.file, number)
-        if "\t" in line.strip():
-            warnings.warn("a tab is read as a space. If this is a table, cut out its column of sentences.", number)
+            raise InputError(message, file, number)
         words = list(map(sys.intern, split_words(line)))
+        if words and not sentences:
+            _check_first_line(line, file, number)
+        if "\t" in line.strip():
+            remedy = "If this is a table, cut out its column of sentences. Otherwise write a space."
+            raise InputError(f"this line has a tab. {remedy}", file, number)
         if words and sentences < _SAMPLE:
             sentences += 1
             raw_lines += [number] * _looks_raw(words)
             if sentences == _SAMPLE:
-                _warn_if_raw(raw_lines, sentences, warnings)
+                _refuse_if_raw(raw_lines, sentences, file)
         yield words
-    _warn_if_raw(raw_lines, sentences, warnings)
+    _refuse_if_raw(raw_lines, sentences, file)
 
 
 def read_parallel(source: File, target: File) -> list[tuple[list[str], list[str]]]:
@@ -55,15 +62,22 @@ def read_parallel(source: File, target: File) -> list[tuple[list[str], list[str]
     return list(zip_records(read_tokenised(source), read_tokenised(target), source, target))
 
 
+def _check_first_line(line: str, file: str, number: int) -> None:
+    is_csv = suffix(file) == ".csv" or lookalikes.looks_like_csv(line)
+    if is_csv or json_rows.starts_json(line, file):
+        raise InputError(f"this looks like {'CSV' if is_csv else 'JSON'}. Give {_ONE_ON_EACH_LINE}.", file, number)
+
+
 def _looks_raw(words: Sequence[str]) -> bool:
     """Return whether a sentence has no spaces, or ends in a word with punctuation attached to it."""
     last = words[-1]
-    if len(words) == 1 and len(last) >= _LONG_WORD:
+    if len(words) == 1 and _UNSPACED.search(last):
         return True
-    return len(last) > 2 and unicodedata.category(last[-1]) == "Po" and last[-2].isalnum()
+    is_abbreviation = "." in last[:-1]
+    return len(last) > 2 and unicodedata.category(last[-1]) == "Po" and last[-2].isalnum() and not is_abbreviation
 
 
-def _warn_if_raw(raw_lines: Sequence[int], sentences: int, warnings: FileWarnings) -> None:
+def _refuse_if_raw(raw_lines: Sequence[int], sentences: int, file: str) -> None:
     if 3 * len(raw_lines) > sentences:
-        remedy = "Put spaces between all its words and punctuation marks, or the results will be poor."
-        warnings.warn(f"the text seems not to be tokenised. {remedy}", raw_lines[0])
+        remedy = "Put spaces between all its words and punctuation marks, because each is moved on its own."
+        raise InputError(f"the text seems not to be tokenised. {remedy}", file, raw_lines[0])

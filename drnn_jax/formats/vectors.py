@@ -1,11 +1,12 @@
 """Word vectors in GloVe's text format, which has a word and its numbers on each line."""
 
+import codecs
 from collections.abc import Container
 
 import numpy as np
 
 from drnn_jax.errors import InputError
-from drnn_jax.formats.text import NOT_UTF8, File, FileWarnings, display_name, read_raw_lines
+from drnn_jax.formats.text import NOT_UTF8, File, display_name, read_raw_lines
 
 _BINARY = (
     "this is binary data, and not UTF-8 text. For a .bin file of fastText or word2vec, give the text version (.vec) "
@@ -16,7 +17,6 @@ _BINARY = (
 def read_vectors(path: File, wanted: Container[str]) -> dict[str, np.ndarray]:
     """Return the vectors of the `wanted` words. The header of word2vec and fastText, two counts, is skipped."""
     file, vectors, width = display_name(path), dict[str, np.ndarray](), 0
-    warnings = FileWarnings(file)
     for number, line in read_raw_lines(path):
         fields = [field for field in line.rstrip("\r\n").replace("\t", " ").split(" ") if field]
         if not fields or (number == 1 and len(fields) == 2 and "".join(fields).isdigit()):
@@ -24,8 +24,8 @@ def read_vectors(path: File, wanted: Container[str]) -> dict[str, np.ndarray]:
         if ("\0" in line or not line.isascii()) and NOT_UTF8.search(line):
             if "\0" in line or len(fields) < 2 or not all(map(_is_number, fields[-width or 1 :])):
                 raise InputError(_BINARY, file, number)
-            # word2vec cuts long words at a fixed number of bytes, which can fall inside a character.
-            warnings.warn("this word is not valid UTF-8, so it and any others like it are skipped.", number)
+            if not _is_cut_short(fields[0]):
+                raise InputError("this word is not UTF-8 text. Save the file as UTF-8.", file, number)
         width = width or len(fields) - 1
         # A few of GloVe's own words contain a space, so a long line is wrong only if its extra field is a number.
         if not width or len(fields) <= width or (len(fields) > width + 1 and _is_number(fields[-width - 1])):
@@ -38,6 +38,18 @@ def read_vectors(path: File, wanted: Container[str]) -> dict[str, np.ndarray]:
     if not vectors:
         raise InputError("this has no vector for any training word. Is it for the sentences' language?", file)
     return vectors
+
+
+def _is_cut_short(word: str) -> bool:
+    """Return whether a word is UTF-8 but for its last character. word2vec cuts long words at a fixed number of bytes.
+
+    No sentence can hold such a word, so its vector is never wanted.
+    """
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(word.encode("utf-8", "surrogateescape"), final=False)
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def _is_number(text: str) -> bool:

@@ -21,14 +21,40 @@ def test_score_takes_its_flags_in_any_order(drnn):
 
 
 @pytest.mark.parametrize(
-    ("predicted", "warning"),
-    [("a b\t(f a)\nc e\t(f c)\n", "other.txt:2: the sentence is not"), ("a b\nc d\n", "only repeats its sentence")],
+    ("predicted", "message"),
+    [
+        ("a b\t(f a)\nc e\t(f c)\n", "other.txt:2: this answers 'c e'"),
+        ("c d\t(f c)\na b\t(f a)\n", "other.txt:1: this answers 'c d'"),
+        ('{"source": "a b", "target": 1}\n{"source": "x", "abstained": true}\n', "other.txt:2: this answers 'x'"),
+        ("a b\nc d\n", "other.txt:1: this line has no tab"),
+    ],
 )
-def test_score_warns_of_a_file_that_holds_no_predictions_for_the_gold(drnn, predicted, warning):
+def test_score_refuses_a_file_that_holds_no_predictions_for_the_gold(drnn, predicted, message):
     Path("gold.txt").write_text("a b\t(f a)\nc d\t(f c)\n")
     Path("other.txt").write_text(predicted)
-    assert warning in drnn("tree score gold.txt other.txt")[2]
-    assert drnn("tree score gold.txt gold.txt")[2] == ""
+    status, out, err = drnn("tree score gold.txt other.txt")
+    assert (status, out, err.startswith(message)) == (2, "", True)
+
+
+def test_score_takes_a_sentence_that_was_only_tokenised_or_lower_cased(drnn):
+    Path("gold.txt").write_text("Call Bo.\t(f a)\n")
+    Path("other.txt").write_text("call bo .\t(f a)\n")
+    assert json.loads(drnn("tree score gold.txt other.txt --json")[1])["exact"] == 100
+
+
+@pytest.mark.parametrize("comment", ["", "# source_text = bonjour\n"])
+def test_a_translations_own_words_are_no_source_sentence(drnn, comment):
+    row = "1\t{}\t_\t_\t_\t_\t0\troot\t_\t_\n"
+    Path("gold.conllu").write_text(comment + row.format("hello"))
+    Path("other.txt").write_text(row.format("hi"))
+    for files in ("gold.conllu other.txt", "other.txt gold.conllu --format conllu"):
+        assert json.loads(drnn(f"tree score {files} --json")[1])["exact"] == 0
+
+
+@pytest.mark.parametrize("label", ["And", "and,or"])
+def test_score_refuses_a_mistyped_unordered_label(drnn, label):
+    status, _, err = drnn(f"tree score gold.txt gold.txt --unordered {label}")
+    assert (status, "the gold trees have 'and'" in err) == (2, True)
 
 
 def test_dependency_trees_are_scored_by_bleu_too_and_convert_to_their_words(drnn):
@@ -44,13 +70,6 @@ def test_dependency_trees_are_scored_by_bleu_too_and_convert_to_their_words(drnn
 def test_convert_goes_through_a_folder_and_back(drnn):
     assert drnn("tree convert gold.txt --to parents --out folder") == (0, "", "")
     assert drnn("tree convert --to brackets folder") == (0, GOLD, "")
-
-
-def test_a_line_that_lost_its_tab_gets_a_warning(drnn):
-    Path("gold.txt").write_text("a\t(f a)\nb (f b)\nc (f c)\n")
-    status, _, err = drnn("tree show gold.txt")
-    assert (status, err.count("\n")) == (0, 1)
-    assert err.startswith("warning: gold.txt:2: this record has no sentence")
 
 
 def test_show_draws_each_record(drnn):
@@ -119,11 +138,6 @@ def test_running_out_of_memory_gets_a_message(drnn, monkeypatch, error):
     monkeypatch.setattr(tree_files, "read_trees", Mock(side_effect=error))
     status, _, err = drnn("tree show gold.txt")
     assert (status, err.startswith("Out of memory")) == (2, True)
-
-
-def test_a_header_row_of_unknown_names_gets_a_warning(drnn):
-    Path("gold.txt").write_text("Satz\tBaum\na\t(f a)\nb\t(f b)\n")
-    assert drnn("tree show gold.txt")[2].count("If it is a header row") == 1
 
 
 def test_the_file_commands_read_a_table_and_score_applies_its_columns_to_the_gold_only(drnn):

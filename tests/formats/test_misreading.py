@@ -1,6 +1,5 @@
 """Input that is easy to misread gives the right result, or a message that names the true cause."""
 
-import re
 import struct
 from typing import get_args
 
@@ -11,6 +10,7 @@ from drnn_jax.formats.notations import Format
 from drnn_jax.formats.record import Record
 from drnn_jax.formats.records import read_predictions, write_trees
 from drnn_jax.formats.text import read_lines
+from drnn_jax.formats.tokenised import read_tokenised
 from drnn_jax.formats.vectors import read_vectors
 
 node = Tree.node
@@ -76,51 +76,106 @@ def test_a_malformed_tree_before_a_tab_is_not_taken_for_a_sentence(save):
 
 
 @pytest.mark.parametrize(
-    ("text", "records", "warning"),
+    ("text", "message"),
     [
-        ("(X (-LRB- () (NN fee) (-RRB- )))\n" * 2, 2, ":1: A parenthesis"),
-        ("(X\n (PUNCT ()\n (NN fee)\n (PUNCT )))\n", 1, ":1: A parenthesis"),
-        ("call Bo now (call Bo)\n" * 2, 2, ":1: .*put a tab"),
-        ("call Bo    (call (who Bo))\n", 1, "put a tab"),
-        ("stop;(stop it)\n", 1, "put a tab"),
-        ("call Bo ; call\n", 1, "put a tab"),
-        ("call Bo [IN:CALL Bo ]\n", 1, "put a tab"),
-        ("*x* All rights reserved *x*\n(f a)\n", 2, ":1: .*banner"),
-        ("(f a)\n# ::snt a dog barks\n(f a)\n", 3, ":2: .*comment"),
-        (";; parsed in 2020\n(f a)\n", 2, ":1: .*comment"),
-        ("lambda x ( city x )\tall cities\n", 1, "sentence's column"),
-        ('"all cities"\t"lambda x ( city x )"\n', 1, "single label"),
-        ("cities\tlambda x \uff08 city x \uff09\n", 1, "full-width"),
-        ("My first treebank\n(f a)\n", 2, ":1: .*title"),
-        ("# ::snt a dog, barking\n(f a)\n# ::snt b\n(f b)\n", 2, ":1: .*comment in it is skipped"),
-        ("(f a)\n(f b)\r(f c)\n", 3, ":2: a carriage return"),
-        ("(f a)\r(f b)\r\n", 2, ":1: a carriage return"),
-        ("(f a)\n(f\u200b a)\n(f\u200b b)\n", 3, ":2: .*zero-width space"),
-        ("(f a\ufeffb)\n", 1, "byte-order mark"),
+        ("(X (-LRB- () (NN fee) (-RRB- )))\n", ":1: a parenthesis"),
+        ("(X\n (PUNCT ()\n (NN fee)\n (PUNCT )))\n", ":1: a parenthesis"),
+        ("(X (P () (N a))\n(X (N b) (P )))\n", ":1: a parenthesis"),
+        ("call Bo now (call Bo)\n", ":1: .*put a tab"),
+        ("a\t(f a)\ncall Bo    (call (who Bo))\n", ":2: .*put a tab"),
+        ("f (g a) b\n", "put brackets around it"),
+        ("stop;(stop it)\n", "CSV"),
+        ("stop;STOP\n", "put a tab"),
+        ("call Bo ; call\n", "put a tab"),
+        ("call Bo [IN:CALL Bo ]\n", "put a tab"),
+        ("# of jobs (count jobs)\na\t(f a)\n", ":1: .*comment"),
+        ("*x* All rights reserved *x*\n(f a)\n", ":1: .*banner"),
+        ("(f a)\n------\n(f a)\n", ":2: .*banner"),
+        (";; parsed in 2020\n(f a)\n", ":1: .*comment"),
+        ("My first treebank\n(f a)\n", ":1: .*title"),
+        ("Training\n\na\t(f a)\n", ":1: .*no sentence.*title"),
+        ("a\t(f a)\nMusic\nb\t(f b)\n", ":2: .*no sentence.*title"),
+        ("a\t(f a)\n(f b)\n", ":2: .*no sentence"),
+        ("Satz\tBaum\na\t(f a)\n", ":1: .*header"),
+        ("# exported today\nInput sentence\tExpected tree\na\t(f a)\n", ":2: .*header"),
+        ("lambda x ( city x )\tall cities\n", "Swap"),
+        ("(greet you)\thello\n", "Swap"),
+        ('"all cities"\t"lambda x ( city x )"\n', "in quotes"),
+        ("cities\tlambda x \uff08 city x \uff09\n", "full-width"),
+        ("(f a)\n(f b)\r(f c)\n", ":2: a carriage return"),
+        ("(f a)\r(f b)\r\n", ":1: a carriage return"),
+        ('version: "3.1"\nnlu:\n- intent: greet\n  examples: |\n    - hi\n', "Rasa.*a sentence, a tab and a tree"),
+        ("# my bot\nnlu:\n- intent: greet\n", "Rasa"),
+        ("## intent:greet\n- hi\n", "Rasa"),
     ],
 )
-def test_doubtful_input_is_read_with_one_warning(save, caplog, text, records, warning):
-    assert len(contents(save(text))) == records
-    [message] = caplog.messages
-    assert re.search(warning, message)
+def test_doubtful_input_is_refused(save, text, message):
+    with pytest.raises(InputError, match=message):
+        contents(save(text))
 
 
 @pytest.mark.parametrize(
     "text",
     [
-        "(X (-LRB- -LRB-) (-RRB- -RRB-))",
-        '(f "(g ()" "")',
-        "f (g a) b\nf (g a)\nf a b\n<unk>\n* a b",
-        "what is f() (roughly)\t(define f)",
-        "# of jobs\t(count jobs)",
+        "# ::snt a dog (barking)\n(f a)\n# ::snt b\n(f b)\n",
+        "(f a)\n# the second, now\n(f b)\n",
         "(f a)\r(f b)\r",
         "(f a)\r\n(f b)\r",
-        "(f می\u200cروم 👩\u200d🔬)",
+        "(f a)\r\r\n(f b)\r\r\n",
+        "\u200b(f\u200b a\ufeff)\n(f \u200bb)\n",
     ],
 )
-def test_ordinary_input_gets_no_warning(save, caplog, text):
-    assert contents(save(text))
+def test_comments_line_endings_and_invisible_characters_change_nothing(save, caplog, text):
+    assert contents(save(text)) == [(None, node("f", "a")), (None, node("f", "b"))]
     assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "sentence", "tree"),
+    [
+        ("(X (-LRB- -LRB-) (-RRB- -RRB-))", None, node("X", node("-LRB-", "-LRB-"), node("-RRB-", "-RRB-"))),
+        ('(f "(g ()" "")', None, node("f", "(g ()", "")),
+        ("<unk>", None, node("<unk>")),
+        ("what is f() (roughly)\t(define f)", "what is f() (roughly)", node("define", "f")),
+        ("# of jobs\t(count jobs)", "# of jobs", node("count", "jobs")),
+        ("all\tf (g a) b", "all", node("f", node("g", "a"), "b")),
+        ("(f กา\u200bกา)", None, node("f", "กา\u200bกา")),
+        ('"say ""hi"""\t"(say ""hi there"")"', 'say "hi"', node("say", "hi there")),
+        ('"Hello," he said\t(say)', '"Hello," he said', node("say")),
+        ('"Hello"\t(say)', '"Hello"', node("say")),
+    ],
+)
+def test_ordinary_input_is_read_as_it_is_meant(save, text, sentence, tree):
+    assert contents(save(text)) == [(sentence and tuple(sentence.split()), tree)]
+
+
+@pytest.mark.parametrize("format", [format for format in get_args(Format) if format != "json"])
+@pytest.mark.parametrize("sentence", ["stop", "text", '"a ""b"""', '"hi"', "(sighs)"])
+@pytest.mark.parametrize("label", ["tree", "New York", "a\u200bb", "a;b", "----"])
+def test_what_is_written_is_never_mistaken_for_a_header_or_a_quoted_cell(tmp_path, format, sentence, label):
+    records = [Record(tuple(sentence.split()), node(label), 1), Record(("b",), node("+", "a", "b"), 2)]
+    write_trees(records, format, tmp_path / "out")
+    assert contents(tmp_path / "out", format) == [(record.sentence, record.tree) for record in records]
+
+
+def test_a_string_may_leave_out_the_outer_brackets():
+    assert parse_tree("f (g a) b") == node("f", node("g", "a"), "b")
+
+
+def test_a_folder_of_slot_tags_is_refused_with_what_is_expected(tmp_path):
+    for name, text in {"seq.in": "play jazz", "seq.out": "O B-genre", "label": "PlayMusic"}.items():
+        (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=r"seq\.in.*a sentence, a tab and a tree"):
+        contents(tmp_path)
+    with pytest.raises(InputError, match="no tab"):
+        list(read_trees(tmp_path / "seq.out", source=tmp_path / "seq.in"))
+
+
+def test_trees_without_sentences_are_not_paired_with_a_folders_old_ones(tmp_path):
+    write_trees([Record(("old",), SONG, 1)], "parents", tmp_path)
+    with pytest.raises(InputError, match=r"s\.toks: .*old ones"):
+        write_trees([Record(None, node("new"), 1)], "parents", tmp_path)
+    assert contents(tmp_path) == [(("old",), SONG)]
 
 
 def test_zero_width_joiners_are_part_of_a_word():
@@ -159,11 +214,11 @@ def test_predictions_under_a_comment_are_not_taken_for_conllu(save):
     assert predicted.tree == node("f", "b")
 
 
-def test_conllu_plus_is_read_by_its_declared_columns(save, caplog):
+def test_conllu_plus_is_read_by_its_declared_columns_and_keeps_the_others_in_misc(save):
     header = "# global.columns = ID FORM UPOS HEAD DEPREL PARSEME:MWE\n"
-    [parse] = read_parses(save(header + "1\ta\tX\t0\tdep\t*\n2\tb\tX\t1\tdep\t1:VID\n"))
-    assert format_reordered(parse, [0, 1], "conllu") * 2 == PARSES
-    assert "left out: PARSEME:MWE" in caplog.text
+    [parse] = read_parses(save(header + "1\ta\tX\t0\tdep\t_\n2\tb\tX\t1\tdep\t1:VID\n"))
+    rows = ROW.format(1, "a", 0) + ROW.format(2, "b", 1).replace("_\n", "PARSEME:MWE=1:VID\n")
+    assert format_reordered(parse, [0, 1], "conllu") == rows + "\n"
 
 
 def links(save, text):
@@ -179,26 +234,65 @@ def test_possible_links_count_and_ids_are_ignored(save, caplog, text):
     assert not caplog.text
 
 
-def test_alignments_that_seem_to_count_from_one_are_named(save, caplog):
+def test_alignments_that_count_from_one_are_refused_from_20_lines_up(save):
+    parses = save(PARSES * 10, "parses")
+    with pytest.raises(InputError, match="counted from 1"):
+        next(read_aligned(parses, save("1-1\n" * 20)))
+    assert len(list(read_aligned(parses, save("1-1\n" * 19 + "0-1\n")))) == 20
+    assert len(list(read_aligned(parses, save("1-1\n" * 19 + "\n")))) == 20
+
+
+def test_a_short_file_counts_from_one_only_if_a_link_is_out_of_range(save):
     assert links(save, "1-2\n1-1\n") == [[(1, 2)], [(1, 1)]]
-    assert "counted from 1" in caplog.text
     with pytest.raises(InputError, match=r":1: .*counted from 1"):
         links(save, "1-2 2-1\n10-10\n")
     with pytest.raises(InputError, match=r":1: .*tokenised alike"):
         links(save, "1-2 2-1\n0-1\n")
 
 
-def test_ids_must_be_on_every_line_and_should_be_in_order(save, caplog):
+def test_ids_must_be_on_every_line(save):
     with pytest.raises(InputError, match=r":2: .*starts with an id"):
         links(save, "1\t0-0\n0-0 1-1\n")
-    links(save, "2\t0-0\n1\t0-0\n")
-    assert "out of order" in caplog.text
 
 
-def test_a_vector_whose_word_is_cut_inside_a_character_is_skipped(save, caplog):
+@pytest.mark.parametrize("ids", [("2", "1"), ("1", "1"), ("s10", "s9"), ("2:", "1:")])
+def test_ids_that_are_out_of_order_are_refused(save, ids):
+    with pytest.raises(InputError, match=r":2: .*out of order"):
+        links(save, "".join(f"{name}\t0-0\n" for name in ids))
+
+
+def test_ids_may_follow_the_order_of_the_sentences_own(save):
+    parses = save("".join(f"# sent_id = {name}\n{ROW.format(1, 'a', 0)}\n" for name in "21"), "parses")
+    assert [links for _, links in read_aligned(parses, save("2\t0-0\n1\t0-1\n"))] == [[(0, 0)], [(0, 1)]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a b\n7\tc d\n", ":2: this line has a tab"),
+        ("id,text\n7,a b\n", "CSV"),
+        ('{"text": "a b"}\n', "JSON"),
+        ("It is raining, isn't it?\n", "not to be tokenised"),
+        ("今日は雨が降っていますね。\n", "not to be tokenised"),
+    ],
+)
+def test_text_to_reorder_must_be_tokenised_sentences(save, text, message):
+    with pytest.raises(InputError, match=message):
+        list(read_tokenised(save(text)))
+
+
+def test_a_long_word_and_an_abbreviation_are_tokenised_text(save):
+    assert list(read_tokenised(save("Entschuldigung\nthe U.S.\n"))) == [["Entschuldigung"], ["the", "U.S."]]
+
+
+def test_a_vector_whose_word_is_cut_inside_a_character_is_skipped(save):
     vectors = read_vectors(save("\ufeffa 1 2\n".encode() + "語".encode()[:2] + b" 3 4\r\nb 5 6 \n"), {"a", "b"})
     assert {word: vector.tolist() for word, vector in vectors.items()} == {"a": [1, 2], "b": [5, 6]}
-    assert ":2: this word is not valid UTF-8" in caplog.text
+
+
+def test_vectors_in_another_encoding_are_refused(save):
+    with pytest.raises(InputError, match=r":2: .*UTF-8"):
+        read_vectors(save("a 1 2\nfür 3 4\n".encode("latin-1")), {"a", "für"})
 
 
 @pytest.mark.parametrize(

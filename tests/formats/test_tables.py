@@ -4,13 +4,13 @@ import csv
 import gzip
 import io
 import json
-import re
 from typing import get_args
 
 import pytest
 
 from drnn_jax import InputError, Tree, format_record, read_pairs, read_trees
 from drnn_jax.formats.notations import Notation
+from drnn_jax.formats.requests import read_requests
 from drnn_jax.formats.sentences import read_sentences
 
 ROWS = [["7", 'say "hi", Ada', "(say hi Ada)"], ["8", "play jazz", "(play jazz)"]]
@@ -19,8 +19,9 @@ HEADER = ["id", "text", "parse"]
 NAMES = "text", "parse"
 
 
-def as_csv(rows):
-    csv.writer(text := io.StringIO()).writerows(rows)
+def as_csv(rows, **dialect):
+    text = io.StringIO()
+    csv.writer(text, **dialect).writerows(rows)
     return text.getvalue()
 
 
@@ -32,7 +33,27 @@ def as_jsonl(rows):
     return "".join(json.dumps(row) + "\n" for row in rows)
 
 
+OBJECTS = [dict(zip(["Id", "Text", "PARSE"], row, strict=True)) for row in ROWS]
+TITLED = [["Requests, March", "", ""], ["", "", ""], HEADER, *ROWS]
 TABLES = [
+    ("a.csv", as_csv([HEADER, *ROWS], delimiter=";"), NAMES),
+    ("a.csv", as_csv(ROWS, delimiter=";"), (2, 3)),
+    ("a.csv", "sep=;\n" + as_csv([HEADER, *ROWS], delimiter=";"), NAMES),
+    ("a.csv", as_csv([HEADER, *ROWS], delimiter="\t"), NAMES),
+    ("a.txt", as_csv([HEADER, *ROWS]), NAMES),
+    ("a.tsv", as_csv([HEADER, *ROWS], delimiter="\t"), NAMES),
+    ("a.tsv", as_csv(ROWS, delimiter="\t"), (2, 3)),
+    ("a.tsv", as_csv([HEADER, *ROWS], delimiter="\t", quoting=csv.QUOTE_ALL), NAMES),
+    ("a.csv", as_csv(TITLED), NAMES),
+    ("a.csv", as_csv(TITLED, delimiter=";"), NAMES),
+    ("a.tsv", "Requests\n" + as_tsv([HEADER, *ROWS]), NAMES),
+    ("a.tsv", as_tsv([HEADER, ROWS[0], HEADER, ROWS[1]]), NAMES),
+    ("a.json", json.dumps(OBJECTS), NAMES),
+    ("a.json", "\n" + json.dumps(OBJECTS, indent=2), NAMES),
+    ("a.json", json.dumps(ROWS), (2, 3)),
+    ("a.txt", json.dumps(OBJECTS, indent=2), NAMES),
+    ("a.txt", as_jsonl(OBJECTS), NAMES),
+    ("a.jsonl", "\n".join(json.dumps(record, indent=2) for record in OBJECTS), NAMES),
     ("a.tsv", as_tsv([HEADER, *ROWS]), NAMES),
     ("a.txt", as_tsv(ROWS), (2, 3)),
     ("a.txt", as_tsv(row[::-1] for row in ROWS), ("2", "1")),
@@ -90,12 +111,30 @@ def test_a_cell_may_be_longer_than_the_csv_modules_limit(save):
         ("a.tsv", as_tsv(ROWS), ("text", 3), "a name and a number"),
         ("a.tsv", as_tsv(ROWS), (2, "2"), "twice"),
         ("a.tsv", as_tsv(ROWS), "ab", "two columns"),
-        ("a.txt", as_csv([HEADER, *ROWS]), NAMES, r"ends in \.csv"),
-        ("a.tsv", '"text"\t"parse"\n', NAMES, "in quotes"),
-        ("a.csv", "text;parse\n", NAMES, "semicolons"),
-        ("piped", '{"text": "a", "parse": "f"}', NAMES, "looks like JSON"),
+        ("a.txt", as_csv(ROWS), (2, 3), r"ends in \.csv"),
+        ("a.csv", "stop;stop(it)\n", None, "looks like CSV"),
+        ("a.csv", "play, then stop,(and play stop)\n", (1, 2), ":1: a comma outside quotes"),
+        ("a.csv", "play, then stop, (and play stop)\n", (1, 2), ":1: a comma outside quotes"),
+        ("a.csv", "stop,(stop)\nplay,then stop,(and play stop)\n", (1, 2), ":2: .*outside quotes"),
+        ("a.csv", "pay 1,000,(pay)\nstop,(stop)\n", (1, 2), ":2: .*outside quotes"),
+        ("a.csv", "text,parse,note\nplay, then stop,(and play stop),\n", NAMES, ":2: a comma outside quotes"),
+        ("a.csv", "text,parse,note\nstop,(stop),\npay 1,000,(pay),\n", NAMES, ":3: .*outside quotes"),
+        ("a.csv", "play, then stop;(and play stop)\n", (1, 2), "a comma or a semicolon"),
+        ("a.tsv", "a\tf\nb\tc\tg\n", (1, 2), ":2: an earlier row has 2"),
+        ("a.tsv", "id\ttext\tparse\tnote\nb\t(f b)\tgood\n", NAMES, ":2: an earlier row has 4"),
+        ("a.tsv", as_tsv([HEADER, *ROWS]), (2, 3), ":1: this looks like a header"),
+        ("a.tsv", as_tsv([["Nr", "Satz", "Baum"], *ROWS]), (2, 3), ":1: this looks like a header"),
+        ("a.tsv", as_tsv([ROWS[0], HEADER, ROWS[1]]), NAMES, ":1: this row is above the header"),
+        ("a.tsv", as_tsv(ROWS[1:]), (3, 2), "Swap"),
+        ("a.csv", as_csv(TITLED), ("text", "tree"), ":3: there is no column 'tree'"),
+        ("a.json", json.dumps(OBJECTS), None, "keys 'Id', 'Text'.*`columns`"),
+        ("a.json", json.dumps({"data": OBJECTS}), NAMES, "keys 'data'"),
+        ("a.json", '[\n{"text": "a", "parse": "f"},\n{"text": "b"}\n]', NAMES, ":3: there is no key 'parse'"),
+        ("a.json", '[\n{"text": "a", "parse": "f"}\n{"text": "b"}\n]', NAMES, ":3: this is not JSON"),
+        ("a.json", '[{"text": "a", "text": "b", "parse": "f"}]', NAMES, "'text' twice"),
+        ("a.json", '[{"Text": "a", "TEXT": "b", "parse": "f"}]', NAMES, "both 'Text' and 'TEXT'"),
         ("a.tsv", "text\tparse\ttext\n", NAMES, "2 columns named 'text'"),
-        ("a.tsv", "text\tparse\na\n", NAMES, ":2: the first row has 2 columns"),
+        ("a.tsv", "text\tparse\na\n", NAMES, ":2: an earlier row has 2 columns"),
         ("a.csv", "text,parse\nhi, Ada,(f a)\n", NAMES, ":2: .*outside quotes"),
         ("a.csv", 'text,parse\n"a,f\nb,g\n', NAMES, ":2: .*not valid CSV"),
         ("a.csv", "text,parse\na,f\nb,(g\n", NAMES, ":3: .*never closed"),
@@ -110,49 +149,84 @@ def test_a_bad_table_names_its_cause(save, name, text, columns, message):
         read_pairs(save(text, name), columns=columns)
 
 
+def test_a_typed_csv_file_may_have_a_space_after_each_comma(save):
+    assert read_pairs(save("8, play jazz, (play jazz)\n", "a.csv"), columns=(2, 3)) == PAIRS[1:]
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl", "piped"])
+@pytest.mark.parametrize("indent", [None, 2])
+def test_json_examples_may_be_one_array_with_keys_in_any_case(save, name, indent):
+    examples = [{"Source": "call  Ada", "Target": {"Name": "Ada"}}, {"source": "stop", "target": None}]
+    path = save(json.dumps(examples, indent=indent), name)
+    assert [(record.sentence.text, record.target) for record in read_trees(path)] == [
+        ("call  Ada", {"Name": "Ada"}),
+        ("stop", None),
+    ]
+    assert list(read_requests(path)) == ["call  Ada", "stop"]
+
+
+@pytest.mark.parametrize("read", [read_sentences, read_requests])
+@pytest.mark.parametrize("default_column", [None, "utterance", 4])
 @pytest.mark.parametrize(
-    ("text", "columns", "count", "warning"),
+    ("name", "text"),
     [
-        (as_tsv([HEADER, *ROWS] * 2), NAMES, 4, ":4: the header row is repeated"),
-        (as_tsv([HEADER, *ROWS]), (2, 3), 3, ":1: this looks like a header"),
-        (as_tsv(ROWS), (3, 2), 2, "sentence's column first"),
-        ("a\tf\nb\tc\tg\n", (1, 2), 2, ":2: .*number of columns"),
-        ('"say ""hi"""\tf\n', (1, 2), 1, "in quotes"),
+        ("a.tsv", as_tsv([HEADER, *ROWS])),
+        ("a.tsv", as_tsv(ROWS)),
+        ("a.txt", "7\tplay jazz\n8\tstop it\n"),
+        ("a.txt", "q7\tstop\n"),
+        ("a.txt", "7\tplay jazz (loud)\n"),
+        ("a.txt", "music\tplay jazz\n"),
+        ("a.txt", "Item 7\tplay jazz\n"),
+        ("a.txt", "Nr\tSatz\n7\tplay jazz\n"),
+        ("a.txt", "sentence\nplay jazz\n"),
+        ("a.txt", "My requests\n\nid\ttext\n7\tplay jazz\n"),
+        ("a.txt", "My requests\n\nid,text\n7,play jazz\n"),
+        ("a.csv", "Text\nplay jazz\n"),
+        ("a.csv", "play jazz\nplay, then stop\n"),
+        ("a.csv", "a7;play jazz\n"),
+        ("a.csv", as_csv([HEADER, *ROWS])),
+        ("piped", as_csv([HEADER, *ROWS])),
+        ("piped", "7,play jazz\n"),
+        ("piped", '{"text": "a"}\n{"text": "b"}\n'),
+        ("piped", json.dumps(OBJECTS, indent=2)),
     ],
 )
-def test_a_doubtful_table_gets_a_warning(save, caplog, text, columns, count, warning):
-    text = text.replace('say "hi", Ada', "say hi Ada")
-    assert len(read_pairs(save(text), columns=columns)) == count
-    assert any(re.search(warning, message) for message in caplog.messages)
+def test_a_table_is_not_read_as_sentences(save, read, default_column, name, text):
+    with pytest.raises(InputError, match="`column`"):
+        list(read(save(text, name), None, default_column))
 
 
+@pytest.mark.parametrize("read", [read_sentences, read_requests])
 @pytest.mark.parametrize(
-    ("name", "text", "first"),
+    ("name", "text", "default_column"),
     [
-        ("a.tsv", as_tsv([HEADER, *ROWS]), "id"),
-        ("a.tsv", "7\tplay jazz\n8\tstop it\n", "7"),
-        ("a.csv", as_csv([HEADER, *ROWS]), "id,text,parse"),
-        ("piped", as_csv([HEADER, *ROWS]), "id,text,parse"),
-        ("piped", '{"text": "a"}\n{"text": "b"}\n', '{"text": "a"}'),
+        ("piped", json.dumps(['say "hi", Ada', "play jazz"]), None),
+        ("a.json", json.dumps(['say "hi", Ada', "play jazz"], indent=2), "text"),
+        ("a.csv", as_csv([row[1]] for row in ROWS), None),
+        ("a.txt", as_csv([row[1]] for row in ROWS), None),
+        ("a.csv", 'Text\nsay "hi", Ada\nplay jazz\n', "text"),
+        ("a.tsv", as_tsv(row[:2] for row in ROWS), 2),
     ],
 )
-def test_a_table_that_is_read_as_sentences_gets_one_warning(save, caplog, name, text, first):
-    [sentence, *_] = read_sentences(save(text, name))
-    assert sentence == first
-    [warning] = caplog.messages
-    assert "`column`" in warning
+def test_the_sentences_of_other_files_are_found(save, read, name, text, default_column):
+    assert list(read(save(text, name), None, default_column)) == ['say "hi", Ada', "play jazz"]
 
 
-@pytest.mark.parametrize("column", [None, "text", 4])
-@pytest.mark.parametrize("first", ["text", '"Hello," she said', "well, yes", "1,000", "{a} b"])
-def test_plain_sentences_ignore_a_default_column(save, caplog, column, first):
+@pytest.mark.parametrize("column", [None, "text", 2, 4])
+@pytest.mark.parametrize("first", ["hello, text", '"Hello," she said', "1,000", "{a} b", "[1]", "你好,世界"])
+def test_plain_sentences_ignore_a_default_column(save, column, first):
     assert list(read_sentences(save(f"{first}\n\nb\t(f b)\n"), default_column=column)) == [first, "", "b"]
-    assert not caplog.text
 
 
-def test_a_default_second_column_of_two_gets_a_warning(save, caplog):
-    assert list(read_sentences(save("7\tplay jazz\n"), default_column=2)) == ["play jazz"]
-    assert "`column=1`" in caplog.text
+def test_a_default_column_number_never_chooses_ids_or_trees(save):
+    assert list(read_sentences(save("play jazz\t(play jazz)\n"), default_column=2)) == ["play jazz"]
+    with pytest.raises(InputError, match="`column`"):
+        list(read_sentences(save("7\tplay jazz\n"), default_column=1))
+
+
+def test_the_lines_of_a_tree_are_not_read_as_sentences(save):
+    with pytest.raises(InputError, match="tree goes on"):
+        list(read_sentences(save("Bo hums\t(S (NP Bo)\n  (VP hums))\n")))
 
 
 def test_topv2_is_read_as_it_is_distributed(data):

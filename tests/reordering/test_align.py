@@ -49,10 +49,9 @@ def test_files_of_unequal_length_are_refused_with_both_counts(drnn, tmp_path):
     assert "after 3 records" in output.err and "has 5" in output.err and not output.out
 
 
-@pytest.mark.parametrize("line", ["It is raining, isn't it?", "今日は雨が降っていますね。"])
-def test_raw_text_gets_a_warning(drnn, tmp_path, line):
-    files = write(tmp_path, "raw", [([line], ["a", "b"])] * 3)
-    assert "raw.source:1: the text seems not to be tokenised" in drnn("align", *files).err
+def test_raw_text_is_refused(drnn, tmp_path):
+    files = write(tmp_path, "raw", [(["It is raining, isn't it?"], ["a", "b"])] * 3)
+    assert "raw.source:1: the text seems not to be tokenised" in drnn("align", *files, status=2).err
 
 
 def test_links_never_replace_an_input(drnn, tmp_path):
