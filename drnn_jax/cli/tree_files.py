@@ -55,7 +55,8 @@ def score(
     """
     refuse_file_as_label(unordered, predicted)
     records = list(read_predictions(gold, predicted, read_format(format, arities), columns))
-    _refuse_other_sentences(records, display_name(predicted))
+    for expected, found in records:
+        _check_pair(expected, found, display_name(gold), display_name(predicted))
     pairs = [(expected.tree, found.tree) for expected, found in records]
     scored = [pair for pair in pairs if any(pair)]
     if not any(expected for expected, _ in scored):
@@ -184,18 +185,18 @@ def _scores_by_root(records: list[tuple[Record, Record]], unordered: tuple[str, 
     return {root: {"exact": 100 * sum(own) / len(own), "trees": len(own)} for root, own in commonest_first}
 
 
-def _refuse_other_sentences(records: list[tuple[Record, Record]], file: str) -> None:
-    """Refuse predictions that say that they answer other sentences than the gold file's."""
-    for gold, predicted in records:
-        expected = _comparable_source(gold)
-        stated = _comparable_source(predicted)
-        if expected and stated and stated != expected:
-            cause = (
-                f"this answers {excerpt(text_of(predicted.sentence or ()))!r}, but line {gold.line} of the gold file"
-            )
-            remedy = "Predict from the gold file's sentences, in their order."
-            message = f"{cause} has another sentence: {excerpt(text_of(gold.sentence or ()))!r}. {remedy}"
-            raise InputError(message, file, predicted.line)
+def _check_pair(gold: Record, predicted: Record, gold_file: str, predicted_file: str) -> None:
+    """Refuse a prediction that says that it answers another sentence, or whose sentence has no gold tree."""
+    if gold.sentence and not gold.tree and predicted.tree:
+        raise InputError(
+            "this sentence has no tree. Give it one, or if it is a title, delete it.", gold_file, gold.line
+        )
+    expected = _comparable_source(gold)
+    stated = _comparable_source(predicted)
+    if expected and stated and stated != expected:
+        sentences = [excerpt(text_of(record.sentence or ())) for record in (predicted, gold)]
+        cause = f"this answers {sentences[0]!r}, but line {gold.line} of the gold file has {sentences[1]!r}"
+        raise InputError(f"{cause}. Predict from the gold file's sentences, in order.", predicted_file, predicted.line)
 
 
 def _comparable_source(record: Record) -> str:

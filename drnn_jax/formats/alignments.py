@@ -43,6 +43,31 @@ class _Alignment(NamedTuple):
         return any(0 in link for link in self.links)
 
 
+class _IdChecker:
+    """Refuses the id of a line of links if it shows that the lines are not in their sentences' order."""
+
+    def __init__(self) -> None:
+        self.last_numbers: dict[str, int] = {}  # The id `s7` leaves 7 under `s`.
+        self.link_ids: set[str] = set()
+        self.sentence_ids: set[str] = set()
+
+    def check(self, link_id: str | None, parse: Parse) -> None:
+        if link_id is None:
+            return
+        own_ids = set(re.findall(r"(?m)^# *sent_id *= *(\S+)", "\n".join(parse.comments)))
+        # If the files have the same ids in two orders, then at some line each has the id that the other had earlier.
+        is_misplaced = link_id in self.sentence_ids and bool(own_ids & self.link_ids)
+        numbered = _NUMBERED_ID.fullmatch(link_id)
+        if numbered:
+            is_misplaced = is_misplaced or int(numbered[2]) <= self.last_numbers.get(numbered[1], -1)
+            self.last_numbers[numbered[1]] = int(numbered[2])
+        if is_misplaced and link_id not in own_ids:
+            remedy = "Line N belongs to sentence N, so sort the lines. If they are in that order, remove the ids."
+            raise InputError(f"the id {link_id!r} is out of order. {remedy}")
+        self.link_ids.add(link_id)
+        self.sentence_ids |= own_ids
+
+
 def read_source(path: File, format: Input) -> Iterator[Parse]:
     """Yield the sentences to reorder: parses, or tokenised text in the form of `Parse.of_words`."""
     if format == "conllu":
@@ -83,10 +108,10 @@ def read_aligned(
         any(alignment.uses_zero() for alignment in _read_alignments(alignments))
     lines = _read_alignments(alignments)
     uses_zero = False
-    last_numbers: dict[str, int] = {}
+    ids = _IdChecker()
     for parse, alignment in zip_records(read_source(parses, format), lines, parses, alignments):
         with errors_at(file, alignment.line):
-            _check_id(alignment.id, parse, last_numbers)
+            ids.check(alignment.id, parse)
         uses_zero = uses_zero or alignment.uses_zero()
         source, target = max(alignment.links, default=(-1, -1))
         if source >= len(parse):
@@ -214,23 +239,6 @@ def _read_alignments(path: File) -> Iterator[_Alignment]:
         yield alignment
     if lines_with_links >= _CONVINCING_LINES and not uses_zero:
         raise InputError(f"{_COUNTED_FROM_ONE}. {_SUBTRACT_ONE}", file)
-
-
-def _check_id(sentence_id: str | None, parse: Parse, last_numbers: dict[str, int]) -> None:
-    """Refuse an id that does not count upwards, unless it is the sentence's own.
-
-    `last_numbers` has the latest number after each prefix, such as 7 after `s` for the id `s7`. It is updated.
-    """
-    numbered = _NUMBERED_ID.fullmatch(sentence_id or "")
-    if not numbered:
-        return
-    prefix = numbered[1]
-    number = int(numbered[2])
-    is_own_id = f"#sent_id={sentence_id}" in (comment.replace(" ", "") for comment in parse.comments)
-    if number <= last_numbers.get(prefix, -1) and not is_own_id:
-        remedy = "Line N belongs to sentence N, so sort the lines by id. If they are in that order, remove the ids."
-        raise InputError(f"the id {sentence_id!r} is out of order. {remedy}")
-    last_numbers[prefix] = number
 
 
 def _parse_link(text: str, file: str, line: int) -> tuple[int, int]:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from drnn_jax.errors import InputError
 from drnn_jax.formats.text import Lines, errors_at, excerpt, peek, suffix
 
-_SUFFIXES = ".json", ".jsonl", ".ndjson"
+SUFFIXES = ".json", ".jsonl", ".ndjson"
 _OPENS_DOCUMENT = re.compile(r'[\[{]$|\[\s*\{\s*("|$)')
-_SPACE = re.compile(r"[ \t\n\r]*")
+_START_OF_VALUE = re.compile(r"[^\s,]")
 _LAYOUTS = "Put one whole record on each line, or all the records in one array."
 _MAX_LISTED = 20
 
@@ -28,7 +28,7 @@ def starts_json(line: str, file: str) -> bool:
     line = line.strip()
     if not line.startswith(("{", "[")):
         return False
-    if suffix(file) in _SUFFIXES or _OPENS_DOCUMENT.match(line):
+    if suffix(file) in SUFFIXES or _OPENS_DOCUMENT.match(line):
         return True
     value = _value_or_none(line)
     return bool(value) and '"' in line  # A sentence such as `[1]` is JSON only by chance.
@@ -57,10 +57,8 @@ def parse_json(text: str, remedy: str) -> Any:
     """Return one JSON value, or raise an error that ends with `remedy`."""
     try:
         return DECODER.decode(text.strip())
-    except InputError:
-        raise
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{_describe_failure(error)}. {remedy}") from None
+        raise InputError(_describe_failure(error, remedy)) from None
 
 
 def with_keys(fields: dict[str, Any], keys: Collection[str]) -> dict[str, Any]:
@@ -115,36 +113,25 @@ def _is_whole_record(line: str, rows_are_arrays: bool) -> bool:
 
 def _read_document(text: str, file: str) -> Iterator[JsonRow]:
     """Yield the items of one array, or else each of several values that are spread over lines."""
-    position = _skip_space(text, 0)
-    is_array = text.startswith("[", position)
     line = 1
-    counted = 0  # `line` is the line at this position.
+    end = 0
     try:
-        if is_array:
-            json.loads(text)  # This checks the commas and the closing bracket, so the loop need not.
-            position = _skip_space(text, position + 1)
-        while position < len(text) and not (is_array and text[position] == "]"):
-            line += text.count("\n", counted, position)
-            counted = position
-            value, end = DECODER.raw_decode(text, position)
+        if text.lstrip().startswith("["):
+            json.loads(text)  # This checks the commas, so the loop can skip them.
+            text = text.replace("[", " ", 1).rstrip().removesuffix("]")
+        start = _START_OF_VALUE.search(text)
+        while start:
+            line += text.count("\n", end, start.start())
+            value, end = DECODER.raw_decode(text, start.start())
             yield JsonRow(line, value)
-            position = _skip_space(text, end)
-            if text.startswith(",", position):
-                position = _skip_space(text, position + 1)
-    except InputError as error:
-        raise InputError(error.message, file, line) from None
+            line += text.count("\n", start.start(), end)
+            start = _START_OF_VALUE.search(text, end)
     except (ValueError, RecursionError) as error:
-        if isinstance(error, json.JSONDecodeError):
-            line = error.lineno
-        raise InputError(f"{_describe_failure(error)}. {_LAYOUTS}", file, line) from None
+        raise InputError(_describe_failure(error, _LAYOUTS), file, getattr(error, "lineno", line)) from None
 
 
-def _skip_space(text: str, position: int) -> int:
-    space = _SPACE.match(text, position)
-    return space.end() if space else position
-
-
-def _describe_failure(error: Exception) -> str:
-    if isinstance(error, json.JSONDecodeError):
-        return f"this is not JSON ({error.msg}, column {error.colno})"
-    return "this is not JSON that can be read"
+def _describe_failure(error: Exception, remedy: str) -> str:
+    if isinstance(error, InputError):
+        return error.message
+    cause = f" ({error.msg}, column {error.colno})" if isinstance(error, json.JSONDecodeError) else ""
+    return f"this is not JSON{cause}. {remedy}"

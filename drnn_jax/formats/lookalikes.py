@@ -14,13 +14,9 @@ EXPECTED_PAIRS = 'a sentence, a tab and a tree on each line, or JSON records wit
 _SENTENCE_HEADING = re.compile(
     r"(sentence|source|src|text|question|utterance|input|nl|query|words|tokens|request|prompt)s?", re.IGNORECASE
 )
-_TREE_HEADING = re.compile(
-    r"(tree|(semantic.)?parse|target|tgt|output|logical.?form|lf|mr|query|program|code|label|meaning|answer)s?",
-    re.IGNORECASE,
-)
 _SHORT_PHRASE = re.compile(r"[^\W\d][\w-]*+( [\w-]++){0,2}")
 # Prose has a space after each comma. In CSV, one is followed at once by a tree, or follows an id or a quoted cell.
-_CSV_ROW = re.compile(r'[^()\[\]\t]*[,;]"?[(\[]|[0-9]+[,;][^\d\s]|"(?:[^"]|"")*+"[,;]\S')
+_CSV_ROW = re.compile(r'[^()\[\]\t]*[,;]"?[(\[]|[A-Za-z0-9_-]*[0-9][,;|][^\d\s]|"(?:[^"]|"")*+"[,;]\S')
 _SIGN_OF_TREE = re.compile(r"^[(\[{]|[)\]]$|^[-+*/] |^\S+\\[0-9]")
 _YAML = re.compile(r"""(---|%YAML.*|nlu:|version: *["']?[0-9.]+["']?|- *intent: *\S+|## *intent:\S+)$""")
 
@@ -36,11 +32,11 @@ def could_be_header(cells: Sequence[str]) -> bool:
 
 
 def is_header(sentence: str, tree: str, next_tree: str = "") -> bool:
-    """Return whether a first row is a header: its names are the usual ones, or only the next row looks like a tree."""
-    if not could_be_header([sentence, tree]):
+    """Return whether a first row is a header: it has a usual heading, or only the next row looks like a tree."""
+    if not could_be_header([sentence, tree]) or sentence.casefold() == tree.casefold():
         return False
-    has_usual_names = is_sentence_heading(sentence) and _TREE_HEADING.fullmatch(tree.strip(' "'))
-    return bool(has_usual_names) or looks_like_tree(next_tree)
+    is_phrase_and_label = " " in sentence and " " not in tree and not any(map(is_sentence_heading, sentence.split()))
+    return is_sentence_heading(sentence) or (looks_like_tree(next_tree) and not is_phrase_and_label)
 
 
 def looks_like_tree(cell: str) -> bool:

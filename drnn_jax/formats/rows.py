@@ -53,7 +53,7 @@ def refuse_header(lines: Lines, file: str) -> Iterator[tuple[int, str]]:
 
 def resembles_header(sentence: Sequence[str] | None, tree: str) -> bool:
     """Return whether `refuse_header` might refuse this record, so that a writer must spell its tree in another way."""
-    return lookalikes.could_be_header([join_words(sentence or ()), tree])
+    return lookalikes.is_header(join_words(sentence or ()), tree, next_tree="(any)")
 
 
 def format_row(sentence: Sequence[str] | None, tree: str) -> str:

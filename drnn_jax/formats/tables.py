@@ -253,9 +253,11 @@ def _choose_cells(
         if not _filled_width(cells):
             yield Row(row.line, [""] * len(indices))
             continue
-        if first_row is None:
-            first_row = cells
-            _check_first_row(row, file, dialect, indices)
+        if first_row is None and len(cells) <= max(indices):
+            cause = f"there is no column {max(indices) + 1}. The first row has {describe_columns(cells)}"
+            remedy = "Choose among them, and delete any title. With no header, CSV needs a name that ends in .csv."
+            raise InputError(f"{cause}. {remedy}", file, row.line)
+        first_row = first_row or cells
         record_width = record_width or len(cells)
         is_too_short = len(cells) < max(_filled_width(first_row), max(indices) + 1)
         is_too_long = _filled_width(cells) > len(first_row)
@@ -269,15 +271,6 @@ def _choose_cells(
         if len(cells) > (len(header) if header else max(indices) + 1):
             _refuse_split_sentence(row, file, dialect)
         yield Row(row.line, [cells[index] for index in indices])
-
-
-def _check_first_row(row: _RawRow, file: str, dialect: _Dialect, indices: Sequence[int]) -> None:
-    if len(row.cells) <= max(indices):
-        cause = f"there is no column {max(indices) + 1}. The first row has {describe_columns(row.cells)}"
-        remedy = "Choose among them, and delete any title."
-        if not dialect.has_quoting:
-            remedy += " A table with no header is read as CSV only if its name ends in .csv."
-        raise InputError(f"{cause}. {remedy}", file, row.line)
 
 
 def _refuse_split_sentence(row: _RawRow, file: str, dialect: _Dialect) -> None:
@@ -338,7 +331,16 @@ def _read_json_columns(lines: Lines, file: str, columns: Sequence[Column], json_
 
 def json_cell(record: Any, column: Column, as_json: bool = False) -> str:
     """Return a field as text. A list of strings is a list of words, and an object stays JSON."""
-    value = _json_field(record, column)
+    if isinstance(record, dict):
+        fields = with_keys(record, [str(column)])
+        if str(column) not in fields:
+            remedy = "Choose among them. The records must not be inside another object."
+            raise InputError(f"there is no key {column!r}. This record has {describe_keys(record)}. {remedy}")
+        value = fields[str(column)]
+    elif isinstance(record, list) and isinstance(column, int) and column <= len(record):
+        value = record[column - 1]
+    else:
+        raise InputError(f"this record has no field {column!r}. Names need a JSON object, and numbers an array.")
     if as_json:
         return json.dumps(value)
     if value is None:
@@ -348,15 +350,3 @@ def json_cell(record: Any, column: Column, as_json: bool = False) -> str:
             raise InputError(f"field {column!r} is a list, but not one of words. Write it as a string.")
         value = " ".join(value)
     return value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def _json_field(record: Any, column: Column) -> Any:
-    if isinstance(record, dict):
-        fields = with_keys(record, [str(column)])
-        if str(column) not in fields:
-            remedy = "Choose among them. The records must not be inside another object."
-            raise InputError(f"there is no key {column!r}. This record has {describe_keys(record)}. {remedy}")
-        return fields[str(column)]
-    if isinstance(record, list) and isinstance(column, int) and column <= len(record):
-        return record[column - 1]
-    raise InputError(f"this record has no field {column!r}. Names need a JSON object, and numbers an array.")

@@ -50,7 +50,7 @@ def read_texts(
     if default_column is not None:
         default_column = tables.normalize_column(default_column)
 
-    if column is None and json_rows.starts_json(first, file):
+    if column is None and (suffix(file) in json_rows.SUFFIXES or json_rows.starts_json(first, file)):
         yield from _read_json_texts(lines, file, default_column)
         return
     if column is None and isinstance(default_column, str):
@@ -76,17 +76,20 @@ def read_plain_texts(lines: Lines, file: str, remedy: str, may_have_trees: bool)
         cells = tables.split_tabs(line.rstrip())
         if line.strip() and is_first:
             _check_first_line(line, file, number, remedy)
-        if number <= tables.TOP_LINES and _is_header(line, is_first):
-            raise _table_error("a header row", line, file, number, remedy)
+        has_heading = (is_first or len(cells) > 1) and any(map(lookalikes.is_sentence_heading, cells))
+        is_header = has_heading and number <= tables.TOP_LINES and lookalikes.could_be_header(cells)
+        is_row = number <= tables.TOP_LINES and lookalikes.looks_like_csv(line)
         if len(cells) > 1 and may_have_trees:
-            if len(cells) > 2 or not (has_shown_tree or _is_pair(cells[0], cells[1])):
-                raise _table_error("a row of a table", line, file, number, remedy)
-            if _is_unclosed(cells[1]):
-                cause = "this line's tree goes on, and its next lines would be read as sentences"
-                raise InputError(f"{cause}. Convert the file to brackets, which puts each on one line.", file, number)
+            is_row = len(cells) > 2 or not (has_shown_tree or _is_pair(cells[0], cells[1]))
             has_shown_tree = has_shown_tree or lookalikes.looks_like_tree(cells[1])
-        elif len(cells) > 1 and (is_first or cells[0].isdigit() or suffix(file) == ".tsv"):
-            raise _table_error("a row of a table", line, file, number, remedy)
+        elif len(cells) > 1:
+            is_row = is_first or cells[0].isdigit() or suffix(file) == ".tsv"
+        if is_header or is_row:
+            columns = tables.describe_columns(tables.split_line(line))
+            raise InputError(f"this looks like a header or a row of a table, with {columns}. {remedy}", file, number)
+        if len(cells) > 1 and may_have_trees and _is_unclosed(cells[1]):
+            cause = "this line's tree goes on, and its next lines would be read as sentences"
+            raise InputError(f"{cause}. Convert the file to brackets, which puts each on one line.", file, number)
         is_first = is_first and not line.strip()
         yield Text(number, cells[0] if may_have_trees else tables.unquote_cell(line))
 
@@ -97,19 +100,12 @@ def _check_first_line(line: str, file: str, number: int, remedy: str) -> None:
         raise InputError("this looks like CoNLL-U. Give one sentence on each line, or end its name in .conllu.", file)
     if json_rows.starts_json(line, file):
         raise InputError(f"this looks like JSON. {remedy}", file, number)
-    if lookalikes.looks_like_csv(line):
-        raise _table_error("CSV", line, file, number, remedy)
-
-
-def _is_header(line: str, is_first: bool) -> bool:
-    """Return whether a line names a column of sentences. Below the first line, it must name other columns too."""
-    cells = re.split(r"\t|[,;|](?! )", line.strip())
-    has_heading = any(map(lookalikes.is_sentence_heading, cells))
-    return has_heading and (is_first or len(cells) > 1) and lookalikes.could_be_header(cells)
 
 
 def _is_pair(first: str, second: str) -> bool:
     """Return whether two cells are plainly a sentence and its tree, and not an id or a label and then a sentence."""
+    if tables.are_all_quoted([first, second]):
+        return False
     if lookalikes.looks_like_id(first):
         return second.startswith(("(", "[")) and second.endswith((")", "]"))
     if lookalikes.looks_like_tree(second) or _is_unclosed(second) or not first:
@@ -123,11 +119,6 @@ def _is_pair(first: str, second: str) -> bool:
 def _is_unclosed(tree: str) -> bool:
     unquoted = re.sub(QUOTED, "", tree)
     return tree.startswith("(") and unquoted.count("(") > unquoted.count(")")
-
-
-def _table_error(kind: str, line: str, file: str, number: int, remedy: str) -> InputError:
-    columns = tables.describe_columns(tables.split_line(line))
-    return InputError(f"this looks like {kind}, with {columns}. {remedy}", file, number)
 
 
 def _fits_numbered_column(first_line: str, file: str, column: int) -> bool:
@@ -159,11 +150,11 @@ def _json_text(record: Any, default_column: Column | None) -> str:
         return tables.json_cell(record, default_column)
     if not isinstance(record, dict):
         raise InputError(f"this record is neither an object nor a string. {_CHOOSE_COLUMN}")
-    keys = ["source"] if default_column is None else [str(default_column), "source"]
-    fields = json_rows.with_keys(record, keys)
-    key = next((key for key in keys if key in fields), None)
-    if key is None:
-        raise InputError(f'this record has {json_rows.describe_keys(record)}, but no "source". {_CHOOSE_COLUMN}')
-    if not isinstance(fields[key], str | list | None) and key == "source":
-        raise InputError(f'"source" is not a string. {_CHOOSE_COLUMN}')
-    return fields[key] if isinstance(fields[key], str) else tables.json_cell(fields, key)
+    key = str(default_column or "source")
+    fields = json_rows.with_keys(record, [key, "source"])
+    if key != "source" and key in fields:
+        return tables.json_cell(fields, key)
+    if "source" not in fields or not isinstance(fields["source"], str | list | None):
+        keys = json_rows.describe_keys(record)
+        raise InputError(f'this record has {keys}, but no text under "source". {_CHOOSE_COLUMN}')
+    return fields["source"] if isinstance(fields["source"], str) else tables.json_cell(fields, "source")

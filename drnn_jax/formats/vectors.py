@@ -1,6 +1,6 @@
 """Word vectors in GloVe's text format, which has a word and its numbers on each line."""
 
-import codecs
+import re
 from collections.abc import Container
 
 import numpy as np
@@ -8,6 +8,8 @@ import numpy as np
 from drnn_jax.errors import InputError
 from drnn_jax.formats.text import NOT_UTF8, File, display_name, read_raw_lines
 
+# word2vec cuts long words at a fixed number of bytes, which can fall inside a character. No sentence has such a word.
+_CUT_SHORT = re.compile("[^\udc80-\udcff]*[\udcc2-\udcf4][\udc80-\udcbf]{0,2}")
 _BINARY = (
     "this is binary data, and not UTF-8 text. For a .bin file of fastText or word2vec, give the text version (.vec) "
     "instead. Otherwise save the file as UTF-8; if it is gzipped, its name must end in .gz."
@@ -24,7 +26,7 @@ def read_vectors(path: File, wanted: Container[str]) -> dict[str, np.ndarray]:
         if ("\0" in line or not line.isascii()) and NOT_UTF8.search(line):
             if "\0" in line or len(fields) < 2 or not all(map(_is_number, fields[-width or 1 :])):
                 raise InputError(_BINARY, file, number)
-            if not _is_cut_short(fields[0]):
+            if not _CUT_SHORT.fullmatch(fields[0]):
                 raise InputError("this word is not UTF-8 text. Save the file as UTF-8.", file, number)
         width = width or len(fields) - 1
         # A few of GloVe's own words contain a space, so a long line is wrong only if its extra field is a number.
@@ -38,18 +40,6 @@ def read_vectors(path: File, wanted: Container[str]) -> dict[str, np.ndarray]:
     if not vectors:
         raise InputError("this has no vector for any training word. Is it for the sentences' language?", file)
     return vectors
-
-
-def _is_cut_short(word: str) -> bool:
-    """Return whether a word is UTF-8 but for its last character. word2vec cuts long words at a fixed number of bytes.
-
-    No sentence can hold such a word, so its vector is never wanted.
-    """
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(word.encode("utf-8", "surrogateescape"), final=False)
-    except UnicodeDecodeError:
-        return False
-    return True
 
 
 def _is_number(text: str) -> bool:

@@ -36,6 +36,13 @@ def test_score_refuses_a_file_that_holds_no_predictions_for_the_gold(drnn, predi
     assert (status, out, err.startswith(message)) == (2, "", True)
 
 
+def test_score_does_not_count_a_spreadsheets_title_row_as_a_wrong_answer(drnn):
+    Path("gold.txt").write_text("My requests\t\na b\t(f a)\n")
+    Path("other.txt").write_text("(f x)\n(f a)\n")
+    status, _, err = drnn("tree score gold.txt other.txt")
+    assert (status, err.startswith("gold.txt:1: this sentence has no tree")) == (2, True)
+
+
 def test_score_takes_a_sentence_that_was_only_tokenised_or_lower_cased(drnn):
     Path("gold.txt").write_text("Call Bo.\t(f a)\n")
     Path("other.txt").write_text("call bo .\t(f a)\n")

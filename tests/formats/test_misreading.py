@@ -261,6 +261,34 @@ def test_ids_that_are_out_of_order_are_refused(save, ids):
         links(save, "".join(f"{name}\t0-0\n" for name in ids))
 
 
+@pytest.mark.parametrize("ids", ["123", "abc"])
+def test_ids_in_another_order_than_the_sentences_own_are_refused(save, ids):
+    parses = save("".join(f"# sent_id = {name}\n{ROW.format(1, 'a', 0)}\n" for name in ids[1:] + ids[0]), "parses")
+    with pytest.raises(InputError, match=r":3: .*out of order"):
+        list(read_aligned(parses, save("".join(f"{name}\t0-0\n" for name in ids))))
+
+
+@pytest.mark.parametrize("ids", ["012", "234"])
+def test_ids_may_start_from_another_number_than_the_sentences_own(save, ids):
+    parses = save("".join(f"# sent_id = {name}\n{ROW.format(1, 'a', 0)}\n" for name in "123"), "parses")
+    assert len(list(read_aligned(parses, save("".join(f"{name}\t0-0\n" for name in ids))))) == 3
+
+
+@pytest.mark.parametrize("sentence", ["turn it off", "stop"])
+def test_a_first_record_of_one_node_is_no_header(save, sentence):
+    assert contents(save(f"{sentence}\tSTOP\na\t(f a)\n"))[0] == (tuple(sentence.split()), node("STOP"))
+
+
+@pytest.mark.parametrize(
+    ("format", "pair"), [("top", "call Bo\t[IN:CALL Bo ]"), ("prolog", "call Bo\tcall(bo)"), ("prefix", "sum\t+ a b")]
+)
+@pytest.mark.parametrize("stray", ["Music", "My requests", None])
+def test_every_notation_refuses_a_title_and_a_lost_tab(save, format, pair, stray):
+    stray = stray or pair.replace("\t", " ")
+    with pytest.raises(InputError, match=":2: "):
+        list(read_trees(save(f"{pair}\n{stray}\n{pair}\n"), format))
+
+
 def test_ids_may_follow_the_order_of_the_sentences_own(save):
     parses = save("".join(f"# sent_id = {name}\n{ROW.format(1, 'a', 0)}\n" for name in "21"), "parses")
     assert [links for _, links in read_aligned(parses, save("2\t0-0\n1\t0-1\n"))] == [[(0, 0)], [(0, 1)]]

@@ -124,6 +124,7 @@ def test_a_cell_may_be_longer_than_the_csv_modules_limit(save):
         ("a.tsv", "id\ttext\tparse\tnote\nb\t(f b)\tgood\n", NAMES, ":2: an earlier row has 4"),
         ("a.tsv", as_tsv([HEADER, *ROWS]), (2, 3), ":1: this looks like a header"),
         ("a.tsv", as_tsv([["Nr", "Satz", "Baum"], *ROWS]), (2, 3), ":1: this looks like a header"),
+        ("a.csv", "text,intent\nplay jazz,music\n", (1, 2), ":1: this looks like a header"),
         ("a.tsv", as_tsv([ROWS[0], HEADER, ROWS[1]]), NAMES, ":1: this row is above the header"),
         ("a.tsv", as_tsv(ROWS[1:]), (3, 2), "Swap"),
         ("a.csv", as_csv(TITLED), ("text", "tree"), ":3: there is no column 'tree'"),
@@ -187,6 +188,8 @@ def test_json_examples_may_be_one_array_with_keys_in_any_case(save, name, indent
         ("a.csv", as_csv([HEADER, *ROWS])),
         ("piped", as_csv([HEADER, *ROWS])),
         ("piped", "7,play jazz\n"),
+        ("piped", "Nr;Satz\nq7;play jazz\n"),
+        ("a.tsv", '"play jazz"\t"(play jazz)"\n'),
         ("piped", '{"text": "a"}\n{"text": "b"}\n'),
         ("piped", json.dumps(OBJECTS, indent=2)),
     ],
@@ -222,6 +225,12 @@ def test_a_default_column_number_never_chooses_ids_or_trees(save):
     assert list(read_sentences(save("play jazz\t(play jazz)\n"), default_column=2)) == ["play jazz"]
     with pytest.raises(InputError, match="`column`"):
         list(read_sentences(save("7\tplay jazz\n"), default_column=1))
+
+
+@pytest.mark.parametrize("read", [read_sentences, read_requests])
+def test_a_json_file_is_never_read_as_plain_sentences(save, read):
+    with pytest.raises(InputError, match=":1: this is not JSON"):
+        list(read(save('// exported today\n{"source": "a"}\n', "a.jsonl")))
 
 
 def test_the_lines_of_a_tree_are_not_read_as_sentences(save):
