@@ -21,6 +21,7 @@ MAY_LACK, MAY_HAVE, CHEAPEST = (1, 4), (2, 8), 16
 
 _FEWEST_STATES, _FEWEST_CLASSES, _FEWEST_KINDS = 512, 128, 8  # Most grammars fit in these, and share compiled code.
 _MOST_ENTRIES = 1 << 26
+_MOST_PLAIN_ENTRIES = 1 << 22  # Larger tables are packed.
 
 
 class Grammar(struct.PyTreeNode):
@@ -39,6 +40,9 @@ class Grammar(struct.PyTreeNode):
         label_class: The class of each label of the vocabulary.
         copy_class: The class of a copy from each kind of position. The last entry serves all higher kinds.
         kinds: The kind of each position of each sentence, or None if all are of kind 0.
+        row_start: None unless the grammar is large. Then its first three tables are flat, their rows overlap where
+            they are empty, and this says where each state's row starts.
+        owner: For flat tables, the state to which each entry belongs.
 
     Example:
         >>> from drnn_jax import TreeCodec, greedy_trees, synthetic_pairs
@@ -53,14 +57,16 @@ class Grammar(struct.PyTreeNode):
 
     start: ClassVar[int] = START
 
-    allowed: UInt8[BatchArray, "states classes"]
-    child_state: Integer[BatchArray, "states classes"]
-    sibling_state: Integer[BatchArray, "states classes"]
+    allowed: UInt8[BatchArray, "*table"]
+    child_state: Integer[BatchArray, "*table"]
+    sibling_state: Integer[BatchArray, "*table"]
     may_end: Bool[BatchArray, "states"]
     min_nodes: Int[BatchArray, "states"]
     label_class: Int[BatchArray, "labels"]
     copy_class: Int[BatchArray, "kinds"]
     kinds: Integer[BatchArray, "trees length"] | None = None
+    row_start: Int[BatchArray, "states"] | None = None
+    owner: Int[BatchArray, "entries"] | None = None
 
     @classmethod
     def compile(cls, automaton: Automaton, labels: Vocabulary) -> "Grammar":
@@ -89,33 +95,36 @@ class Grammar(struct.PyTreeNode):
             for column in range(len(labels) + round_up(kinds + 1, _FEWEST_KINDS))
         ]
         shape = round_up(len(rules), _FEWEST_STATES), round_up(len(classes), _FEWEST_CLASSES)
-        if shape[0] * shape[1] > _MOST_ENTRIES:
-            raise InputError(
-                f"the grammar has {len(rules):,} states and {len(classes):,} classes of labels, which is too large to "
-                "compile. Simplify it."
-            )
+        named = [(number, *entry) for column, number in classes.items() for entry in column]
+        is_packed = shape[0] * shape[1] > _MOST_PLAIN_ENTRIES
+        row_start = _packed_rows(rules, named, shape[1]) if is_packed else np.arange(len(rules)) * shape[1]
+        size = round_up(int(row_start[-1]) + shape[1], shape[1]) if is_packed else shape[0] * shape[1]
 
         state_type = np.min_scalar_type(shape[0] - 1)
-        tables = np.zeros(shape, np.uint8), np.zeros(shape, state_type), np.zeros(shape, state_type)
+        owner = np.full(size, -1, np.int32)
+        tables = np.zeros(size, np.uint8), np.zeros(size, state_type), np.zeros(size, state_type), owner
         ends, fewest = np.array(may_end), np.array(min_nodes)
 
         def entries(state: np.ndarray, child: np.ndarray, sibling: np.ndarray) -> tuple[np.ndarray, ...]:
             flags = CHEAPEST * (np.minimum(1 + needed[child] + needed[sibling], MOST_NODES) == fewest[state])
             for edge, end in ((CHILD, child), (SIBLING, sibling)):
                 flags += MAY_LACK[edge] * ends[end] + MAY_HAVE[edge] * (end != NOTHING)
-            return np.where(child < 0, 0, flags), np.maximum(child, 0), np.maximum(sibling, 0)
+            return np.where(child < 0, 0, flags), np.maximum(child, 0), np.maximum(sibling, 0), state
 
         # Each row is filled with its state's rule for other labels, and then with the rules that name a label.
         defaults = [(state, *rule) for state, own in enumerate(rules) if (rule := own.get(OTHER))]
         state, *default_ends = np.array(defaults, int).reshape(-1, 3).T
         for table, values in zip(tables, entries(state, *default_ends), strict=True):
-            table[state] = values[:, None]
-        named = [(number, *entry) for column, number in classes.items() for entry in column]
+            table[row_start[state, None] + np.arange(shape[1])] = values[:, None]
         number, state, *named_ends = np.array(named, int).reshape(-1, 4).T
         for table, values in zip(tables, entries(state, *named_ends), strict=True):
-            table[state, number] = values
+            table[row_start[state] + number] = values
         label_class, copy_class = np.split(np.array(class_of, np.int32), [len(labels)])
-        return cls(*tables, padded(ends, shape[0], dtype=bool), padded(fewest, shape[0]), label_class, copy_class)
+        vectors = padded(ends, shape[0], dtype=bool), padded(fewest, shape[0]), label_class, copy_class
+        if is_packed:
+            return cls(*tables[:3], *vectors, row_start=padded(row_start, shape[0]), owner=owner)
+        allowed, child_state, sibling_state = (table.reshape(shape) for table in tables[:3])
+        return cls(allowed, child_state, sibling_state, *vectors)
 
     def with_kinds(self, kinds: Integer[BatchArray, "trees length"]) -> "Grammar":
         """Say what kind each position of a batch's sentences is, for the automaton's `Copy` symbols.
@@ -154,23 +163,54 @@ class Grammar(struct.PyTreeNode):
                 "label vocabulary, and give `with_kinds` a kind for each position of the padded sentences."
             )
         copies = self._class(tree[:, None], labels + jnp.arange(length)[None])
-        of_labels = gather(self.allowed, (state[:, None], self.label_class[None]))
-        return jnp.hstack([of_labels, gather(self.allowed, (state[:, None], copies))])
+        of_labels = self._look_up(self.allowed, state[:, None], self.label_class[None])
+        return jnp.hstack([of_labels, self._look_up(self.allowed, state[:, None], copies)])
 
     def successors(self, state: Int[Array, "..."], tree: Int[Array, "..."], label: Int[Array, "..."]) -> list[Array]:
         """Return the states of the first child and of the next sibling of some nodes. The arrays broadcast."""
         index = state, self._class(tree, label)
-        return [gather(table, index).astype(jnp.int32) for table in (self.child_state, self.sibling_state)]
+        return [self._look_up(table, *index).astype(jnp.int32) for table in (self.child_state, self.sibling_state)]
 
     def extra_nodes(self, state: Array, tree: Array, label: Array, has_edge: Bool[Array, "... edges"]) -> Array:
         """Return how many nodes a label and its bits add to the smallest completion of their tree."""
         child, sibling = (gather(self.min_nodes, own) for own in self.successors(state, tree, label))
         return 1 + has_edge[..., CHILD] * child + has_edge[..., SIBLING] * sibling - gather(self.min_nodes, state)
 
+    def _look_up(self, table: BatchArray, state: Array, column: BatchArray) -> Array:
+        if self.row_start is None or self.owner is None:
+            return gather(table, (state, column))
+        entry = gather(self.row_start, state) + column
+        return jnp.where(gather(self.owner, entry) == state, gather(table, entry), 0)
+
     def _class(self, tree: Array, label: Array) -> Array:
         position = label - len(self.label_class)
         kind = 0 if self.kinds is None else gather(self.kinds, (tree, position)).astype(jnp.int32)
         return jnp.where(position < 0, gather(self.label_class, label), gather(self.copy_class, kind))
+
+
+def _packed_rows(rules: list[Rules], named: list[tuple[int, ...]], width: int) -> np.ndarray:
+    """Start each state's row at the next place where its entries fall on free ones, as in Tarjan and Yao (1979)."""
+    rows: list[list[int]] = [[] for _ in rules]
+    for number, state, *_ in named:
+        rows[state].append(number)
+    is_taken = np.zeros(_MOST_ENTRIES + width, bool)
+    starts = []
+    start = 0
+    end = 0
+    for state_rules, row in zip(rules, rows, strict=True):
+        if state_rules.get(OTHER):  # Such a row is full, so it shares no entry.
+            start = end
+            is_taken[start : start + width] = True
+        else:
+            while any(is_taken[start + number] for number in row):
+                start += 1
+            is_taken[start:][row] = True
+        end = start + width
+        if end > _MOST_ENTRIES:
+            cause = f"its tables need over {_MOST_ENTRIES:,} entries"
+            raise InputError(f"the grammar is too large to compile: {cause}. Simplify it.")
+        starts.append(start)
+    return np.array(starts)
 
 
 def _columns(rules: list[Rules], labels: Vocabulary, needed: np.ndarray) -> dict[int, list[tuple[int, int, int]]]:

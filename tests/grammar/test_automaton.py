@@ -98,8 +98,31 @@ def test_many_states_and_many_labels_compile_if_the_labels_fall_into_few_classes
     enum = Grammar.compile(Automaton(0, [dict.fromkeys(labels.entries, (1, 1)), {}], [False, True]), labels)
     assert len(set(enum.label_class[1:])) == 1
     assert jax.tree.map(np.shape, enum) == jax.tree.map(np.shape, Grammar.compile(chain("123456"), labels))
+
+
+def test_many_states_that_each_name_a_label_of_their_own_compile_to_small_tables():
+    labels = Vocabulary(map(str, range(20_000)))
+    grammar = Grammar.compile(chain(labels.entries), labels)
+    assert grammar.smallest_tree == 20_000 and grammar.allowed.size < 100_000
+    anything_else = [{label: (0, 0), Automaton.OTHER: (0, state + 1)} for state, label in enumerate(labels.entries)]
     with pytest.raises(InputError, match="too large"):
-        Grammar.compile(chain(labels.entries), labels)
+        Grammar.compile(Automaton(0, [*anything_else, {}], [True] * 20_001), labels)
+
+
+def test_packed_tables_give_what_plain_ones_do(monkeypatch):
+    labels = Vocabulary("fgab")
+    automaton = Automaton.from_template(parse_tree("(f (g a _) b ...)"))
+    plain = Grammar.compile(automaton, labels)
+    monkeypatch.setattr("drnn_jax.grammar.tables._MOST_PLAIN_ENTRIES", 0)
+    packed = Grammar.compile(automaton, labels)
+    state = np.arange(12)
+    tree = np.zeros(12, int)
+
+    def entries(grammar):
+        return [grammar.flags(state, tree, 8), *grammar.successors(state[:, None], tree[:, None], np.arange(8))]
+
+    assert packed.allowed.ndim == 1
+    np.testing.assert_array_equal(jax.jit(entries)(packed), jax.jit(entries)(plain))
 
 
 DOUBLING = Automaton(0, [{"f": (1, 41)}, *({"f": (n + 1, n + 1)} for n in range(1, 41)), {}], [False] * 41 + [True])
