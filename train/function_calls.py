@@ -72,7 +72,7 @@ def area_under_roc(confidence: Sequence[float], is_right: Sequence[bool]) -> flo
 
 def report(sets: Sequence[str], results: Results) -> str:
     """Return the page of results."""
-    digits = {"exact": 1, "greedy": 1, "valid": 1, "calibration error": 3, "ROC area": 3}
+    digits = {"exact": 1, "greedy": 1, "valid": 1, "abstained": 1, "calibration error": 3, "ROC area": 3}
     digits |= {"minutes": 1, "latency ms": 0, "MB": 0}
     rows = [
         [name, system, results.seeds(name, system), *(results.cell(name, system, *one) for one in digits.items())]
@@ -81,7 +81,8 @@ def report(sets: Sequence[str], results: Results) -> str:
     ]
     explanation = (
         "Percentages of the test split, with the mean and standard deviation over seeds. All but `greedy` are of the "
-        "default search. Minutes are the processor's, for training. The latency is that of one request."
+        "default search. An abstention is wrong, but not invalid. Minutes are the processor's, for training. The "
+        "latency is that of one request."
     )
     return "\n\n".join(["# Function calls", explanation, table(["set", "model", "seeds", *digits], rows)])
 
@@ -101,7 +102,8 @@ def _score_crf(test: Sequence[Example], model: CrfCaller, folder: Path) -> dict[
 def _score(test: Sequence[Example], model: drnn.JsonParser, folder: Path) -> dict[str, Any]:
     texts, gold = [one["source"] for one in test], [one["target"] for one in test]
     answers, validator = list(model.search(texts)), jsonschema.Draft202012Validator(model.schema)
-    lines = (json.dumps({"source": one.source, "target": one.target, "confidence": one.confidence}) for one in answers)
+    keys = ("source", "target", "abstained", "confidence")
+    lines = (json.dumps({key: getattr(answer, key) for key in keys}) for answer in answers)
     (folder / "predicted.jsonl").write_text("".join(f"{line}\n" for line in lines), "utf-8")
     is_right = [answer.target == target for answer, target in zip(answers, gold, strict=True)]
     confidence = [answer.confidence or 0.0 for answer in answers]
@@ -114,7 +116,8 @@ def _score(test: Sequence[Example], model: drnn.JsonParser, folder: Path) -> dic
     return {
         "exact": 100 * fmean(is_right),
         "greedy": 100 * fmean(ours == target for ours, target in zip(model.predict(texts, beam=1), gold, strict=True)),
-        "valid": 100 * fmean(validator.is_valid(answer.target) for answer in answers),
+        "valid": 100 * fmean(answer.abstained or validator.is_valid(answer.target) for answer in answers),
+        "abstained": 100 * fmean(answer.abstained for answer in answers),
         "calibration error": calibration_error(confidence, is_right),
         "ROC area": area_under_roc(confidence, is_right),
         "latency ms": median(map(milliseconds, texts[:1] * 21)),

@@ -1,6 +1,5 @@
 """What `drnn tree predict` and `likelihood` do differently for a model that writes JSON."""
 
-import logging
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -12,12 +11,11 @@ from drnn_jax.formats.json_values import JsonRecord
 from drnn_jax.formats.quoting import to_json
 from drnn_jax.formats.record import Record
 from drnn_jax.formats.requests import read_requests
+from drnn_jax.structured.encoding import encode
 from drnn_jax.tasks.answers import Answer
 from drnn_jax.tasks.json_parser import JsonParser
 from drnn_jax.text.raw import tokenize
 from drnn_jax.text.tokens import text_of
-
-log = logging.getLogger(__name__)
 
 
 def write_answers(
@@ -42,15 +40,12 @@ def write_answers(
         }
         return {"target": answer.target} | {name: value for name, value in optional.items() if value is not None}
 
-    requests, invalid = arrived(read_requests(path, column, model.parser.column), path), 0
+    requests = arrived(read_requests(path, column, model.parser.column), path)
     for window in model.search_windows(requests, min_confidence, **options):
         for answer in window:
             alternatives = {"alternatives": list(map(fields, answer.alternatives))} if has_alternatives else {}
             print(to_json({"source": answer.source} | fields(answer) | alternatives))
-            invalid += bool(answer.errors)
         sys.stdout.flush()
-    if invalid:
-        log.warning('Answers that break the schema: %d. Their records have "errors".', invalid)
 
 
 def with_model_trees(model: JsonParser, records: Iterable[Record]) -> list[Record]:
@@ -61,6 +56,7 @@ def with_model_trees(model: JsonParser, records: Iterable[Record]) -> list[Recor
             return record
         if errors := model.layout.schema.errors(record.target):
             raise InputError(f"the target breaks the schema: {errors[0]}. Correct it.", record.file, record.line)
-        return replace(record, tree=model.layout.encode(record.target, tokenize(text_of(record.sentence or ()))).tree)
+        tokens = tokenize(text_of(record.sentence or ()))
+        return replace(record, tree=encode(model.layout, record.target, tokens).tree)
 
     return list(map(converted, records))

@@ -2,17 +2,20 @@
 
 A second schema, the mask, can narrow the result. The layout still decides the trees, so each state pairs a place in
 the training schema with the same place in the mask.
+
+A search under that automaton finds a valid tree for any request, however unlikely the model finds it. So answers come
+from a wider one, in which the model can point at any token for a number, and are checked afterwards.
 """
 
 import json
 from collections.abc import Callable, Iterator
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 from drnn_jax.errors import InputError
-from drnn_jax.grammar.automaton import Automaton, Copy, explore
-from drnn_jax.structured.layout import LITERAL, NUMBER_KINDS, Branch, Layout, branch_name
-from drnn_jax.structured.schema import INTEGER, MOST_COUNTED_ITEMS, Alternative, Schema, Subschema, type_of
+from drnn_jax.grammar.automaton import MOST_RULES, Automaton, Copy, explore
+from drnn_jax.structured.layout import FILLERS, LITERAL, NUMBER_KINDS, Branch, Layout, branch_name
+from drnn_jax.structured.schema import MOST_COUNTED_ITEMS, Alternative, Schema, Subschema, type_of
 from drnn_jax.structured.spans import KEY, KINDS
 
 State = tuple[Any, ...]
@@ -21,13 +24,14 @@ State = tuple[Any, ...]
 Rules = dict[str | Copy, tuple[State, State]]
 
 _MOST_STATES = 100_000
-# A value may be required although the text has none to copy, so each type has one that can always be written.
-_LAST_RESORT = {"string": '""', INTEGER: "0"}
 
 
-def compile_layout(layout: Layout, mask: Schema | None = None) -> Automaton:
-    """Return the automaton of the trees whose values satisfy both the layout's schema and the mask."""
-    compiler = _Compiler(layout)
+def compile_layout(layout: Layout, mask: Schema | None = None, numbers_anywhere: bool = False) -> Automaton:
+    """Return the automaton of the trees whose values satisfy both the layout's schema and the mask.
+
+    With `numbers_anywhere`, a number may point at any position, whatever stands there.
+    """
+    compiler = _Compiler(layout, numbers_anywhere)
     states = count()
 
     def expand(state: State) -> tuple[bool, Any]:
@@ -42,9 +46,18 @@ def compile_layout(layout: Layout, mask: Schema | None = None) -> Automaton:
     return automaton
 
 
+class _KeyRule(NamedTuple):
+    label: str
+    successors: tuple[State, State]
+    is_required: bool
+
+
 class _Compiler:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, numbers_anywhere: bool) -> None:
         self.layout = layout
+        self.numbers_anywhere = numbers_anywhere
+        self._key_rules: dict[tuple[Alternative, Alternative], list[_KeyRule]] = {}
+        self._key_rule_count = 0
         # Whether the model can write each value and key that the mask names. Values come first in messages.
         self.is_writable: dict[tuple[str, Alternative, str], bool] = {}
 
@@ -65,10 +78,11 @@ class _Compiler:
         choices, end, sibling = self.layout.choices(place), (self.end,), sibling or (self.end,)
         copied = choices.copied & {type for own in mask.alternatives if own.values is None for type in own.types}
         literals = [*choices.literals, *self.layout.literals.get(place.name, ())]
-        literals += [value for type, value in _LAST_RESORT.items() if type in choices.copied]
+        literals += [value for type, value in FILLERS.items() if type in choices.copied]
         rules: Rules = {LITERAL + value: (end, sibling) for value in self._allowed(literals, mask)}
+        number_kinds = {kind for type, kind in NUMBER_KINDS.items() if type in copied}
         for kind in KINDS:
-            is_number = any(NUMBER_KINDS.get(type) == kind for type in copied)
+            is_number = bool(number_kinds) if self.numbers_anywhere else kind in number_kinds
             if "string" in copied:
                 rules[Copy(kind)] = (self.last_token_or_none if is_number else self.last_token,), sibling
             elif is_number:
@@ -79,9 +93,9 @@ class _Compiler:
 
     def keys(self, own: Alternative, mask: Alternative, start: int) -> tuple[Rules, bool]:
         rules: Rules = {}
-        for index, key in enumerate(self.layout.keys_of(own)[start:], start):
-            rules[KEY + key] = self._under_key(own.at_key(key), mask.at_key(key)), (self.keys, own, mask, index + 1)
-            if key in own.required or key in mask.required:
+        for key in self._rules_of_keys(own, mask)[start:]:
+            rules[key.label] = key.successors
+            if key.is_required:
                 return rules, False
         return rules, True
 
@@ -105,6 +119,27 @@ class _Compiler:
             cause = f"the schema has the {kind} {text} at {alternative.pointers[0]}, which this model cannot write"
             reason = "A schema can only narrow what was trained, and cannot list the values of what is copied"
             raise InputError(f"{cause}. {reason}. Remove it, or train with it.")
+
+    def _rules_of_keys(self, own: Alternative, mask: Alternative) -> list[_KeyRule]:
+        if (own, mask) in self._key_rules:
+            return self._key_rules[own, mask]
+        rules = []
+        reaching_states = 0
+        for index, key in enumerate(self.layout.keys_of(own)):
+            is_required = key in own.required or key in mask.required
+            successors = (self._under_key(own.at_key(key), mask.at_key(key)), (self.keys, own, mask, index + 1))
+            rules.append(_KeyRule(KEY + key, successors, is_required))
+            # A key may follow any key since the last required one, so n optional keys need n * n / 2 rules. Count
+            # them before they are made.
+            reaching_states += 1
+            self._key_rule_count += reaching_states
+            if self._key_rule_count > MOST_RULES:
+                cause = f"the optional keys at {own.name or 'the top'} take it over {MOST_RULES:,} rules"
+                raise InputError(f"the schema is too large to compile: {cause}. Group them in inner objects.")
+            if is_required:
+                reaching_states = 0
+        self._key_rules[own, mask] = rules
+        return rules
 
     def _under_key(self, place: Subschema, mask: Subschema) -> State:
         if place.constant is not None:

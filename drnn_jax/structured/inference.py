@@ -4,9 +4,10 @@ Each place gets the types that stood there. Strings that are seldom in the text 
 Objects that say what they are, as in `{"function": "call", ...}`, get a definition each, wherever they occur.
 """
 
+import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,15 +31,24 @@ class _Place:
     definitions: dict[tuple[str, str], None] = field(default_factory=dict)  # each by its kind key and the key's value
     values: int = 0
     objects: int = 0  # those that have no definition
+    is_enum: bool | None = None  # whether its strings are categories, if an earlier schema has decided that
 
 
-def infer_schema(examples: Sequence[Example]) -> dict[str, Any]:
-    """Return a schema that every example's value satisfies.
+def infer_schema(examples: Sequence[Example], earlier: Any = None) -> dict[str, Any]:
+    """Return a schema that allows every example's value, and all that an `earlier` inferred schema does.
 
-    >>> infer_schema([("add 2 eggs", [2, "eggs"])])
+    >>> infer_schema([("add eggs", ["eggs"])], earlier=infer_schema([("add 2", [2])]))
     {'type': 'array', 'items': {'type': ['integer', 'string']}}
     """
-    root, definitions, keys = _Place(), defaultdict[tuple[str, str], _Place](_Place), kind_keys(examples)
+    root = _Place()
+    definitions = defaultdict[tuple[str, str], _Place](_Place)
+    if earlier:
+        kinds = {f"#/$defs/{name}": _kind_of(part) for name, part in earlier.get("$defs", {}).items()}
+        _add_schema(root, earlier, kinds)
+        for kind, part in zip(kinds.values(), earlier.get("$defs", {}).values(), strict=True):
+            _add_schema(definitions[kind], part, kinds)
+    # A few new examples are too little evidence of which keys name a kind, so the earlier schema decides that.
+    keys = [key for key in KIND_KEYS if key in dict(definitions.keys())] if earlier else kind_keys(examples)
 
     def add(place: _Place, text: str, value: Any) -> None:
         place.values += 1
@@ -67,7 +77,7 @@ def infer_schema(examples: Sequence[Example]) -> dict[str, Any]:
         types = {"number" if type == FRACTION else type for type in place.types - {"array"}}
         types -= {INTEGER} if "number" in types else set()
         options: list[dict[str, Any]] = []
-        if _are_categories(place.strings):
+        if _are_categories(place.strings) if place.is_enum is None else place.is_enum:
             options.append({"enum": sorted({value for _, value in place.strings})})
             types.remove("string")
         options += [{"type": sorted(types) if len(types) > 1 else min(types)}] if types else []
@@ -94,6 +104,44 @@ def infer_schema(examples: Sequence[Example]) -> dict[str, Any]:
 
     defined = {names[kind]: of_definition(*kind) for kind in sorted(definitions)}
     return of_place(root) | ({"$defs": defined} if defined else {})
+
+
+def looks_inferred(document: Any) -> bool:
+    """Return whether a schema is exactly what `infer_schema` could have written, down to the order of its keywords."""
+    try:
+        return json.dumps(infer_schema([], earlier=document)) == json.dumps(document)
+    except (KeyError, TypeError, ValueError, AttributeError):
+        return False
+
+
+def _add_schema(place: _Place, part: Any, kinds: Mapping[str, tuple[str, str]]) -> None:
+    """Count an inferred schema as enough examples to infer it again."""
+    for option in part.get("anyOf", [part]):
+        if "$ref" in option:
+            place.definitions[kinds[option["$ref"]]] = None
+        elif "enum" in option:
+            place.types.add("string")
+            place.strings += [("", value) for value in option["enum"] if isinstance(value, str)]
+            place.is_enum = True
+        elif option.get("type") == "object":
+            place.objects += _EVIDENCE
+            for key, inner in option["properties"].items():
+                place.properties[key].values += _EVIDENCE if key in option["required"] else 0
+                _add_schema(place.properties[key], {"type": "string"} if "const" in inner else inner, kinds)
+        else:
+            types = option["type"] if isinstance(option["type"], list) else [option["type"]]
+            place.types.update(types)
+            if "string" in types:
+                place.is_enum = False
+            if "items" in option:
+                place.items = _Place()
+                _add_schema(place.items, option["items"], kinds)
+
+
+def _kind_of(definition: Any) -> tuple[str, str]:
+    """Return the key with which a definition's objects say what they are, and its value."""
+    (kind,) = ((key, inner["const"]) for key, inner in definition["properties"].items() if "const" in inner)
+    return kind
 
 
 def kind_keys(examples: Sequence[Example]) -> list[str]:

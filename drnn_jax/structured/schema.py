@@ -4,19 +4,20 @@ The `jsonschema` library decides what is valid. This module restates only the ke
 """
 
 import json
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from itertools import combinations, product
+from itertools import product
 from typing import Any
 
 import jsonschema
 import referencing
 import referencing.exceptions
 import referencing.jsonschema
+import regex
 
 from drnn_jax.errors import InputError
-from drnn_jax.formats.json_values import canonical, json_pointer, shorten
+from drnn_jax.formats.json_values import canonical, json_pointer
+from drnn_jax.structured.validation import check_schema, describe, draft_of, make_validator
 
 INTEGER, FRACTION = "integer", "fraction"
 """JSON Schema's `number` is the union of these two types."""
@@ -28,7 +29,8 @@ MOST_COUNTED_ITEMS = 1000
 _MOST_ALTERNATIVES = 10_000
 _CONSTRAINING = {"type", "enum", "const", "properties", "patternProperties", "required", "additionalProperties"}
 _CONSTRAINING |= {"items", "prefixItems", "additionalItems", "minItems", "maxItems"}
-_ENFORCED = _CONSTRAINING | {"$ref", "allOf", "anyOf", "oneOf"}
+_ENFORCED = _CONSTRAINING | {"$ref", "allOf", "anyOf"}  # The branches of a `oneOf` may overlap, which breaks it.
+_VACUOUS = {"required", "additionalProperties", "items"}  # if their value is empty or `true`
 _NOTHING = "false"  # stands in for the pointer of a subschema that is `false`
 
 
@@ -49,51 +51,68 @@ class Schema:
     """
 
     def __init__(self, document: Any) -> None:
-        try:
-            self.document = json.loads(json.dumps(document, allow_nan=False))
-        except (TypeError, ValueError, RecursionError) as error:
-            raise InputError(f"the schema is not JSON ({error}). Give a dictionary, as `json.load` returns.") from None
+        self.document = copy_of_json(document)
         self._subschemas: dict[tuple[str, ...], Subschema] = {}
         self._alternatives: dict[tuple[str, ...], Alternative] = {}
         self._expansions: dict[str, list[tuple[str, ...]]] = {}
         self._pointers: dict[int, str] = {}
         self.parts: dict[str, dict[str, Any]] = {}  # every object that is a schema, by its JSON pointer
         self._targets: dict[str, Any] = {}  # of each part that has a `$ref`
+        self._draft: Any = draft_of(self.document)
+        root = copy_of_json(document)  # The parts lose their `$schema`, so they are not those of `document`.
         try:
-            self._validator = _checked_validator(self.document)
-            self._follow_references()
+            check_schema(self._draft, root)
+            self._follow_references(root)
             for pointer in self.parts:
                 self._expand(pointer, ())
         except RecursionError:
-            raise InputError("the schema is nested too deeply to compile. Flatten it.") from None
-        self.root = self.subschema([self.document])
+            raise too_deep() from None
+        for part in self.parts.values():
+            part.pop("$schema", None)
+        self._validator = make_validator(self._draft, root, referencing.Registry())
+        self._root_part = root
+        self.root = self.subschema([root])
 
     def errors(self, value: Any) -> list[str]:
         """Return a description of each way in which a value breaks the schema, with the path to the fault."""
         try:
+            if self._is_enforced and self.root.accepts(value):  # This is many times faster than the library.
+                return []
             faults = [self._likeliest_cause(error) for error in self._validator.iter_errors(value)]
         except RecursionError:
             return ["the value is nested too deeply to check"]
-        return [f"at {json_pointer(fault.absolute_path) or 'the top'}, {_describe(fault)}" for fault in faults]
+        return [f"at {json_pointer(fault.absolute_path) or 'the top'}, {describe(fault)}" for fault in faults]
+
+    def constrains(self) -> bool:
+        """Return whether the schema has any keyword that could rule out a value, in every branch of its unions."""
+        known: dict[str, bool] = {}
+
+        def constrains(part: Any) -> bool:
+            if isinstance(part, bool):
+                return not part
+            pointer = self._pointer(part)
+            if pointer not in known:
+                known[pointer] = False  # A reference back to this part adds nothing.
+                keywords = part.keys() & self._draft.VALIDATORS.keys()
+                known[pointer] = any(keyword_constrains(pointer, keyword, part[keyword]) for keyword in keywords)
+            return known[pointer]
+
+        def keyword_constrains(pointer: str, keyword: str, value: Any) -> bool:
+            if keyword == "$ref":
+                return constrains(self._targets[pointer])
+            if keyword in ("anyOf", "oneOf"):
+                return all(map(constrains, value))
+            if keyword in ("allOf", "properties"):
+                return any(map(constrains, value.values() if keyword == "properties" else value))
+            return keyword not in _VACUOUS or value not in (True, {}, [])
+
+        return constrains(self._root_part)
 
     @cached_property
-    def unenforced(self) -> list[str]:
-        """The keywords in use that a search cannot enforce, so that answers must be validated afterwards."""
-        found = {keyword for part in self.parts.values() for keyword in part if keyword in self._validator.VALIDATORS}
-        found -= _ENFORCED
-        for part in self.parts.values():
-            if part.get("maxItems", 0) > MOST_COUNTED_ITEMS:
-                found.add("maxItems")
-            branches = [self.subschema([branch]) for branch in part.get("oneOf", ())]
-            if not all(_are_disjoint(first, second) for first, second in combinations(branches, 2)):
-                found.add("oneOf")
-        return sorted(found)
-
-    @property
-    def unknown_formats(self) -> list[str]:
-        """The values of `format` that the library cannot check, and so accepts for any string."""
-        named = {part["format"] for part in self.parts.values() if "format" in part}
-        return sorted(named - self._validator.format_checker.checkers.keys())
+    def _is_enforced(self) -> bool:
+        """Whether `root.accepts` knows every keyword in use."""
+        unenforced = self._draft.VALIDATORS.keys() - _ENFORCED
+        return all(unenforced.isdisjoint(part) for part in self.parts.values())
 
     def subschema(self, parts: Iterable[Any]) -> "Subschema":
         """Return the conjunction of some parts of the document."""
@@ -124,7 +143,7 @@ class Schema:
 
             factors = [expand(self._targets[pointer])] if pointer in self._targets else []
             # Before the draft of 2019, a reference hides the keywords beside it.
-            if not factors or "dependentRequired" in self._validator.VALIDATORS:
+            if not factors or "dependentRequired" in self._draft.VALIDATORS:
                 factors += [[(pointer,)]] if part.keys() & _CONSTRAINING else []
                 factors += map(expand, part.get("allOf", ()))
                 unions = (part[keyword] for keyword in ("anyOf", "oneOf") if keyword in part)
@@ -132,25 +151,25 @@ class Schema:
             self._expansions[pointer] = _multiply(factors)
         return self._expansions[pointer]
 
-    def _follow_references(self) -> None:
+    def _follow_references(self, root: Any) -> None:
         """Find every part and the target of its reference. The registry is empty, so nothing can be fetched."""
-        waiting: list[tuple[Any, tuple[str | int, ...]]] = [(self.document, ())]
+        waiting: list[tuple[Any, tuple[str | int, ...]]] = [(root, ())]
         for value, path in waiting:
             if isinstance(value, dict | list):
                 self._pointers[id(value)] = f"#{json_pointer(path)}"
                 entries = value.items() if isinstance(value, dict) else enumerate(value)
                 waiting += [(inner, (*path, key)) for key, inner in entries]
 
-        draft = referencing.jsonschema.specification_with(self._validator.ID_OF(self._validator.META_SCHEMA) or "")
-        parts = [(self.document, referencing.Registry().resolver_with_root(draft.create_resource(self.document)))]
+        draft = referencing.jsonschema.specification_with(self._draft.ID_OF(self._draft.META_SCHEMA) or "")
+        parts = [(root, referencing.Registry().resolver_with_root(draft.create_resource(root)))]
         for part, resolver in parts:
             if not isinstance(part, dict) or (pointer := self._pointers[id(part)]) in self.parts:
                 continue
             self.parts[pointer] = part
             inner = (draft.create_resource(own) for own in draft.subresources_of(part) if isinstance(own, dict))
             parts += [(own.contents, resolver.in_subresource(own)) for own in inner]
-            if isinstance(part.get("additionalProperties"), dict):  # The older drafts do not list these.
-                parts.append((part["additionalProperties"], resolver))
+            for keyword in part.keys() & {"additionalProperties", "additionalItems"}:  # Not every draft lists these.
+                parts.append((part[keyword], resolver))
             for keyword in part.keys() & {"$ref", "$dynamicRef"}:
                 try:
                     target = resolver.lookup(part[keyword])
@@ -159,7 +178,7 @@ class Schema:
                 if not isinstance(target.contents, dict | bool):
                     raise InputError(f"the `$ref` at {pointer} points to no schema. Correct it.")
                 if self._pointers.get(id(target.contents), "#").split("/")[:2][-1] not in ("#", "$defs"):
-                    _check(type(self._validator), target.contents)  # The metaschema may not have reached it.
+                    check_schema(self._draft, target.contents)  # The metaschema may not have reached it.
                 if keyword == "$ref":
                     self._targets[pointer] = target.contents
                 parts.append((target.contents, target.resolver))
@@ -285,7 +304,7 @@ class Alternative:
 
 
 def _properties(part: Mapping[str, Any], key: str) -> list[Any]:
-    found = [own for pattern, own in part.get("patternProperties", {}).items() if re.search(pattern, key)]
+    found = [own for pattern, own in part.get("patternProperties", {}).items() if regex.search(pattern, key)]
     found += [part["properties"][key]] if key in part.get("properties", ()) else []
     return found or [part.get("additionalProperties", True)]
 
@@ -307,47 +326,17 @@ def _multiply(factors: Sequence[Sequence[tuple[str, ...]]]) -> list[tuple[str, .
     return result
 
 
-def _are_disjoint(first: Subschema, second: Subschema) -> bool:
-    """Return whether types, listed values or the values of a required key show that no value satisfies both."""
-
-    def differ(one: Sequence[str] | None, other: Sequence[str] | None) -> bool:
-        return one is not None and other is not None and not set(one) & set(other)
-
-    def disjoint(one: Alternative, other: Alternative) -> bool:
-        shared, keys = one.types & other.types, one.required.keys() | other.required.keys()
-        by_key = shared == {"object"} and any(differ(one.at_key(k).values, other.at_key(k).values) for k in keys)
-        return not shared or differ(one.values, other.values) or by_key
-
-    return all(disjoint(*pair) for pair in product(first.alternatives, second.alternatives))
-
-
-def _checked_validator(document: Any) -> Any:
-    if not isinstance(document, dict | bool):
-        raise InputError("the schema is no JSON object. To offer several functions, put their schemas in an `anyOf`.")
-    if isinstance(document, dict):
-        wrappers = sorted(document.keys() & {"parameters", "input_schema", "function", "schema", "json_schema"})
-        if wrappers and not document.keys() & (_ENFORCED - {"type"}):
-            raise InputError(f"this describes a tool, and is no schema itself. Give the schema under {wrappers[0]!r}.")
-        if not isinstance(document.get("$schema", ""), str) or "draft-03" in document.get("$schema", ""):
-            raise InputError("the schema's `$schema` is not supported. Remove it, or name draft 4 or a later one.")
-    kind = jsonschema.validators.validator_for(document, default=jsonschema.Draft202012Validator)
-    _check(kind, document)
-    return kind(document, registry=referencing.Registry(), format_checker=kind.FORMAT_CHECKER)
-
-
-def _check(kind: Any, part: Any) -> None:
+def copy_of_json(document: Any) -> Any:
+    """Return a copy of a schema that shares nothing with it. Refuse anything that is not JSON."""
     try:
-        kind.check_schema(part)
-    except jsonschema.SchemaError as error:
-        cause = f"at #{json_pointer(error.absolute_path)}, {_describe(error)}"
-        raise InputError(f"the schema is not valid JSON Schema: {cause}. Correct it.") from None
+        return json.loads(json.dumps(document, allow_nan=False))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"the schema is not JSON ({error}). Give a dictionary, as `json.load` returns.") from None
 
 
-def _describe(error: Any) -> str:
-    """Return the library's message, with the value that it quotes cut to a readable length."""
-    if error.validator in ("anyOf", "oneOf") and error.context:
-        return f"{shorten(error.instance)} fits none of the alternatives"
-    return error.message.replace(repr(error.instance), shorten(error.instance), 1)[:300]
+def too_deep() -> InputError:
+    """Return the error for a schema that exhausts Python's stack."""
+    return InputError("the schema is nested too deeply to compile. Flatten it.")
 
 
 def _unresolvable(reference: str, pointer: str) -> InputError:

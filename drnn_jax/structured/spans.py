@@ -1,15 +1,16 @@
 """Values that point into the source text.
 
 The label `@3` stands for the fourth token. A string is such a node for its first token, with one child for its last.
-A number is a leaf for its first token, and it reaches as far as the text there reads as one number.
+A number is a leaf for one of its tokens, which in training is the first. It always stands for the whole number.
 """
 
-import re
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from drnn_jax.structured.numbers import Number, find_numbers
 from drnn_jax.text.tokens import Tokens
 from drnn_jax.text.vocabulary import Vocabulary
 from drnn_jax.trees.tree import Tree
@@ -18,13 +19,10 @@ POINTER, KEY = "@", "."
 """The first character of a label that is a position, and of one that is an object's key."""
 
 TEXT, INTEGER, FRACTION = KINDS = range(3)
-"""What starts at a position: no number, a whole number, or a number with a decimal point."""
+"""What starts at a position: no number, a whole number, or a number with decimals."""
 
 OUTSIDE = "O"
 """The tag of a token that is in no span."""
-
-# A hyphen or a full stop straight after a letter or digit is no sign or decimal point, as in 2024-05 or "ok.5".
-_NUMBER = re.compile(r"((?<!\w)[-\u2212])?((\d{1,3}(,\d{3}){1,99}|\d{1,300})(\.\d+)?|(?<![\w.])\.\d+)(?!\d)")
 
 
 class Span(NamedTuple):
@@ -45,42 +43,62 @@ def position_of(label: str) -> int | None:
     return int(label[1:]) if label.startswith(POINTER) else None
 
 
-def number_at(tokens: Tokens, position: int) -> tuple[int | float, int] | None:
-    """Return the number that starts at a token and the offset of its end, or None if none starts there.
+def numbers_by_position(tokens: Tokens) -> dict[int, Number]:
+    """Return the number that each token is a part of, for the tokens that have one.
 
     >>> from drnn_jax import tokenize
-    >>> number_at(tokenize("pay -1,200.50 now"), 1)
-    (-1200.5, 13)
+    >>> {position: number.value for position, number in numbers_by_position(tokenize("pay 12,50 now")).items()}
+    {1: 12.5, 2: 12.5, 3: 12.5}
     """
-    if not (found := _NUMBER.match(tokens.text, tokens.offsets[position][0])):
-        return None
-    digits = found[0].replace(",", "").replace("\u2212", "-")
-    return float(digits) if "." in digits else int(digits), found.end()
+    starts = [start for start, _ in tokens.offsets]
+    return {
+        position: number
+        for number in find_numbers(tokens.text)
+        for position in range(bisect_left(starts, number.start), bisect_left(starts, number.end))
+    }
+
+
+def kind_of(number: Number) -> int:
+    """Return the kind of the position at which a number starts."""
+    if number.value is None:
+        return TEXT
+    return INTEGER if isinstance(number.value, int) else FRACTION
 
 
 def position_kinds(tokens: Tokens) -> list[int]:
-    """Return the kind of each position. No number starts inside another, except straight after its sign.
+    """Return the kind of each position. No number starts inside another.
 
     >>> from drnn_jax import tokenize
     >>> position_kinds(tokenize("-1,200.50 or 7"))
-    [2, 2, 0, 0, 0, 0, 0, 1]
+    [2, 0, 0, 0, 0, 0, 0, 1]
     """
-    numbers = _NUMBER.finditer(tokens.text)
-    kinds = {start: FRACTION if "." in one[0] else INTEGER for one in numbers for start in (one.start(), one.start(2))}
+    kinds = {number.start: kind_of(number) for number in find_numbers(tokens.text)}
     return [kinds.get(start, TEXT) for start, _ in tokens.offsets]
 
 
-def occurrences(value: str | float, tokens: Tokens, kinds: tuple[int, ...]) -> Iterator[tuple[int, int]]:
+def occurrences(value: str | float, tokens: Tokens, kinds: Container[int]) -> Iterator[tuple[int, int]]:
     """Yield the first and last token of each place where a string, or a number of one of these kinds, occurs."""
     last_token = {end: position for position, (_, end) in enumerate(tokens.offsets)}
-    kind_at = [] if isinstance(value, str) else position_kinds(tokens)
+    numbers = {} if isinstance(value, str) else {number.start: number for number in find_numbers(tokens.text)}
     for first, (start, _) in enumerate(tokens.offsets):
         if isinstance(value, str):
             if value and tokens.text.startswith(value, start) and start + len(value) in last_token:
                 yield first, last_token[start + len(value)]
-            continue
-        if kind_at[first] in kinds and (found := number_at(tokens, first)) and found[0] == value:
-            yield first, last_token.get(found[1], first)
+        elif start in numbers and numbers[start].value == value and kind_of(numbers[start]) in kinds:
+            yield first, last_token.get(numbers[start].end, first)
+
+
+def is_only_a_part(number: Number, tokens: Tokens, copied: Container[int]) -> bool:
+    """Return whether a number's phrase has more to it than the positions that a value copies.
+
+    An answer may take both 1 and 2 from `1/2`, or "lamp 2" and 100 from `lamp 2 100`. If it takes just one of them,
+    the phrase may well be a single number.
+    """
+    phrase_start, phrase_end = number.phrase
+    return any(
+        phrase_start <= start < phrase_end and position not in copied and any(map(str.isalnum, tokens[position]))
+        for position, (start, _) in enumerate(tokens.offsets)
+    )
 
 
 def spans_of(tree: Tree) -> list[Span]:

@@ -1,11 +1,18 @@
-"""What a `JsonParser` returns, and the evidence from which its confidence is estimated."""
+"""What a `JsonParser` returns, how that follows from a search's trees, and the evidence for its confidence."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Any, NamedTuple
 
+from drnn_jax.structured.candidates import Candidate, choose, distinct
+from drnn_jax.structured.decoding import decode
+from drnn_jax.structured.layout import Layout
+from drnn_jax.structured.schema import Schema
+from drnn_jax.structured.spans import numbers_by_position
 from drnn_jax.tasks.predictions import Prediction
+from drnn_jax.text.raw import tokenize
 
 _LARGEST_MARGIN = 10.0
 
@@ -17,12 +24,12 @@ class Answer:
     Attributes:
         source: The request.
         target: The JSON value, or None if the model abstained.
-        abstained: Whether there is no answer, because the request is empty or the confidence is too low.
+        abstained: Whether there is no answer, for the reason in `errors`.
         score: The model's log-probability of its best value, even if it abstained. None for an empty request.
         confidence: The estimated probability that this value is right. None if the model had no dev data.
         offsets: For each copied string and number, its JSON pointer, and its start and end in `source`.
-        errors: How the value breaks the keywords that a search cannot enforce. It is empty for a valid value.
-        alternatives: With `n_best`, the next best values, as answers without a confidence.
+        errors: Why the model abstained, and what it understood. It is empty if there is an answer.
+        alternatives: With `n_best`, the next best valid values, as answers without a confidence.
 
     Example:
         >>> Answer("call Ada", {"name": "Ada"}, offsets={"/name": (5, 8)}).abstained
@@ -37,6 +44,71 @@ class Answer:
     offsets: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     errors: Sequence[str] = ()
     alternatives: Sequence["Answer"] = ()
+
+
+class Uncalibrated(NamedTuple):
+    """An answer, with the features from which its confidence follows. An abstention has none."""
+
+    answer: Answer
+    features: Sequence[float] = ()
+
+
+@dataclass(frozen=True)
+class AnswerRules:
+    """What turns the trees of a search into an answer.
+
+    Attributes:
+        layout: How the trees stand for values.
+        masks: The schemas that narrow the layout's.
+        words: The words that the model knows.
+        n_best: How many values to give.
+        allows_cut: Whether the caller set the node limit, and so asks for the best value within it.
+    """
+
+    layout: Layout
+    masks: Sequence[Schema]
+    words: Container[str]
+    n_best: int = 1
+    allows_cut: bool = False
+
+    def answer(self, text: str, predictions: Sequence[Prediction]) -> Uncalibrated:
+        """Answer a request from its trees, which come best first."""
+        tokens = tokenize(text)
+        if not predictions:
+            reason = "the search found no value" if tokens else "the request is empty"
+            return Uncalibrated(Answer(text, abstained=True, errors=(reason,)))
+        numbers = numbers_by_position(tokens)
+        schemas = (self.layout.schema, *self.masks)
+        prediction_of = {prediction.tree: prediction for prediction in reversed(predictions)}
+
+        def candidate_of(prediction: Prediction) -> Candidate:
+            decoded = decode(self.layout, prediction.tree, tokens, numbers)
+            return Candidate(prediction.tree, prediction.ranking_score, decoded, schemas, self._flaw(prediction))
+
+        def answer_of(candidate: Candidate) -> Answer:
+            score = prediction_of[candidate.tree].score
+            return Answer(text, candidate.decoded.value, score=score, offsets=candidate.decoded.offsets)
+
+        candidates = distinct([candidate_of(prediction) for prediction in predictions])
+        chosen = choose(candidates)
+        others = [candidate for candidate in candidates if candidate is not chosen]
+        valid_others = (answer_of(candidate) for candidate in others if not candidate.errors)
+        alternatives = tuple(islice(valid_others, self.n_best - 1))
+        if chosen.errors:
+            refusal = Answer(text, abstained=True, score=predictions[0].score, errors=chosen.errors)
+            return Uncalibrated(replace(refusal, alternatives=alternatives))
+
+        unknown = sum(token not in self.words and token.lower() not in self.words for token in tokens)
+        rivals = [prediction_of[candidate.tree] for candidate in others]
+        features = confidence_features(prediction_of[chosen.tree], rivals, unknown / len(tokens))
+        return Uncalibrated(replace(answer_of(chosen), alternatives=alternatives), features)
+
+    def _flaw(self, prediction: Prediction) -> str | None:
+        if prediction.blocked:
+            return "the constraint allows no value"
+        if prediction.cut and not self.allows_cut:
+            return "the value does not fit in the limit on nodes"
+        return None
 
 
 def confidence_features(best: Prediction, rivals: Sequence[Prediction], unknown_share: float) -> list[float]:

@@ -1,10 +1,9 @@
-"""A trained model that answers raw text with JSON values, each of which satisfies a schema."""
+"""A trained model that answers raw text with JSON values, each of which satisfies a schema, or abstains."""
 
 import json
-import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from os import PathLike
 from pathlib import Path
@@ -13,22 +12,21 @@ from typing import Any
 from jaxtyping import PyTree
 
 from drnn_jax.errors import InputError
-from drnn_jax.formats.json_values import canonical, is_too_deep, read_json_file
+from drnn_jax.formats.json_values import read_json_file
 from drnn_jax.formats.text import errors_at
 from drnn_jax.grammar.tables import Grammar
 from drnn_jax.structured.calibration import Calibration
 from drnn_jax.structured.compiler import compile_layout
+from drnn_jax.structured.dialects import read_schema, standard_schema
 from drnn_jax.structured.layout import Layout
+from drnn_jax.structured.privacy import with_private_values_withheld
 from drnn_jax.structured.schema import Schema
-from drnn_jax.tasks.answers import Answer, confidence_features
+from drnn_jax.tasks.answers import Answer, AnswerRules, Uncalibrated
 from drnn_jax.tasks.parser import Parser, check_can_be_saved
 from drnn_jax.tasks.predictions import Prediction
 from drnn_jax.tasks.search_plan import windows, with_answers
-from drnn_jax.text.raw import tokenize
 from drnn_jax.training.checkpoints import checksum
 from drnn_jax.training.folder import Description, save_model
-
-log = logging.getLogger(__name__)
 
 FAMILY, SCHEMA, CALIBRATION = "json", "schema.json", "calibration.json"
 DEFAULT_BEAM = 5
@@ -63,25 +61,21 @@ class JsonParser:
         return (self.layout.schema, *self.masks)[-1].document
 
     def predict(self, texts: Iterable[str], **options: Any) -> list[Any]:
-        """Find the best value for each text. It warns if some break a keyword that the search cannot enforce.
+        """Find the best value for each text.
 
         Args:
             texts: Requests, as they were typed.
             **options: As for `search`.
 
         Returns:
-            A JSON value for each text, and None where the model abstains.
+            A JSON value for each text, and None where the model abstains. `search` gives the reasons.
 
         Example:
             >>> from drnn_jax import load
             >>> load("calls").predict(["Please call Zoë!", ""])
             [{'action': 'dial', 'name': 'Zoë'}, None]
         """
-        answers = list(self.search(texts, **options))
-        if invalid := [index for index, answer in enumerate(answers) if answer.errors]:
-            first = f"The first is answer {invalid[0]}, counted from 0: {answers[invalid[0]].errors[0]}"
-            log.warning("Answers that break the schema: %d. %s. `search` gives each one's errors.", len(invalid), first)
-        return [answer.target for answer in answers]
+        return [answer.target for answer in self.search(texts, **options)]
 
     def search(self, texts: Iterable[str], *, min_confidence: float | None = None, **options: Any) -> Iterator[Answer]:
         """Answer each text, lazily and in constant memory.
@@ -114,26 +108,40 @@ class JsonParser:
             raise InputError("`min_confidence` needs a confidence, which this model lacks. Train it with dev data.")
         calibration = self.calibrations.get("beam" if _search_options(options)["beam"] > 1 else "greedy")
 
-        def finish(answer: Answer, features: list[float]) -> Answer:
-            if not calibration or answer.abstained:
+        def finish(answer: Answer, features: Sequence[float]) -> Answer:
+            if not calibration or answer.score is None:
                 return answer
-            confidence = 0.0 if answer.errors else calibration(features)
+            if answer.abstained:
+                return replace(answer, confidence=0.0)
+            confidence = calibration(features)
             if confidence >= (min_confidence or 0):
                 return replace(answer, confidence=confidence)
-            return Answer(answer.source, None, True, answer.score, confidence, alternatives=answer.alternatives)
+            reason = f"the confidence is below {min_confidence}"
+            return replace(answer, target=None, abstained=True, confidence=confidence, offsets={}, errors=(reason,))
 
-        return ([finish(*one) for one in window] for window in self.uncalibrated(text_lists, **options))
+        return ([finish(*found) for found in window] for window in self.uncalibrated(text_lists, **options))
 
-    def uncalibrated(
-        self, text_lists: Iterable[Sequence[str]], **options: Any
-    ) -> Iterator[list[tuple[Answer, list[float]]]]:
+    def uncalibrated(self, text_lists: Iterable[Sequence[str]], **options: Any) -> Iterator[list[Uncalibrated]]:
         """Yield the answers to each list of texts, each with the features from which its confidence follows."""
-        search = partial(self.parser.search_windows, **_search_options(options))
-        for window in with_answers(map(_checked_texts, text_lists), search):
-            yield [self._answer(text, predictions, options.get("n_best", 1)) for text, predictions in window]
+        rules = self.answer_rules(options.get("n_best", 1), allows_cut=bool(options.get("max_nodes")))
+        for window in self.trees(text_lists, **options):
+            yield [rules.answer(text, predictions) for text, predictions in window]
+
+    def trees(
+        self, text_lists: Iterable[Sequence[str]], **options: Any
+    ) -> Iterator[list[tuple[str, list[Prediction]]]]:
+        """Yield the texts of each list, each with the model's best trees, of which nothing has been checked."""
+        search = partial(self._searcher.search_windows, **_search_options(options))
+        return with_answers(map(_checked_texts, text_lists), search)
+
+    def answer_rules(self, n_best: int = 1, allows_cut: bool = False) -> AnswerRules:
+        """Return what turns this model's trees into its answers."""
+        return AnswerRules(self.layout, self.masks, self.parser.codec.words, n_best, allows_cut)
 
     def with_schema(self, schema: Any) -> "JsonParser":
         """Narrow the answers to a schema, with no retraining. They still satisfy every earlier schema too.
+
+        A request whose value the schema forbids gets no answer.
 
         Args:
             schema: A JSON Schema. It is refused if it names a key or a value that the model cannot write.
@@ -143,10 +151,14 @@ class JsonParser:
 
         Example:
             >>> from drnn_jax import load
-            >>> load("calls").with_schema({"properties": {"action": {"const": "write"}}}).predict(["Please call Zoë!"])
-            [{'action': 'write', 'name': 'Zoë'}]
+            >>> only_texts = load("calls").with_schema({"properties": {"action": {"const": "write"}}})
+            >>> only_texts.predict(["Text Ada now", "Please call Zoë!"])
+            [{'action': 'write', 'name': 'Ada'}, None]
         """
-        mask = Schema(schema)
+        return self.narrowed(read_schema(schema))
+
+    def narrowed(self, mask: Schema) -> "JsonParser":
+        """Like `with_schema`, for a schema that has been read."""
         automaton = compile_layout(self.layout, mask)
         if self.masks and self.parser.grammar:
             automaton &= self.parser.grammar
@@ -167,7 +179,7 @@ class JsonParser:
             >>> from drnn_jax import load
             >>> load("calls").warm_up(length=20)
         """
-        self.parser.warm_up(length, sentences, **_search_options(options))
+        self._searcher.warm_up(length, sentences, **_search_options(options))
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write this model to a folder, which `load` and the command line open.
@@ -202,30 +214,19 @@ class JsonParser:
         """Undo `describe`. A schema that the user has edited narrows the model."""
         layout = Layout.from_json(description["layout"])
         parser = replace(Parser.from_saved(description, params, folder), grammar=compile_layout(layout))
+        layout = with_private_values_withheld(layout, parser.codec.labels, parser.codec.tags)
         model = cls(parser, layout, _read_calibrations(folder / CALIBRATION, params))
         for earlier in description.get("narrowed") or ():
-            model = model.with_schema(earlier)
+            model = model.narrowed(standard_schema(earlier))
         if not (folder / SCHEMA).exists() or (schema := read_json_file(folder / SCHEMA)) == layout.schema.document:
             return model
         with errors_at(str(folder / SCHEMA), None):
             return model.with_schema(schema)
 
-    def _answer(self, text: str, predictions: Sequence[Prediction], n_best: int) -> tuple[Answer, list[float]]:
-        tokens, distinct = tokenize(text), dict[str, tuple[Answer, Prediction]]()
-        checked = [schema for schema in (self.layout.schema, *self.masks) if schema.unenforced]
-        for one in predictions:
-            value, offsets = self.layout.decode(one.tree, tokens)
-            if is_too_deep(value):  # A recursive schema lets a barely trained model nest until the node limit.
-                continue
-            if (key := canonical(value)) not in distinct:  # Equal words at two positions give one value.
-                errors = tuple(dict.fromkeys(error for schema in checked for error in schema.errors(value)))
-                distinct[key] = Answer(text, value, score=one.score, offsets=offsets, errors=errors), one
-        if not distinct:
-            return Answer(text, abstained=True), []
-        answers, (best, *rivals) = zip(*sorted(distinct.values(), key=lambda one: bool(one[0].errors)), strict=True)
-        words = self.parser.codec.words
-        unknown_share = sum(token not in words and token.lower() not in words for token in tokens) / len(tokens)
-        return replace(answers[0], alternatives=answers[1:n_best]), confidence_features(best, rivals, unknown_share)
+    @cached_property
+    def _searcher(self) -> Parser:
+        """The tree model under a grammar that lets it show what it understood, even if that cannot be given."""
+        return replace(self.parser, grammar=compile_layout(self.layout, numbers_anywhere=True))
 
 
 def check_satisfiable(automaton: Any, labels: Any, cause: str) -> None:

@@ -3,31 +3,34 @@
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from os import PathLike, fspath
+from functools import reduce
+from os import PathLike
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
+from drnn_jax.decoder.codec import TreeCodec
 from drnn_jax.decoder.config import TreeConfig
 from drnn_jax.errors import InputError
-from drnn_jax.formats.json_values import JsonRecord, canonical, read_json_file, tree_of
+from drnn_jax.formats.json_values import JsonRecord, canonical, tree_of
 from drnn_jax.formats.output import write_files
 from drnn_jax.formats.text import errors_at
 from drnn_jax.structured.calibration import Calibration
 from drnn_jax.structured.compiler import compile_layout
-from drnn_jax.structured.inference import infer_schema
-from drnn_jax.structured.layout import Encoded, Layout
-from drnn_jax.structured.schema import Schema
+from drnn_jax.structured.encoding import Encoded, count_unwritable, encode
+from drnn_jax.structured.layout import Layout
+from drnn_jax.structured.privacy import FEWEST_REQUESTS, with_private_values_withheld, with_public_values
 from drnn_jax.structured.spans import has_overlap
 from drnn_jax.tasks.fit_parser import check_vectors, dev_scores, fit_codec, fit_parser, load_initial
-from drnn_jax.tasks.json_parser import CALIBRATION, DEFAULT_BEAM, JsonParser, check_satisfiable
+from drnn_jax.tasks.json_parser import CALIBRATION, DEFAULT_BEAM, JsonParser
 from drnn_jax.tasks.parser import Parser
+from drnn_jax.tasks.predictions import Prediction
 from drnn_jax.tasks.train_parser import parser_settings
+from drnn_jax.tasks.training_schema import GivenSchema, starting_layout
 from drnn_jax.text.raw import tokenize
 from drnn_jax.text.tokens import text_of
-from drnn_jax.text.vocabulary import Vocabulary
 from drnn_jax.training.cluster import connect
 from drnn_jax.training.config import Job
-from drnn_jax.training.folder import digest, local_folder, newest_step
+from drnn_jax.training.folder import digest, earlier_description, local_folder, newest_step
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +57,8 @@ def train_json(
         schema: A JSON Schema, or the path of one. By default it is inferred from the examples.
         dev: Held-out examples. They choose the epoch, and calibrate the confidence.
         folder: Where to save the model. The same call again resumes an unfinished run.
-        init: A trained JSON model, or its folder, to start from.
+        init: A trained JSON model, or its folder, to start from. Its schema and its narrowing still hold, unless
+            `schema` is another one.
         vectors: As for `train_parser`.
         job: How to use the machine.
         column: As for `train_parser`.
@@ -75,10 +79,22 @@ def train_json(
         raise InputError("there is nothing to train on. Give at least one text and its value.")
     check_vectors(vectors, options)
     initial = load_initial(init, JsonParser)
-    layout = _starting_layout(schema, records, dev_records, initial)
+    data = {"training": _digest(records), "dev": _digest(dev_records)}
+    texts = [_text(record) for record in records]
+    given = None if schema is None else GivenSchema.read(schema)
+    layout, masks = starting_layout(given, records, dev_records, initial)
+    # A run that resumes keeps the layout and the vocabularies that its parameters were trained with.
+    earlier = {} if job.overwrite else earlier_description(folder)
+    resumes = _is_same_task(earlier, data, [layout.schema.document, given and given.document])
+    if resumes:
+        layout = Layout.from_json(earlier["layout"])
     encoded = [_encode(layout, record) for record in records]
-    layout = layout.extended(encoded)
-    pairs = [(_text(record), one.tree) for record, one in zip(records, encoded, strict=True)]
+    if not resumes:
+        layout = with_public_values(layout, texts, encoded)
+    pairs = [
+        (text, _encode(layout, record, fill=True).tree if count_unwritable(layout, example) else example.tree)
+        for text, record, example in zip(texts, records, encoded, strict=True)
+    ]
     _report(layout, encoded, dev_records)
 
     defaults = initial.parser.codec.config if initial else _CONFIG
@@ -87,7 +103,15 @@ def train_json(
     config, recipe = parser_settings(pairs, "default", options, defaults)
     if config.tokenizer != "raw" or config.unordered or not config.spans:
         raise InputError("`tokenizer` and `unordered` do not apply to JSON. Leave them out.")
-    automaton, first = compile_layout(layout), initial.parser if initial else None
+    automaton = compile_layout(layout)
+    first = initial.parser if initial else None
+    codec = fit_codec(pairs, config, automaton, first)
+    if resumes:
+        codec = TreeCodec.from_json(config, earlier["vocabularies"], codec.front_end)
+    untrained = Parser(codec, None, 0, column=column, grammar=automaton)
+
+    def narrowed(model: JsonParser) -> JsonParser:
+        return reduce(JsonParser.narrowed, masks, model)
 
     def evaluate(parser: Parser) -> dict[str, float]:
         answers = JsonParser(parser, layout).search(map(_text, dev_records), beam=1)
@@ -95,22 +119,23 @@ def train_json(
         return dev_scores([record.tree for record in dev_records], predicted)
 
     parser = fit_parser(
-        Parser(fit_codec(pairs, config, automaton, first), None, 0, column=column, grammar=automaton),
+        untrained,
         pairs,
         recipe,
         evaluate=evaluate if dev_records else None,
-        describe=lambda parser: JsonParser(parser, layout).describe(),
-        data={"training": _digest(records), "dev": _digest(dev_records)},
+        describe=lambda parser: narrowed(JsonParser(parser, layout)).describe(),
+        data=data,
         initial=first,
         vectors=vectors,
         word_size=options.get("word_size"),
         folder=folder,
         job=job,
     )
+    layout = with_private_values_withheld(layout, codec.labels, codec.tags)
     model = _calibrated(JsonParser(parser, layout), dev_records)
     if model.calibrations and folder and newest_step(folder):  # In a cluster, some processes have no such folder.
         write_files({folder / CALIBRATION: model.calibration_file()})
-    return model
+    return narrowed(model)
 
 
 def _records(examples: Iterable[Any], role: str) -> list[JsonRecord]:
@@ -128,75 +153,74 @@ def _records(examples: Iterable[Any], role: str) -> list[JsonRecord]:
     return records
 
 
-def _starting_layout(
-    given: Any, records: Sequence[JsonRecord], dev: Sequence[JsonRecord], initial: JsonParser | None
-) -> Layout:
-    """Return the layout of the given schema, which the examples must satisfy, or else of one that suits them."""
-    if given is None:
-        if initial and not any(initial.layout.schema.errors(record.target) for record in records):
-            return initial.layout
-        if initial:
-            log.warning(
-                "Some examples break the initial model's schema, so a new one is inferred from these alone. "
-                "Give `schema` to keep your own."
-            )
-        return Layout(Schema(infer_schema([(_text(record), record.target) for record in records])))
-    path = fspath(given) if isinstance(given, str | PathLike) else None
-    document = given if path is None else read_json_file(path)
-    with errors_at(path or "`schema`", None):
-        layout = Layout(Schema(document))
-        automaton = compile_layout(layout)
-        labels = Vocabulary(symbol for symbol in set().union(*automaton.rules) if isinstance(symbol, str))
-        check_satisfiable(automaton, labels, "no finite value satisfies the schema")
-    for record in (*records, *dev):
-        if errors := layout.schema.errors(record.target):
-            message = f"the target breaks the schema: {errors[0]}. Correct the one or the other."
-            raise InputError(message, record.file, record.line)
-    return initial.layout if initial and initial.layout.schema.document == layout.schema.document else layout
+def _is_same_task(earlier: Mapping[str, Any], data: Mapping[str, str], documents: Sequence[Any]) -> bool:
+    """Return whether a folder's run had these examples, and one of these spellings of the schema."""
+    has_same_data = data.items() <= earlier.get("data", {}).items()
+    return has_same_data and "layout" in earlier and earlier["layout"]["schema"] in documents
 
 
 def _report(layout: Layout, encoded: Sequence[Encoded], dev: Sequence[JsonRecord]) -> None:
-    """Say what the model will not be able to promise or to write."""
-    if unenforced := layout.schema.unenforced:
-        log.warning(
-            "The search cannot enforce %s. Answers are validated afterwards, and those that fail have errors.",
-            ", ".join(unenforced),
-        )
-    if unknown := layout.schema.unknown_formats:
-        log.warning("These formats are not validated, because jsonschema has no checker: %s.", ", ".join(unknown))
-    if not any(alternative.pointers for alternative in layout.schema.root.alternatives):
-        log.warning("The schema allows any value. Is it an example of a value, and not a JSON Schema?")
-    written, scalars = sum(len(one.literals) for one in encoded), sum(one.scalars for one in encoded)
-    if written:
-        log.info("%d of %d training values are not in their text, so they are learned as labels.", written, scalars)
+    """Say what the model will not be able to write."""
+    literals = sum(len(example.literals) for example in encoded)
+    private = sum(count_unwritable(layout, example) for example in encoded)
+    scalars = sum(example.scalars for example in encoded)
+    if literals > private:
+        message = "%d of %d training values are not in their text, so they are learned as labels."
+        log.info(message, literals - private, scalars)
+    if private:
+        cause = f"their text lacks them, their key's values are copied, and under {FEWEST_REQUESTS} requests have them"
+        log.info("%d of %d training values will never be written, because %s.", private, scalars, cause)
     fitting = [_encode(layout, record) for record in dev if layout.schema.root.accepts(record.target)]
     if len(fitting) < len(dev):
         cause = "Dev examples that have a key, a type or a choice that training lacks"
-        log.warning("%s: %d of %d. The model cannot get them right.", cause, len(dev) - len(fitting), len(dev))
+        log.info("%s: %d of %d. They count as wrong.", cause, len(dev) - len(fitting), len(dev))
     if fitting:
-        lost, total = sum(map(layout.unwritable, fitting)), sum(one.scalars for one in fitting)
+        lost = sum(count_unwritable(layout, example) for example in fitting)
+        total = sum(example.scalars for example in fitting)
         cause = "the model cannot produce, because they are neither in the text nor in the training data"
         log.info("Dev values that %s: %d of %d (%.1f%%).", cause, lost, total, 100 * lost / max(total, 1))
 
 
+class _Outcome(NamedTuple):
+    """A dev answer, as the confidence is fitted to it."""
+
+    features: Sequence[float]
+    is_right: bool
+
+
 def _calibrated(model: JsonParser, dev: Sequence[JsonRecord]) -> JsonParser:
-    if not (dev := [record for record in dev if record.sentence]):
+    dev = [record for record in dev if record.sentence]
+    if not dev:
         return model
+    texts = [_text(record) for record in dev]
+    rules = model.answer_rules()
+
+    def outcomes(trees: Sequence[Sequence[Prediction]]) -> list[_Outcome]:
+        found = map(rules.answer, texts, trees)
+        return [
+            _Outcome(features, tree_of(answer.target) == record.tree)
+            for (answer, features), record in zip(found, dev, strict=True)
+            if not answer.abstained
+        ]
+
+    greedy = [trees for _, trees in next(model.trees([texts], beam=1))]
+    beams = [trees for _, trees in next(model.trees([texts], beam=DEFAULT_BEAM))]
+    by_search = {"greedy": outcomes(greedy), "beam": outcomes(beams)}
+    right = sum(outcome.is_right for outcome in by_search["beam"])
+    log.info("With the default search, %.1f%% of the dev answers are right.", 100 * right / len(dev))
+
     calibrations = {}
-    for name, beam in (("greedy", 1), ("beam", DEFAULT_BEAM)):
-        answers, features = zip(*next(model.uncalibrated([list(map(_text, dev))], beam=beam)), strict=True)
-        is_right = [tree_of(answer.target) == record.tree for answer, record in zip(answers, dev, strict=True)]
-        if answered := [(own, right) for own, right in zip(features, is_right, strict=True) if own]:
+    for name, answered in by_search.items():
+        # Right answers alone would make every request look certain. The beam's second trees show how wrong ones look.
+        if all(outcome.is_right for outcome in answered):
+            answered += [outcome for outcome in outcomes([beam[1:2] for beam in beams]) if not outcome.is_right]
+        if answered:
             calibrations[name] = Calibration.fit(*zip(*answered, strict=True))
-    log.info("With the default search, %.1f%% of the dev answers are right.", 100 * fmean(is_right))
-    if len(set(is_right)) == 1:
-        cause = "right" if is_right[0] else "wrong"
-        log.warning("Every dev answer is %s, so the confidence will be the same for every request.", cause)
     return replace(model, calibrations=calibrations)
 
 
-def _encode(layout: Layout, record: JsonRecord) -> Encoded:
-    return layout.encode(record.target, tokenize(_text(record)))
+def _encode(layout: Layout, record: JsonRecord, fill: bool = False) -> Encoded:
+    return encode(layout, record.target, tokenize(_text(record)), fill)
 
 
 def _text(record: JsonRecord) -> str:

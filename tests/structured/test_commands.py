@@ -8,9 +8,6 @@ import pytest
 
 import drnn_jax
 from drnn_jax.cli.main import main
-from drnn_jax.formats.json_values import tree_of
-from drnn_jax.structured.layout import Layout
-from drnn_jax.structured.schema import Schema
 from tests.cli.conftest import drnn  # noqa: F401
 
 # ruff: noqa: F811
@@ -18,6 +15,7 @@ from tests.cli.conftest import drnn  # noqa: F401
 TINY = "--state-size 24 --word-size 8 --label-size 8 --dropout 0.1 --learning-rate 0.02"
 CALLS = drnn_jax.synthetic_calls(460)
 TRAIN, DEV, TEST = CALLS[:400], CALLS[400:430], CALLS[430:]
+TIMER = {"function": "timer", "arguments": {"minutes": 15}}
 
 
 def write(path, records):
@@ -63,19 +61,22 @@ def test_raw_lines_stay_as_typed_and_an_empty_one_is_an_abstention(drnn, model):
 def test_an_uncertain_answer_is_kept_as_an_abstention_and_scored_as_wrong(drnn, model):
     write("test.jsonl", TEST[:2])
     Path("predicted").write_text(drnn(f"tree predict {model} test.jsonl --min-confidence 1")[1])
-    assert read(Path("predicted").read_text()) == [one | {"target": None, "abstained": True} for one in TEST[:2]]
+    abstention = {"target": None, "abstained": True, "errors": ["the confidence is below 1.0"]}
+    assert read(Path("predicted").read_text()) == [call | abstention for call in TEST[:2]]
     assert json.loads(drnn("tree score test.jsonl predicted --json")[1])["exact"] == 0
 
 
 @pytest.mark.slow
 def test_a_narrower_schema_holds_from_a_flag_or_from_the_edited_folder(drnn, model):
-    Path("in.txt").write_text("Call Kalo.\nWake me in 15 minutes\n")
-    minutes = {"properties": {"minutes": {"maximum": -1}}}
+    Path("in.txt").write_text("Call Kalo.\nWake me in 15 minutes\nWake me in 45 minutes\n")
+    minutes = {"properties": {"minutes": {"maximum": 30}}}
     narrow = json.dumps({"properties": {"function": {"const": "timer"}, "arguments": minutes}})
     Path("narrow.json").write_text(narrow)
-    _, out, messages = drnn(f"tree predict {model} in.txt --schema narrow.json")
-    assert [record["target"]["function"] for record in read(out)] == ["timer"] * 2
-    assert "/arguments/minutes" in read(out)[1]["errors"][0] and "break the schema: 2" in messages
+    out = drnn(f"tree predict {model} in.txt --schema narrow.json")[1]
+    removed, allowed, too_long = read(out)
+    assert allowed["target"] == {"function": "timer", "arguments": {"minutes": 15}}
+    assert all(record["abstained"] and record["target"] is None for record in (removed, too_long))
+    assert '"call"' in removed["errors"][-1] and "/arguments/minutes" in too_long["errors"][0]
     (shutil.copytree(model, Path("copy")) / "schema.json").write_text(narrow)
     assert drnn("tree predict copy in.txt")[1] == out
     Path("wider.json").write_text('{"properties": {"function": {"enum": ["call", "sing"]}}}')
@@ -87,7 +88,7 @@ def test_a_narrower_schema_holds_from_a_flag_or_from_the_edited_folder(drnn, mod
 def test_a_second_narrowing_keeps_the_first_and_both_are_saved(model, tmp_path):
     only_timers = drnn_jax.load(model).with_schema({"properties": {"function": {"const": "timer"}}})
     only_timers.with_schema({"type": "object"}).save(tmp_path / "copy")
-    assert drnn_jax.load(tmp_path / "copy").predict(["Call Kalo."])[0]["function"] == "timer"
+    assert drnn_jax.load(tmp_path / "copy").predict(["Call Kalo.", "Wake me in 15 minutes"]) == [None, TIMER]
 
 
 @pytest.mark.slow
@@ -100,16 +101,6 @@ def test_a_table_of_json_values_is_refused_with_the_flag_that_reads_it(drnn):
     Path("calls.tsv").write_text('text\tcall\nhi\t{"function": "greet"}\n')
     status, _, message = drnn("tree show calls.tsv --columns text call")
     assert status == 2 and "--format json." in message
-
-
-@pytest.mark.slow
-def test_a_value_that_is_too_deep_to_read_back_gives_way_to_the_next_or_to_an_abstention(model):
-    nested = Layout(Schema({"type": "array", "items": {"$ref": "#"}}))
-    deep, shallow = (drnn_jax.Tree(["["] * size, range(-1, size - 1)) for size in (66, 65))
-    deep, shallow = (drnn_jax.Prediction(tree, -1.0, False, False) for tree in (deep, shallow))
-    answer = drnn_jax.JsonParser(drnn_jax.load(model).parser, nested)._answer
-    assert answer("a", [deep], 1)[0].abstained
-    assert len(tree_of(answer("a", [deep, shallow], 1)[0].target)) == 65
 
 
 @pytest.mark.slow
@@ -133,10 +124,17 @@ def test_init_keeps_what_was_learned_while_words_and_labels_are_added(model):
 
 
 @pytest.mark.slow
-def test_dev_answers_that_are_all_wrong_give_one_confidence_and_a_warning(model, caplog):
+def test_a_function_that_was_removed_stays_so_after_init(model, tmp_path):
+    only_timers = drnn_jax.load(model).with_schema({"properties": {"function": {"const": "timer"}}})
+    second = drnn_jax.train_json(TRAIN, init=only_timers, epochs=1, learning_rate=0.0, folder=tmp_path / "second")
+    for trained in (second, drnn_jax.load(tmp_path / "second")):
+        assert trained.predict(["Call Kalo.", "Wake me in 15 minutes"]) == [None, TIMER]
+
+
+@pytest.mark.slow
+def test_dev_answers_that_are_all_wrong_give_a_low_confidence(model):
     dev = [{**one, "target": {"function": "call", "arguments": {"name": "Unheard Of"}}} for one in DEV]
     trained = drnn_jax.train_json(TRAIN, dev=dev, init=model, epochs=1, learning_rate=0.0)
-    assert "Every dev answer is wrong" in caplog.text
     confidences = [answer.confidence for answer in trained.search([one["source"] for one in TEST])]
     assert confidences == pytest.approx([1 / (len(dev) + 2)] * len(TEST), abs=1e-3)
 

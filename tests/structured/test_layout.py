@@ -9,17 +9,19 @@ import drnn_jax as drnn
 from drnn_jax.formats.json_values import canonical, tree_of, value_of
 from drnn_jax.structured.calibration import Calibration
 from drnn_jax.structured.compiler import compile_layout
-from drnn_jax.structured.inference import infer_schema
+from drnn_jax.structured.decoding import decode
+from drnn_jax.structured.encoding import encode
+from drnn_jax.structured.inference import infer_schema, looks_inferred
 from drnn_jax.structured.layout import Layout
 from drnn_jax.structured.schema import Schema
-from drnn_jax.structured.spans import position_kinds, tagging_score, tags_of
+from drnn_jax.structured.spans import numbers_by_position, position_kinds, tagging_score, tags_of
 from tests.structured.strategies import SCHEMAS, TEXTS, VALUES
 
 
 def round_trip(layout, value, text):
     tokens = drnn.tokenize(text)
-    encoded = layout.encode(value, tokens)
-    return layout.extended([encoded]).decode(encoded.tree, tokens)
+    encoded = encode(layout, value, tokens)
+    return decode(layout.extended(encoded.literals, encoded.keys), encoded.tree, tokens, numbers_by_position(tokens))
 
 
 @given(st.lists(st.tuples(TEXTS, VALUES), min_size=1, max_size=4), st.booleans())
@@ -48,7 +50,7 @@ def test_the_enforced_keywords_mean_what_the_library_says(document, value):
     ],
 )
 def test_a_value_in_the_text_is_copied_exactly(text, value):
-    found, offsets = round_trip(Layout(Schema(True)), [value], text)
+    found, offsets, *_ = round_trip(Layout(Schema(True)), [value], text)
     copied = text[slice(*offsets["/0"])]
     assert found == [value] and (copied == value or float(copied.replace(",", "")) == value)
 
@@ -91,7 +93,9 @@ def test_with_random_weights_and_a_tight_limit_every_answer_is_valid(document, m
     assert None not in sampled + best
     for text, tree in zip(REQUESTS * 3, sampled + best + second, strict=True):
         for schema in filter(None, (document, mask) if tree else ()):
-            jsonschema.Draft202012Validator(schema).validate(layout.decode(tree, drnn.tokenize(text))[0])
+            tokens = drnn.tokenize(text)
+            decoded = decode(layout, tree, tokens, numbers_by_position(tokens))
+            assert decoded.gaps or jsonschema.Draft202012Validator(schema).is_valid(decoded.value)
 
 
 SHAPES = jax.eval_shape(CODEC.model().init, jax.random.key(0), *BATCH)
@@ -117,10 +121,21 @@ def test_a_bad_schema_is_refused_before_any_folder_is_made(document, message, tm
     assert not (tmp_path / "model").exists()
 
 
-def test_keywords_that_the_search_cannot_enforce_are_named():
-    tagged = [{"type": "object", "properties": {"k": {"const": k}}, "required": ["k"]} for k in "ab"]
-    assert Schema({"oneOf": tagged, "title": "t", "description": "d"}).unenforced == []
-    assert Schema({"oneOf": [{"minimum": 1}, {"pattern": "a"}]}).unenforced == ["minimum", "oneOf", "pattern"]
+CALLS = [(call["source"], call["target"]) for call in drnn.synthetic_calls(200)]
+EXAMPLES = st.lists(st.tuples(TEXTS, VALUES), min_size=1, max_size=4)
+
+
+@given(EXAMPLES | st.just(CALLS), EXAMPLES | st.just(CALLS[:3]), st.sampled_from([1, 20]))
+def test_a_widened_schema_allows_the_old_values_and_the_new(old, new, repeats):
+    earlier = infer_schema(old * repeats)
+    widened = infer_schema(new, earlier)
+    assert looks_inferred(earlier) and looks_inferred(widened)
+    assert all(jsonschema.Draft202012Validator(widened).is_valid(value) for _, value in old[:20] + new)
+
+
+@pytest.mark.parametrize("document", [True, {}, {"type": "object"}, {"type": "integer", "maximum": 3}, {"enum": [1]}])
+def test_a_schema_that_inference_never_writes_is_the_users_own(document):
+    assert not looks_inferred(document)
 
 
 def test_an_inferred_schema_tells_names_of_functions_from_copied_text():
@@ -134,7 +149,7 @@ def test_an_inferred_schema_tells_names_of_functions_from_copied_text():
 def test_tags_follow_the_keys_and_missing_or_overlapping_spans_cost():
     layout, tokens = Layout(Schema(True)), drnn.tokenize("to New York at 5")
     gold, missing, overlapping = (
-        layout.encode(value, tokens).tree
+        encode(layout, value, tokens).tree
         for value in ({"to": "New York", "at": 5}, {"at": 5}, {"to": ["New York", "York"], "at": 5})
     )
     assert position_kinds(tokens) == [0, 0, 0, 0, 1]

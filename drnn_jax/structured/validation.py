@@ -1,0 +1,124 @@
+"""The validator of `jsonschema`, with decimal arithmetic, Unicode patterns, and a checker for every standard format."""
+
+from collections.abc import Callable, Iterator, Mapping
+from fractions import Fraction
+from functools import cache
+from typing import Any
+from urllib.parse import quote
+
+import jsonschema
+import regex
+from jsonschema import Draft202012Validator, FormatChecker, ValidationError
+from jsonschema.protocols import Validator
+
+from drnn_jax.errors import InputError
+from drnn_jax.formats.json_values import json_pointer, shorten
+
+_HOST_LABEL = r"(?!-)[{0}-]{{1,63}}(?<!-)"
+_JSON_POINTER = r"(/([^~/]|~[01])*)*"
+_AMOUNT = r"[0-9]+([.,][0-9]+)?"
+# The library checks these only with further packages.
+_FORMAT_PATTERNS = {
+    "duration": (
+        rf"-?P(?!$)({_AMOUNT}Y)?({_AMOUNT}M)?({_AMOUNT}W)?({_AMOUNT}D)?"
+        rf"(T(?!$)({_AMOUNT}H)?({_AMOUNT}M)?({_AMOUNT}S)?)?"
+    ),
+    "hostname": r"(?=.{{1,253}}$){0}(\.{0})*\.?".format(_HOST_LABEL.format("A-Za-z0-9")),
+    "idn-hostname": r"(?=.{{1,253}}$){0}(\.{0})*\.?".format(_HOST_LABEL.format(r"\p{L}\p{M}\p{N}")),
+    "json-pointer": _JSON_POINTER,
+    "relative-json-pointer": rf"(0|[1-9][0-9]*)(#|{_JSON_POINTER})",
+    "uri-template": r"([^{}\s]|\{[^{}\s]+\})*",
+}
+
+
+def draft_of(document: Any) -> type[Validator]:
+    """Return the library's validator for the draft that a schema names, which is 2020-12 by default."""
+    if not isinstance(document, dict | bool):
+        raise InputError("the schema is no JSON object. To offer several functions, put their schemas in an `anyOf`.")
+    named = document.get("$schema", "") if isinstance(document, dict) else ""
+    if not isinstance(named, str) or "draft-03" in named:
+        raise InputError("the schema's `$schema` is not supported. Remove it, or name draft 4 or a later one.")
+    return jsonschema.validators.validator_for(document, default=Draft202012Validator)
+
+
+def check_schema(draft: Any, part: Any) -> None:
+    """Refuse a schema, or a part of one, that breaks its draft's metaschema."""
+    formats = FormatChecker(())
+    formats.checkers = {**draft.FORMAT_CHECKER.checkers, "regex": _FORMATS.checkers["regex"]}
+    try:
+        draft.check_schema(part, format_checker=formats)
+    except jsonschema.SchemaError as error:
+        cause = f"at #{json_pointer(error.absolute_path)}, {describe(error)}"
+        raise InputError(f"the schema is not valid JSON Schema: {cause}. Correct it.") from None
+
+
+def make_validator(draft: Any, document: Any, registry: Any) -> Any:
+    """Return a validator. No part of the document may have a `$schema`, where the library would turn to its own."""
+    return _corrected(draft)(document, registry=registry, format_checker=_FORMATS)
+
+
+def describe(error: Any) -> str:
+    """Return the library's message, with the value that it quotes cut to a readable length."""
+    if error.validator in ("anyOf", "oneOf") and error.context:
+        return f"{shorten(error.instance)} fits none of the alternatives"
+    return error.message.replace(repr(error.instance), shorten(error.instance), 1)[:300]
+
+
+@cache
+def _corrected(draft: Any) -> Any:
+    def additional_properties(validator: Any, allowed: Any, value: Any, part: Mapping[str, Any]) -> Any:
+        # The library would match the patterns with `re`, so name the keys that they match in their place.
+        if isinstance(value, dict) and "patternProperties" in part:
+            matched = [key for key in value if any(regex.search(own, key) for own in part["patternProperties"])]
+            part = {"properties": dict.fromkeys([*part.get("properties", ()), *matched])}
+        return draft.VALIDATORS["additionalProperties"](validator, allowed, value, part)
+
+    keywords = {
+        "multipleOf": _multiple_of,
+        "pattern": _pattern,
+        "patternProperties": _pattern_properties,
+        "additionalProperties": additional_properties,
+    }
+    return jsonschema.validators.extend(draft, keywords)
+
+
+def _multiple_of(validator: Any, step: float, value: Any, part: Any) -> Iterator[ValidationError]:
+    # In binary floating point, 19.99 is no multiple of 0.01. The shortest decimal form is what the user wrote.
+    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+        yield ValidationError(f"{value!r} is not a multiple of {step}")
+
+
+def _pattern(validator: Any, pattern: str, value: Any, part: Any) -> Iterator[ValidationError]:
+    if isinstance(value, str) and not regex.search(pattern, value):
+        yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+def _pattern_properties(
+    validator: Any, patterns: Mapping[str, Any], value: Any, part: Any
+) -> Iterator[ValidationError]:
+    for pattern, inner in patterns.items():
+        for key in value if isinstance(value, dict) else ():
+            if regex.search(pattern, key):
+                yield from validator.descend(value[key], inner, path=key, schema_path=pattern)
+
+
+def _format_checker() -> FormatChecker:
+    formats = FormatChecker(())
+    formats.checkers = dict(Draft202012Validator.FORMAT_CHECKER.checkers)
+
+    def add(name: str, is_valid: Callable[[str], object]) -> None:
+        formats.checks(name, raises=regex.error)(lambda value: not isinstance(value, str) or bool(is_valid(value)))
+
+    def escaped(iri: str) -> str:
+        """Return the URI that an IRI stands for."""
+        return regex.sub(r"[^\x00-\x7f]+", lambda found: quote(found[0], errors="replace"), iri)
+
+    for name, pattern in _FORMAT_PATTERNS.items():
+        add(name, regex.compile(pattern).fullmatch)
+    add("regex", regex.compile)
+    add("iri", lambda text: formats.conforms(escaped(text), "uri"))
+    add("iri-reference", lambda text: formats.conforms(escaped(text), "uri-reference"))
+    return formats
+
+
+_FORMATS = _format_checker()

@@ -1,0 +1,115 @@
+from types import SimpleNamespace
+
+import pytest
+
+import drnn_jax as drnn
+from drnn_jax.formats.json_values import JsonRecord
+from drnn_jax.structured.dialects import read_schema
+from drnn_jax.structured.inference import infer_schema
+from drnn_jax.structured.layout import Layout
+from drnn_jax.structured.schema import Schema
+from drnn_jax.tasks.training_schema import GivenSchema, starting_layout
+
+DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
+DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
+STRING = {"type": "string"}
+INTEGER = {"type": "integer"}
+
+
+def closed(**properties):
+    return {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
+
+
+def with_definition(name, definition):
+    return closed(name={"const": name}, item={"$ref": "#/$defs/Item"}) | {"$defs": {"Item": definition}}
+
+
+PETS = {
+    "oneOf": [{"$ref": "#/components/schemas/Cat"}, {"$ref": "#/components/schemas/Dog"}],
+    "discriminator": {"propertyName": "pet", "mapping": {"cat": "#/components/schemas/Cat"}},
+    "components": {"schemas": {"Cat": closed(pet=STRING), "Dog": closed(pet=STRING)}},
+}
+
+
+@pytest.mark.parametrize(
+    ("document", "valid", "invalid"),
+    [
+        (
+            {"anyOf": [with_definition("a", STRING), with_definition("b", INTEGER)]},
+            [{"name": "a", "item": "x"}, {"name": "b", "item": 1}],
+            [{"name": "a", "item": 1}, {"name": "b", "item": "x"}],
+        ),
+        (STRING | {"nullable": True}, ["a", None], [1]),
+        ({"enum": ["a"], "nullable": True}, ["a", None], ["b"]),
+        ({"allOf": [INTEGER], "nullable": True}, [1, None], ["b"]),
+        (closed(nullable=STRING), [{"nullable": "a"}], [None]),
+        (PETS, [{"pet": "cat"}, {"pet": "Dog"}], [{"pet": "eel"}]),
+        (STRING | {"pattern": r"^\p{L}+$"}, ["Zoë"], ["R2"]),
+        ({"patternProperties": {r"^\p{Lu}": INTEGER}, "additionalProperties": False}, [{"É": 1}], [{"é": 1}]),
+        ({"type": "number", "multipleOf": 0.01}, [19.99, 0.07, 5], [19.995]),
+        (DRAFT_7 | {"type": "array", "prefixItems": [STRING, INTEGER]}, [["a", 1]], [[1, "a"]]),
+        (DRAFT_7 | {"type": "array", "items": [STRING], "additionalItems": INTEGER}, [["a", 1]], [["a", "b"]]),
+        (DRAFT_4 | closed(name={"const": "f"}), [{"name": "f"}], [{"name": "g"}]),
+        ({"type": "number", "minimum": 0, "exclusiveMinimum": True}, [1], [0]),
+        (STRING | {"format": "duration"}, ["PT5M"], ["5 minutes"]),
+        ({}, [1], []),
+        (True, [1], []),
+    ],
+)
+def test_a_schema_means_what_its_author_meant(document, valid, invalid):
+    schema = GivenSchema.read(document).schema
+    assert all(schema.root.accepts(value) and not schema.errors(value) for value in valid)
+    assert all(map(schema.errors, invalid))
+    assert read_schema(schema.document).document == schema.document
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"tools": [{"type": "function", "function": {"name": "f", "parameters": closed()}}]},
+        {"name": "f", "description": "d", "inputSchema": closed()},
+        {"anyOf": [{"name": "f", "inputSchema": closed()}, closed()]},
+        {"function": "call", "name": "Ada"},
+        {"title": "Call", "$defs": {"call": closed()}},
+        {"openapi": "3.0.0", "components": {"schemas": {"Call": closed()}}},
+        {"properties": {"next": {"$ref": "#"}}},
+        {"properties": {"name": {"typ": "string"}}},
+    ],
+)
+def test_a_schema_that_constrains_nothing_is_refused(document):
+    with pytest.raises(drnn.InputError, match=r"allows any value|no schema itself"):
+        read_schema(document)
+
+
+def test_a_thousand_functions_with_keys_of_their_own_compile():
+    arguments = [closed(**{f"{key}{index}": STRING for key in "abcd"}) for index in range(1000)]
+    calls = [closed(name={"const": f"f{index}"}, arguments=keys) for index, keys in enumerate(arguments)]
+    assert len(GivenSchema.read({"anyOf": calls}).schema.root.alternatives) == 1000
+
+
+def test_thousands_of_optional_keys_are_refused_before_their_rules_are_made():
+    with pytest.raises(drnn.InputError, match="the optional keys at #"):
+        GivenSchema.read({"type": "object", "properties": {f"k{index}": True for index in range(2100)}})
+
+
+def start_from(layout, value, masks=()):
+    initial = SimpleNamespace(layout=layout, masks=masks)
+    return starting_layout(None, [JsonRecord.of("text", value, "new.jsonl", 3)], [], initial)
+
+
+@pytest.mark.parametrize("is_inferred", [False, None])
+def test_an_example_that_breaks_the_schema_of_the_initial_model_is_refused(is_inferred):
+    layout = Layout(Schema(closed(level=INTEGER | {"maximum": 100})), is_inferred=is_inferred)
+    with pytest.raises(drnn.InputError, match=r"new.jsonl:3: .*150 is greater"):
+        start_from(layout, {"level": 150})
+
+
+@pytest.mark.parametrize("is_inferred", [True, None])
+def test_an_inferred_schema_grows_with_new_examples_and_stays_narrowed(is_inferred):
+    old = [("ring", {"function": "call"}), ("wait", {"function": "timer"})] * 2
+    layout = Layout(Schema(infer_schema(old)), is_inferred=is_inferred)
+    masks = (Schema({"properties": {"function": {"not": {"const": "call"}}}}),)
+    start = start_from(layout, {"function": "sing"}, masks)
+    assert list(start.layout.schema.document["$defs"]) == ["call", "sing", "timer"] and start.masks == masks
+    with pytest.raises(drnn.InputError, match="the model of `init`"):
+        start_from(layout, {"function": "sing"}, masks=(Schema({"properties": {"function": {"const": "timer"}}}),))
