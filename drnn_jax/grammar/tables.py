@@ -102,7 +102,7 @@ class Grammar(struct.PyTreeNode):
 
         state_type = np.min_scalar_type(shape[0] - 1)
         owner = np.full(size, -1, np.int32)
-        tables = np.zeros(size, np.uint8), np.zeros(size, state_type), np.zeros(size, state_type), owner
+        tables = [*(np.zeros(size, dtype) for dtype in (np.uint8, state_type, state_type)), owner]
         ends, fewest = np.array(may_end), np.array(min_nodes)
 
         def entries(state: np.ndarray, child: np.ndarray, sibling: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -121,10 +121,9 @@ class Grammar(struct.PyTreeNode):
             table[row_start[state] + number] = values
         label_class, copy_class = np.split(np.array(class_of, np.int32), [len(labels)])
         vectors = padded(ends, shape[0], dtype=bool), padded(fewest, shape[0]), label_class, copy_class
-        if is_packed:
-            return cls(*tables[:3], *vectors, row_start=padded(row_start, shape[0]), owner=owner)
-        allowed, child_state, sibling_state = (table.reshape(shape) for table in tables[:3])
-        return cls(allowed, child_state, sibling_state, *vectors)
+        allowed, child_state, sibling_state = (table if is_packed else table.reshape(shape) for table in tables[:3])
+        grammar = cls(allowed, child_state, sibling_state, *vectors)
+        return grammar.replace(row_start=padded(row_start, shape[0]), owner=owner) if is_packed else grammar
 
     def with_kinds(self, kinds: Integer[BatchArray, "trees length"]) -> "Grammar":
         """Say what kind each position of a batch's sentences is, for the automaton's `Copy` symbols.

@@ -111,17 +111,17 @@ def _numbers_of(phrase: regex.Match[str]) -> Iterator[Number]:
     digits_start = phrase.starts("run")[0]
     digits_end = phrase.ends("run")[-1]
     digits = text[digits_start:digits_end]
-    extent = phrase.span()
+    extent = (phrase.start(), phrase.end())
 
     if phrase["scale"] in ("k", "K", " K") and regex.fullmatch(r"\d{4,}", digits):  # 2700K is a temperature.
         extent = (phrase.start(), digits_end)
     elif phrase["scale"] in ("k", "K") and _notation_of(digits):
-        yield Number(*extent, _value(digits, sign, thousands=True), extent)
+        yield Number(phrase.start(), phrase.end(), _value(digits, sign, thousands=True), extent)
         return
 
     parts = [(digits_start, digits_end)]
     if not _notation_of(digits):
-        parts = [part for run in phrase.spans("run") for part in _split(text, *run, separators=",'_.")]
+        parts = [part for start, end in phrase.spans("run") for part in _split(text, start, end, ",'_.")]
     (_, first_end), *others = parts
     yield Number(phrase.start(), first_end, _value(text[digits_start:first_end], sign), extent)
     for start, end in others:
@@ -134,7 +134,7 @@ def _split(text: str, start: int, end: int, separators: str) -> Iterator[tuple[i
         yield start, end
         return
     for piece in regex.compile(f"[^{separators[0]}]+").finditer(text, start, end):
-        yield from _split(text, *piece.span(), separators[1:])
+        yield from _split(text, piece.start(), piece.end(), separators[1:])
 
 
 def _notation_of(digits: str) -> regex.Match[str] | None:
