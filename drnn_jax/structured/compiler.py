@@ -58,6 +58,7 @@ class _Compiler:
         self.numbers_anywhere = numbers_anywhere
         self._key_rules: dict[tuple[Alternative, Alternative], list[_KeyRule]] = {}
         self._key_rule_count = 0
+        self._noted: set[Alternative] = set()
         # Whether the model can write each value and key that the mask names. Values come first in messages.
         self.is_writable: dict[tuple[str, Alternative, str], bool] = {}
 
@@ -171,6 +172,11 @@ class _Compiler:
             if branch.type not in other.types or other.values is not None:
                 continue
             if branch.type == "object":
+                # Most pairs are different functions. One such pair is enough to note what the mask names.
+                differ = any(other.constants.get(key, value) != value for key, value in own.constants.items())
+                if differ and other in self._noted:
+                    continue
+                self._noted.add(other)
                 keys = {*own.constants, *self.layout.keys_of(own)}
                 fits = all(self._allowed([value], other.at_key(key)) for key, value in own.constants.items())
                 for key in other.keys:
