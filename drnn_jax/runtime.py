@@ -6,17 +6,12 @@ not import JAX.
 
 import ctypes
 import gc
-import logging
 import os
 import platform
 import sys
-import tempfile
-from pathlib import Path
 
 from drnn_jax.errors import InputError
 from drnn_jax.hardware import available_cores
-
-log = logging.getLogger(__name__)
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
@@ -26,8 +21,9 @@ _forked_after_start = False
 def tune_process(*, device_per_core: bool = False) -> None:
     """Keep compiled programs between runs and freed memory between steps, as the command line does.
 
-    Programs are kept in `~/.cache/drnn-jax`, unless JAX already has a cache folder. If that folder cannot be written,
-    this logs a warning and the process runs without a cache. Python's garbage collector also runs less often.
+    Up to 1 GB of programs are kept in the user's cache folder, such as `~/.cache/drnn-jax`, unless JAX already has a
+    folder for them. If that folder cannot be written, this logs a warning and the process runs without a cache.
+    Python's garbage collector also runs less often.
 
     Args:
         device_per_core: Whether to make a JAX device of each CPU core, up to four. It has no effect once JAX is
@@ -45,12 +41,9 @@ def tune_process(*, device_per_core: bool = False) -> None:
         os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(available_cores(), 4)))
     # Importing, tracing and building trees make many objects and few cycles, so collecting often only wastes time.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    import jax
+    from drnn_jax.compilation_cache import enable_cache  # It imports JAX.
 
-    config = jax.config.values
-    if config["jax_enable_compilation_cache"] and not config["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", _make_cache_folder())
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    enable_cache()
     if platform.libc_ver()[0] == "glibc":
         # By default glibc returns a step's temporary memory to the system, and faults it in again at the next step.
         mallopt = ctypes.CDLL(None).mallopt
@@ -58,19 +51,6 @@ def tune_process(*, device_per_core: bool = False) -> None:
         mallopt(_M_TRIM_THRESHOLD, (1 << 31) - 1)  # Keep up to 2 GB of it free, which is the most that a C int holds.
         # A thread with its own arena maps every block over 64 MB anew, whatever those settings are.
         mallopt(_M_ARENA_MAX, 1)
-
-
-def _make_cache_folder() -> str | None:
-    """Create the folder for compiled programs and return its path, or return None if it cannot be written."""
-    try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "drnn-jax"
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except (OSError, RuntimeError) as error:  # `Path.home` raises RuntimeError for a user who has no home
-        remedy = "Set JAX_COMPILATION_CACHE_DIR to a folder that you can write, and later runs will start sooner."
-        log.warning("Compiled programs cannot be kept (%s). %s", str(error).rstrip("."), remedy)
-        return None
-    return str(folder)
 
 
 def backend_started() -> bool:

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 RecipeFlags, JobFlags, SearchFlags = map(overrides, (Recipe, Job, Search))
-ModelFlags, ExportFlags = overrides(TreeConfig, but=["autodiff", "spans"]), overrides(Search, but=["n_best", "rerank"])
+ModelFlags, ExportFlags = overrides(TreeConfig, but=["autodiff", "spans"]), overrides(Search, but=["n_best"])
 
 
 def train(
@@ -142,7 +142,7 @@ def predict(
     offsets: Switch = False,
     search: SearchFlags,  # type: ignore[valid-type]
 ) -> None:
-    """Write a tree or a JSON value for each sentence, and an empty record or an abstention for an empty one.
+    """Write a tree or a JSON value for each sentence, or an empty record or an abstention where there is none.
 
     Args:
         model: The model's folder.
@@ -173,23 +173,30 @@ def predict(
 
     from drnn_jax.cli.streaming import arrived
 
-    number, cut, out = 0, [], safe_stdout()
+    grammar = _template(template)
+    ranking = parser.ranking(Search(**options), False, grammar)
+    out = safe_stdout()
+    number = 0
+    unfinished = []
     windows = arrived(read_inputs(parser, sentences, column), sentences)
-    for window in parser.search_windows(windows, grammar=_template(template), **options):
+    for window in parser.search_windows(windows, grammar=grammar, **options):
         for found in window:
             if scores:
                 trees = [
-                    {"tree": format_tree(one.tree).rstrip("\n"), "score": one.score, "cut": one.cut} for one in found
+                    {"tree": format_tree(one.tree).rstrip("\n"), "score": one.score, "cut": one.cut}
+                    for one in found
+                    if not one.blocked
                 ]
                 print(json.dumps(trees))
             else:
-                out.write(format_tree(found[0].tree if found else None))
+                out.write(format_tree(ranking.answer(found)))
             number += 1
-            if found and found[0].cut and not options.keys() & {"max_depth", "max_nodes"}:
-                cut.append(number)
+            if found and not scores and ranking.is_unfinished(found[0]):
+                unfinished.append(number)
         sys.stdout.flush()
-    if cut:
-        log.warning("Trees cut short at the node limit: %d, the first at record %d. See --max-nodes.", len(cut), cut[0])
+    if unfinished:
+        cause = "Records that are empty because their trees reached the node limit"
+        log.warning("%s: %d, the first being record %d. See --max-nodes.", cause, len(unfinished), unfinished[0])
 
 
 def export(

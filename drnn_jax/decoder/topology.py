@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float, Int
 from drnn_jax.arrays import BatchArray
 from drnn_jax.errors import InputError
 from drnn_jax.trees.forest import CHILD, LEFT_CHILD, SIBLING, Site
-from drnn_jax.trees.tree import NO_PARENT, Tree
+from drnn_jax.trees.tree import NO_PARENT, Tree, positions_from_sides
 
 STOP, OPEN = 1, 2
 """Reserved labels. STOP ends a list of siblings, or closes a bracket of a flattened tree. OPEN opens a bracket."""
@@ -103,7 +103,7 @@ def _with_stops(under_leaves: bool) -> Callable[[Tree], Nodes]:
 def _without_stops(nodes: Nodes) -> Tree:
     kept = [node for node, label in enumerate(nodes.labels) if label != STOP]
     place = {node: index for index, node in enumerate(kept)}
-    return Tree(
+    return Tree.build(
         [str(nodes.labels[node]) for node in kept], [place.get(nodes.parents[node], NO_PARENT) for node in kept]
     )
 
@@ -125,7 +125,8 @@ def _unfold_sides(tree: Tree) -> Nodes:
 
 
 def _fold_sides(nodes: Nodes) -> Tree:
-    return Tree.from_sides([str(label) for label in nodes.labels], nodes.parents, nodes.left)
+    positions = positions_from_sides(nodes.parents, nodes.left)
+    return Tree.build([str(label) for label in nodes.labels], nodes.parents, positions)
 
 
 def _chain(tokens: Sequence[str | int]) -> Nodes:
@@ -152,12 +153,12 @@ def _unflatten(nodes: Nodes) -> Tree:
             parents.append(opened[-1] if opened else 0 if labels else NO_PARENT)
             opened += [len(labels)] * (before == OPEN)
             labels.append(token)
-    return Tree(labels or ["<unk>"], parents or [NO_PARENT])
+    return Tree.build(labels or ["<unk>"], parents or [NO_PARENT])
 
 
 def _flat_sentence(nodes: Nodes) -> Tree:
     words = [word for word in nodes.labels if isinstance(word, str)] or ["<unk>"]
-    return Tree(words, [NO_PARENT] + [0] * (len(words) - 1), range(len(words)))
+    return Tree.build(words, [NO_PARENT] + [0] * (len(words) - 1), range(len(words)))
 
 
 TOPOLOGIES = {

@@ -243,8 +243,8 @@ def _build_tree(tokens: list[str]) -> Tree:
             labels.append(_label(token))
         previous = token
     if tokens[1] == "(" and parents.count(0) == 1:  # Drop the Penn Treebank's unlabelled outer pair.
-        return Tree(labels[1:], [parent - 1 for parent in parents[1:]])
-    return Tree(labels, parents)
+        return Tree.build(labels[1:], [parent - 1 for parent in parents[1:]])
+    return Tree.build(labels, parents)
 
 
 def _check_top_level(tokens: list[str]) -> None:

@@ -134,7 +134,7 @@ def tree_of(value: Any) -> Tree:
             labels.append(f"{canonical(key)}:")
             parents.append(node)
         waiting += [(item, node, (*path, index)) for index, item in enumerate(own)] if type(own) is list else []
-    return Tree(labels, parents)
+    return Tree.build(labels, parents)
 
 
 def is_too_deep(value: Any) -> bool:

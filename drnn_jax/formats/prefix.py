@@ -84,7 +84,7 @@ class PrefixFormat(str):
         if missing:
             node, count = missing[-1]
             raise InputError(f"{labels[node]!r} lacks {count} of its operands. Add them, or correct `arities`.")
-        return Tree(labels, parents)
+        return Tree.build(labels, parents)
 
 
 _ARITHMETIC = PrefixFormat()

@@ -124,7 +124,7 @@ def parse(text: str) -> Tree:
     if expects_goal:
         raise InputError("the query ends where a goal is expected. Add the goal, or delete the operator before it.")
     end_term(levels[0])
-    return Tree(labels, parents)
+    return Tree.build(labels, parents)
 
 
 def _unexpected_token_message(token: str, expects_goal: bool) -> str:

@@ -53,4 +53,4 @@ def parse(text: str) -> Tree:
             ancestors.append(len(labels) - 1)
     if len(ancestors) > 1:
         raise InputError(f"the bracket of {labels[ancestors[-1]]!r} is never closed. Add the missing ']'.")
-    return Tree(labels, parents)
+    return Tree.build(labels, parents)

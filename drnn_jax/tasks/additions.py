@@ -1,17 +1,19 @@
-"""Choose the two additions to the default tree model that depend on the data: bit context and anchors."""
+"""Choose the options of a tree model that depend on the data: the tokeniser, bit context and anchors."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 from drnn_jax.decoder.codec import Pair
 from drnn_jax.decoder.config import TreeConfig
-from drnn_jax.tasks.parser import FAMILY
-from drnn_jax.training.cluster import broadcast_from_main_process, choose_main_process
-from drnn_jax.training.folder import Description, earlier_description, newest_step
+from drnn_jax.decoder.counts import words_of
+from drnn_jax.text.raw import tokenize
+from drnn_jax.text.tokens import text_of
 
-_ADDITIONS = "bit_context", "anchors"
+ADDITIONS = "bit_context", "anchors"
+
 _AMBIGUOUS_SHARE = 0.02  # Logical forms have none at all, and dependency trees about 0.08.
+_SAMPLE_PAIRS = 5000
+_CLEAR_SHARE = 0.02  # A smaller gain does not justify splitting text that may have been tokenised with care.
 
 
 def helpful_additions(pairs: Sequence[Pair], config: TreeConfig) -> list[str]:
@@ -24,19 +26,31 @@ def helpful_additions(pairs: Sequence[Pair], config: TreeConfig) -> list[str]:
         "bit_context": is_ambiguous and config.topology in ("bits", "left-right"),
         "anchors": config.attention and all(tree.positions is not None for _, tree in pairs),
     }
-    return [name for name in _ADDITIONS if is_helpful[name]]
+    return [name for name in ADDITIONS if is_helpful[name]]
 
 
-def predates_additions(folder: Path | None, data: Mapping[str, str]) -> bool:
-    """Return whether the folder holds a run on this data by a version without additions. It resumes without them."""
-    earlier = earlier_description(folder)
-    is_same = earlier.get("family") == FAMILY and earlier.get("data", {}).get("training") == data["training"]
-    is_older = is_same and not all(name in earlier["config"] for name in _ADDITIONS)
-    # Where the hosts share no disk, only one of them has the run.
-    return bool(broadcast_from_main_process(is_older, choose_main_process(newest_step(folder) if folder else 0)))
+def is_raw_text(pairs: Sequence[Pair]) -> bool:
+    """Return whether these sentences are better split as raw text than at their spaces.
+
+    They are if more labels can then be copied, as from "Call Ada." They also are if as many can and fewer words are
+    new, as in a script without spaces.
+    """
+    sample = [pairs[index] for index in range(0, len(pairs), len(pairs) // _SAMPLE_PAIRS + 1)]
+    spaced_counts = Counter[str]()
+    raw_counts = Counter[str]()
+    copies_gained = 0
+    for sentence, tree in sample:
+        spaced = words_of(sentence)
+        raw = tokenize(text_of(spaced))
+        spaced_counts.update(spaced)
+        raw_counts.update(raw)
+        labels = set(tree.labels)
+        copies_gained += len(labels.intersection(raw)) - len(labels.intersection(spaced))
+    if copies_gained > _CLEAR_SHARE * len(sample):
+        return True
+    return copies_gained >= 0 and _new_word_share(spaced_counts) - _new_word_share(raw_counts) > _CLEAR_SHARE
 
 
-def as_older_run(description: Description) -> Description:
-    """Leave out the additions that are off, so that an older run still looks like one when it next resumes."""
-    config = {name: value for name, value in description["config"].items() if value or name not in _ADDITIONS}
-    return Description({**description, "config": config}, description.files)
+def _new_word_share(counts: Counter[str]) -> float:
+    """Estimate the share of new words in more such text, by the share that occur once (Good-Turing)."""
+    return sum(count == 1 for count in counts.values()) / max(counts.total(), 1)

@@ -10,6 +10,7 @@ import numpy as np
 
 from drnn_jax.errors import InputError
 from drnn_jax.extras import import_extra
+from drnn_jax.options import check_type
 from drnn_jax.trees.links import Link
 
 log = logging.getLogger(__name__)
@@ -24,7 +25,7 @@ class Aligner:
     """Learns from a parallel corpus which words translate which. It needs the extra `align`.
 
     It trains eflomal in both directions, ignoring case, and symmetrises the links by grow-diag-final-and. A pair gets
-    no links if either side is empty. Nor does it if either side has over 1,024 words, and a warning then names it.
+    no links if either side is empty. A sentence of over 1,024 words is refused.
 
     Args:
         pairs: The source words and the target words of each sentence, such as `read_parallel` returns.
@@ -42,6 +43,7 @@ class Aligner:
 
     def __init__(self, pairs: Iterable[Pair], *, seed: int = 0) -> None:
         thot = import_extra("thot.alignment", "align")
+        check_type("seed", seed, int)
         if not 0 <= seed < 2**31:
             raise InputError(f"`seed` is {seed}. It must be at least 0 and below {2**31}.")
         pairs = list(pairs)
@@ -78,15 +80,15 @@ class Aligner:
 
 
 def _usable(pairs: Sequence[Pair]) -> list[int]:
-    """Return the indices of the pairs that Thot can align, and warn of each that is too long."""
+    """Return the indices of the pairs that have words on both sides, and refuse one that is too long."""
     usable = []
     for index, (source, target) in enumerate(pairs):
         if isinstance(source, str) or isinstance(target, str):
             raise TypeError("give each sentence as a list of words, not as a string")
         if (longest := max(len(source), len(target))) > _LONGEST:
             cause = f"line {index + 1} has {longest:,} words, and the aligner takes at most {_LONGEST:,}"
-            log.warning("%s, so it gets no links. Split it into sentences.", cause)
-        elif source and target:
+            raise InputError(f"{cause}. Split that pair into sentences, or remove it from both sides.")
+        if source and target:
             usable.append(index)
     return usable
 

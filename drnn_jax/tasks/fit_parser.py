@@ -17,11 +17,14 @@ from drnn_jax.errors import InputError
 from drnn_jax.formats.vectors import read_vectors
 from drnn_jax.grammar.automaton import Automaton
 from drnn_jax.grammar.tables import Grammar
+from drnn_jax.options import check_type
+from drnn_jax.tasks.earlier_run import pinned_encoder
 from drnn_jax.tasks.load import load
 from drnn_jax.tasks.parser import Parser, check_can_be_saved
 from drnn_jax.tasks.recipe import run_training
 from drnn_jax.tasks.transfer import transfer
 from drnn_jax.tasks.tree_batches import plan_batches
+from drnn_jax.text.pretrained.front_end import FrontEnd
 from drnn_jax.training.checkpoints import checksum
 from drnn_jax.training.config import Job, Recipe
 from drnn_jax.training.folder import Description, digest
@@ -35,21 +38,36 @@ Model = TypeVar("Model")
 def load_initial(init: Any, kind: type[Model]) -> Model | None:
     """Return the model that `init` is or names, which must be of this kind."""
     model = load(init, "trees") if isinstance(init, str | PathLike) else init
+    if model is not None and not hasattr(model, "describe"):
+        check_type("init", model, kind)
     if model is not None and not isinstance(model, kind):
         raise InputError("`init` is another kind of model. JSON starts only from JSON, and trees from trees.")
     return model
 
 
+def initial_model_entry(initial: Parser | None) -> dict[str, int | None]:
+    """Return the entry of a run's `data` that says which model it started from."""
+    return {"initial model": checksum(initial.params) if initial else None}
+
+
 def fit_codec(
-    pairs: Sequence[Pair], config: TreeConfig, grammar: Automaton | None, initial: Parser | None
+    pairs: Sequence[Pair],
+    config: TreeConfig,
+    grammar: Automaton | None,
+    initial: Parser | None,
+    folder: Path | None = None,
 ) -> TreeCodec:
-    """Return vocabularies for the data, for the labels that a grammar names, and for all that `initial` knows."""
+    """Return vocabularies for the data, for the labels that a grammar names, and for all that `initial` knows.
+
+    A pretrained encoder is loaded at the revision that a run in `folder` recorded, if there is one.
+    """
     counts = Counts.of(pairs, config)
     if grammar:
         named = (symbol for symbol in set().union(*grammar.rules) if isinstance(symbol, str))
         counts.labels.update([label for label in named if label not in counts.labels])
     if not initial:
-        return TreeCodec.from_counts(counts, config)
+        front_end = FrontEnd.named(pinned_encoder(config.encoder, folder), config.freeze_encoder)
+        return TreeCodec.from_counts(counts, config, front_end)
     for name in ("encoder", "freeze_encoder", "topology", "word_shapes", "bit_context", "anchors"):
         if (was := getattr(initial.codec.config, name)) != getattr(config, name):
             raise InputError(f"`{name}` must stay {was}, as in the model of `init`. Leave it out.")
@@ -83,7 +101,9 @@ def fit_parser(
     `data` has fingerprints of the training and dev data. The parameters start from those of `initial`, or else from
     random ones with any `vectors` or pretrained encoder. `word_size` is the width that the user asked for, if any.
     """
-    codec, data = untrained.codec, {**data, "word vector": None, "initial model": initial and checksum(initial.params)}
+    codec = untrained.codec
+    data = {**data, "word vector": None, **initial_model_entry(initial)}
+    check_type("column", untrained.column, str | int | None)
     if recipe.patience and not evaluate:
         raise InputError("`patience` stops on dev scores. Give `dev` too.")
     if folder is not None:
@@ -130,6 +150,7 @@ def fit_parser(
 
 def check_vectors(vectors: object, options: Mapping[str, Any]) -> None:
     """Refuse word vectors for an encoder that has none. This comes before a pretrained one is downloaded."""
+    check_type("vectors", vectors, Path | None)
     if vectors is not None and options.get("encoder", "recurrent") != "recurrent":
         raise InputError("`vectors` start the word vectors of the recurrent encoder. Leave it or `encoder` out.")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from drnn_jax.errors import InputError
-from drnn_jax.training.folder import read_folder
+from drnn_jax.training.folder import model_files, read_folder
 
 # The classes are imported on demand, so that using one family does not wait for the other's modules.
 _FAMILIES = {
@@ -39,4 +39,5 @@ def load(folder: str | PathLike[str], family: str | None = None) -> Any:
         raise InputError(
             f"this model is for {found}, not {family}. On the command line, use it with `drnn {command}`.", folder
         )
-    return getattr(import_module(f"drnn_jax.tasks.{module}"), name).from_saved(description, params, Path(folder))
+    kind = getattr(import_module(f"drnn_jax.tasks.{module}"), name)
+    return kind.from_saved(description, params, model_files(Path(folder)))

@@ -1,8 +1,6 @@
 """A trained sentence-to-tree model, which takes Python strings and returns Python trees."""
 
-import logging
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from itertools import chain
@@ -13,13 +11,13 @@ from typing import Any
 import jax
 import numpy as np
 from jaxtyping import Array, PyTree
+from numpy.typing import ArrayLike
 
 from drnn_jax.batching import padded_length
 from drnn_jax.decoder.codec import Pair, TreeCodec
 from drnn_jax.decoder.config import Search, TreeConfig
 from drnn_jax.decoder.counts import Sentence
 from drnn_jax.decoder.model import TreeModel
-from drnn_jax.decoder.search.beam import LAST_PLACE
 from drnn_jax.decoder.search.coverage import Coverage
 from drnn_jax.errors import InputError
 from drnn_jax.formats.prefix import PrefixFormat
@@ -27,17 +25,17 @@ from drnn_jax.formats.sources import read_source, source_format_for
 from drnn_jax.grammar.automaton import Automaton
 from drnn_jax.grammar.tables import Grammar
 from drnn_jax.hardware import Tuning
-from drnn_jax.options import override
-from drnn_jax.structured.spans import tagging_score
+from drnn_jax.options import check_type, from_saved, override
 from drnn_jax.tasks.export import export_for_all_platforms
 from drnn_jax.tasks.export_inputs import export_inputs, sentences_from_inputs
+from drnn_jax.tasks.export_outputs import from_outputs, to_outputs
 from drnn_jax.tasks.predictions import NodeScore, Prediction
+from drnn_jax.tasks.ranking import Ranking, ranked_predictions
 from drnn_jax.tasks.search_plan import check_warm_up, windows
 from drnn_jax.tasks.teacher_forcing import inspections, node_scores
 from drnn_jax.tasks.tree_search import (
     FEW_SENTENCES,
     MANY_SENTENCES,
-    Found,
     check_search_size,
     default_node_limit,
     search_all,
@@ -49,8 +47,6 @@ from drnn_jax.training.folder import Description, save_model
 from drnn_jax.trees.constraint import Constraint, Rescore, StaticConstraint, as_constraint
 from drnn_jax.trees.inspection import Inspection
 from drnn_jax.trees.tree import Tree
-
-log = logging.getLogger(__name__)
 
 FAMILY = "trees"
 
@@ -95,28 +91,26 @@ class Parser:
         return self.codec.model()
 
     def predict(self, sentences: Iterable[Sentence], **options: Any) -> list[Tree | None]:
-        """Find the best tree for each sentence. It warns if a constraint had to be ignored.
+        """Find the best tree for each sentence.
 
         Args:
             sentences: Strings, or lists of words.
             **options: As for `search`.
 
         Returns:
-            A tree for each sentence, and None for an empty one.
+            A tree for each sentence. It is None for an empty sentence, where the constraint allows no tree, and where
+            the default node limit stopped the tree before it was finished.
 
         Example:
             >>> from drnn_jax import load
             >>> load("model").predict(["", "call Ada"]) == [None, Tree.node("call", "Ada")]
             True
         """
-        best = [found[0] if found else None for found in self.search(sentences, **options)]
-        if blocked := [index for index, found in enumerate(best) if found and found.blocked]:
-            log.warning(
-                "The constraint allowed no label at some node, and was ignored there, in %d of %d trees. The first is "
-                "that of sentence %d, counted from 0. `search` reports this for each tree as `blocked`.",
-                *(len(blocked), len(best), blocked[0]),
-            )
-        return [found.tree if found else None for found in best]
+        found = list(self.search(sentences, **options))
+        constraint = as_constraint(options.pop("constraint", None), options.pop("rescore", None))
+        grammar = options.pop("grammar", None)
+        ranking = self.ranking(Search(**options), bool(constraint), grammar)
+        return [ranking.answer(ranked) for ranked in found]
 
     def search(
         self,
@@ -139,7 +133,8 @@ class Parser:
                 `length_reward`, as on the command line.
 
         Returns:
-            A list for each sentence, sorted by `ranking_score`. An empty sentence has an empty list.
+            A list for each sentence, sorted by `ranking_score`. It is empty for an empty sentence, and where the
+            constraint allows no tree.
 
         Example:
             >>> from drnn_jax import load
@@ -161,27 +156,26 @@ class Parser:
     ) -> Iterator[list[list[Prediction]]]:
         """Like `search`, but answer each list of sentences before reading the next."""
         (search,) = override(options, Search())
-        has_limit = bool(search.max_depth or search.max_nodes)
-        # A tree that the user has limited or constrained is not meant to cover its sentence, unless they say so.
-        wants_reranking = not (constraint or grammar or has_limit) if search.rerank is None else search.rerank
-        reranks = bool((self.coverage or self.codec.config.tag_reranking) and wants_reranking and search.beam > 1)
-        n_best, search = search.n_best, replace(search, n_best=search.beam if reranks else search.n_best, rerank=None)
-        settings: dict[str, Any] = {"typical_nodes": self.typical_nodes, "largest_nodes": self.largest_nodes}
-        settings |= {"constraint": constraint and StaticConstraint(constraint), "first_record": 0}
-        settings["grammar"], params, tags = self._compile(grammar), self._device_params, self.codec.tags
+        ranking = self.ranking(search, bool(constraint), grammar)
+        n_best = search.n_best
+        search = replace(search, n_best=search.beam if ranking.reranks else n_best, rerank=None)
+        params = self._device_params
+        settings: dict[str, Any] = {
+            "typical_nodes": self.typical_nodes,
+            "largest_nodes": self.largest_nodes,
+            "constraint": constraint and StaticConstraint(constraint),
+            "grammar": self._compile(grammar),
+            "first_record": 0,
+        }
         for sentences in sentence_lists:
             words = [self.codec.normalise(self.read(sentence)) for sentence in sentences]
             found = [list[Prediction]() for _ in words]
             arrays = self.codec.sentence_arrays(words, params)
             for indices, by_rank in search_all(self.module, params, arrays, search, **settings):
                 batch = [words[index] for index in indices.tolist()]
-                predictions = zip(*(self._predictions(one, batch) for one in by_rank), strict=True)
-                for row, (index, own_words, own) in enumerate(zip(indices.tolist(), batch, predictions, strict=True)):
-                    existing = [one for one in own if one]
-                    if tags:
-                        for one in existing:
-                            one.tagging_score = tagging_score(one.tree, by_rank[0].tags[row, : len(own_words)], tags)
-                    found[index] = self._rerank(own_words, existing, has_limit)[:n_best] if reranks else existing
+                rows = ranked_predictions(self.codec, self.coverage, ranking, by_rank, batch)
+                for index, ranked in zip(indices.tolist(), rows, strict=True):
+                    found[index] = ranked[:n_best]
             settings["first_record"] += len(words)
             yield found
 
@@ -243,6 +237,7 @@ class Parser:
             >>> look.attention.shape, look.tree.labels
             ((2, 2), ('call', 'Ada'))
         """
+        check_type("alternatives", alternatives, int)
         if alternatives < 0:
             raise InputError(f"`alternatives` is {alternatives}. It must be at least 0.")
         pairs = [(self.read(sentence), tree) for sentence, tree in pairs]
@@ -254,11 +249,11 @@ class Parser:
         Args:
             sentences: How many sentences one call takes.
             length: How many words each sentence may have.
-            **options: As for `search`, but without `n_best`. An exported beam is not reranked.
+            **options: As for `search`, but without `n_best`.
 
         Returns:
             Bytes for `jax.export.deserialize`. The function takes the arrays that `export_inputs` makes, and returns
-            a dictionary of arrays.
+            a dictionary of arrays, from which `export_answers` makes the answers of `predict`.
 
         Example:
             >>> from drnn_jax import load
@@ -266,8 +261,12 @@ class Parser:
             ('cpu', 'cuda', 'tpu')
         """
         constraint = as_constraint(options.pop("constraint", None), options.pop("rescore", None))
-        grammar = self._compile(options.pop("grammar", None))
+        automaton = options.pop("grammar", None)
+        grammar = self._compile(automaton)
         (search,) = override(options, Search())
+        ranking = self.ranking(search, bool(constraint), automaton)
+        check_type("sentences", sentences, int)
+        check_type("length", length, int)
         if min(sentences, length) < 1 or search.n_best > 1:
             raise InputError("an export gives one tree for each sentence. Give sizes of at least 1, and no `n_best`.")
         largest_nodes = max(self.largest_nodes, grammar.smallest_tree if grammar else 0)
@@ -278,8 +277,9 @@ class Parser:
         def exported(tuning: Tuning, *arrays: Array) -> dict[str, Any]:
             packed = sentences_from_inputs(self.codec, self.params, dict(zip(examples, arrays, strict=True)))
             module, inputs = self.module.clone(tuning=tuning), (packed, np.arange(sentences))
-            (found,) = search_batch(module, search, constraint, max_nodes, self.params, inputs, grammar)
-            return {name: getattr(found, name) for name in ("label", "parent", "left", "size", "score", "cut")}
+            whole_beam = replace(search, n_best=search.beam)
+            by_rank = search_batch(module, whole_beam, constraint, max_nodes, self.params, inputs, grammar)
+            return to_outputs(by_rank, ranking)
 
         return export_for_all_platforms(exported, *examples.values())
 
@@ -300,6 +300,40 @@ class Parser:
             [(1, 4), (1, 4)]
         """
         return list(export_inputs(self.codec, list(map(self.read, texts)), sentences, length).values())
+
+    def export_answers(self, texts: Sequence[Sentence], results: Mapping[str, ArrayLike]) -> list[Tree | None]:
+        """Turn the results of an exported search into trees. A beam is reranked as `predict` reranks it.
+
+        Args:
+            texts: The sentences that were given to `export_inputs`.
+            results: The dictionary of arrays that the export returned for them.
+
+        Returns:
+            What `predict` returns under the options of the export.
+
+        Example:
+            >>> from drnn_jax import load
+            >>> parser, sizes = load("model"), {"sentences": 1, "length": 4}
+            >>> search = jax.export.deserialize(bytearray(parser.export(**sizes)))
+            >>> results = search.call(*parser.export_inputs(["call Ada"], **sizes))
+            >>> parser.export_answers(["call Ada"], results)[0].labels
+            ('call', 'Ada')
+        """
+        _, ranking = from_outputs(results, len(texts))
+        return [ranking.answer(ranked) for ranked in self.export_predictions(texts, results)]
+
+    def export_predictions(self, texts: Sequence[Sentence], results: Mapping[str, ArrayLike]) -> list[list[Prediction]]:
+        """Like `export_answers`, but give each sentence's whole beam, as `search` does."""
+        if isinstance(texts, str):
+            raise TypeError("give a list of sentences, not one string")
+        by_rank, ranking = from_outputs(results, len(texts))
+        words = [self.codec.normalise(self.read(text)) for text in texts]
+        # An export searches every row, also that of an empty sentence.
+        rows = np.flatnonzero([len(own) for own in words])
+        by_rank = jax.tree.map(lambda column: column[rows], by_rank)
+        batch = [words[row] for row in rows]
+        ranked = iter(ranked_predictions(self.codec, self.coverage, ranking, by_rank, batch))
+        return [next(ranked) if own else [] for own in words]
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write this model to a folder, which `load` and the command line open.
@@ -342,7 +376,7 @@ class Parser:
         front_end = FrontEnd.from_saved(description.get("pretrained"), folder)
         format: Any = PrefixFormat(description["arities"]) if description.get("arities") else description["format"]
         return cls(
-            TreeCodec.from_json(TreeConfig(**description["config"]), description["vocabularies"], front_end),
+            TreeCodec.from_json(from_saved(TreeConfig, description["config"]), description["vocabularies"], front_end),
             params,
             largest_nodes=description["largest"],
             format=format,
@@ -352,6 +386,14 @@ class Parser:
             grammar=Automaton.from_json(description["grammar"]) if description.get("grammar") else None,
             source_format=description.get("source_format") and source_format_for(format, description["source_format"]),
         )
+
+    def ranking(self, search: Search, has_constraint: bool, grammar: Automaton | None) -> Ranking:
+        """Return how the trees of a search are ranked. `grammar` is the one that it has besides the model's own."""
+        has_limit = bool(search.max_depth or search.max_nodes)
+        # A tree that the user has limited or constrained is not meant to cover its sentence, unless they say so.
+        is_wanted = not (has_constraint or grammar or has_limit) if search.rerank is None else search.rerank
+        has_reranker = bool(self.coverage or self.codec.config.tag_reranking)
+        return Ranking(has_reranker and is_wanted and search.beam > 1, has_limit, bool(grammar or self.grammar))
 
     def read(self, source: Sentence) -> Sentence:
         """Return an input as the codec takes it. That differs only for the text of a source tree."""
@@ -373,26 +415,6 @@ class Parser:
         if not isinstance(grammar, Automaton):
             raise InputError("`grammar` must be an Automaton. The parser compiles it for its own labels.")
         return Grammar.compile(self.grammar & grammar if self.grammar else grammar, self.codec.labels)
-
-    def _predictions(self, found: Found, sentences: Sequence[Sequence[str]]) -> list[Prediction | None]:
-        is_real = np.arange(found.label.shape[1]) < found.size[:, None]
-        trees = self.codec.to_trees(
-            found.label[is_real], found.parent[is_real], found.left[is_real], found.size, sentences
-        )
-        columns = (column.tolist() for column in (found.score, found.cut, found.blocked, found.ranking_score))
-        return [
-            None if tree is None else Prediction(tree, score, cut, blocked).ranked(ranking_score)
-            for tree, score, cut, blocked, ranking_score in zip(trees, *columns, strict=False)
-        ]
-
-    def _rerank(self, words: Sequence[str], found: list[Prediction], has_limit: bool) -> list[Prediction]:
-        config = self.codec.config
-        smoothing_per_node = -math.log(1 - config.smoothing)  # Label smoothing would otherwise favour small trees.
-        for one in found:
-            bonus = config.coverage * self.coverage.score(words, one.tree) if self.coverage else 0
-            bonus += config.tag_reranking * one.tagging_score + smoothing_per_node * len(one.tree)
-            one.ranked(one.ranking_score + bonus + LAST_PLACE * (one.cut and not has_limit))
-        return sorted(found, key=lambda one: -one.ranking_score)
 
 
 def check_can_be_saved(config: TreeConfig) -> None:

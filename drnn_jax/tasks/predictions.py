@@ -20,7 +20,7 @@ class Prediction(_PredictionFields):
         tree: The tree.
         score: The model's own log-probability of the tree.
         cut: Whether a limit left some of its nodes ungenerated.
-        blocked: Whether the constraint forbade every outcome at some node, and so was ignored there.
+        blocked: Whether some node had no outcome that was allowed. `Parser.predict` never returns such a tree.
         ranking_score: The number by which a beam's trees are sorted. It is `score` plus the constraint's scores, the
             length reward and the reranker's terms, less 1,000 for each flaw that puts a tree last.
         tagging_score: For a model with a tagger, the log-probability of the tags that the tree implies.

@@ -4,15 +4,17 @@ import logging
 import math
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache
 from os import PathLike
 from typing import Any
 
 import jax
+import optax
 from jaxtyping import Array, PyTree
 
 from drnn_jax.hardware import require_memory
+from drnn_jax.tasks.own_optimizer import fingerprint
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.config import Job, Recipe
 from drnn_jax.training.folder import Description
@@ -44,6 +46,13 @@ def run_training(
     if evaluate is None and jax.process_index() == 0:
         log.info("With no dev data, training uses every record for a fixed schedule and keeps the last model.")
     params = start(_initial_parameters(init, batches, recipe.seed))
+    if isinstance(recipe.optimizer, str):
+        optimizer: optax.GradientTransformation = make_optimizer(recipe)
+        saved_recipe = asdict(recipe)
+    else:
+        optimizer = recipe.optimizer
+        name = fingerprint(optimizer, params) if folder is not None else None
+        saved_recipe = asdict(replace(recipe, optimizer="adam")) | {"optimizer": name}
 
     with ThreadPoolExecutor(1) as background:
         # While the training step compiles, another core compiles the search for dev data, by evaluating once.
@@ -62,12 +71,12 @@ def run_training(
             params,
             traced_loss,
             batches,
-            make_optimizer(recipe),
+            optimizer,
             evaluate=evaluate and evaluate_after_trial,
             patience=recipe.patience,
             average=recipe.average,
             folder=folder,
-            description=Description({**description, "recipe": asdict(recipe)}, description.files),
+            description=Description({**description, "recipe": saved_recipe}, description.files),
             job=job,
         )
 

@@ -1,13 +1,11 @@
 """A trained reordering model, which takes parses and returns their orders."""
 
-import logging
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from itertools import chain
-from numbers import Integral
 from os import PathLike
 from pathlib import Path
-from threading import Lock
 from typing import Any
 
 import jax
@@ -18,6 +16,7 @@ from drnn_jax.arrays import resolve_capacity
 from drnn_jax.batching import padded_length
 from drnn_jax.errors import InputError
 from drnn_jax.hardware import Tuning, select_tuning
+from drnn_jax.options import check_type, from_saved
 from drnn_jax.reordering.config import ReorderConfig
 from drnn_jax.reordering.features import Features, Words
 from drnn_jax.reordering.models import make_model
@@ -34,14 +33,11 @@ from drnn_jax.tasks.order_search import (
 )
 from drnn_jax.tasks.search_plan import check_warm_up, windows
 from drnn_jax.text.pretrained.front_end import FrontEnd
-from drnn_jax.text.vocabulary import UNKNOWN
 from drnn_jax.training.folder import Description, save_model
 from drnn_jax.trees.parse import Parse
 from drnn_jax.trees.tree import NO_PARENT
 
-log = logging.getLogger(__name__)
-
-_WARNING_LOCK = Lock()  # It is not kept in the model, because a lock cannot be pickled or copied.
+_FEW_VALUES = 2  # A short sentence in the right scheme may consist of this many tags that training lacked.
 
 
 class Reorderer:
@@ -63,7 +59,6 @@ class Reorderer:
 
     def __init__(self, config: ReorderConfig, features: Features, params: PyTree) -> None:
         self.module, self.features, self.params = make_model(config, features), features, params
-        self._warned_columns: set[str] = set()
 
     @classmethod
     def from_saved(cls, description: Mapping[str, Any], params: PyTree, folder: Path) -> "Reorderer":
@@ -71,7 +66,7 @@ class Reorderer:
         features = Features.from_json(
             description["features"], FrontEnd.from_saved(description.get("pretrained"), folder)
         )
-        return cls(ReorderConfig(**description["config"]), features, params)
+        return cls(from_saved(ReorderConfig, description["config"]), features, params)
 
     def describe(self) -> Description:
         """Return what a model folder needs in order to make this model again, apart from the parameters."""
@@ -200,9 +195,11 @@ class Reorderer:
             >>> list(load("reorderer").search_windows([[Parse(["Stop"], ["VERB"], ["root"], [-1])]]))
             [[[ScoredOrder(order=[0], score=0.0)]]]
         """
+        check_type("beam", beam, int)
+        check_type("n_best", n_best, int)
         check_beam(self.module, beam)
-        if not isinstance(n_best, Integral) or n_best < 1:
-            raise InputError(f"`n_best` is {n_best}. It must be at least 1, and a whole number.")
+        if n_best < 1:
+            raise InputError(f"`n_best` is {n_best}. It must be at least 1.")
         check_beam(self.module, beam := max(beam, n_best))
         return (search_all(self.module, self.params, self._words(parses), beam, n_best) for parses in parse_lists)
 
@@ -256,21 +253,27 @@ class Reorderer:
         return export_for_all_platforms(search, *leaves)
 
     def _words(self, parses: Sequence[Parse]) -> Words:
-        """Look up the words' features, and warn once for each column whose values are mostly unknown."""
+        """Look up the words' features."""
         if not all(isinstance(parse, Parse) for parse in parses):
             raise TypeError("give parses. `Parse.of_words` makes one from a list of words, for a model of text")
-        words = self.features.words(parses, self.params)
-        for column in () if self.module.config.format == "text" else ("tag", "relation"):
-            share = np.sum(getattr(words, column) == UNKNOWN) / max(words.length.sum(), 1)
-            with _WARNING_LOCK:
-                if share <= 0.5 or column in self._warned_columns:
-                    continue
-                self._warned_columns.add(column)
-            known = ", ".join(self.features.vocabularies[column].entries[:5])
-            cause = f"{share:.0%} of the {column}s are unknown to the model, which was trained on {known}, ..."
-            remedy = "Parse the input with the same scheme as the training data, or the orders will be poor."
-            log.warning("%s %s", cause, remedy)
-        return words
+        if self.module.config.format != "text":
+            check_scheme(self.features, parses, "sentences")
+        return self.features.words(parses, self.params)
+
+
+def check_scheme(features: Features, parses: Sequence[Parse], role: str) -> None:
+    """Refuse parses whose tags or relations are mostly unknown, because they are missing or of another scheme."""
+    for column in ("tag", "relation"):
+        vocabulary = features.vocabularies[column]
+        counts = Counter(chain.from_iterable(getattr(parse, f"{column}s") for parse in parses))
+        unknown = [value for value, _ in counts.most_common() if value not in vocabulary]
+        share = sum(counts[value] for value in unknown) / max(counts.total(), 1)
+        if share > 0.5 and (len(unknown) > _FEW_VALUES or "_" in unknown):
+            raise InputError(
+                f"{share:.0%} of the {column}s in these {role} are unknown to the model, such as "
+                f"{', '.join(map(repr, unknown[:3]))}. It was trained on such {column}s as "
+                f"{', '.join(map(repr, vocabulary.entries[:5]))}. Parse the {role} with the same scheme."
+            )
 
 
 def check_can_be_saved(config: ReorderConfig) -> None:

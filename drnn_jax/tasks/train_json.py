@@ -95,7 +95,7 @@ def train_json(
         return dev_scores([record.tree for record in dev_records], predicted)
 
     parser = fit_parser(
-        Parser(fit_codec(pairs, config, automaton, first), None, 0, column=column, grammar=automaton),
+        Parser(fit_codec(pairs, config, automaton, first, folder), None, 0, column=column, grammar=automaton),
         pairs,
         recipe,
         evaluate=evaluate if dev_records else None,

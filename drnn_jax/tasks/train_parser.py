@@ -2,15 +2,16 @@
 
 import logging
 import math
-from collections import Counter
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from os import PathLike
+from pathlib import Path
 from typing import Any, Literal
 
 import jax
 
-from drnn_jax.decoder.codec import Pair, TreeCodec
+from drnn_jax.decoder.codec import Pair
 from drnn_jax.decoder.config import TreeConfig
 from drnn_jax.decoder.counts import words_of
 from drnn_jax.decoder.search.coverage import Coverage
@@ -21,19 +22,31 @@ from drnn_jax.formats.prefix import PrefixFormat
 from drnn_jax.formats.sources import SourceFormat, read_source, source_format_for
 from drnn_jax.grammar.automaton import Automaton
 from drnn_jax.hardware import select_tuning
-from drnn_jax.options import override
-from drnn_jax.tasks.additions import as_older_run, helpful_additions, predates_additions
-from drnn_jax.tasks.fit_parser import check_vectors, dev_scores, fit_codec, fit_parser, load_initial
+from drnn_jax.options import check_type, override
+from drnn_jax.tasks.additions import ADDITIONS, helpful_additions, is_raw_text
+from drnn_jax.tasks.earlier_run import find_earlier_run
+from drnn_jax.tasks.fit_parser import (
+    check_vectors,
+    dev_scores,
+    fit_codec,
+    fit_parser,
+    initial_model_entry,
+    load_initial,
+)
 from drnn_jax.tasks.parser import Parser
 from drnn_jax.text.encoders import is_pretrained
 from drnn_jax.text.source_trees import SourceTree
 from drnn_jax.training.cluster import connect
-from drnn_jax.training.config import Job, Recipe
-from drnn_jax.training.folder import Description, digest, local_folder
+from drnn_jax.training.config import Job, Recipe, check_optimizer_options
+from drnn_jax.training.folder import digest, local_folder
 from drnn_jax.trees.bleu import corpus_bleu
 from drnn_jax.trees.tree import Tree
 
 log = logging.getLogger(__name__)
+
+_CHOSEN = ("tokenizer", *ADDITIONS)  # the options that a new run chooses from its data
+# A run whose `data` lacks this entry skipped trees with crossing arcs, and may have made fewer choices from its data.
+_PREPARATION = {"preparation": 2}
 
 
 def train_parser(
@@ -68,6 +81,7 @@ def train_parser(
             and labels.
         source_format: With `encoder="tree"`, the notation of source trees that are text. By default it is `format`.
         **options: Any field of `TreeConfig`, and the recipe's options such as `epochs`. They override the preset.
+            `optimizer` may be an Optax optimiser.
 
     Returns:
         The trained model.
@@ -77,7 +91,10 @@ def train_parser(
         >>> train_parser(pairs, preset="paper", state_size=4, epochs=1).codec.labels.entries
         ('Ada', 'call')
     """
-    job, format = job or Job(), stream_format(format)
+    check_type("format", format, str)
+    check_type("source_format", source_format, str | None)
+    job = Job() if job is None else job
+    format = stream_format(format)
     folder = None if folder is None else local_folder(folder)
     connect(job)
     if not pairs:
@@ -94,36 +111,38 @@ def train_parser(
     notation = source_format_for(format, source_format) if config.reads_trees else None
     if notation:
         pairs, dev = ([(read_source(source, notation), tree) for source, tree in own] for own in (pairs, dev))
-    data = {"training": _digest(pairs), "dev": _digest(dev)}
-    pairs = writable_pairs(pairs, config)
-    is_older_run = predates_additions(folder, data)
-    if preset == "default" and not initial and not is_older_run:
-        additions = [name for name in helpful_additions(pairs, config) if name not in options]
-        (config,) = override(dict.fromkeys(additions, True), config)
-        if additions and jax.process_index() == 0:
-            log.info("For these trees the model gets %s.", " and ".join(f"`{name}`" for name in additions))
+    data: dict[str, Any] = {"training": _digest(pairs), "dev": _digest(dev)}
+
+    earlier = _earlier_run(folder, data | initial_model_entry(initial), config, recipe, options, job.overwrite)
+    if earlier and not _PREPARATION.keys() <= earlier["data"].keys():
+        pairs, config = _as_older_run(pairs, config, earlier["config"], options)
+    else:
+        data |= _PREPARATION
+        pairs = writable_pairs(pairs, config)
+        config = config if initial else _suited_to_data(config, pairs, preset, options)
+        if "unordered" in options:
+            _check_unordered(config.unordered, [tree for _, tree in pairs])
+
     automaton = _grammar(grammar, format, [tree for _, tree in pairs], config)
-    codec = fit_codec(pairs, config, automaton, initial)
+    codec = fit_codec(pairs, config, automaton, initial, folder)
     coverage = None
     if config.coverage:
         coverage = Coverage.fit((words_of(sentence, config), tree) for sentence, tree in pairs)
 
     def evaluate(parser: Parser) -> dict[str, float]:
-        predicted = parser.predict(sentence for sentence, _ in dev)
+        # A tree that was cut short still earns some edge F1, which tells early epochs apart.
+        predicted = [found[0].tree if found else None for found in parser.search(sentence for sentence, _ in dev)]
         if codec.topology is SENTENCE:
             references = [tree.words() for _, tree in dev]
             return {"score": corpus_bleu([tree.words() if tree else [] for tree in predicted], references)}
         return dev_scores([tree for _, tree in dev], predicted, config.unordered)
-
-    def describe(parser: Parser) -> Description:
-        return as_older_run(parser.describe()) if is_older_run else parser.describe()
 
     return fit_parser(
         Parser(codec, None, 0, format, coverage, column=column, grammar=automaton, source_format=notation),
         pairs,
         recipe,
         evaluate=evaluate if dev else None,
-        describe=describe,
+        describe=Parser.describe,
         data=data,
         initial=initial,
         vectors=vectors,
@@ -162,27 +181,91 @@ def parser_settings(
     if options.get("attention") is False:
         options = {"copy": False, "lexicon": False, **options}
     config, recipe = override(options, config, recipe)
-    if absent := set(config.unordered).difference(*(tree.labels for _, tree in pairs)):
-        log.warning("No training tree has the unordered label %s.", ", ".join(map(repr, sorted(absent))))
+    check_optimizer_options(recipe, options)
     return config, recipe
 
 
 def writable_pairs(pairs: Sequence[Pair], config: TreeConfig) -> Sequence[Pair]:
-    """Return the pairs whose trees the topology can write, and warn of how many are left out and why."""
+    """Return the pairs in a form that the topology can write. Left and right children need projective trees."""
     if config.topology != "left-right":
         return pairs
-    kept, causes, codec = [], Counter[str](), TreeCodec.fit([], TreeConfig(topology=config.topology))
-    for pair in pairs:
-        try:
-            codec.unfold(pair[1])
-            kept.append(pair)
-        except InputError as error:
-            causes[error.message] += 1
-    if not kept:
-        raise InputError(f"no training tree can be used: {causes.most_common(1)[0][0]}")
-    for cause, count in causes.items():
-        log.warning("Skipping %d of %d training trees: %s", count, len(pairs), cause)
-    return kept
+    for number, (_, tree) in enumerate(pairs, 1):
+        if tree.positions is None:
+            raise InputError(
+                f"left and right children need dependency trees, but training tree {number} has no word order. "
+                "Train on CoNLL-U, or choose another `topology`."
+            )
+    writable = [(sentence, tree.projective()) for sentence, tree in pairs]
+    lifted = sum(old is not new for (_, old), (_, new) in zip(pairs, writable, strict=True))
+    if lifted:
+        _tell(f"{lifted} of {len(pairs)} trees have crossing arcs, so the model learns their projective forms.")
+    return writable
+
+
+def _earlier_run(
+    folder: Path | None,
+    data: Mapping[str, Any],
+    config: TreeConfig,
+    recipe: Recipe,
+    options: Mapping[str, Any],
+    overwrite: bool,
+) -> dict[str, Any]:
+    """Return the entries of the run that this call continues, or nothing if it starts a new one."""
+    if not overwrite:  # A run with other settings is refused later, by a message that names the difference.
+        return find_earlier_run(folder, data, {})
+    settings = asdict(config) | vars(recipe)
+    unknown = {*_CHOSEN, "word_size"}.difference(options)  # Word vectors will set `word_size`.
+    if not isinstance(recipe.optimizer, str):
+        unknown.add("optimizer")
+    return find_earlier_run(folder, data, {name: settings[name] for name in settings.keys() - unknown})
+
+
+def _as_older_run(
+    pairs: Sequence[Pair], config: TreeConfig, saved: Mapping[str, Any], options: Mapping[str, Any]
+) -> tuple[Sequence[Pair], TreeConfig]:
+    """Return the pairs and the config with which a run of an older version began, so that it can resume."""
+    if config.topology == "left-right":
+        pairs = [(words, tree) for words, tree in pairs if tree.positions is not None and tree.projective() is tree]
+    kept = {name: saved[name] for name in _CHOSEN if name in saved and name not in options}
+    return pairs, replace(config, **kept)
+
+
+def _suited_to_data(config: TreeConfig, pairs: Sequence[Pair], preset: str, options: Mapping[str, Any]) -> TreeConfig:
+    """Choose the tokeniser and the additions of a new model, unless the `options` have done so."""
+    if "tokenizer" not in options and not config.reads_trees and is_raw_text(pairs):
+        _tell("The sentences are not tokenised, so the model gets `tokenizer='raw'`.")
+        config = replace(config, tokenizer="raw")
+    helpful = helpful_additions(pairs, config) if preset == "default" else []
+    additions = [name for name in helpful if name not in options]
+    if additions:
+        _tell(f"For these trees the model gets {' and '.join(f'`{name}`' for name in additions)}.")
+    return override(dict.fromkeys(additions, True), config)[0]
+
+
+def _check_unordered(unordered: Sequence[str], trees: Sequence[Tree]) -> None:
+    """Refuse an unordered label that misspells one of the trees' own. One that they simply lack has no effect."""
+
+    def letters(label: str) -> str:
+        return "".join(sorted(filter(str.isalnum, label.casefold()))) or label
+
+    absent = sorted(set(unordered).difference(*(tree.labels for tree in trees)))
+    if not absent:
+        return
+    inner = {tree.labels[node] for tree in trees for node in set(tree.parents[1:])}
+    spelled = {letters(label): label for label in sorted(inner.difference(unordered))}
+    for label in absent:
+        for piece in (label, *re.split(r"[\s,;|]+", label)):
+            if letters(piece) in spelled:
+                raise InputError(
+                    f"no training tree has the label {label!r}, but some have {spelled[letters(piece)]!r}. "
+                    "Give `unordered` each label on its own, as the trees spell it."
+                )
+    _tell(f"No training tree has the unordered label {', '.join(map(repr, absent))}.")
+
+
+def _tell(message: str) -> None:
+    if jax.process_index() == 0:
+        log.info("%s", message)
 
 
 def _grammar(grammar: Any, format: Format, trees: Sequence[Tree], config: TreeConfig) -> Automaton | None:

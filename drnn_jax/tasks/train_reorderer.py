@@ -13,22 +13,27 @@ from jaxtyping import Array, PyTree
 
 from drnn_jax.errors import InputError
 from drnn_jax.hardware import require_memory, select_tuning
-from drnn_jax.options import override
+from drnn_jax.options import check_type, override
 from drnn_jax.reordering.config import ReorderConfig, default_options
 from drnn_jax.reordering.features import Features
 from drnn_jax.reordering.metrics import score_orders
 from drnn_jax.reordering.model import ReorderModel
 from drnn_jax.reordering.models import make_model
 from drnn_jax.reordering.packing import PackedParses, pack_orders, pack_parses, sentence_sizes
+from drnn_jax.tasks.earlier_run import find_earlier_run, pinned_encoder
+from drnn_jax.tasks.order_search import search_all
 from drnn_jax.tasks.recipe import run_training
-from drnn_jax.tasks.reorderer import Reorderer, check_can_be_saved
+from drnn_jax.tasks.reorderer import Reorderer, check_can_be_saved, check_scheme
+from drnn_jax.tasks.search_plan import windows
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.cluster import connect
-from drnn_jax.training.config import Job, Recipe
+from drnn_jax.training.config import Job, Recipe, check_optimizer_options
 from drnn_jax.training.folder import digest, local_folder
 from drnn_jax.trees.parse import Parse, check_order
 
 log = logging.getLogger(__name__)
+
+_DEV_BEAM = 4
 
 Pairs = Sequence[tuple[Parse, Sequence[int]]]
 
@@ -53,6 +58,7 @@ def train_reorderer(
         job: How to use the machine.
         **options: The model's options, such as `state_size` and `encoder`, and the recipe's, such as `epochs`. The
             defaults suit the model and the number of pairs. With `format="text"` the model reads words alone.
+            `optimizer` may be an Optax optimiser.
 
     Returns:
         The trained model.
@@ -62,7 +68,8 @@ def train_reorderer(
         >>> train_reorderer(synthetic_parses(4), model="base", state_size=4, epochs=1).module.config.state_size
         4
     """
-    job = job or Job()
+    check_type("model", model, str)
+    job = Job() if job is None else job
     folder = None if folder is None else local_folder(folder)
     connect(job)
     config, recipe = reorderer_settings(model, len(pairs), options)
@@ -70,11 +77,16 @@ def train_reorderer(
         check_can_be_saved(config)
     _check_orders(pairs, "training")
     _check_orders(dev, "dev")
-    if config.format != "text" and not any(parse.is_parsed for parse, _ in pairs):
-        log.warning("the sentences have no tags and no arcs. `format='text'` suits words alone better.")
-    features = Features.of([parse for parse, _ in pairs], config)
+    data = {"training": digest(map(_record, pairs)), "dev": digest(map(_record, dev))}
+    is_new = not find_earlier_run(folder, data, {})
+    if is_new and pairs and config.format != "text" and not any(parse.is_parsed for parse, _ in pairs):
+        raise InputError("the sentences have no tags and no arcs. Parse them, or give them as text: `format='text'`.")
+    pinned = replace(config, encoder=pinned_encoder(config.encoder, folder))
+    features = Features.of([parse for parse, _ in pairs], pinned)
+    if is_new and config.format != "text":
+        check_scheme(features, [parse for parse, _ in dev], "dev sentences")
     module, description = make_model(config, features), Reorderer(config, features, None).describe()
-    description["data"] = {"training": digest(map(_record, pairs)), "dev": digest(map(_record, dev))}
+    description["data"] = data
     dev_features = replace(features, front_end=features.front_end and features.front_end.remembering())
     evaluate = _evaluation(dev, config, dev_features) if dev else None
     params = run_training(
@@ -98,7 +110,9 @@ def reorderer_settings(model: str, sentences: int, options: Mapping[str, Any]) -
     if "layers" in options and model != "context":
         raise InputError("`layers` belongs to the context model. Leave it out, or set `model` to context.")
     defaults = default_options(model, sentences, options.get("format", "conllu"))
-    return override(defaults | dict(options), ReorderConfig(), Recipe())
+    config, recipe = override(defaults | dict(options), ReorderConfig(), Recipe())
+    check_optimizer_options(recipe, options)
+    return [config, recipe]
 
 
 def untrained_reorderer(key: Array, parses: Sequence[Parse], *, model: str = "context", **options: Any) -> Reorderer:
@@ -192,11 +206,14 @@ def reorder_batches(
 
 def _evaluation(dev: Pairs, config: ReorderConfig, features: Features) -> Callable[[PyTree], dict[str, float]]:
     parses, references = [parse for parse, _ in dev], [order for _, order in dev]
-    reorderer = Reorderer(config, features, None)
+    module = make_model(config, features)
 
     def evaluate(params: PyTree) -> dict[str, float]:
-        reorderer.params = params
-        orders = list(reorderer.reorder(parses))
+        orders = [
+            best.order
+            for window in windows(parses)
+            for (best,) in search_all(module, params, features.words(window, params), _DEV_BEAM, 1)
+        ]
         return {"score": score_orders([parse.forms for parse in parses], orders, references)["bleu"]}
 
     return evaluate

@@ -9,7 +9,7 @@ from drnn_jax.decoder.codec import Pair, TreeCodec
 from drnn_jax.decoder.examples import Examples
 from drnn_jax.errors import InputError
 from drnn_jax.hardware import select_tuning
-from drnn_jax.tasks.node_values import NodeArrays, NodeValues
+from drnn_jax.tasks.node_values import NodeArrays, NodeOrder, NodeValues
 from drnn_jax.training.batches import Batches
 from drnn_jax.trees.tree import Tree
 
@@ -23,6 +23,7 @@ def tree_batches(
     seed: int = 0,
     tile: int | None = None,
     node_values: NodeValues | None = None,
+    node_order: NodeOrder | None = None,
 ) -> Batches:
     """Plan the batches of a training run, for `fit` or for a loop of your own.
 
@@ -34,6 +35,7 @@ def tree_batches(
         seed: Decides the order.
         tile: The lanes in a tile of the recurrence. By default they suit the device and its part of the batch.
         node_values: Your own targets or features for the trees' nodes, as for `pack_node_values`.
+        node_order: As for `pack_node_values`.
 
     Returns:
         Batches of `(sentences, forest)`, or with `node_values` of `(sentences, forest, values)`.
@@ -44,7 +46,7 @@ def tree_batches(
         >>> tree_batches(TreeCodec.fit(pairs), pairs, size=10, epochs=3).steps
         12
     """
-    values = None if node_values is None else NodeArrays.of(codec, pairs, node_values)
+    values = None if node_values is None else NodeArrays.of(codec, pairs, node_values, node_order)
     return plan_batches(codec.examples(pairs), size=size, epochs=epochs, seed=seed, tile=tile, values=values)
 
 

@@ -81,14 +81,29 @@ def steps_in(folder: Path) -> list[int]:
 
 
 def read_model(folder: Path) -> tuple[PyTree, bool]:
-    """Return the best parameters in the newest undamaged checkpoint, and whether training had finished."""
-    _, model = _read_newest(folder, lambda path: _read_item(path / "model"))
+    """Return the best parameters in the newest checkpoint, and whether training had finished."""
+    newest = max(steps_in(folder), default=0)
+    step, model = _read_newest(folder, lambda path: _read_item(path / "model"))
+    if step < newest:
+        raise InputError(
+            "this checkpoint is damaged. Restore a copy, or repeat the training command, which makes it again. To use "
+            f"the earlier model of step {step}, move this checkpoint elsewhere.",
+            folder / str(newest),
+        )
     return model["parameters"], bool(model["finished"])
+
+
+def require_sound_checkpoint(folder: Path) -> None:
+    """Raise InputError unless there is a checkpoint from which a run can resume."""
+    _read_newest(folder, _read_items)
 
 
 def read_checkpoint(folder: Path, like: Checkpoint) -> tuple[int, Checkpoint]:
     """Return the step and the contents of the newest undamaged checkpoint, which must have the shapes of `like`."""
-    step, (model, rest) = _read_newest(folder, lambda path: [_read_item(path / name) for name in _ITEMS])
+    step, (model, rest) = _read_newest(folder, _read_items)
+    newest = steps_in(folder)[0]
+    if step < newest:
+        log.info("%s is damaged, so training repeats the steps after %d.", folder / str(newest), step)
     leaves, structure = jax.tree.flatten(like)
     found = jax.tree.leaves((model["parameters"], rest))
     if [np.shape(leaf) for leaf in found] != [np.shape(leaf) for leaf in leaves]:
@@ -101,17 +116,18 @@ def _read_newest(folder: Path, read: Callable[[Path], T]) -> tuple[int, T]:
     steps = steps_in(folder)
     for step in steps:
         try:
-            result = read(folder / str(step))
+            return step, read(folder / str(step))
         except (MemoryError, ImportError, PermissionError):
             raise
         except Exception:  # Damage can cause almost any error in TensorStore or in the metadata.
             continue
-        if step != steps[0]:
-            log.warning("%s is damaged. Using the checkpoint before it, of step %d.", folder / str(steps[0]), step)
-        return step, result
     if steps:
         raise InputError("every checkpoint here is damaged. Restore a copy, or train into a new folder.", folder)
     raise InputError("its training has not saved a checkpoint yet. Run the same training command again.", folder.parent)
+
+
+def _read_items(checkpoint: Path) -> list[PyTree]:
+    return [_read_item(checkpoint / name) for name in _ITEMS]
 
 
 def _read_item(path: Path) -> PyTree:

@@ -3,21 +3,24 @@
 One of them is the main process. It alone logs, and reads and writes the model folder.
 """
 
+import json
 import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
 from drnn_jax.errors import InputError
+from drnn_jax.options import check_type
 from drnn_jax.runtime import backend_started, refuse_forked_process
 from drnn_jax.training.config import Job
+from drnn_jax.training.rendezvous import bind_address, meet
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -25,6 +28,7 @@ T = TypeVar("T")
 
 def connect(job: Job) -> None:
     """Join the job's other processes, if it has any. This must come before any computation."""
+    check_type("job", job, Job)
     refuse_forked_process()
     if jax.distributed.is_initialized() or job.cluster == "none":
         return
@@ -32,14 +36,7 @@ def connect(job: Job) -> None:
     jax.config.update("jax_enable_preemption_service", False)
     if job.coordinator:
         _require_unstarted_backend()
-        host, _, port = job.coordinator.rpartition(":")
-        jax.distributed.initialize(
-            job.coordinator,
-            job.processes,
-            job.process,
-            cluster_detection_method="deactivate",
-            coordinator_bind_address=f"127.0.0.1:{port}" if host in ("localhost", "127.0.0.1") else None,
-        )
+        _join_coordinator(job.coordinator, job.processes or 1, job.process or 0)
     elif job.cluster != "auto" or int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1:
         _join_detected_cluster("mpi4py" if job.cluster == "mpi4py" else None)
     elif _has_tpu():
@@ -54,12 +51,30 @@ def _require_unstarted_backend() -> None:
         )
 
 
+def _join_coordinator(coordinator: str, processes: int, process: int) -> None:
+    meet(coordinator, processes, process)
+    try:
+        jax.distributed.initialize(
+            coordinator,
+            processes,
+            process,
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=bind_address(coordinator),
+        )
+    except (ValueError, RuntimeError) as error:
+        raise InputError(
+            f"JAX could not join the job at {coordinator} ({str(error).rstrip('.')}). "
+            "Check that every process has the same `coordinator` and `processes`, and start them again."
+        ) from error
+
+
 def _join_detected_cluster(method: str | None = None) -> None:
     _require_unstarted_backend()
     try:
         jax.distributed.initialize(cluster_detection_method=method)
-    # JAX raises ValueError if it recognises no cluster, and OSError if Google Cloud's metadata server is out of reach.
-    except (ValueError, OSError, ImportError) as error:
+    # JAX raises ValueError if it recognises no cluster, OSError if Google Cloud's metadata server is out of reach,
+    # KeyError if the scheduler has set only some of its variables, and RuntimeError if the coordinator fails.
+    except (ValueError, OSError, ImportError, LookupError, RuntimeError) as error:
         raise InputError(
             f"JAX could not find this job's other processes ({str(error).rstrip('.')}). "
             "Give `coordinator`, `processes` and `process`, or set `cluster='none'` to train alone."
@@ -110,6 +125,14 @@ def broadcast_from_main_process(value: T, main: int) -> T:
     if jax.process_count() == 1:
         return value
     return multihost_utils.broadcast_one_to_all(value, is_source=jax.process_index() == main)
+
+
+def broadcast_json(value: Any, main: int) -> Any:
+    """Like `broadcast_from_main_process`, for a JSON value, whose size the other processes do not know."""
+    encoded = np.frombuffer(json.dumps(value).encode(), np.uint8)
+    size = int(broadcast_from_main_process(len(encoded), main))
+    received = broadcast_from_main_process(np.resize(encoded, size), main)
+    return json.loads(received.astype(np.uint8).tobytes())
 
 
 def main_process_error(main: int) -> InputError:

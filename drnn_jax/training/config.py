@@ -1,17 +1,26 @@
 """The options of a training run. This module imports no JAX."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from drnn_jax.errors import InputError
 from drnn_jax.options import check, option
 
+_OPTIMIZER_OPTIONS = {
+    *("learning_rate", "encoder_learning_rate", "warmup", "decay"),
+    *("weight_decay", "l2", "clip_norm", "clip_element"),
+}
+
 
 @dataclass(frozen=True)
 class Recipe:
-    """The options that decide what is learned. Only the number of epochs may change when a run resumes."""
+    """The options that decide what is learned. Only the number of epochs may change when a run resumes.
+
+    In Python, `optimizer` may be an Optax optimiser, which is then used as it is.
+    """
 
     seed: int = option(0, "Decides the initial weights, the batches and dropout.", least=0, below=2**31)
     epochs: int = option(10, "Passes over the training data. More of them extend a finished run.", least=1)
@@ -32,6 +41,16 @@ class Recipe:
         check(self)
 
 
+def check_optimizer_options(recipe: Recipe, options: Mapping[str, Any]) -> None:
+    """Refuse the options of the built-in optimisers beside an optimiser of the user's own, which would ignore them."""
+    ignored = sorted(_OPTIMIZER_OPTIONS & options.keys())
+    if ignored and not isinstance(recipe.optimizer, str):
+        raise InputError(
+            f"`{ignored[0]}` does not apply to an Optax `optimizer`, which is used as it is. "
+            "Leave it out, and build it into the optimiser."
+        )
+
+
 @dataclass(frozen=True)
 class Job:
     """The options that decide how a run uses the machine. Any of them may change when the run resumes.
@@ -42,7 +61,8 @@ class Job:
             gradient the same.
         tile: How many items one step of the recurrence computes. By default it suits the device.
         checkpoint_seconds: The time between checkpoints.
-        overwrite: Whether to replace a different or damaged run in the model folder.
+        overwrite: Whether to replace a different or damaged run in the model folder. The old model stays usable until
+            this run has finished.
         tensorboard: Whether to write curves for TensorBoard in the model folder.
         profile: A folder for a profiler trace of ten steps.
         coordinator: The `HOST:PORT` of process 0, for a cluster that JAX does not detect.
@@ -66,7 +86,7 @@ class Job:
     accumulate: int = option(1, "Split each device's batch into this many parts, to save memory.", least=1)
     tile: int | None = option(None, "Items in one step of the recurrence. By default it suits the device.", least=1)
     checkpoint_seconds: float = option(30.0, "Time between checkpoints.", least=0)
-    overwrite: bool = option(False, "Replace a different or damaged run in the model folder.")
+    overwrite: bool = option(False, "Replace a different or damaged run in the folder, once this one has finished.")
     tensorboard: bool = option(False, "Also write curves for TensorBoard in the model folder.")
     profile: Path | None = option(None, "Write a profiler trace of ten steps to this folder.")
     coordinator: str | None = option(None, "HOST:PORT of process 0, for a cluster that JAX does not detect.")
@@ -86,5 +106,12 @@ class Job:
             raise InputError("`coordinator`, `processes` and `process` go together. Give all three or none.")
         if self.process is not None and self.processes is not None and self.process >= self.processes:
             raise InputError(f"`process` is {self.process}. It counts from 0, so it must be below {self.processes}.")
+        if self.coordinator is not None and not _is_address(self.coordinator):
+            raise InputError(f"`coordinator` is {self.coordinator!r}. Write it as HOST:PORT, such as host0:1234.")
         if self.coordinator is not None and self.cluster != "auto":
             raise InputError("`coordinator` and `cluster` both say how to find the other processes. Give only one.")
+
+
+def _is_address(address: str) -> bool:
+    host, _, port = address.rpartition(":")
+    return bool(host) and "/" not in host and port.isdecimal() and 0 < int(port) < 2**16

@@ -1,6 +1,9 @@
-"""The model folder, which holds `model.json`, the checkpoints and the metrics."""
+"""The model folder, which holds `model.json`, the checkpoints and the metrics.
 
-import errno
+A run that overwrites another trains in a model folder of its own, inside the first. It takes the old model's place
+only once it has finished, so the folder holds a usable model at every moment.
+"""
+
 import hashlib
 import json
 import logging
@@ -8,31 +11,35 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import filelock
 import jax
 import numpy as np
 from jaxtyping import PyTree
 
 from drnn_jax.errors import InputError
+from drnn_jax.options import check_type
 from drnn_jax.runtime import refuse_forked_process
 from drnn_jax.training import checkpoints
 from drnn_jax.training.checkpoints import Checkpoint
+from drnn_jax.training.lock import LOCK_FILES, FolderLock
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 DESCRIPTION, CHECKPOINTS, METRICS, TENSORBOARD = "model.json", "checkpoints", "metrics.jsonl", "tensorboard"
-_LOCK, _DRAFT = ".lock", ".model.json.draft"
+_DRAFT = ".model.json.draft"
+# The names that the folder of an overwriting run has in turn. Each rename is atomic, so a kill leaves one of them.
+_REPLACEMENT = ".replacement"  # It is training. Readers use the old model.
+_INCOMING = ".incoming"  # It has finished, and is being copied over the old model. Readers use this folder.
+_DISCARDED = ".replaced"  # It is being deleted.
 _OTHER_FOLDER = "Choose another `folder`, or replace this run with `overwrite=True`."
 # `Path` turns `gs://bucket` into `gs:/bucket`, so one slash is enough. A single letter is a Windows drive.
 _URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]+):/+(.*)")
-_LOCKS_UNSUPPORTED = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS)
 
 
 class Description(dict[str, Any]):
@@ -64,6 +71,7 @@ def shapes_of(params: PyTree) -> str:
 
 def local_folder(folder: str | PathLike[str]) -> Path:
     """Return the path of a model folder. Refuse a URL, which would be mistaken for a local folder such as `gs:`."""
+    check_type("folder", folder, Path)
     path = Path(folder)
     if (url := _URL.match(os.fspath(folder))) and not newest_step(path):
         raise InputError(
@@ -76,21 +84,28 @@ def local_folder(folder: str | PathLike[str]) -> Path:
 
 def newest_step(folder: Path) -> int:
     """Return the step of the newest checkpoint in a model folder, or 0 if there is none."""
-    return max(checkpoints.steps_in(folder / CHECKPOINTS), default=0)
+    return max(checkpoints.steps_in(model_files(folder) / CHECKPOINTS), default=0)
 
 
-def earlier_description(folder: Path | None) -> dict[str, Any]:
-    """Return the description of the run that has saved something in a folder. It is empty if there is no sound one."""
-    with suppress(InputError):
-        if folder and newest_step(folder):
-            return _read_description(folder)
-    return {}
+def model_files(folder: Path) -> Path:
+    """Return where a folder's model lies. That is the folder itself, except while a new model is moving in."""
+    return folder / _INCOMING if (folder / _INCOMING).is_dir() else folder
+
+
+def earlier_descriptions(folder: Path) -> list[dict[str, Any]]:
+    """Return the sound descriptions of the runs that could resume in a folder: its model's, then a replacement's."""
+    descriptions = []
+    for path in (model_files(folder), folder / _REPLACEMENT):
+        with suppress(InputError):
+            if newest_step(path):
+                descriptions.append(_read_description(path))
+    return descriptions
 
 
 def read_folder(folder: str | PathLike[str]) -> tuple[dict[str, Any], PyTree]:
     """Return a saved model's description and its best parameters."""
     refuse_forked_process()
-    path = local_folder(folder)
+    path = model_files(local_folder(folder))
     description = _read_description(path)
     # TensorStore's threads do not survive a fork either. Start JAX's too, so that the check above covers both.
     jax.devices()
@@ -134,10 +149,22 @@ def _checksum(description: Mapping[str, Any]) -> str:
 
 
 class Run:
-    """A model folder that this process has opened for training."""
+    """A model folder that this process has opened for training.
 
-    def __init__(self, path: Path) -> None:
+    Attributes:
+        path: Where the run writes.
+        has_finished: Whether the checkpoint that was last saved or resumed is the run's last.
+    """
+
+    def __init__(self, path: Path, lock: FolderLock) -> None:
         self.path = path
+        self.has_finished = False
+        self._lock = lock
+
+    @property
+    def is_replacement(self) -> bool:
+        """Whether this run will overwrite another when it finishes."""
+        return self.path.name == _REPLACEMENT
 
     @property
     def has_checkpoint(self) -> bool:
@@ -151,11 +178,14 @@ class Run:
             if damaged > step:
                 shutil.rmtree(aside := folder / f"{damaged}.damaged", ignore_errors=True)
                 (folder / str(damaged)).rename(aside)  # Keep it, because the disk's fault may be temporary.
+        self.has_finished = bool(checkpoint.progress.finished)
         return checkpoint
 
     def save(self, step: int, checkpoint: Checkpoint) -> None:
         """Write a checkpoint of NumPy arrays, and wait until it is complete."""
+        self._lock.check()
         self._writer.save(step, checkpoint)
+        self.has_finished = bool(checkpoint.progress.finished)
 
     def close(self) -> None:
         """Close the writer, if a save has created it."""
@@ -173,51 +203,94 @@ def open_run(
 ) -> Iterator[Run]:
     """Lock a folder for the run described, and write its `model.json`.
 
-    The folder must be new, be empty or hold the same run. With `overwrite`, it may hold a different or damaged run.
+    The folder must be new, be empty or hold the same run. With `overwrite`, it may hold a different or damaged run,
+    which is replaced if the new run has finished when this block ends.
     """
     path = Path(folder)
-    if path.is_file() or ({entry.name for entry in path.glob("*")} - {_LOCK, _DRAFT} and not _is_model_folder(path)):
+    has_files = bool({entry.name for entry in path.glob("*")} - {*LOCK_FILES, _DRAFT})
+    if path.is_file() or (has_files and not _is_model_folder(model_files(path))):
         raise InputError("this exists and is no model folder. Give a new or empty one as `folder`.", path)
     path.mkdir(parents=True, exist_ok=True)
-    with _lock(path), closing(Run(path)) as run:
-        new = json.loads(json.dumps({"format_version": FORMAT_VERSION, "epochs": epochs, **description}))
-        try:
-            # A run that saved nothing has nothing to lose.
-            if run.has_checkpoint and (difference := _difference(_read_description(path), new)):
-                raise InputError(f"this holds a different run: {difference}. {_OTHER_FOLDER}", path)
-            if run.has_checkpoint and overwrite:
-                checkpoints.read_model(path / CHECKPOINTS)
-        except InputError:
-            if not overwrite:
-                raise
-            # Renaming is atomic, so a process that is killed here leaves no half-deleted checkpoints in use.
-            (path / CHECKPOINTS).rename(path / ".replaced")
-        for leftover in (".replaced", *(() if run.has_checkpoint else (TENSORBOARD,))):
-            shutil.rmtree(path / leftover, ignore_errors=True)
-        if not run.has_checkpoint or _read_description(path) != new:
-            (path / _DRAFT).write_text(json.dumps(new | {"checksum": _checksum(new)}), "utf-8")
-            (path / _DRAFT).replace(path / DESCRIPTION)
-        if not run.has_checkpoint:  # A run that resumes keeps these files, since the user may have edited one.
-            for name, content in getattr(description, "files", {}).items():
-                (path / name).parent.mkdir(exist_ok=True)
-                (path / name).write_bytes(content)
-        yield run
+    new = json.loads(json.dumps({"format_version": FORMAT_VERSION, "epochs": epochs, **description}))
+
+    with closing(FolderLock(path)) as lock:
+        _move_in(path)  # The last job may have been killed while it did this.
+        with closing(Run(_place_for(new, path, overwrite), lock)) as run:
+            lock.claim()
+            _write_description(run, new, getattr(description, "files", {}))
+            if run.is_replacement:
+                log.info("The model in %s stays in use until this run has finished.", path)
+            yield run
+        if run.is_replacement and run.has_finished:
+            run.path.rename(path / _INCOMING)
+            _move_in(path)
 
 
-def _lock(path: Path) -> AbstractContextManager[object]:
-    """Lock the folder against other jobs, or warn if its file system has no locks."""
+def _place_for(new: dict[str, Any], path: Path, overwrite: bool) -> Path:
+    """Return the folder in which the run `new` starts or resumes: the model folder, or that of a replacement."""
+    if not newest_step(path):  # A run that saved nothing has nothing to lose.
+        return path
+    replacement = path / _REPLACEMENT
     try:
-        return filelock.FileLock(path / _LOCK).acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(
-            "another job is training here. Wait for it to end, or choose another `folder`.", path
-        ) from None
-    except (OSError, NotImplementedError) as error:  # Older versions of filelock raise the second for ENOSYS.
-        if isinstance(error, OSError) and error.errno not in _LOCKS_UNSUPPORTED:
+        _require_same_run(path, new, check_damage=overwrite)
+        return path
+    except InputError:
+        with suppress(InputError):
+            _require_same_run(replacement, new, check_damage=True)
+            return replacement
+        if not overwrite:
             raise
-    # A marker file is no substitute, because a killed job would leave it behind and block its own restart.
-    log.warning("%s: this file system has no locks. Make sure that no other job trains in this folder.", path)
-    return nullcontext()
+    if replacement.exists():
+        _discard(replacement)
+    replacement.mkdir()
+    return replacement
+
+
+def _require_same_run(path: Path, new: dict[str, Any], check_damage: bool) -> None:
+    """Raise InputError unless the run `new` can resume from this folder."""
+    difference = _difference(_read_description(path), new)
+    if difference:
+        raise InputError(f"this holds a different run: {difference}. {_OTHER_FOLDER}", path)
+    if check_damage:
+        checkpoints.require_sound_checkpoint(path / CHECKPOINTS)
+
+
+def _write_description(run: Run, new: dict[str, Any], files: Mapping[str, bytes]) -> None:
+    """Write `model.json` if it has changed, and the other files of a run that is starting."""
+    if not run.has_checkpoint or _read_description(run.path) != new:
+        (run.path / _DRAFT).write_text(json.dumps(new | {"checksum": _checksum(new)}), "utf-8")
+        (run.path / _DRAFT).replace(run.path / DESCRIPTION)
+    if run.has_checkpoint:  # A run that resumes keeps its files, since the user may have edited one.
+        return
+    shutil.rmtree(run.path / TENSORBOARD, ignore_errors=True)
+    for name, content in files.items():
+        (run.path / name).parent.mkdir(exist_ok=True)
+        (run.path / name).write_bytes(content)
+
+
+def _move_in(path: Path) -> None:
+    """Put a finished replacement, if there is one, in the old model's place. This can be repeated after a kill."""
+    incoming = path / _INCOMING
+    if incoming.is_dir():
+        for name in (CHECKPOINTS, TENSORBOARD):
+            if (path / name).exists():
+                _discard(path / name)
+        # The files are copied and not moved, so that the incoming folder stays whole for as long as readers use it.
+        for entry in incoming.iterdir():
+            if entry.is_dir():
+                shutil.copytree(entry, path / entry.name, dirs_exist_ok=True)
+            else:
+                shutil.copyfile(entry, path / entry.name)
+        _discard(incoming)
+    shutil.rmtree(path / _DISCARDED, ignore_errors=True)
+
+
+def _discard(folder: Path) -> None:
+    """Delete a folder inside a model folder. It is renamed first, so that a kill leaves no part of it in use."""
+    discarded = folder.with_name(_DISCARDED)
+    shutil.rmtree(discarded, ignore_errors=True)
+    folder.rename(discarded)
+    shutil.rmtree(discarded, ignore_errors=True)
 
 
 def _is_model_folder(path: Path) -> bool:

@@ -107,7 +107,7 @@ def fit(
         seed_and_steps = place(mesh, REPLICATED, np.array([batches.seed, batches.steps], np.int32))
         stop_codes = {n: place(mesh, SHARDED, np.full(jax.local_device_count(), n, np.float32)) for n in STOP_CODES}
         reporter = stack.enter_context(
-            Reporter(batches, start_step, path if run else None, job, tuning, silent=not is_main)
+            Reporter(batches, start_step, run.path if run else None, job, tuning, silent=not is_main)
         )
         signals = stack.enter_context(catch_signals())
         saver = stack.enter_context(closing(BackgroundSaver(run))) if run else None

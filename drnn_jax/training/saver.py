@@ -65,7 +65,8 @@ def all_finite(params: PyTree) -> bool:
 
 def divergence_error(step: int, run: Run | None) -> InputError:
     """Return the error for a run whose loss or parameters are no longer finite."""
+    cause = f"the loss stopped being a number at step {step}."
+    if run and run.is_replacement:
+        return InputError(f"{cause} The earlier model is kept. Try a lower `learning_rate`.")
     kept = " The last good checkpoint is kept." if run and run.has_checkpoint else ""
-    return InputError(
-        f"the loss stopped being a number at step {step}.{kept} Try a lower `learning_rate`, with another `folder`."
-    )
+    return InputError(f"{cause}{kept} Try a lower `learning_rate`, with another `folder`.")

@@ -49,6 +49,6 @@ def synthetic_pairs(count: int, seed: int = 0) -> list[tuple[list[str], Tree]]:
                     queue.append((len(labels), letter, depth + 1))
                 labels.append(ascii_uppercase[letter])
                 parents.append(parent)
-        return Tree(labels, parents)
+        return Tree.build(labels, parents)
 
     return [(list(tree.labels[1:]), tree) for tree in (sample_tree() for _ in range(count))]

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from drnn_jax.errors import InputError
 
@@ -23,6 +23,9 @@ class Tree:
         positions: For a dependency tree, each word's position in its sentence, counted from 0. The positions then
             decide the order of siblings.
 
+    Attributes:
+        given_order: The index that each node had in the arguments, or None if no node was renumbered.
+
     >>> Tree(["a", "f", "b"], [1, -1, 1]) == Tree.node("f", "a", "b")
     True
     """
@@ -30,6 +33,7 @@ class Tree:
     labels: tuple[str, ...]
     parents: tuple[int, ...]
     positions: tuple[int, ...] | None
+    given_order: tuple[int, ...] | None = field(compare=False, repr=False)
 
     def __init__(self, labels: Sequence[str], parents: Sequence[int], positions: Sequence[int] | None = None) -> None:
         size = len(labels)
@@ -58,6 +62,14 @@ class Tree:
         object.__setattr__(self, "labels", tuple(sys.intern(str(labels[node])) for node in order))
         object.__setattr__(self, "parents", tuple(new_index.get(parents[node], NO_PARENT) for node in order))
         object.__setattr__(self, "positions", None if positions is None else tuple(positions[node] for node in order))
+        object.__setattr__(self, "given_order", None if order == list(range(size)) else tuple(order))
+
+    @classmethod
+    def build(cls, labels: Sequence[str], parents: Sequence[int], positions: Sequence[int] | None = None) -> "Tree":
+        """Make a tree from nodes whose numbers no user has seen, as in brackets. It has no `given_order`."""
+        tree = cls(labels, parents, positions)
+        object.__setattr__(tree, "given_order", None)
+        return tree
 
     @classmethod
     def node(cls, label: str, *children: "Tree | str") -> "Tree":
@@ -78,7 +90,7 @@ class Tree:
             subtree = cls([child], [NO_PARENT]) if isinstance(child, str) else child
             parents += [0, *(parent + len(labels) for parent in subtree.parents[1:])]
             labels += subtree.labels
-        return cls(labels, parents)
+        return cls.build(labels, parents)
 
     @classmethod
     def from_sides(cls, labels: Sequence[str], parents: Sequence[int], left: Sequence[bool]) -> "Tree":
@@ -95,20 +107,7 @@ class Tree:
         >>> Tree.from_sides(["cat", "black", "the"], [-1, 0, 0], [False, True, True]).words()
         ['the', 'black', 'cat']
         """
-        before: list[list[int]] = [[] for _ in labels]
-        after: list[list[int]] = [[] for _ in labels]
-        for node in range(1, len(labels)):
-            (before if left[node] else after)[parents[node]].append(node)
-        positions, stack, next_position = [0] * len(labels), [(0, False)], 0
-        while stack:
-            node, is_expanded = stack.pop()
-            if is_expanded:
-                positions[node] = next_position
-                next_position += 1
-            else:
-                stack += [(child, False) for child in reversed(after[node])]
-                stack += [(node, True), *((child, False) for child in before[node])]
-        return cls(labels, parents, positions)
+        return cls(labels, parents, positions_from_sides(parents, left))
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -177,6 +176,42 @@ class Tree:
         inner = set(self.parents)
         return [self.labels[node] for node, entering in self.walk() if entering and node not in inner]
 
+    def projective(self) -> "Tree":
+        """Remove the crossing arcs of a dependency tree, and keep its sentence.
+
+        A word that is cut off from its head is attached to the nearest ancestor that it can reach without a crossing.
+
+        Returns:
+            The projective tree. Any tree that is projective already, or is no dependency tree, is returned unchanged.
+
+        >>> Tree(["a", "b", "c"], [2, -1, 1], range(3)).projective() == Tree(["a", "b", "c"], [1, -1, 1], range(3))
+        True
+        """
+        if self.positions is None:
+            return self
+        # A depth-first walk enters a node's descendants after that node, and before it leaves it.
+        entered = [0] * len(self)
+        exited = [0] * len(self)
+        for time, (node, entering) in enumerate(self.walk()):
+            (entered if entering else exited)[node] = time
+
+        # A block is a finished subtree over adjacent words, whose root has no head yet. From the bottom up, each node
+        # adopts the blocks of its descendants that touch its own. The other blocks wait for an ancestor.
+        parents = list(self.parents)
+        block_at: dict[int, tuple[int, int]] = {}  # for each end of a block, its root and its other end
+        for node in reversed(range(len(self))):
+            ends = {-1: self.positions[node], 1: self.positions[node]}
+            for side in ends:
+                while ends[side] + side in block_at:
+                    root, far_end = block_at[ends[side] + side]
+                    if not entered[node] < entered[root] < exited[node]:
+                        break
+                    parents[root] = node
+                    ends[side] = far_end
+            block_at[ends[-1]] = node, ends[1]
+            block_at[ends[1]] = node, ends[-1]
+        return self if tuple(parents) == self.parents else Tree.build(self.labels, parents, self.positions)
+
     def sorted(self, unordered: Collection[str]) -> "Tree":
         """Put the children of some labels in a canonical order, by label and then by subtree.
 
@@ -221,10 +256,31 @@ class Tree:
         return order
 
 
+def positions_from_sides(parents: Sequence[int], left: Sequence[bool]) -> list[int]:
+    """Return each word's position in the sentence, for the arguments of `Tree.from_sides`."""
+    before: list[list[int]] = [[] for _ in parents]
+    after: list[list[int]] = [[] for _ in parents]
+    for node in range(1, len(parents)):
+        (before if left[node] else after)[parents[node]].append(node)
+    positions = [0] * len(parents)
+    next_position = 0
+    stack = [(0, False)]
+    while stack:
+        node, is_expanded = stack.pop()
+        if is_expanded:
+            positions[node] = next_position
+            next_position += 1
+        else:
+            stack += [(child, False) for child in reversed(after[node])]
+            stack += [(node, True), *((child, False) for child in before[node])]
+    return positions
+
+
 def breadth_first_tree(labels: tuple[str, ...], parents: tuple[int, ...]) -> Tree:
     """Build a tree from valid nodes that are already breadth-first. Skipping the checks makes it ten times faster."""
     tree = object.__new__(Tree)
     object.__setattr__(tree, "labels", labels)
     object.__setattr__(tree, "parents", parents)
     object.__setattr__(tree, "positions", None)
+    object.__setattr__(tree, "given_order", None)
     return tree

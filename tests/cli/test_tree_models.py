@@ -97,7 +97,7 @@ def test_dependency_trees_train_in_one_shape_and_give_their_sentences_back(drnn,
         status, _, log = drnn(f"tree train en.conllu --source fr.txt --out model --epochs 20 {TINY} {topology}")
     assert status == 0
     assert caplog.text.count("Compiling jit(step)") == 1
-    assert ("Skipping 1 of 41 training trees: the tree is not projective" in log) == (not topology)
+    assert ("1 of 41 trees have crossing arcs" in log) == (not topology)
     assert drnn("tree predict model fr.txt --to text")[1].startswith("the black cat sleeps now\n")
 
 

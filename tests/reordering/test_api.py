@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -89,13 +90,29 @@ def test_no_call_compiles_after_a_warm_up_and_every_batch_size_finds_the_same_or
     assert one == few[-1:] and few == many[-100:]
 
 
-def test_threads_share_a_model_and_it_warns_once(caplog):
+def test_threads_share_a_model():
     model = random_reorderer("gru")
     reorderer = drnn.Reorderer(model.module.config, model.features, model.params)
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda parse: next(reorderer.reorder([parse])), PARSES))
     assert found == [next(reorderer.reorder([parse])) for parse in PARSES]
-    assert caplog.text.count("of the tags are unknown") == 1
+
+
+def test_parses_of_another_scheme_are_refused_and_a_few_new_tags_are_not():
+    reorderer, parse = random_reorderer("gru"), max(PARSES, key=len)
+    foreign = [f"X{index}" for index in range(len(parse))]
+    for column, values in (("tags", foreign), ("relations", foreign), ("tags", "_" * len(parse))):
+        with pytest.raises(drnn.InputError, match=f"100% of the {column} in these sentences are unknown"):
+            list(reorderer.reorder([replace(parse, **{column: values})]))
+    assert list(reorderer.reorder([drnn.Parse(["Oh"], ["INTJ"], ["discourse"], [-1])])) == [[0]]
+
+
+def test_training_refuses_unparsed_sentences_and_dev_data_of_another_scheme():
+    unparsed = [(drnn.Parse.of_words(["a", "b"]), [1, 0])]
+    with pytest.raises(drnn.InputError, match="no tags and no arcs"):
+        drnn.train_reorderer(unparsed)
+    with pytest.raises(drnn.InputError, match="in these dev sentences are unknown"):
+        drnn.train_reorderer(drnn.synthetic_parses(4), dev=unparsed)
 
 
 @pytest.mark.parametrize("beam", [10**9, 0, 2.5])

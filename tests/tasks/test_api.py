@@ -1,6 +1,5 @@
 """The Python API says so when it is used wrongly, and never does something else in silence."""
 
-import logging
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -10,15 +9,18 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import drnn_jax as drnn
 from drnn_jax import InputError, Tree, parse_tree
 from drnn_jax.decoder.config import Search
+from drnn_jax.options import from_saved
 from tests.decoder.samples import random_model, random_pairs, random_params, small
 
 KEY = jax.random.key(0)
 REQUEST = "ring Ada and Bob"
+PAIRS = [("call Ada", Tree.node("call", "Ada"))]
 
 
 @pytest.fixture(scope="module")
@@ -53,10 +55,9 @@ def test_a_fresh_lambda_reuses_the_search_and_another_constant_does_not(parser, 
     assert "call" not in first.labels and "call" in second.labels and "and" not in second.labels
 
 
-def test_predict_warns_when_it_had_to_ignore_a_constraint(parser, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("drnn_jax"), "propagate", True)
-    parser.predict(["", REQUEST], rescore=lambda site, label: -jnp.inf)
-    assert "in 1 of 2 trees. The first is that of sentence 1" in caplog.text
+@pytest.mark.parametrize("search", [{}, {"beam": 2}])
+def test_a_constraint_that_allows_nothing_gives_no_tree(parser, search):
+    assert parser.predict(["", REQUEST], rescore=lambda site, label: -jnp.inf, **search) == [None, None]
 
 
 def test_an_n_best_list_is_sorted_by_its_ranking_score_and_stays_a_list_of_4_tuples(parser):
@@ -122,6 +123,20 @@ def test_a_model_splits_at_a_no_break_space_unless_its_training_words_held_one(p
         (lambda: drnn.TreeConfig(topology="other"), "Choose one of"),
         (lambda: drnn.TreeConfig.paper(smoothing=float("nan")), "`smoothing` is nan"),
         (lambda: Search(max_nodes=2.5), "whole number"),
+        (lambda: Search(beam=True), "`beam` is True. It must be a whole number"),
+        (lambda: Search(rerank=0), "True or False"),
+        (lambda: drnn.TreeConfig(attention=None), "True or False"),
+        (lambda: drnn.TreeConfig(topology=None), "Choose one of"),
+        (lambda: drnn.TreeConfig(cell=3), "Choose one of"),
+        (lambda: drnn.TreeConfig(encoder=None), "a string"),
+        (lambda: drnn.TreeConfig(unordered=[1]), "a list of strings"),
+        (lambda: drnn.Job(precision=jnp.bfloat16), "Choose one of"),
+        (lambda: drnn.Job(profile=True), "a path"),
+        (lambda: drnn.train_parser(PAIRS, optimizer=optax.adamw), "is the function adamw"),
+        (lambda: drnn.train_parser(PAIRS, optimizer=optax.sgd(1), warmup=5), "`warmup` does not apply"),
+        (lambda: drnn.train_parser(PAIRS, job={"accumulate": 2}), "It must be a Job"),
+        (lambda: drnn.train_parser(PAIRS, folder=True), "`folder` is True"),
+        (lambda: drnn.train_parser(PAIRS, init=3), "`init` is 3"),
         (lambda: Search(samples=10**9), "`samples` is"),
         (lambda: drnn.Vocabulary(["call"])["cal"], "Did you mean 'call'"),
     ],
@@ -226,3 +241,8 @@ def test_a_sample_depends_on_its_record_number_and_not_on_how_the_input_arrived(
     one_by_one = [found for (found,) in parser.search_windows([[REQUEST]] * 3, **options)]
     assert one_by_one == list(parser.search([REQUEST] * 3, **options))
     assert len({found[0].tree for found in one_by_one}) > 1
+
+
+def test_a_saved_config_with_loosely_typed_switches_still_opens():
+    saved = {"copy": 0, "lexicon": None, "layers": True, "tokenizer": None}
+    assert from_saved(drnn.TreeConfig, saved) == drnn.TreeConfig(copy=False, lexicon=False)

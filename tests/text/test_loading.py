@@ -1,17 +1,21 @@
 """Loading from folders, and from a mock of the Hub's client. Nothing here uses the network."""
 
+import hashlib
 import json
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
-from unittest.mock import Mock
+from unittest.mock import Mock, call
 
 import jax
 import numpy as np
 import pytest
 
+import drnn_jax as drnn
 from drnn_jax.errors import InputError
 from drnn_jax.text.pretrained.model import load_pretrained
+from drnn_jax.training.folder import open_run
 from tests.text.tiny import write_tiny_encoder
 
 hub = pytest.importorskip("huggingface_hub")
@@ -153,3 +157,59 @@ def test_importing_the_package_imports_no_optional_library():
     optional = {"safetensors", "tokenizers", "huggingface_hub", "transformers", "torch"}
     program = f"import sys, drnn_jax.text.pretrained.model; assert not {optional} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True, cwd=Path(__file__).parents[2])
+
+
+def shard(folder):
+    weights = safetensors.load_file(folder / "model.safetensors")
+    shard_of = {name: f"model-{index % 2}.safetensors" for index, name in enumerate(weights)}
+    for file in set(shard_of.values()):
+        safetensors.save_file({name: weights[name] for name in weights if shard_of[name] == file}, folder / file)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shard_of}))
+    (folder / "model.safetensors").unlink()
+
+
+def test_sharded_weights_load_alike_and_a_missing_shard_is_named(folder):
+    whole = load_pretrained(folder)
+    assert whole.revision == "sha256:" + hashlib.sha256((folder / "model.safetensors").read_bytes()).hexdigest()
+    shard(folder)
+    jax.tree.map(np.testing.assert_array_equal, load_pretrained(folder).params, whole.params)
+    (folder / "model-1.safetensors").unlink()
+    with pytest.raises(InputError, match=r"has no model-1\.safetensors"):
+        load_pretrained(folder)
+    edit_json(folder / "model.safetensors.index.json", weight_map={"a": "../other.safetensors"})
+    with pytest.raises(InputError, match="own folder"):
+        load_pretrained(folder)
+
+
+def test_a_setting_that_is_null_has_its_default(folder):
+    edit_json(folder / "config.json", model_type="roberta", pad_token_id=None, layer_norm_eps=None, hidden_act=None)
+    architecture = load_pretrained(folder).architecture
+    assert (architecture.positions, architecture.epsilon, architecture.activation) == (30, 1e-12, "gelu")
+
+
+def test_a_revision_may_follow_the_name(folder, download):
+    download.side_effect = lambda name, file, revision: str(folder / file)
+    assert load_pretrained("someone/model@v1").name == "someone/model"
+    assert download.call_args_list[0] == call("someone/model", "config.json", revision="v1")
+
+
+@pytest.mark.parametrize("family", ["trees", "json", "reordering"])
+def test_a_run_resumes_at_its_own_commit_when_the_hub_has_a_newer_one(folder, tmp_path, download, monkeypatch, family):
+    def open_folder(*_, folder, description, **__):
+        """Stand in for training: open the run, and leave the trace of a checkpoint."""
+        with open_run(folder, description, 1, False):
+            (folder / "checkpoints/1").mkdir(parents=True, exist_ok=True)
+        revisions.append(description["pretrained"]["revision"])
+
+    for module in ("fit_parser", "train_reorderer"):
+        monkeypatch.setattr(f"drnn_jax.tasks.{module}.run_training", open_folder)
+    train = {
+        "trees": partial(drnn.train_parser, [("call me", drnn.Tree.node("call"))]),
+        "json": partial(drnn.train_json, [("call me", {"name": "me"})]),
+        "reordering": partial(drnn.train_reorderer, drnn.synthetic_parses(2)),
+    }[family]
+    revisions = []
+    for newest in (folder, write_tiny_encoder(tmp_path / ("f" * 40), width=4)):
+        download.side_effect = lambda name, file, revision, head=newest.name: str(tmp_path / (revision or head) / file)
+        train(encoder="someone/model", folder=tmp_path / "model")
+    assert revisions == [COMMIT, COMMIT]

@@ -22,7 +22,7 @@ def connect(environment, *, tpu=False, started=False, error=None, **options):
     with (
         mock.patch.object(jax.distributed, "initialize", autospec=True, side_effect=error) as initialize,
         mock.patch.dict(os.environ, environment, clear=True),
-        mock.patch.multiple(cluster, _has_tpu=lambda: tpu, backend_started=lambda: started),
+        mock.patch.multiple(cluster, _has_tpu=lambda: tpu, backend_started=lambda: started, meet=mock.Mock()),
     ):
         cluster.connect(Job(**options))
     return initialize.call_args_list
@@ -82,3 +82,15 @@ def test_a_coordinator_switches_detection_off_and_listens_only_on_loopback_if_it
     assert connect(SLURM, **options) == [expected]
     with pytest.raises(InputError, match="Give only one"):
         Job(cluster="none", **options)
+
+
+@pytest.mark.parametrize("options", [{"coordinator": "localhost:1234", "processes": 2, "process": 1}, {}])
+def test_a_failure_inside_jax_gets_a_message(options):
+    with pytest.raises(InputError, match="DEADLINE_EXCEEDED"):
+        connect(SLURM, error=RuntimeError("DEADLINE_EXCEEDED"), **options)
+
+
+@pytest.mark.parametrize("address", ["host0", "host0:", ":1234", "host0:http", "host0:70000", "http://host0:1234"])
+def test_a_coordinator_without_a_host_and_a_port_is_refused(address):
+    with pytest.raises(InputError, match="HOST:PORT"):
+        Job(coordinator=address, processes=2, process=0)

@@ -136,10 +136,12 @@ def damage(checkpoint):
         path.write_bytes(path.read_bytes()[:-9])
 
 
-def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, caplog):
+def test_a_damaged_checkpoint_is_refused_for_prediction_and_training_makes_it_again(tmp_path, caplog):
     weights = train(1, folder=tmp_path, job=Job(checkpoint_seconds=0))
     newest, older = (tmp_path / "checkpoints" / str(step) for step in steps_in(tmp_path / "checkpoints"))
     damage(newest)
+    with pytest.raises(InputError, match="this checkpoint is damaged"):
+        read_folder(tmp_path)
     np.testing.assert_array_equal(train(1, folder=tmp_path), weights)
     assert f"{newest} is damaged" in caplog.text
     assert newest.with_suffix(".damaged").is_dir()
@@ -241,10 +243,12 @@ def fail_locks_with(number, monkeypatch):
 
 
 @pytest.mark.parametrize("number", [errno.ENOLCK, errno.EOPNOTSUPP])
-def test_a_file_system_without_locks_gets_a_warning_and_a_model(tmp_path, monkeypatch, caplog, number):
+def test_a_file_system_without_locks_gets_a_model_and_only_the_later_of_two_jobs_saves(tmp_path, monkeypatch, number):
     fail_locks_with(number, monkeypatch)
-    weights = train(1, folder=tmp_path)
-    assert "has no locks" in caplog.text
+    with open_run(tmp_path, {}, 1, False) as earlier:
+        weights = train(1, folder=tmp_path)
+        with pytest.raises(InputError, match="another job has begun"):
+            earlier.save(99, None)
     np.testing.assert_array_equal(read_folder(tmp_path)[1]["weights"], weights)
 
 

@@ -1,8 +1,13 @@
 import logging
+import os
 import pwd
+import subprocess
+import sys
+from pathlib import Path
 from unittest import mock
 
 import jax
+import numpy as np
 import pytest
 
 from drnn_jax import runtime
@@ -17,8 +22,10 @@ def cache_folder(monkeypatch):
 
     def choose():
         values = {"jax_enable_compilation_cache": True, "jax_compilation_cache_dir": None}
+        values["jax_compilation_cache_max_size"] = -1
         with mock.patch.object(jax, "config", values=values, update=values.__setitem__), mock.patch("ctypes.CDLL"):
             runtime.tune_process()
+        assert values["jax_compilation_cache_max_size"] == 2**30
         return values["jax_compilation_cache_dir"]
 
     return choose
@@ -46,3 +53,37 @@ def test_a_cache_folder_that_cannot_be_written_gets_a_warning(cache_folder, tmp_
 def test_a_started_back_end_is_noticed():
     jax.devices()
     assert runtime.backend_started()
+
+
+COMPILE = """
+import pathlib, sys
+import jax, numpy as np
+import drnn_jax
+
+drnn_jax.tune_process()
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+run = lambda: jax.clear_caches() or jax.jit(lambda x: x + 1)(np.ones(2))
+run()
+(program,) = pathlib.Path(sys.argv[1]).glob("jit*-cache")
+program.write_bytes(b"damaged")
+run()
+assert program.read_bytes() != b"damaged"
+"""
+
+
+def test_a_damaged_program_is_replaced_and_old_ones_make_room(tmp_path):
+    (tmp_path / "drnn-jax").mkdir()
+    (tmp_path / "drnn-jax/undated-cache").write_bytes(bytes(100_000))
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "JAX_COMPILATION_CACHE_MAX_SIZE": "100000"}
+    del environment["JAX_COMPILATION_CACHE_DIR"]
+    command = [sys.executable, "-W", "error::UserWarning", "-c", COMPILE, tmp_path / "drnn-jax"]
+    subprocess.run(command, env=environment, cwd=Path(__file__).parents[2], check=True)
+    assert not (tmp_path / "drnn-jax/undated-cache").exists()
+
+
+def test_this_jaxlib_reduces_a_fused_product_rightly():
+    """jaxlib 0.10.2 does not, for over 32,768 rows, so `setup.cfg` excludes it."""
+    rng = np.random.default_rng(0)
+    rows, matrix = rng.normal(size=(40_000, 3)).astype(np.float32), rng.normal(size=(3, 3)).astype(np.float32)
+    squares = jax.jit(jax.vmap(lambda row, matrix: ((matrix @ row) ** 2).sum(), (0, None)))(rows, matrix)
+    np.testing.assert_allclose(squares, ((rows @ matrix.T) ** 2).sum(1), atol=1e-3)

@@ -1,3 +1,5 @@
+import operator
+import pickle
 import random
 
 import pytest
@@ -80,3 +82,43 @@ def test_what_is_no_tree_is_refused(arguments, cause):
 def test_one_unordered_label_may_be_a_string():
     assert Tree.node("a", "y", "x").sorted("and") == Tree.node("a", "y", "x")
     assert Tree.node("and", "y", "x").sorted("and") == Tree.node("and", "x", "y")
+
+
+def lifted(heads):
+    """Lift the shortest crossing arc until there is none, as Nivre and Nilsson (2005) do."""
+
+    def dominates(head, word):
+        return word == head or (word != -1 and dominates(head, heads[word]))
+
+    while crossing := [
+        (abs(head - word), word)
+        for word, head in enumerate(heads)
+        if head != -1 and not all(dominates(head, other) for other in range(min(head, word), max(head, word)))
+    ]:
+        _, word = min(crossing)
+        heads[word] = heads[heads[word]]
+    return heads
+
+
+def test_the_projective_form_keeps_the_sentence_and_lifts_no_more_than_it_must():
+    rng = random.Random(0)
+    for size in [*range(1, 9)] * 40:
+        order = rng.sample(range(size), size)
+        heads = [-1] * size
+        for index, word in enumerate(order[1:], 1):
+            heads[word] = rng.choice(order[:index])
+        words = [str(word) for word in range(size)]
+        projective = Tree(words, heads, range(size)).projective()
+        found = [-1] * size
+        for node in range(1, size):
+            found[projective.positions[node]] = projective.positions[projective.parents[node]]
+        assert projective.words() == words
+        assert lifted(list(found)) == found
+        assert sum(map(operator.eq, found, heads)) >= sum(map(operator.eq, lifted(list(heads)), heads))
+        assert projective.projective() is projective
+
+
+def test_a_tree_remembers_its_given_order_through_a_pickle_but_does_not_compare_it():
+    tree = pickle.loads(pickle.dumps(Tree("afb", [1, -1, 1])))
+    assert tree.given_order == (1, 0, 2)
+    assert {tree} == {Tree.node("f", "a", "b")}

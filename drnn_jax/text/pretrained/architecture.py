@@ -68,5 +68,8 @@ class Architecture:
         if sizes["width"] % sizes["heads"]:
             raise InputError(f"the config.json of {name} has a width that its heads do not divide. Correct it.")
         if config["model_type"].endswith("roberta"):  # Its first position comes after the id of its padding token.
-            sizes["positions"] -= config.get("pad_token_id", 1) + 1
+            padding = config.get("pad_token_id", 1)
+            if not isinstance(padding, int) or padding < 0:
+                raise InputError(f"the config.json of {name} gives {padding!r} for pad_token_id. Correct it.")
+            sizes["positions"] -= padding + 1
         return cls(**sizes, activation=_ACTIVATIONS[activation], epsilon=config.get("layer_norm_eps", 1e-12))

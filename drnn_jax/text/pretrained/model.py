@@ -21,7 +21,7 @@ from drnn_jax.precision import at_least_float32
 from drnn_jax.text.encoding import Encoding
 from drnn_jax.text.pretrained.architecture import Architecture
 from drnn_jax.text.pretrained.encoder import PretrainedEncoder
-from drnn_jax.text.pretrained.files import CONFIG, TOKENISER, WEIGHTS, ModelFiles, damaged
+from drnn_jax.text.pretrained.files import CONFIG, TOKENISER, ModelFiles, damaged
 from drnn_jax.text.pretrained.subwords import PADDING, SubwordArrays, Subwords
 from drnn_jax.text.pretrained.tokenizer import SubwordTokeniser
 from drnn_jax.text.pretrained.weights import read_weights
@@ -179,12 +179,13 @@ class Pretrained:
 def load_pretrained(name_or_folder: str | PathLike[str], revision: str | None = None) -> Pretrained:
     """Load BERT, DistilBERT, RoBERTa, XLM-RoBERTa, or a sentence-transformers model that is built on one of them.
 
-    This needs the `pretrained` extra. It reads `config.json`, `tokenizer.json` and `model.safetensors`, and nothing
-    else, so no code from the model is ever run. A sentence-transformers model's pooling is not used.
+    This needs the `pretrained` extra. It reads `config.json`, `tokenizer.json` and `model.safetensors` or its shards,
+    and nothing else, so no code from the model is ever run. A sentence-transformers model's pooling is not used.
 
     Args:
         name_or_folder: A folder, or a name on the Hugging Face Hub such as `sentence-transformers/all-MiniLM-L6-v2`.
-        revision: A branch, tag or commit on the Hub. By default, the main branch.
+        revision: A branch, tag or commit on the Hub. By default, the main branch. It may also follow the name, as in
+            `NAME@REVISION`.
 
     Returns:
         The encoder, with its weights and its tokeniser.
@@ -198,13 +199,14 @@ def load_pretrained(name_or_folder: str | PathLike[str], revision: str | None = 
     files = ModelFiles(fspath(name_or_folder), revision)
     text = files.text(CONFIG)
     try:
-        config = dict(json.loads(text))
+        # A setting that is null has its default.
+        config = {name: value for name, value in dict(json.loads(text)).items() if value is not None}
     except (TypeError, ValueError) as error:
         raise damaged(files.path(CONFIG), error) from error
     architecture = Architecture.from_config(config, files.name)
     tokeniser = SubwordTokeniser(files.text(TOKENISER), architecture.positions)
     tokeniser.check(architecture.vocabulary_size)
-    weights = read_weights(files.path(WEIGHTS), architecture, config)
+    weights = read_weights(files.weights(), architecture, config)
     return Pretrained(files.name, files.revision(), architecture, tokeniser, weights)
 
 

@@ -1,5 +1,7 @@
 """Read a `safetensors` checkpoint into the parameter tree of `PretrainedEncoder`."""
 
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -37,33 +39,41 @@ _DISTILBERT = {
 }
 
 
-def read_weights(path: Path, architecture: Architecture, config: dict[str, Any]) -> dict[str, Any]:
+def read_weights(paths: Sequence[Path], architecture: Architecture, config: dict[str, Any]) -> dict[str, Any]:
     """Return the groups `embeddings` and `transformer` in float32. A task's head and the pooler are not read."""
     safetensors = import_extra("safetensors")
-    try:
-        with safetensors.safe_open(path, framework="np") as file:
-            return _convert(_Checkpoint(file, path), architecture, config)
-    except (safetensors.SafetensorError, OSError) as error:
-        raise damaged(path, error) from error
+    with ExitStack() as stack:
+        file_of = {}
+        for path in paths:
+            try:
+                file = stack.enter_context(safetensors.safe_open(path, framework="np"))
+            except (safetensors.SafetensorError, OSError) as error:
+                raise damaged(path, error) from error
+            file_of |= dict.fromkeys(file.keys(), file)
+        place = paths[0] if len(paths) == 1 else paths[0].parent
+        return _convert(_Checkpoint(file_of, place), architecture, config)
 
 
 class _Checkpoint:
-    """An open file of tensors, which are named without a task's prefix such as `bert.`."""
+    """The tensors of some open files, which are named without a task's prefix such as `bert.`."""
 
-    def __init__(self, file: Any, path: Path) -> None:
-        self._file, self._path, stored = file, path, file.keys()
-        prefix = next((name.removesuffix(_WORD_TABLE) for name in stored if name.endswith(_WORD_TABLE)), "")
-        self._stored_names = {_current_name(name.removeprefix(prefix)): name for name in stored}
+    def __init__(self, file_of: Mapping[str, Any], path: Path) -> None:
+        self._file_of = file_of
+        self._path = path
+        prefix = next((name.removesuffix(_WORD_TABLE) for name in file_of if name.endswith(_WORD_TABLE)), "")
+        self._stored_names = {_current_name(name.removeprefix(prefix)): name for name in file_of}
 
     def tensor(self, name: str, *shape: int) -> np.ndarray:
         remedy = "Use the config.json and the weights of one model, without quantisation."
         if name not in self._stored_names:
             raise InputError(f"the weights have no tensor {name}. {remedy}", self._path)
-        stored = self._file.get_slice(self._stored_names[name])
+        stored_name = self._stored_names[name]
+        file = self._file_of[stored_name]
+        stored = file.get_slice(stored_name)
         found, dtype = tuple(stored.get_shape()), stored.get_dtype()
         if found != shape or dtype not in ("F64", "F32", "F16", "BF16"):
             raise InputError(f"{name} is {dtype} of shape {found}, not floats of shape {shape}. {remedy}", self._path)
-        return self._file.get_tensor(self._stored_names[name]).astype(np.float32, copy=False)
+        return file.get_tensor(stored_name).astype(np.float32, copy=False)
 
     def dense(self, names: list[str], inputs: int, outputs: int) -> dict[str, np.ndarray]:
         """Return one linear layer whose outputs are those of all the named layers."""
