@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from drnn_jax import compiler  # noqa: F401  Every model imports this module, and needs the remedies in that one.
 from drnn_jax.errors import InputError
 
 T = TypeVar("T")

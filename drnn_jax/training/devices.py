@@ -10,6 +10,7 @@ import numpy as np
 from flax import struct
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from drnn_jax.compiler import jit
 from drnn_jax.hardware import select_tuning
 from drnn_jax.runtime import refuse_forked_process
 from drnn_jax.threads import map_in_threads
@@ -96,7 +97,7 @@ class DataParallel:
         self.is_on_host = tuning.thread_per_core
         self.mesh = make_mesh(jax.local_devices()[:devices])
         specs: dict[str, Any] = {"in_specs": (REPLICATED, SHARDED), "out_specs": SHARDED, "check_vma": False}
-        self.compiled = jax.jit(jax.shard_map(on_one_device, mesh=self.mesh, **specs) if devices > 1 else on_one_device)
+        self.compiled = jit(jax.shard_map(on_one_device, mesh=self.mesh, **specs) if devices > 1 else on_one_device)
 
     def __call__(self, params: Any, batches: Iterable[Any]) -> Iterator[Any]:
         """Yield the result for each batch, as NumPy arrays. The batches must all have the same shape."""

@@ -10,6 +10,7 @@ from jax.sharding import Mesh
 from jax.typing import ArrayLike
 from jaxtyping import Array, PyTree
 
+from drnn_jax.compiler import jit
 from drnn_jax.errors import InputError
 from drnn_jax.training.devices import AXIS, REPLICATED, SHARDED, StackedBatches
 
@@ -78,4 +79,4 @@ def make_step(
     sharded = jax.shard_map(
         step, mesh=mesh, in_specs=(REPLICATED, SHARDED, REPLICATED, SHARDED), out_specs=REPLICATED, check_vma=False
     )
-    return jax.jit(sharded, donate_argnums=0)
+    return jit(sharded, donate_argnums=0)

@@ -28,13 +28,17 @@ def write(folder, name, pairs):
 
 def test_every_pair_gets_its_line_of_links_and_so_does_another_corpus(drnn, tmp_path):
     good, held_out = corpus(300, seed=0), corpus(20, seed=1)
-    odd = [([], ["aa"]), (["a"], []), (["a"] * 1025, ["aa"])]
+    odd = [([], ["aa"]), (["a"], [])]
     train, dev = write(tmp_path, "train", odd + good), write(tmp_path, "dev", [*held_out, ([], [])])
     output = drnn("align", *train, "--also", *dev, tmp_path / "dev.align")
-    assert output.out.splitlines() == ["", "", "", *(true_links(*pair) for pair in good)]
+    assert output.out.splitlines() == ["", "", *(true_links(*pair) for pair in good)]
     assert (tmp_path / "dev.align").read_text().splitlines() == [*(true_links(*pair) for pair in held_out), ""]
-    assert "line 3 has 1,025 words" in output.err
     assert "from target to source" in output.err and "tokenised" not in output.err
+
+
+def test_a_sentence_that_is_too_long_to_align_is_refused():
+    with pytest.raises(InputError, match="line 2 has 1,025 words"):
+        Aligner([(["a"], ["aa"]), (["a"] * 1025, ["aa"])])
 
 
 def test_the_seed_decides_the_links():

@@ -31,7 +31,9 @@ def test_all_go_on_once_all_are_there(port):
     assert meet(port, (3, 2), (3, 1), (3, 0)) == ["", "", ""]
 
 
-@pytest.mark.parametrize(("process", "message"), [(0, "process 1 of 2 did not come"), (1, "process 0 cannot be reached")])
+@pytest.mark.parametrize(
+    ("process", "message"), [(0, "process 1 of 2 did not come"), (1, "process 0 cannot be reached")]
+)
 def test_a_process_that_never_comes_is_named(port, monkeypatch, process, message):
     monkeypatch.setattr(rendezvous, "WAIT_SECONDS", 0)
     assert message in meet(port, (2, process))[0]

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pytest
 
-from drnn_jax import runtime
+from drnn_jax import compiler, runtime
 
 
 @pytest.fixture
@@ -81,9 +81,20 @@ def test_a_damaged_program_is_replaced_and_old_ones_make_room(tmp_path):
     assert not (tmp_path / "drnn-jax/undated-cache").exists()
 
 
-def test_this_jaxlib_reduces_a_fused_product_rightly():
-    """jaxlib 0.10.2 does not, for over 32,768 rows, so `setup.cfg` excludes it."""
+def test_no_two_instructions_differ_only_in_a_hyphen_which_xla_would_confuse():
+    def program(values, starts):
+        def step(total, start):
+            return total + jax.lax.dynamic_slice(values, [start], [2]) + values[start[None]], total
+
+        return jax.lax.scan(step, values[:2], starts)
+
+    text = jax.jit(program).lower(np.arange(9), np.arange(3)).compile().as_text()
+    assert "%dynamic-slice" in text
+    assert "%dynamic_" not in text
+
+
+def test_a_product_of_over_32768_rows_is_summed_rightly():
     rng = np.random.default_rng(0)
     rows, matrix = rng.normal(size=(40_000, 3)).astype(np.float32), rng.normal(size=(3, 3)).astype(np.float32)
-    squares = jax.jit(jax.vmap(lambda row, matrix: ((matrix @ row) ** 2).sum(), (0, None)))(rows, matrix)
+    squares = compiler.jit(jax.vmap(lambda row, matrix: ((matrix @ row) ** 2).sum(), (0, None)))(rows, matrix)
     np.testing.assert_allclose(squares, ((rows @ matrix.T) ** 2).sum(1), atol=1e-3)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache
 from os import PathLike, fspath
 from typing import Any
 
@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, PyTree
 
 from drnn_jax.arrays import FORBIDDEN, gather, resolve_capacity, round_up, segment_positions, segment_starts
 from drnn_jax.batching import cut_into_batches, length_classes
+from drnn_jax.compiler import jit
 from drnn_jax.errors import InputError
 from drnn_jax.extras import import_extra
 from drnn_jax.hardware import select_tuning
@@ -151,9 +152,10 @@ class Pretrained:
         params = jax.device_put(params if layers is None else {**params, "mix": self._mix_of(layers)})
         states = np.empty((arrays.lengths.sum(), self.architecture.width), np.float32)
         first_word = segment_starts(arrays.lengths)
+        encoder = _compiled_encoder(self.architecture)
 
         def encode(planned: tuple[np.ndarray, dict[str, int]]) -> tuple[np.ndarray, np.ndarray]:
-            return planned[0], np.asarray(_encode(self.architecture, params, arrays.pack(*planned)))
+            return planned[0], np.asarray(encoder({"params": params}, arrays.pack(*planned)))
 
         _, threads = select_tuning().search_replicas(1)
         for batch, encoded in map_in_threads(encode, _plan_batches(arrays), threads):
@@ -210,9 +212,9 @@ def load_pretrained(name_or_folder: str | PathLike[str], revision: str | None = 
     return Pretrained(files.name, files.revision(), architecture, tokeniser, weights)
 
 
-@partial(jax.jit, static_argnums=0)
-def _encode(architecture: Architecture, params: PyTree, subwords: Subwords) -> Any:
-    return PretrainedEncoder(architecture).apply({"params": params}, subwords)
+@cache
+def _compiled_encoder(architecture: Architecture) -> jax.stages.Wrapped:
+    return jit(PretrainedEncoder(architecture).apply)
 
 
 def _plan_batches(arrays: SubwordArrays) -> Iterator[tuple[np.ndarray, dict[str, int]]]:

@@ -43,7 +43,7 @@ def read_weights(paths: Sequence[Path], architecture: Architecture, config: dict
     """Return the groups `embeddings` and `transformer` in float32. A task's head and the pooler are not read."""
     safetensors = import_extra("safetensors")
     with ExitStack() as stack:
-        file_of = {}
+        file_of: dict[str, Any] = {}
         for path in paths:
             try:
                 file = stack.enter_context(safetensors.safe_open(path, framework="np"))
