@@ -91,15 +91,14 @@ def test_no_call_compiles_after_a_warm_up_and_every_batch_size_finds_the_same_or
 
 
 def test_threads_share_a_model():
-    model = random_reorderer("gru")
-    reorderer = drnn.Reorderer(model.module.config, model.features, model.params)
+    reorderer, parses = random_reorderer("gru"), [random_parse(6, seed) for seed in range(12)]
     with ThreadPoolExecutor(4) as pool:
-        found = list(pool.map(lambda parse: next(reorderer.reorder([parse])), PARSES))
-    assert found == [next(reorderer.reorder([parse])) for parse in PARSES]
+        found = list(pool.map(lambda parse: next(reorderer.reorder([parse])), parses))
+    assert found == [next(reorderer.reorder([parse])) for parse in parses]
 
 
 def test_parses_of_another_scheme_are_refused_and_a_few_new_tags_are_not():
-    reorderer, parse = random_reorderer("gru"), max(PARSES, key=len)
+    reorderer, parse = random_reorderer("gru"), random_parse(6, 0)
     foreign = [f"X{index}" for index in range(len(parse))]
     for column, values in (("tags", foreign), ("relations", foreign), ("tags", "_" * len(parse))):
         with pytest.raises(drnn.InputError, match=f"100% of the {column} in these sentences are unknown"):

@@ -40,10 +40,8 @@ def test_a_model_learns_the_toy_language_and_answers_every_record(drnn, tmp_path
     assert "go together" in drnn("apply", model, parses, "--to", "alignment", status=2).err
     assert "--beam is 0" in drnn("apply", model, parses, "--beam", 0, status=2).err
 
-    foreign = drnn("apply", model, stdin=format_parse(Parse("abc", ["NN", "NN", "DET"], ["det"] * 3, [-1, 0, 0])))
-    assert sorted(foreign.out.split()) == ["a", "b", "c"]
-    assert "67% of the tags are unknown" in foreign.err
-    assert "relations" not in foreign.err
+    foreign = format_parse(Parse("abcd", ["NN", "NE", "ART", "DET"], ["det"] * 4, [-1, 0, 0, 0]))
+    assert "75% of the tags in these sentences are unknown" in drnn("apply", model, stdin=foreign, status=2).err
 
 
 def test_the_oracle_writes_text_permutations_and_parses(drnn, tmp_path):

@@ -47,11 +47,11 @@ def forbid(number):
 
 def test_a_fresh_lambda_reuses_the_search_and_another_constant_does_not(parser, compilations):
     call, conjunction = parser.codec.labels["call"], parser.codec.labels["and"]
-    (first,) = parser.predict([REQUEST], rescore=forbid(call))
+    (first,) = parser.predict([REQUEST], rescore=forbid(call), max_nodes=8)
     assert (before := compilations())
-    assert parser.predict([REQUEST], rescore=forbid(call)) == [first]
+    assert parser.predict([REQUEST], rescore=forbid(call), max_nodes=8) == [first]
     assert compilations() == before
-    (second,) = parser.predict([REQUEST], rescore=forbid(conjunction))
+    (second,) = parser.predict([REQUEST], rescore=forbid(conjunction), max_nodes=8)
     assert "call" not in first.labels and "call" in second.labels and "and" not in second.labels
 
 
