@@ -1,4 +1,5 @@
 import os
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
@@ -6,10 +7,9 @@ import pytest
 from hypothesis import settings
 from jaxtyping import install_import_hook
 
-import tests.shapes  # noqa: F401  The import hook below looks it up by name.
 from tests.text.tiny import write_tiny_encoder
 
-# Set through the environment, so that tests of the file formats need not import JAX.
+# Set through the environment, which the tests' own processes inherit. JAX reads it when it is first imported.
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
 # The tests' models are tiny, so nearly all their time is XLA's. These flags make it compile five times faster.
 QUICK = "--xla_backend_optimization_level=0"
@@ -22,6 +22,7 @@ os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(__file__).parent / ".pytest_c
 os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(1 << 29)  # A limit also makes JAX lock the cache as it writes.
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
 
+import_module("tests.shapes")  # The import hook below looks it up by name. It imports JAX.
 CHECKED = ["decoder", "precision", "recurrence", "reordering", "text", "trees.forest"]
 install_import_hook([f"drnn_jax.{name}" for name in CHECKED], "tests.shapes.check_shapes")
 

@@ -30,13 +30,15 @@ from drnn_jax.training.config import Recipe
 
 # The public members of each class. Those that are not exported are what public functions return.
 MEMBERS = {
-    drnn_jax.Tree: "node from_sides children depths walk words sorted",
+    drnn_jax.Tree: "node from_sides children depths walk words sorted projective",
     drnn_jax.Parse: "reordered of_words is_parsed",
     drnn_jax.TreeConfig: "paper",
     drnn_jax.TreeCodec: "config words labels fit model pack pack_sentences pack_trees capacity unpack",
     drnn_jax.Forest: "label parent previous_sibling tree depth rank left goes_on has_edge sites roots sum_by_tree",
     drnn_jax.DRNN: "__call__ stepper",
-    drnn_jax.Parser: "codec params module predict search likelihood inspect export warm_up export_inputs save grammar",
+    drnn_jax.Parser: (
+        "codec params module predict search likelihood inspect export warm_up export_inputs export_answers save grammar"
+    ),
     drnn_jax.Reorderer: "module params pack reorder export reorder_windows warm_up save search search_windows",
     drnn_jax.Aligner: "links align",
     drnn_jax.ScoredOrder: "order score",
