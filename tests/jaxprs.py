@@ -9,7 +9,9 @@ from jax.extend.core import jaxprs_in_params
 
 def equations(function, *arguments):
     """Every equation of a function's jaxpr, including those inside loops and calls."""
-    waiting = [jax.make_jaxpr(function)(*arguments).jaxpr]
+    # A jitted function with compiler options cannot be traced inside another.
+    jitted = function if isinstance(function, jax.stages.Wrapped) else jax.jit(function)
+    waiting = [jitted.trace(*arguments).jaxpr.jaxpr]
     while waiting:
         for equation in waiting.pop().eqns:
             waiting += jaxprs_in_params(equation.params)
