@@ -11,7 +11,7 @@ from drnn_jax.arrays import gather
 from drnn_jax.hardware import Tuning
 from drnn_jax.precision import Dense, at_least_float32
 from drnn_jax.recurrence.dropout import Dropout
-from drnn_jax.recurrence.recurrent import Recurrent
+from drnn_jax.recurrence.recurrent import Recurrent, run_together
 from drnn_jax.reordering.config import ReorderConfig
 from drnn_jax.reordering.layers import WordEmbeddings
 from drnn_jax.reordering.packing import PackedParses
@@ -40,17 +40,17 @@ class ParseEncoder(nn.Module):
 
     @nn.compact
     def __call__(self, sentences: PackedParses) -> Float[Array, "rows width"]:
-        dropout_id, drop = sentences.dropout_id, Dropout(self.config.dropout)
+        dropout = Dropout(self.config.dropout)
         words = WordEmbeddings(self.features, self.width, self.config.dropout)(sentences)
         if self.config.encoder is not None:
             words = jnp.hstack([words, self._encode_text(sentences).astype(words.dtype)])
         words = nn.LayerNorm()(Dense(2 * self.width)(words))
         for _ in range(self.config.layers):
-            words += self._along_sentence(sentences, drop(words, dropout_id))
+            words += self._along_sentence(sentences, dropout(words, sentences.dropout_id))
             mix = self._feed_forward if self.config.format == "text" else partial(self._along_arcs, sentences)
-            words += mix(drop(words, dropout_id))
+            words += mix(dropout(words, sentences.dropout_id))
             words = nn.LayerNorm()(words)
-        return drop(words, dropout_id)
+        return dropout(words, sentences.dropout_id)
 
     def _encode_text(self, sentences: PackedParses) -> Float[Array, "rows state"]:
         """Return the sentence encoder's state for each word, and zeros for the virtual roots."""
@@ -70,8 +70,9 @@ class ParseEncoder(nn.Module):
 
     def _along_sentence(self, sentences: PackedParses, words: Array) -> Array:
         assert sentences.backward is not None, "these sentences were packed for another model"
-        rows, schedules = jnp.arange(len(words)), (sentences.forward, sentences.backward)
-        return jnp.hstack([Recurrent("gru", self.width, tuning=self.tuning)(one, words, rows) for one in schedules])
+        directions = [Recurrent("gru", self.width, tuning=self.tuning) for _ in range(2)]
+        rows = jnp.arange(len(words))
+        return run_together(directions, [sentences.forward, sentences.backward], words, [rows, rows])
 
     def _feed_forward(self, words: Array) -> Array:
         hidden = nn.relu(Dense(2 * self.width)(words))

@@ -13,7 +13,7 @@ import jax
 import optax
 from jaxtyping import Array, PyTree
 
-from drnn_jax.hardware import require_memory
+from drnn_jax.memory_limit import require_memory
 from drnn_jax.tasks.own_optimizer import fingerprint
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.config import Job, Recipe
