@@ -96,7 +96,7 @@ def inspect(
         if writes_json(loaded):
             from drnn_jax.tasks.json_parser import DEFAULT_BEAM
 
-            parser, default_beam = loaded.parser, DEFAULT_BEAM
+            parser, default_beam = loaded.searcher, DEFAULT_BEAM
             read = read_requests(sentences, column, parser.column)
         else:
             parser, default_beam = loaded, 1

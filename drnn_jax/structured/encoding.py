@@ -46,7 +46,7 @@ def encode(layout: Layout, value: Any, tokens: Tokens, fill: bool = False) -> En
         literals.append(Addition(place.name, canonical(scalar)))
         if fill and canonical(scalar) not in layout.literals.get(place.name, ()):
             writer.labels[node] = LITERAL + FILLERS["string" if isinstance(scalar, str) else INTEGER]
-    return Encoded(Tree(writer.labels, writer.parents), literals, writer.new_keys, writer.scalars)
+    return Encoded(Tree.build(writer.labels, writer.parents), literals, writer.new_keys, writer.scalars)
 
 
 def count_unwritable(layout: Layout, encoded: Encoded) -> int:

@@ -131,7 +131,7 @@ class JsonParser:
         self, text_lists: Iterable[Sequence[str]], **options: Any
     ) -> Iterator[list[tuple[str, list[Prediction]]]]:
         """Yield the texts of each list, each with the model's best trees, of which nothing has been checked."""
-        search = partial(self._searcher.search_windows, **_search_options(options))
+        search = partial(self.searcher.search_windows, **_search_options(options))
         return with_answers(map(_checked_texts, text_lists), search)
 
     def answer_rules(self, n_best: int = 1, allows_cut: bool = False) -> AnswerRules:
@@ -179,7 +179,7 @@ class JsonParser:
             >>> from drnn_jax import load
             >>> load("calls").warm_up(length=20)
         """
-        self._searcher.warm_up(length, sentences, **_search_options(options))
+        self.searcher.warm_up(length, sentences, **_search_options(options))
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write this model to a folder, which `load` and the command line open.
@@ -224,7 +224,7 @@ class JsonParser:
             return model.with_schema(schema)
 
     @cached_property
-    def _searcher(self) -> Parser:
+    def searcher(self) -> Parser:
         """The tree model under a grammar that lets it show what it understood, even if that cannot be given."""
         return replace(self.parser, grammar=compile_layout(self.layout, numbers_anywhere=True))
 

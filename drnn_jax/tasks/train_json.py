@@ -30,7 +30,7 @@ from drnn_jax.text.raw import tokenize
 from drnn_jax.text.tokens import text_of
 from drnn_jax.training.cluster import connect
 from drnn_jax.training.config import Job
-from drnn_jax.training.folder import digest, earlier_description, local_folder, newest_step
+from drnn_jax.training.folder import digest, earlier_descriptions, local_folder, newest_step
 
 log = logging.getLogger(__name__)
 
@@ -84,8 +84,10 @@ def train_json(
     given = None if schema is None else GivenSchema.read(schema)
     layout, masks = starting_layout(given, records, dev_records, initial)
     # A run that resumes keeps the layout and the vocabularies that its parameters were trained with.
-    earlier = {} if job.overwrite else earlier_description(folder)
-    resumes = _is_same_task(earlier, data, [layout.schema.document, given and given.document])
+    runs = earlier_descriptions(folder) if folder and not job.overwrite else []
+    documents = [layout.schema.document, given and given.document]
+    earlier = next((run for run in runs if _is_same_task(run, data, documents)), {})
+    resumes = bool(earlier)
     if resumes:
         layout = Layout.from_json(earlier["layout"])
     encoded = [_encode(layout, record) for record in records]
@@ -105,7 +107,7 @@ def train_json(
         raise InputError("`tokenizer` and `unordered` do not apply to JSON. Leave them out.")
     automaton = compile_layout(layout)
     first = initial.parser if initial else None
-    codec = fit_codec(pairs, config, automaton, first)
+    codec = fit_codec(pairs, config, automaton, first, folder)
     if resumes:
         codec = TreeCodec.from_json(config, earlier["vocabularies"], codec.front_end)
     untrained = Parser(codec, None, 0, column=column, grammar=automaton)

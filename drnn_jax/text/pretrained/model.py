@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache
 from os import PathLike, fspath
 from typing import Any
 
@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, PyTree
 
 from drnn_jax.arrays import FORBIDDEN, gather, resolve_capacity, round_up, segment_positions, segment_starts
 from drnn_jax.batching import cut_into_batches, length_classes
+from drnn_jax.compiler import jit
 from drnn_jax.errors import InputError
 from drnn_jax.extras import import_extra
 from drnn_jax.hardware import select_tuning
@@ -21,7 +22,7 @@ from drnn_jax.precision import at_least_float32
 from drnn_jax.text.encoding import Encoding
 from drnn_jax.text.pretrained.architecture import Architecture
 from drnn_jax.text.pretrained.encoder import PretrainedEncoder
-from drnn_jax.text.pretrained.files import CONFIG, TOKENISER, WEIGHTS, ModelFiles, damaged
+from drnn_jax.text.pretrained.files import CONFIG, TOKENISER, ModelFiles, damaged
 from drnn_jax.text.pretrained.subwords import PADDING, SubwordArrays, Subwords
 from drnn_jax.text.pretrained.tokenizer import SubwordTokeniser
 from drnn_jax.text.pretrained.weights import read_weights
@@ -151,9 +152,10 @@ class Pretrained:
         params = jax.device_put(params if layers is None else {**params, "mix": self._mix_of(layers)})
         states = np.empty((arrays.lengths.sum(), self.architecture.width), np.float32)
         first_word = segment_starts(arrays.lengths)
+        encoder = _compiled_encoder(self.architecture)
 
         def encode(planned: tuple[np.ndarray, dict[str, int]]) -> tuple[np.ndarray, np.ndarray]:
-            return planned[0], np.asarray(_encode(self.architecture, params, arrays.pack(*planned)))
+            return planned[0], np.asarray(encoder({"params": params}, arrays.pack(*planned)))
 
         _, threads = select_tuning().search_replicas(1)
         for batch, encoded in map_in_threads(encode, _plan_batches(arrays), threads):
@@ -179,12 +181,13 @@ class Pretrained:
 def load_pretrained(name_or_folder: str | PathLike[str], revision: str | None = None) -> Pretrained:
     """Load BERT, DistilBERT, RoBERTa, XLM-RoBERTa, or a sentence-transformers model that is built on one of them.
 
-    This needs the `pretrained` extra. It reads `config.json`, `tokenizer.json` and `model.safetensors`, and nothing
-    else, so no code from the model is ever run. A sentence-transformers model's pooling is not used.
+    This needs the `pretrained` extra. It reads `config.json`, `tokenizer.json` and `model.safetensors` or its shards,
+    and nothing else, so no code from the model is ever run. A sentence-transformers model's pooling is not used.
 
     Args:
         name_or_folder: A folder, or a name on the Hugging Face Hub such as `sentence-transformers/all-MiniLM-L6-v2`.
-        revision: A branch, tag or commit on the Hub. By default, the main branch.
+        revision: A branch, tag or commit on the Hub. By default, the main branch. It may also follow the name, as in
+            `NAME@REVISION`.
 
     Returns:
         The encoder, with its weights and its tokeniser.
@@ -198,19 +201,20 @@ def load_pretrained(name_or_folder: str | PathLike[str], revision: str | None = 
     files = ModelFiles(fspath(name_or_folder), revision)
     text = files.text(CONFIG)
     try:
-        config = dict(json.loads(text))
+        # A setting that is null has its default.
+        config = {name: value for name, value in dict(json.loads(text)).items() if value is not None}
     except (TypeError, ValueError) as error:
         raise damaged(files.path(CONFIG), error) from error
     architecture = Architecture.from_config(config, files.name)
     tokeniser = SubwordTokeniser(files.text(TOKENISER), architecture.positions)
     tokeniser.check(architecture.vocabulary_size)
-    weights = read_weights(files.path(WEIGHTS), architecture, config)
+    weights = read_weights(files.weights(), architecture, config)
     return Pretrained(files.name, files.revision(), architecture, tokeniser, weights)
 
 
-@partial(jax.jit, static_argnums=0)
-def _encode(architecture: Architecture, params: PyTree, subwords: Subwords) -> Any:
-    return PretrainedEncoder(architecture).apply({"params": params}, subwords)
+@cache
+def _compiled_encoder(architecture: Architecture) -> jax.stages.Wrapped:
+    return jit(PretrainedEncoder(architecture).apply)
 
 
 def _plan_batches(arrays: SubwordArrays) -> Iterator[tuple[np.ndarray, dict[str, int]]]:
