@@ -23,8 +23,9 @@ os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(1 << 29)  # A limit also make
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
 
 import_module("tests.shapes")  # The import hook below looks it up by name. It imports JAX.
-CHECKED = ["decoder", "precision", "recurrence", "reordering", "text", "trees.forest"]
-install_import_hook([f"drnn_jax.{name}" for name in CHECKED], "tests.shapes.check_shapes")
+CHECKED = ["decoder", "encoders", "encoding", "packing.forest", "packing.sentences", "precision", "pretrained"]
+CHECKED += ["recurrence", "reordering", "tree_encoder"]
+install_import_hook([f"drnn_jax.nn.{name}" for name in CHECKED], "tests.shapes.check_shapes")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -90,7 +90,7 @@ def main(
     if which in ("all", "trees", "launches"):
         os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # so that compile times are real
     tune_process(device_per_core=against_pytorch)
-    from drnn_jax.training.devices import describe
+    from drnn_jax.engines.jax.devices import describe
 
     context: dict[str, Any] = {"devices": describe(), "data": str(data or "generated")}
     if against_pytorch:

@@ -11,13 +11,13 @@ from matplotlib.figure import Figure
 
 from benchmarks.settings import Settings
 from drnn_jax import Parse, Tree, TreeCodec, TreeConfig, order_batches, tree_batches, untrained_reorderer
-from drnn_jax.decoder.config import Search
+from drnn_jax.data.tree_config import Search
 from drnn_jax.diagnostics.steps import TrainingSteps
-from drnn_jax.reordering.search import beam_orders
-from drnn_jax.tasks.train_reorderer import training_loss
-from drnn_jax.tasks.tree_search import search_batch
+from drnn_jax.engines.jax.devices import SHARDED, StackedBatches, place
+from drnn_jax.engines.jax.tree_search import search_batch
+from drnn_jax.nn.reordering.search import beam_orders
 from drnn_jax.training.config import Recipe
-from drnn_jax.training.devices import SHARDED, StackedBatches, place
+from drnn_jax.training.recipes.train_reorderer import training_loss
 
 PARENT: dict[str, Callable[[int], int]] = {
     "chain": lambda node: node - 1,

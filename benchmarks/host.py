@@ -9,7 +9,7 @@ import optax
 
 import drnn_jax as drnn
 from drnn_jax.diagnostics.workloads import Workload
-from drnn_jax.training.devices import StackedBatches
+from drnn_jax.engines.jax.devices import StackedBatches
 from drnn_jax.training.optimizer import make_optimizer
 
 _EPOCHS = 4

@@ -18,14 +18,14 @@ import drnn_jax as drnn
 from benchmarks.host import host_costs
 from benchmarks.kernels import compile_for, count_loops, h100
 from benchmarks.settings import Settings
-from drnn_jax.decoder.stepper import WithFastPath
 from drnn_jax.diagnostics.data import atis_like_pairs
 from drnn_jax.diagnostics.steps import TrainingSteps
 from drnn_jax.diagnostics.workloads import Workload, order_workload, train_briefly, tree_workload, untrained_parser
-from drnn_jax.tasks.order_search import search_batch
-from drnn_jax.tasks.tree_search import default_node_limit
+from drnn_jax.engines.jax.devices import StackedBatches, make_mesh
+from drnn_jax.engines.jax.order_search import search_batch
+from drnn_jax.engines.jax.tree_search import default_node_limit
+from drnn_jax.nn.decoder.stepper import WithFastPath
 from drnn_jax.training.config import Recipe
-from drnn_jax.training.devices import StackedBatches, make_mesh
 from drnn_jax.training.optimizer import make_optimizer
 from drnn_jax.training.step import Loss, State, make_step
 from train.sentiment_model import Classifier, generated_treebank, read_treebank

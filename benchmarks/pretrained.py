@@ -19,9 +19,9 @@ from benchmarks.torch_runtime import torch_device, with_replicas
 from drnn_jax.diagnostics.timing import Work, ratio
 from drnn_jax.errors import InputError
 from drnn_jax.extras import import_extra
-from drnn_jax.text.pretrained.encoder import PretrainedEncoder
-from drnn_jax.text.pretrained.model import Pretrained, load_pretrained
-from drnn_jax.text.pretrained.subwords import PADDING, SubwordArrays
+from drnn_jax.nn.pretrained.encoder import PretrainedEncoder
+from drnn_jax.nn.pretrained.model import Pretrained, load_pretrained
+from drnn_jax.nn.pretrained.subwords import PADDING, SubwordArrays
 
 _MODEL, _SENTENCES, _BATCHES = "sentence-transformers/all-MiniLM-L6-v2", 512, (32, 128)
 

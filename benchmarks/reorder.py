@@ -20,7 +20,7 @@ from drnn_jax import Parse, Reorderer, order_batches, read_references, synthetic
 from drnn_jax.diagnostics.steps import TrainingSteps
 from drnn_jax.diagnostics.timing import Work, ratio
 from drnn_jax.diagnostics.workloads import Workload, order_workload
-from drnn_jax.reordering.features import Features
+from drnn_jax.predict.word_features import Features
 
 _BEAM, _STEPS, _SEARCHED, _GENERATED = 4, 8, 4096, 27_000
 _BASELINES = {"pytorch": False, "pytorch_batched": True}  # Each one's name, and whether it batches its sentences.

@@ -18,9 +18,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmarks.torch_runtime import maybe_compiled
-from drnn_jax.decoder.config import TreeConfig
-from drnn_jax.text.sentences import Sentences
-from drnn_jax.trees.forest import Forest
+from drnn_jax.data.tree_config import TreeConfig
+from drnn_jax.nn.packing.forest import Forest
+from drnn_jax.nn.packing.sentences import Sentences
 
 State = tuple[Tensor, Tensor]
 

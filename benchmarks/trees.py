@@ -18,14 +18,14 @@ from benchmarks.settings import Settings
 from benchmarks.torch_runtime import TorchOptimizer, torch_device, with_replicas, with_thread_counts
 from benchmarks.torch_trees import Text, TorchDRNN, to_batch, to_text
 from drnn_jax import Parser, read_pairs, tree_batches
-from drnn_jax.decoder.codec import Pair
-from drnn_jax.decoder.config import Search
-from drnn_jax.decoder.examples import Examples
+from drnn_jax.data.tree_config import Search
 from drnn_jax.diagnostics.data import atis_like_pairs
 from drnn_jax.diagnostics.steps import TrainingSteps
 from drnn_jax.diagnostics.timing import Rate, Work, compile_seconds, ratio
 from drnn_jax.diagnostics.workloads import train_briefly, untrained_parser
-from drnn_jax.tasks.tree_search import default_node_limit, search_all
+from drnn_jax.engines.jax.tree_search import default_node_limit, search_all
+from drnn_jax.nn.packing.examples import Examples
+from drnn_jax.predict.codec import Pair
 from drnn_jax.training.config import Recipe
 
 # For each of PyTorch's devices: the trees beyond which our training gains nothing, and its batches in decoding.

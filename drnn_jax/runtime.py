@@ -41,7 +41,7 @@ def tune_process(*, device_per_core: bool = False) -> None:
         os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(available_cores(), 4)))
     # Importing, tracing and building trees make many objects and few cycles, so collecting often only wastes time.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    from drnn_jax.compilation_cache import enable_cache  # It imports JAX.
+    from drnn_jax.engines.jax.compilation_cache import enable_cache  # It imports JAX.
 
     enable_cache()
     if platform.libc_ver()[0] == "glibc":

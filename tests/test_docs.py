@@ -12,7 +12,7 @@ import pytest
 import drnn_jax as drnn
 from drnn_jax.cli.main import main
 from drnn_jax.formats.conllu import format_parse
-from drnn_jax.structured.inference import infer_schema
+from drnn_jax.schema.inference import infer_schema
 from tests.text.tiny import write_tiny_encoder
 
 ROOT = Path(__file__).parents[1]

@@ -11,9 +11,9 @@ import pytest
 from chex import assert_trees_all_close, assert_trees_all_equal
 
 import drnn_jax as drnn
+from drnn_jax.engines.jax import devices
 from drnn_jax.hardware import ACCELERATOR, CPU, select_tuning
 from drnn_jax.memory_limit import _control_group_limits
-from drnn_jax.training import devices
 from drnn_jax.training.step import State, make_step
 from tests.decoder.samples import random_model, random_pairs, small
 from tests.jaxprs import bfloat16_sums, equations, primitives
@@ -187,7 +187,7 @@ def test_an_export_holds_each_platforms_own_search(monkeypatch):
     _, codec, _, params = specimen(small())
     loops = {}
     for platform in ("cpu", "cuda", "tpu"):
-        monkeypatch.setattr("drnn_jax.tasks.export.PLATFORMS", (platform,))
+        monkeypatch.setattr("drnn_jax.engines.jax.export.PLATFORMS", (platform,))
         exported = jax.export.deserialize(bytearray(drnn.Parser(codec, params, 9).export(sentences=16, length=16)))
         loops[platform] = exported.mlir_module().count("stablehlo.while")
     assert loops["cuda"] == loops["tpu"] == 2 < loops["cpu"]  # the encoder's scan, and the wavefront

@@ -6,16 +6,16 @@ from dataclasses import replace
 from typing import Any
 
 from drnn_jax.cli.streaming import arrived
+from drnn_jax.data.raw import tokenize
+from drnn_jax.data.tokens import text_of
 from drnn_jax.errors import InputError
 from drnn_jax.formats.json_values import JsonRecord
 from drnn_jax.formats.quoting import to_json
 from drnn_jax.formats.record import Record
 from drnn_jax.formats.requests import read_requests
-from drnn_jax.structured.encoding import encode
-from drnn_jax.tasks.answers import Answer
-from drnn_jax.tasks.json_parser import JsonParser
-from drnn_jax.text.raw import tokenize
-from drnn_jax.text.tokens import text_of
+from drnn_jax.predict.answers import Answer
+from drnn_jax.predict.json_parser import JsonParser
+from drnn_jax.schema.encoding import encode
 
 
 def write_answers(

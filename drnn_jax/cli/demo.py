@@ -5,11 +5,11 @@ import logging
 from concurrent.futures import ThreadPoolExecutor
 from itertools import zip_longest
 
+from drnn_jax.data.drawing import draw_text
+from drnn_jax.data.synthetic_trees import ROOT, synthetic_pairs
+from drnn_jax.data.tree import Tree
+from drnn_jax.data.tree_metrics import score_trees
 from drnn_jax.runtime import tune_process
-from drnn_jax.trees.drawing import draw_text
-from drnn_jax.trees.metrics import score_trees
-from drnn_jax.trees.synthetic import ROOT, synthetic_pairs
-from drnn_jax.trees.tree import Tree
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ def _trees() -> str:
 def _reordering() -> str:
     """Train a reordering model, and return a drawing and the scores of its predictions."""
     from drnn_jax import score_orders, synthetic_parses, train_reorderer
-    from drnn_jax.reordering.drawing import draw_reordering
+    from drnn_jax.data.order_drawing import draw_reordering
 
     pairs = [(parse, order) for parse, order in synthetic_parses(1200) if len(order) <= 16]
     parses, references = zip(*pairs[:_HELD_OUT], strict=True)

@@ -13,8 +13,8 @@ from typing import NoReturn
 
 from drnn_jax.cli.messages import option_names, with_flags
 from drnn_jax.cli.output import ClosedOutput
+from drnn_jax.data.drawing import printable
 from drnn_jax.errors import InputError
-from drnn_jax.trees.drawing import printable
 
 # Each command has a module in `drnn_jax.cli`, a function in that module, and a line of help. Only the module of the
 # command that runs is imported, so `--help` and the file commands do not wait seconds for JAX.

@@ -17,8 +17,8 @@ _RENAMED = {"folder": "out"}
 
 def option_names(command: Callable[..., object]) -> set[str]:
     """Return the Python names that have a flag: the library's options, and the command's own arguments."""
-    from drnn_jax.decoder.config import Search, TreeConfig
-    from drnn_jax.reordering.config import ReorderConfig
+    from drnn_jax.data.reorder_config import ReorderConfig
+    from drnn_jax.data.tree_config import Search, TreeConfig
     from drnn_jax.training.config import Job, Recipe
 
     groups = TreeConfig, Search, Recipe, Job, ReorderConfig

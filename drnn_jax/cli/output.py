@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NoReturn, TextIO, cast
 
+from drnn_jax.data.drawing import printable
 from drnn_jax.errors import InputError
 from drnn_jax.formats.losses import replaced_inputs
 from drnn_jax.formats.output import write_files
-from drnn_jax.trees.drawing import printable
 
 
 class ClosedOutput(io.TextIOBase):

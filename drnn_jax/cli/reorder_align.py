@@ -7,13 +7,13 @@ from typing import Annotated
 from tyro.conf import UseAppendAction, arg
 
 from drnn_jax.cli.output import refuse_to_replace_input
+from drnn_jax.data.links import Link
 from drnn_jax.errors import InputError
 from drnn_jax.formats.alignments import format_links
 from drnn_jax.formats.output import is_stream, write_files
 from drnn_jax.formats.text import File
 from drnn_jax.formats.tokenised import read_parallel
-from drnn_jax.tasks.aligner import Aligner
-from drnn_jax.trees.links import Link
+from drnn_jax.training.aligner import Aligner
 
 log = logging.getLogger(__name__)
 

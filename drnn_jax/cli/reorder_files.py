@@ -6,6 +6,12 @@ from json import dumps
 
 from drnn_jax.cli.flags import Switch, only_first
 from drnn_jax.cli.output import refuse_to_replace_input, safe_stdout, write_text
+from drnn_jax.data.drawing import printable
+from drnn_jax.data.links import Link, reference_order
+from drnn_jax.data.order_automaton import execution_of, format_execution
+from drnn_jax.data.order_drawing import draw_reordering, draw_reorderings_svg
+from drnn_jax.data.order_metrics import score_orders
+from drnn_jax.data.parse import Parse
 from drnn_jax.errors import InputError
 from drnn_jax.formats.alignments import (
     Input,
@@ -16,12 +22,6 @@ from drnn_jax.formats.alignments import (
     read_references,
     read_source,
 )
-from drnn_jax.reordering.automaton import execution_of, format_execution
-from drnn_jax.reordering.drawing import draw_reordering, draw_reorderings_svg
-from drnn_jax.reordering.metrics import score_orders
-from drnn_jax.trees.drawing import printable
-from drnn_jax.trees.links import Link, reference_order
-from drnn_jax.trees.parse import Parse
 
 
 def oracle(parses: str, alignments: str, /, to: Output = "text", format: Input = "conllu") -> None:

@@ -10,16 +10,16 @@ from tyro.conf import arg
 from drnn_jax.cli.flags import Switch, given, overrides
 from drnn_jax.cli.output import refuse_stdout_as_folder, safe_stdout
 from drnn_jax.cli.reorder_files import check_output, write_reordered
+from drnn_jax.data.links import Link
+from drnn_jax.data.parse import Parse
+from drnn_jax.data.reorder_config import ReorderConfig
 from drnn_jax.errors import InputError
 from drnn_jax.formats.alignments import Input, Output, format_scored_orders, read_aligned, read_references, read_source
-from drnn_jax.reordering.config import ReorderConfig
 from drnn_jax.runtime import tune_process
 from drnn_jax.training.config import Job, Recipe
-from drnn_jax.trees.links import Link
-from drnn_jax.trees.parse import Parse
 
 if TYPE_CHECKING:
-    from drnn_jax.tasks.order_search import ScoredOrder
+    from drnn_jax.engines.jax.order_search import ScoredOrder
 
 ModelFlags, RecipeFlags, JobFlags = map(overrides, (ReorderConfig, Recipe, Job))
 
@@ -49,7 +49,7 @@ def train(
     format = ReorderConfig(**given(config)).format
     pairs, held_out = read_references(parses, alignments, format), read_references(*dev, format) if dev else []
     tune_process()
-    from drnn_jax.tasks.train_reorderer import train_reorderer
+    from drnn_jax.training.recipes.train_reorderer import train_reorderer
 
     train_reorderer(pairs, dev=held_out, folder=out, job=Job(**given(job)), **given(config, recipe))
 
@@ -81,8 +81,8 @@ def apply(
         raise InputError("--to alignment and --alignments FILE go together. Give both or neither.")
     tune_process()
     from drnn_jax.cli.streaming import arrived
-    from drnn_jax.tasks.load import load
-    from drnn_jax.tasks.search_plan import with_answers
+    from drnn_jax.predict.load import load
+    from drnn_jax.predict.streams import with_answers
 
     reorderer = load(model, "reordering")
     if format == "text" and reorderer.module.config.format != "text":

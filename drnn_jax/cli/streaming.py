@@ -7,7 +7,7 @@ from queue import Empty, Queue
 from threading import Thread
 from typing import Any, TypeVar
 
-from drnn_jax.tasks.search_plan import SEARCH_WINDOW, windows
+from drnn_jax.predict.streams import SEARCH_WINDOW, windows
 
 T = TypeVar("T")
 

@@ -10,6 +10,10 @@ from typing import Any, Literal
 
 from drnn_jax.cli.flags import Arities, Columns, Switch, only_first, read_format, refuse_file_as_label, with_arities
 from drnn_jax.cli.output import refuse_stdout_as_folder, refuse_to_replace_input, safe_stdout, write_text
+from drnn_jax.data.bleu import corpus_bleu
+from drnn_jax.data.drawing import draw_svg, draw_text, printable
+from drnn_jax.data.tokens import text_of
+from drnn_jax.data.tree_metrics import is_exact_match, score_trees
 from drnn_jax.errors import InputError
 from drnn_jax.formats.dependencies import words
 from drnn_jax.formats.differences import differences, root_label
@@ -18,10 +22,6 @@ from drnn_jax.formats.notations import Format
 from drnn_jax.formats.record import Record, join_words
 from drnn_jax.formats.records import read_predictions, read_trees, write_trees
 from drnn_jax.formats.text import display_name, excerpt
-from drnn_jax.text.tokens import text_of
-from drnn_jax.trees.bleu import corpus_bleu
-from drnn_jax.trees.drawing import draw_svg, draw_text, printable
-from drnn_jax.trees.metrics import is_exact_match, score_trees
 
 logger = logging.getLogger(__name__)
 

@@ -14,7 +14,8 @@ from tyro.conf import Positional, arg
 
 from drnn_jax.cli.flags import Arities, Columns, Switch, given, overrides, read_format, refuse_file_as_label
 from drnn_jax.cli.output import refuse_stdout_as_folder, safe_stdout
-from drnn_jax.decoder.config import Search, TreeConfig
+from drnn_jax.data.tree import Tree
+from drnn_jax.data.tree_config import Search, TreeConfig
 from drnn_jax.errors import InputError
 from drnn_jax.formats.dependencies import words
 from drnn_jax.formats.json_values import JsonRecord, read_json_file
@@ -26,13 +27,12 @@ from drnn_jax.formats.sentences import read_sentence_records, read_sentences
 from drnn_jax.formats.sources import SourceFormat, source_format_for, with_source_trees
 from drnn_jax.formats.tables import normalize_column
 from drnn_jax.formats.text import errors_at
-from drnn_jax.grammar.automaton import Automaton
 from drnn_jax.runtime import tune_process
+from drnn_jax.schema.automaton import Automaton
 from drnn_jax.training.config import Job, Recipe
-from drnn_jax.trees.tree import Tree
 
 if TYPE_CHECKING:
-    from drnn_jax.tasks.json_parser import JsonParser
+    from drnn_jax.predict.json_parser import JsonParser
 
 log = logging.getLogger(__name__)
 
@@ -120,11 +120,11 @@ def train(
     if isinstance(first, JsonRecord):
         if preset != "default" or grammar or source_format:
             raise InputError("--preset, --grammar and --source-format do not apply to JSON. Leave them out.")
-        from drnn_jax.tasks.train_json import train_json
+        from drnn_jax.training.recipes.train_json import train_json
 
         train_json(examples, schema=schema, **options)
     else:
-        from drnn_jax.tasks.train_parser import train_parser
+        from drnn_jax.training.recipes.train_parser import train_parser
 
         train_parser(examples, preset=preset, format=written, grammar=grammar, source_format=source_format, **options)
 
@@ -234,7 +234,7 @@ def export(
 def load_tree_model(model: Path) -> Any:
     """Open a model that writes trees or JSON."""
     tune_process()
-    from drnn_jax.tasks.load import load
+    from drnn_jax.predict.load import load
 
     return load(model, "trees")
 

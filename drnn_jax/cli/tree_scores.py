@@ -9,6 +9,8 @@ from tyro.conf import Positional, arg
 from drnn_jax.cli.flags import Columns, Switch, only_first
 from drnn_jax.cli.output import refuse_to_replace_input, refuse_to_replace_model, write_text
 from drnn_jax.cli.tree_models import load_tree_model, read_inputs, writes_json
+from drnn_jax.data.tokens import text_of
+from drnn_jax.data.tree import Tree
 from drnn_jax.errors import InputError
 from drnn_jax.formats.notations import Format, implied_format
 from drnn_jax.formats.quoting import to_json
@@ -16,11 +18,9 @@ from drnn_jax.formats.records import read_with_sentences
 from drnn_jax.formats.requests import read_requests
 from drnn_jax.formats.sources import with_source_trees
 from drnn_jax.formats.text import display_name, errors_at
-from drnn_jax.text.tokens import text_of
-from drnn_jax.trees.tree import Tree
 
 if TYPE_CHECKING:
-    from drnn_jax.tasks.parser import Parser
+    from drnn_jax.predict.parser import Parser
 
 
 def likelihood(
@@ -94,7 +94,7 @@ def inspect(
         pairs = list(only_first(first, pairs))
     else:
         if writes_json(loaded):
-            from drnn_jax.tasks.json_parser import DEFAULT_BEAM
+            from drnn_jax.predict.json_parser import DEFAULT_BEAM
 
             parser, default_beam = loaded.searcher, DEFAULT_BEAM
             read = read_requests(sentences, column, parser.column)
@@ -105,7 +105,7 @@ def inspect(
         pairs = list(zip(inputs, parser.predict(inputs, beam=default_beam if beam is None else beam), strict=True))
     found = parser.inspect([(sentence, tree) for sentence, tree in pairs if tree], alternatives)
     if svg is not None:
-        from drnn_jax.trees.inspection import draw_inspections
+        from drnn_jax.data.inspection import draw_inspections
 
         return write_text([draw_inspections(found)], svg)
     remaining = iter(found)

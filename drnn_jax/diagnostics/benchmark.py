@@ -22,8 +22,8 @@ from drnn_jax.diagnostics.timing import Work, compile_seconds, measure_rates
 from drnn_jax.diagnostics.workloads import Workload, search_sample, train_briefly, untrained_parser, workload_of
 from drnn_jax.errors import InputError
 from drnn_jax.hardware import select_tuning
-from drnn_jax.tasks.parser import Parser
-from drnn_jax.tasks.reorderer import Reorderer
+from drnn_jax.predict.parser import Parser
+from drnn_jax.predict.reorderer import Reorderer
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.config import Job, Recipe
 

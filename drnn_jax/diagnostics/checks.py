@@ -11,7 +11,7 @@ from typing import Any, get_args
 
 import jax
 
-from drnn_jax.decoder.config import TopologyName
+from drnn_jax.data.tree_config import TopologyName
 from drnn_jax.diagnostics import comparisons
 from drnn_jax.diagnostics.comparisons import Comparison, Mismatch
 from drnn_jax.diagnostics.environment import describe_environment

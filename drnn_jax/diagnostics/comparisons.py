@@ -11,16 +11,16 @@ import numpy as np
 import optax
 from jaxtyping import PyTree
 
+from drnn_jax.data.tree import Tree
 from drnn_jax.diagnostics.specimens import EXAMPLES, LONGEST, MAX_NODES, OrderSpecimen, Specimen, TreeSpecimen
-from drnn_jax.grammar.automaton import Automaton
-from drnn_jax.reordering.packing import unpack_orders
-from drnn_jax.reordering.search import greedy_orders, sample_orders
-from drnn_jax.tasks.load import load
-from drnn_jax.tasks.train_parser import train_parser
-from drnn_jax.tasks.train_reorderer import order_batches
+from drnn_jax.nn.reordering.packing import unpack_orders
+from drnn_jax.nn.reordering.search import greedy_orders, sample_orders
+from drnn_jax.predict.load import load
+from drnn_jax.schema.automaton import Automaton
 from drnn_jax.training.config import Job
 from drnn_jax.training.loop import fit
-from drnn_jax.trees.tree import Tree
+from drnn_jax.training.recipes.train_parser import train_parser
+from drnn_jax.training.recipes.train_reorderer import order_batches
 
 _BFLOAT16_LIMIT = 0.05
 _ALONE = Job(cluster="none")  # The checks have a folder of their own, so they must not join other processes.

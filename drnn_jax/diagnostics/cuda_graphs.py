@@ -18,9 +18,9 @@ import numpy as np
 from drnn_jax.diagnostics.steps import TrainingSteps
 from drnn_jax.diagnostics.timing import measure_rates
 from drnn_jax.diagnostics.workloads import search_sample, workload_of
+from drnn_jax.predict.parser import Parser
+from drnn_jax.predict.reorderer import Reorderer
 from drnn_jax.runtime import tune_process
-from drnn_jax.tasks.parser import Parser
-from drnn_jax.tasks.reorderer import Reorderer
 
 FLAG = "--xla_gpu_enable_command_buffer=+WHILE,+CONDITIONAL"
 

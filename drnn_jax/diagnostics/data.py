@@ -2,7 +2,7 @@
 
 import random
 
-from drnn_jax.trees.tree import Tree
+from drnn_jax.data.tree import Tree
 
 ATIS_SIZE = 4434
 """The number of pairs in the training set of ATIS."""

@@ -7,8 +7,8 @@ from typing import Any
 
 import jax
 
+from drnn_jax.engines.jax.devices import describe
 from drnn_jax.hardware import available_cores, select_tuning
-from drnn_jax.training.devices import describe
 
 _PACKAGES = {"drnn-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "libtpu"}
 _PLUGINS = ("jax-", "nvidia-cublas", "nvidia-cuda-runtime", "nvidia-cudnn", "nvidia-nccl")

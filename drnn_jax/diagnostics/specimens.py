@@ -11,25 +11,25 @@ import numpy as np
 import optax
 from jaxtyping import PyTree
 
-from drnn_jax.decoder.codec import TreeCodec
-from drnn_jax.decoder.config import TreeConfig
-from drnn_jax.decoder.counts import Counts
+from drnn_jax.data.reorder_config import ReorderConfig
+from drnn_jax.data.synthetic_parses import synthetic_parses
+from drnn_jax.data.tree import Tree
+from drnn_jax.data.tree_config import TreeConfig
 from drnn_jax.diagnostics.data import atis_like_pairs
 from drnn_jax.diagnostics.steps import TrainingSteps
 from drnn_jax.diagnostics.transformer import tiny_front_end
+from drnn_jax.engines.jax.devices import fetch
 from drnn_jax.hardware import CPU
-from drnn_jax.reordering.config import ReorderConfig
-from drnn_jax.reordering.features import Features
-from drnn_jax.reordering.packing import pack_orders
-from drnn_jax.reordering.synthetic import synthetic_parses
-from drnn_jax.tasks.parser import Parser
-from drnn_jax.tasks.reorderer import Reorderer
-from drnn_jax.tasks.train_reorderer import order_batches, training_loss
-from drnn_jax.tasks.tree_batches import tree_batches
+from drnn_jax.nn.reordering.packing import pack_orders
+from drnn_jax.predict.codec import TreeCodec
+from drnn_jax.predict.counts import Counts
+from drnn_jax.predict.parser import Parser
+from drnn_jax.predict.reorderer import Reorderer
+from drnn_jax.predict.word_features import Features
 from drnn_jax.training.batches import Batches
-from drnn_jax.training.devices import fetch
+from drnn_jax.training.recipes.train_reorderer import order_batches, training_loss
+from drnn_jax.training.recipes.tree_batches import tree_batches
 from drnn_jax.training.step import Loss
-from drnn_jax.trees.tree import Tree
 
 EXAMPLES = 16
 MAX_NODES = 48

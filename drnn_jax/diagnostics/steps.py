@@ -10,10 +10,10 @@ import optax
 from jaxtyping import PyTree
 
 from drnn_jax.diagnostics.timing import Work
+from drnn_jax.engines.jax.devices import REPLICATED, SHARDED, StackedBatches, fetch, make_mesh, place
 from drnn_jax.threads import prefetch
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.config import Job, Recipe
-from drnn_jax.training.devices import REPLICATED, SHARDED, StackedBatches, fetch, make_mesh, place
 from drnn_jax.training.loop import transfers
 from drnn_jax.training.optimizer import make_optimizer
 from drnn_jax.training.step import Loss, State, make_step

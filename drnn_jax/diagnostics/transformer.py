@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from drnn_jax.text.pretrained.architecture import Architecture
-from drnn_jax.text.pretrained.front_end import FrontEnd
-from drnn_jax.text.pretrained.model import Pretrained
-from drnn_jax.text.pretrained.subwords import NO_WORD, SubwordArrays
-from drnn_jax.text.pretrained.tokenizer import SubwordTokeniser
+from drnn_jax.data.architecture import Architecture
+from drnn_jax.nn.pretrained.model import Pretrained
+from drnn_jax.nn.pretrained.subwords import NO_WORD, SubwordArrays
+from drnn_jax.nn.pretrained.tokenizer import SubwordTokeniser
+from drnn_jax.predict.front_end import FrontEnd
 
 _SIZES = Architecture(vocabulary_size=512, positions=32, width=16, layers=1, heads=2, feed_forward_width=32)
 

@@ -9,17 +9,17 @@ from typing import Any
 import jax
 from jaxtyping import PyTree
 
-from drnn_jax.decoder.codec import Pair, TreeCodec
-from drnn_jax.decoder.counts import words_of
 from drnn_jax.diagnostics.steps import TrainingSteps
+from drnn_jax.engines.jax.devices import fetch
 from drnn_jax.hardware import select_tuning
-from drnn_jax.tasks import train_parser, train_reorderer
-from drnn_jax.tasks.parser import Parser
-from drnn_jax.tasks.reorderer import Reorderer
-from drnn_jax.tasks.tree_batches import tree_batches
+from drnn_jax.predict.codec import Pair, TreeCodec
+from drnn_jax.predict.counts import words_of
+from drnn_jax.predict.parser import Parser
+from drnn_jax.predict.reorderer import Reorderer
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.config import Recipe
-from drnn_jax.training.devices import fetch
+from drnn_jax.training.recipes import train_parser, train_reorderer
+from drnn_jax.training.recipes.tree_batches import tree_batches
 from drnn_jax.training.step import Loss
 
 _BRIEF_STEPS = 400  # After this many steps a model writes trees of the usual size, so its searches take the usual time.

@@ -5,16 +5,16 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from drnn_jax.data.bleu import spaced
+from drnn_jax.data.links import Link, carry_links, reference_order
+from drnn_jax.data.parse import Parse, check_order
+from drnn_jax.data.tokens import split_words
 from drnn_jax.errors import InputError
 from drnn_jax.formats.conllu import format_parse, read_parses
 from drnn_jax.formats.limits import REORDERED_WORDS
 from drnn_jax.formats.quoting import to_json
 from drnn_jax.formats.text import File, display_name, errors_at, read_lines, zip_records
 from drnn_jax.formats.tokenised import read_tokenised
-from drnn_jax.text.tokens import split_words
-from drnn_jax.trees.bleu import spaced
-from drnn_jax.trees.links import Link, carry_links, reference_order
-from drnn_jax.trees.parse import Parse, check_order
 
 Input = Literal["conllu", "text"]
 Output = Literal["text", "permutation", "conllu", "alignment"]

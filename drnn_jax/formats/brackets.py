@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, pairwise
 
+from drnn_jax.data.tree import NO_PARENT, Tree
 from drnn_jax.errors import InputError
 from drnn_jax.formats import conllu, lookalikes
 from drnn_jax.formats.limits import NODES
@@ -19,7 +20,6 @@ from drnn_jax.formats.rows import (
 )
 from drnn_jax.formats.tables import SPREADSHEET_QUOTING, are_all_quoted
 from drnn_jax.formats.text import Lines, peek
-from drnn_jax.trees.tree import NO_PARENT, Tree
 
 # In a treebank's `(P ") (W hi) (P ")` each quotation mark is a word, so the text between them is not a quoted atom.
 _BETWEEN_QUOTE_WORDS = r'\s*\)[^"]*\([^\s()"]+\s+"'

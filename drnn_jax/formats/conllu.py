@@ -5,10 +5,10 @@ import sys
 from collections.abc import Iterator
 from itertools import chain
 
+from drnn_jax.data.parse import Parse, find_bad_head
 from drnn_jax.errors import InputError
 from drnn_jax.formats.limits import NODES, REORDERED_WORDS
 from drnn_jax.formats.text import File, Lines, display_name, read_lines
-from drnn_jax.trees.parse import Parse, find_bad_head
 
 # The format has no way to write an empty sentence, but output record N must answer input record N.
 EMPTY_SENTENCE = "# text ="

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from drnn_jax.data.parse import Parse
+from drnn_jax.data.tokens import split_words
+from drnn_jax.data.tree import NO_PARENT, Tree
 from drnn_jax.errors import InputError
 from drnn_jax.formats.conllu import format_parse, split_parses
 from drnn_jax.formats.quoting import escape, unescape
 from drnn_jax.formats.record import Record, join_words
 from drnn_jax.formats.text import Lines
-from drnn_jax.text.tokens import split_words
-from drnn_jax.trees.parse import Parse
-from drnn_jax.trees.tree import NO_PARENT, Tree
 
 SUFFIX = ".conllu"
 VIRTUAL_ROOT = "<roots>"

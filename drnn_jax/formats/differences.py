@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from drnn_jax.data.tree import Tree
 from drnn_jax.formats.json_values import ARRAY, KIND_KEYS, JsonRecord, canonical, json_pointer, shorten
 from drnn_jax.formats.record import Record
-from drnn_jax.trees.tree import Tree
 
 
 def root_label(record: Record) -> str:

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from drnn_jax.data.tokens import split_words
+from drnn_jax.data.tree import Tree
 from drnn_jax.errors import InputError
 from drnn_jax.formats import brackets
 from drnn_jax.formats.quoting import ESCAPED
 from drnn_jax.formats.record import Record, join_words
 from drnn_jax.formats.tables import quote_cell, split_tabs
 from drnn_jax.formats.text import Lines, errors_at
-from drnn_jax.text.tokens import split_words
-from drnn_jax.trees.tree import Tree
 
 COLUMNS = ("Filename", "Url", "ID", "Title", "Description", "Author", "Featured", "Uses", "Favorites", "Code")
 

@@ -10,14 +10,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from drnn_jax.data.tokens import Tokens, text_of
+from drnn_jax.data.tree import NO_PARENT, Tree
 from drnn_jax.errors import InputError
 from drnn_jax.formats import tables
 from drnn_jax.formats.json_rows import DECODER, describe_keys, parse_json, read_json_rows, with_keys
 from drnn_jax.formats.quoting import to_json
 from drnn_jax.formats.record import Record
 from drnn_jax.formats.text import File, Lines, display_name, errors_at, read_lines
-from drnn_jax.text.tokens import Tokens, text_of
-from drnn_jax.trees.tree import NO_PARENT, Tree
 
 OBJECT, ARRAY = "{}", "[]"
 MAX_DEPTH = 64

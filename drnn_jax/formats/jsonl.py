@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from drnn_jax.data.tokens import split_words
+from drnn_jax.data.tree import Tree
 from drnn_jax.errors import InputError
 from drnn_jax.formats.json_rows import describe_keys, parse_json, read_json_rows, with_keys
 from drnn_jax.formats.quoting import to_json
 from drnn_jax.formats.record import Record, join_words
 from drnn_jax.formats.text import Lines, errors_at
-from drnn_jax.text.tokens import split_words
-from drnn_jax.trees.tree import Tree
 
 SUFFIX = ".jsonl"
 KEYS = {"source", "labels", "parents"}

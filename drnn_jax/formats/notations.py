@@ -9,11 +9,11 @@ from functools import cache
 from importlib import import_module
 from typing import Literal, Protocol, cast, get_args
 
+from drnn_jax.data.tree import Tree
 from drnn_jax.errors import InputError
 from drnn_jax.formats.prefix import PrefixFormat
 from drnn_jax.formats.record import Record
 from drnn_jax.formats.text import File, Lines, suffix
-from drnn_jax.trees.tree import Tree
 
 Notation = Literal["brackets", "top", "prolog", "jsonl", "conllu", "ifttt", "prefix"]
 """The formats that fit in one file or stream."""

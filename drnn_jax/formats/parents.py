@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from drnn_jax.data.tokens import split_words
+from drnn_jax.data.tree import Tree
 from drnn_jax.errors import InputError
 from drnn_jax.formats.lookalikes import EXPECTED_PAIRS
 from drnn_jax.formats.output import write_files
 from drnn_jax.formats.quoting import escape, unescape
 from drnn_jax.formats.record import Record, join_words
 from drnn_jax.formats.text import File, display_name, errors_at, read_lines, zip_records
-from drnn_jax.text.tokens import split_words
-from drnn_jax.trees.tree import Tree
 
 
 def read(folder: File) -> Iterator[Record]:

@@ -9,13 +9,13 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
+from drnn_jax.data.tokens import split_words
+from drnn_jax.data.tree import NO_PARENT, Tree
 from drnn_jax.errors import InputError
 from drnn_jax.formats.quoting import escape, unescape
 from drnn_jax.formats.record import Record
 from drnn_jax.formats.rows import format_row, read_rows, resembles_header
 from drnn_jax.formats.text import Lines
-from drnn_jax.text.tokens import split_words
-from drnn_jax.trees.tree import NO_PARENT, Tree
 
 _WITH_ARITY = re.compile(r"(.+)\\([0-9]{1,9})")
 _DECLARE = "Declare the other operators with `arities`."

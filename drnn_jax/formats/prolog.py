@@ -8,13 +8,13 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from drnn_jax.data.tree import NO_PARENT, Tree
 from drnn_jax.errors import InputError
 from drnn_jax.formats.quoting import ESCAPED, QUOTED, to_json, unquote, word_pattern
 from drnn_jax.formats.record import Record
 from drnn_jax.formats.rows import format_row, read_rows, resembles_header
 from drnn_jax.formats.tables import SPREADSHEET_QUOTING
 from drnn_jax.formats.text import Lines
-from drnn_jax.trees.tree import NO_PARENT, Tree
 
 _NOT = "\\+"
 _SEPARATORS = {"and": ", ", "or": " ; "}

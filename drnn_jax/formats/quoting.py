@@ -3,9 +3,9 @@
 import json
 import re
 
+from drnn_jax.data.drawing import UNPRINTABLE
+from drnn_jax.data.tokens import NO_BREAK_SPACES
 from drnn_jax.errors import InputError
-from drnn_jax.text.tokens import NO_BREAK_SPACES
-from drnn_jax.trees.drawing import UNPRINTABLE
 
 QUOTED = r'"(?:[^"\\]|\\.)*+"'
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from drnn_jax.text.tokens import split_words
-from drnn_jax.trees.tree import Tree
+from drnn_jax.data.tokens import split_words
+from drnn_jax.data.tree import Tree
 
 
 @dataclass(frozen=True, slots=True)

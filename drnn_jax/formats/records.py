@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TextIO, TypeVar
 
+from drnn_jax.data.tokens import Tokens, split_words
+from drnn_jax.data.tree import Tree
 from drnn_jax.errors import InputError
 from drnn_jax.formats import brackets, conllu, ifttt, json_rows, json_values, lookalikes, parents, tables
 from drnn_jax.formats.limits import NODES, WORDS
@@ -16,8 +18,6 @@ from drnn_jax.formats.record import Record
 from drnn_jax.formats.sentences import read_sentence_lines
 from drnn_jax.formats.tables import Column
 from drnn_jax.formats.text import File, Lines, display_name, errors_at, peek, read_lines, zip_records
-from drnn_jax.text.tokens import Tokens, split_words
-from drnn_jax.trees.tree import Tree
 
 Item = TypeVar("Item", Record, tuple[Record, Record])
 

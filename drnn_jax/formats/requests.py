@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from drnn_jax.data.raw import tokenize
 from drnn_jax.formats.limits import WORDS
 from drnn_jax.formats.tables import Column
 from drnn_jax.formats.text import File, display_name, read_lines
 from drnn_jax.formats.texts import read_texts
-from drnn_jax.text.raw import tokenize
 
 
 def read_requests(path: File, column: Column | None = None, default_column: Column | None = None) -> Iterator[str]:

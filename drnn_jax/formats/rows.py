@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
+from drnn_jax.data.tokens import split_words
+from drnn_jax.data.tree import Tree
 from drnn_jax.errors import InputError
 from drnn_jax.formats import lookalikes, tables
 from drnn_jax.formats.record import Record, join_words
 from drnn_jax.formats.text import Lines, suffix
-from drnn_jax.text.tokens import split_words
-from drnn_jax.trees.tree import Tree
 
 ParseTree: TypeAlias = Callable[[str], Tree]
 """A function that parses the text of one tree, and raises `InputError` if it is malformed."""

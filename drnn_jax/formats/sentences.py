@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from drnn_jax.data.tokens import split_words
 from drnn_jax.errors import InputError
 from drnn_jax.formats import ifttt, parents
 from drnn_jax.formats.limits import WORDS
@@ -10,7 +11,6 @@ from drnn_jax.formats.record import Record
 from drnn_jax.formats.tables import Column
 from drnn_jax.formats.text import File, display_name, peek, read_lines
 from drnn_jax.formats.texts import Text, read_plain_texts, read_texts
-from drnn_jax.text.tokens import split_words
 
 
 def read_sentences(path: File, column: Column | None = None, default_column: Column | None = None) -> Iterator[str]:

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, get_args
 
+from drnn_jax.data.source_trees import SourceTree
+from drnn_jax.data.tokens import text_of
+from drnn_jax.data.tree import Tree
 from drnn_jax.errors import InputError
 from drnn_jax.formats.limits import WORDS
 from drnn_jax.formats.notations import Format, notation_module
 from drnn_jax.formats.record import Record
 from drnn_jax.formats.text import File, display_name, errors_at
-from drnn_jax.text.source_trees import SourceTree
-from drnn_jax.text.tokens import text_of
-from drnn_jax.trees.tree import Tree
 
 SourceFormat = Literal["brackets", "top", "prolog", "prefix"]
 """The notations that fit where a sentence would stand."""

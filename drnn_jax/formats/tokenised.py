@@ -5,10 +5,10 @@ import sys
 import unicodedata
 from collections.abc import Iterator, Sequence
 
+from drnn_jax.data.tokens import split_words
 from drnn_jax.errors import InputError
 from drnn_jax.formats import conllu, json_rows, lookalikes
 from drnn_jax.formats.text import File, display_name, read_lines, suffix, zip_records
-from drnn_jax.text.tokens import split_words
 
 _SAMPLE = 200  # This many sentences decide whether a file is tokenised.
 # Ten characters in a row of Thai, Lao, Burmese, Khmer, Japanese or Chinese are probably a sentence, and not a word.

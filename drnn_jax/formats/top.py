@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from drnn_jax.data.tree import NO_PARENT, Tree
 from drnn_jax.errors import InputError
 from drnn_jax.formats.quoting import escape, unescape, word_pattern
 from drnn_jax.formats.record import Record
 from drnn_jax.formats.rows import format_row, read_rows
 from drnn_jax.formats.text import Lines
-from drnn_jax.trees.tree import NO_PARENT, Tree
 
 _TOKEN = re.compile(rf"(\[\s*)?({word_pattern('[]')})|([\[\]])")
 

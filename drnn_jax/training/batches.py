@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from drnn_jax.batching import cut_into_batches
+from drnn_jax.data.batching import cut_into_batches
 from drnn_jax.errors import InputError
 from drnn_jax.hardware import available_cores
 from drnn_jax.threads import map_in_threads

@@ -14,15 +14,15 @@ import numpy as np
 import optax
 from jaxtyping import PyTree
 
+from drnn_jax.engines.jax.devices import REPLICATED, SHARDED, StackedBatches, fetch, make_mesh, place
 from drnn_jax.hardware import select_tuning
 from drnn_jax.runtime import refuse_forked_process
+from drnn_jax.store.folder import Description, Run, digest, local_folder, newest_step, open_run, shapes_of
 from drnn_jax.threads import prefetch
 from drnn_jax.training import cluster
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.checkpoints import LARGE_MODEL_BYTES, Checkpoint, Progress, size_in_bytes
 from drnn_jax.training.config import Job
-from drnn_jax.training.devices import REPLICATED, SHARDED, StackedBatches, fetch, make_mesh, place
-from drnn_jax.training.folder import Description, Run, digest, local_folder, newest_step, open_run, shapes_of
 from drnn_jax.training.report import Reporter
 from drnn_jax.training.saver import BackgroundSaver, all_finite, divergence_error
 from drnn_jax.training.step import Loss, State, make_step

@@ -15,11 +15,11 @@ import jax
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
+from drnn_jax.engines.jax import devices
 from drnn_jax.hardware import Tuning
-from drnn_jax.training import devices
+from drnn_jax.store.folder import METRICS, TENSORBOARD
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.config import Job
-from drnn_jax.training.folder import METRICS, TENSORBOARD
 
 log = logging.getLogger(__name__)
 

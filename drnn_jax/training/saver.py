@@ -7,10 +7,10 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from drnn_jax.engines.jax.devices import fetch, snapshot
 from drnn_jax.errors import InputError
+from drnn_jax.store.folder import Run
 from drnn_jax.training.checkpoints import Checkpoint
-from drnn_jax.training.devices import fetch, snapshot
-from drnn_jax.training.folder import Run
 
 
 class BackgroundSaver:

@@ -10,9 +10,9 @@ from jax.sharding import Mesh
 from jax.typing import ArrayLike
 from jaxtyping import Array, PyTree
 
-from drnn_jax.compiler import jit
+from drnn_jax.engines.jax.devices import AXIS, REPLICATED, SHARDED, StackedBatches
 from drnn_jax.errors import InputError
-from drnn_jax.training.devices import AXIS, REPLICATED, SHARDED, StackedBatches
+from drnn_jax.nn.compiler import jit
 
 Loss = Callable[[PyTree, Any, Array], tuple[Array, Array]]
 """`loss(params, batch, key)` returns the sum of a batch's losses, and the count to divide that sum by."""
@@ -51,7 +51,7 @@ def make_step(
     of devices nor accumulation changes the gradient.
 
     The loss receives the parameters in `precision`, and our modules compute in the dtype that they receive. They keep
-    their long sums in float32 themselves, as `drnn_jax.precision` explains.
+    their long sums in float32 themselves, as `drnn_jax.nn.precision` explains.
     """
 
     def step(state: State, batches: StackedBatches, run: Array, signal: Array) -> tuple[State, Array]:

@@ -5,9 +5,9 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from drnn_jax.decoder.codec import TreeCodec
-from drnn_jax.decoder.config import TreeConfig
-from drnn_jax.trees.tree import Tree
+from drnn_jax.data.tree import Tree
+from drnn_jax.data.tree_config import TreeConfig
+from drnn_jax.predict.codec import TreeCodec
 
 
 def random_pairs(seed, count, *, sided=False, most=9, inner="fga", leaves="abcxy", words="abxyz"):

@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drnn_jax.decoder.codec import TreeCodec
-from drnn_jax.decoder.config import TreeConfig
-from drnn_jax.decoder.topology import OPEN, STOP, TOPOLOGIES, Nodes
+from drnn_jax.data.topology import OPEN, STOP, TOPOLOGIES, Nodes
+from drnn_jax.data.tree import Tree
+from drnn_jax.data.tree_config import TreeConfig
 from drnn_jax.errors import InputError
-from drnn_jax.trees.tree import Tree
+from drnn_jax.predict.codec import TreeCodec
 from tests.decoder.samples import random_pairs
 
 

@@ -2,8 +2,8 @@ import math
 
 import pytest
 
-from drnn_jax.decoder.search.coverage import Coverage
-from drnn_jax.trees.tree import Tree
+from drnn_jax.data.tree import Tree
+from drnn_jax.predict.coverage import Coverage
 
 PAIRS = [
     (["show", *words], Tree.node("and", *(word.upper() for word in words)))

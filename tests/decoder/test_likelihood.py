@@ -7,8 +7,8 @@ import optax
 import pytest
 from chex import assert_trees_all_close
 
-from drnn_jax.decoder import readout
-from drnn_jax.trees.tree import Tree
+from drnn_jax.data.tree import Tree
+from drnn_jax.nn.decoder import readout
 from tests.decoder.oracle import log_probability
 from tests.decoder.samples import random_model, random_pairs, small
 

@@ -8,17 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from drnn_jax.decoder.search import scoring
-from drnn_jax.decoder.search.beam import beam_trees
-from drnn_jax.decoder.search.greedy import greedy_trees
-from drnn_jax.decoder.search.sampling import sample_trees
-from drnn_jax.decoder.stepper import WithFastPath
+from drnn_jax.data.topology import CHILD, SIBLING
+from drnn_jax.data.tree import Tree
+from drnn_jax.data.vocabulary import UNKNOWN
 from drnn_jax.errors import InputError
 from drnn_jax.hardware import ACCELERATOR, CPU
-from drnn_jax.text.vocabulary import UNKNOWN
-from drnn_jax.trees.constraint import Constraint
-from drnn_jax.trees.forest import CHILD, SIBLING
-from drnn_jax.trees.tree import Tree
+from drnn_jax.nn.decoder.constraint import Constraint
+from drnn_jax.nn.decoder.search import scoring
+from drnn_jax.nn.decoder.search.beam import beam_trees
+from drnn_jax.nn.decoder.search.greedy import greedy_trees
+from drnn_jax.nn.decoder.search.sampling import sample_trees
+from drnn_jax.nn.decoder.stepper import WithFastPath
 from tests.decoder.samples import random_model, random_pairs, small
 
 KEY = jax.random.key(0)

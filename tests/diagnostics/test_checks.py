@@ -9,12 +9,13 @@ import jax
 import numpy as np
 import pytest
 
-from drnn_jax import InputError, Parser, Reorderer, Tree, arrays
+from drnn_jax import InputError, Parser, Reorderer, Tree
 from drnn_jax.cli.main import main
 from drnn_jax.diagnostics import checks, comparisons
 from drnn_jax.diagnostics.checks import run_checks
 from drnn_jax.diagnostics.comparisons import Comparison, Mismatch
 from drnn_jax.diagnostics.specimens import OrderSpecimen, TreeSpecimen
+from drnn_jax.nn import arrays
 
 
 def run_command(*arguments, **variables):

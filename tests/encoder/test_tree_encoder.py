@@ -10,8 +10,8 @@ import pytest
 
 from drnn_jax import DRNN, InputError, Tree, TreeCodec, TreeEncoder, pack_node_values, parse_tree, sample_trees
 from drnn_jax.hardware import ACCELERATOR, CPU
-from drnn_jax.recurrence.tree_lstm import TreeLSTM
-from drnn_jax.trees.structure import StructureArrays
+from drnn_jax.nn.packing.structure import StructureArrays
+from drnn_jax.nn.recurrence.tree_lstm import TreeLSTM
 from tests.decoder.samples import random_pairs, random_params, small
 from tests.encoder import oracle
 from tests.jaxprs import bfloat16_sums, equations, primitives

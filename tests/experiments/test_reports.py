@@ -13,7 +13,7 @@ def test_every_system_is_a_valid_model_and_no_two_are_alike(monkeypatch):
     def settings(untrained, pairs, recipe, **_):
         return untrained.codec.config, recipe
 
-    monkeypatch.setattr("drnn_jax.tasks.train_parser.fit_parser", settings)
+    monkeypatch.setattr("drnn_jax.training.recipes.train_parser.fit_parser", settings)
     for systems, tree in (
         (semantic_parsing.MODELS | semantic_parsing.ABLATIONS, drnn.Tree.node("and", "or")),
         (synthetic.MODELS | synthetic.VARIANTS, drnn.Tree.node("and", "and", "or")),

@@ -4,9 +4,9 @@ import random
 import conllu
 import pytest
 
+from drnn_jax.data.parse import Parse
 from drnn_jax.errors import InputError
 from drnn_jax.formats.conllu import format_parse, read_parses
-from drnn_jax.trees.parse import Parse
 
 
 def rows(text):

@@ -6,10 +6,10 @@ import nltk
 import pytest
 from hypothesis import given
 
+from drnn_jax.data.tree import Tree
 from drnn_jax.errors import InputError
 from drnn_jax.formats import brackets
 from drnn_jax.formats.records import format_record, read_trees
-from drnn_jax.trees.tree import Tree
 from tests.trees.strategies import trees
 
 node = Tree.node

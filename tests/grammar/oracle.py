@@ -5,8 +5,8 @@ from itertools import product
 
 import numpy as np
 
-from drnn_jax.grammar.automaton import OTHER, Automaton, Copy
-from drnn_jax.trees.tree import Tree
+from drnn_jax.data.tree import Tree
+from drnn_jax.schema.automaton import OTHER, Automaton, Copy
 
 SYMBOLS = "f", "a", Copy(), OTHER
 

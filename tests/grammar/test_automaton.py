@@ -5,12 +5,12 @@ import jax
 import numpy as np
 import pytest
 
+from drnn_jax.data.vocabulary import Vocabulary
 from drnn_jax.errors import InputError
 from drnn_jax.formats.records import parse_tree
-from drnn_jax.grammar import automaton as automata
-from drnn_jax.grammar.automaton import OTHER, Automaton, Copy
-from drnn_jax.grammar.tables import Grammar
-from drnn_jax.text.vocabulary import Vocabulary
+from drnn_jax.nn.decoder.grammar import Grammar
+from drnn_jax.schema import automaton as automata
+from drnn_jax.schema.automaton import OTHER, Automaton, Copy
 from tests.decoder.samples import random_pairs
 from tests.grammar.oracle import all_trees, language, random_automaton
 
@@ -113,7 +113,7 @@ def test_packed_tables_give_what_plain_ones_do(monkeypatch):
     labels = Vocabulary("fgab")
     automaton = Automaton.from_template(parse_tree("(f (g a _) b ...)"))
     plain = Grammar.compile(automaton, labels)
-    monkeypatch.setattr("drnn_jax.grammar.tables._MOST_PLAIN_ENTRIES", 0)
+    monkeypatch.setattr("drnn_jax.schema.tables._MOST_PLAIN_ENTRIES", 0)
     packed = Grammar.compile(automaton, labels)
     state = np.arange(12)
     tree = np.zeros(12, int)

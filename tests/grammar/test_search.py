@@ -8,20 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from drnn_jax.decoder.config import Search
-from drnn_jax.decoder.search.beam import beam_trees
-from drnn_jax.decoder.search.greedy import greedy_trees
-from drnn_jax.decoder.search.sampling import sample_trees
-from drnn_jax.decoder.stepper import Stepper
-from drnn_jax.decoder.topology import TOPOLOGIES
+from drnn_jax.data.topology import TOPOLOGIES
+from drnn_jax.data.tree import Tree
+from drnn_jax.data.tree_config import Search
+from drnn_jax.engines.jax.export import export_for_all_platforms
+from drnn_jax.engines.jax.tree_search import search_all, search_batch
 from drnn_jax.errors import InputError
 from drnn_jax.formats.records import parse_tree
-from drnn_jax.grammar.automaton import Automaton, Copy
-from drnn_jax.grammar.tables import Grammar
 from drnn_jax.hardware import ACCELERATOR, CPU
-from drnn_jax.tasks.export import export_for_all_platforms
-from drnn_jax.tasks.tree_search import search_all, search_batch
-from drnn_jax.trees.tree import Tree
+from drnn_jax.nn.decoder.grammar import Grammar
+from drnn_jax.nn.decoder.search.beam import beam_trees
+from drnn_jax.nn.decoder.search.greedy import greedy_trees
+from drnn_jax.nn.decoder.search.sampling import sample_trees
+from drnn_jax.nn.decoder.stepper import Stepper
+from drnn_jax.schema.automaton import Automaton, Copy
 from tests.decoder.samples import random_model, random_params, small
 from tests.grammar.oracle import all_trees, language, random_automaton
 from tests.jaxprs import primitives

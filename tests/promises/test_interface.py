@@ -13,19 +13,19 @@ from pathlib import Path
 
 import drnn_jax
 from drnn_jax.cli.main import COMMANDS, main
-from drnn_jax.decoder.config import Search
-from drnn_jax.decoder.drnn import Likelihood
-from drnn_jax.decoder.model import TreeModel
-from drnn_jax.decoder.search.nodes import Decoded
-from drnn_jax.decoder.stepper import Stepper
-from drnn_jax.decoder.topology import Topology
+from drnn_jax.data.reorder_config import ReorderConfig
+from drnn_jax.data.topology import Topology
+from drnn_jax.data.tree_config import Search
+from drnn_jax.data.vocabulary import Vocabulary
 from drnn_jax.formats import limits
 from drnn_jax.formats.record import Record
-from drnn_jax.reordering.config import ReorderConfig
-from drnn_jax.reordering.model import ReorderModel
-from drnn_jax.reordering.search import Orders
-from drnn_jax.tasks.predictions import NodeScore, Prediction
-from drnn_jax.text.vocabulary import Vocabulary
+from drnn_jax.nn.decoder.drnn import Likelihood
+from drnn_jax.nn.decoder.model import TreeModel
+from drnn_jax.nn.decoder.search.nodes import Decoded
+from drnn_jax.nn.decoder.stepper import Stepper
+from drnn_jax.nn.reordering.model import ReorderModel
+from drnn_jax.nn.reordering.search import Orders
+from drnn_jax.predict.predictions import NodeScore, Prediction
 from drnn_jax.training.config import Recipe
 
 # The public members of each class. Those that are not exported are what public functions return.

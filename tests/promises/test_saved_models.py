@@ -16,8 +16,8 @@ import jax
 import pytest
 
 import drnn_jax as drnn
-from drnn_jax.decoder.readout import Readout
-from drnn_jax.training.folder import FORMAT_VERSION
+from drnn_jax.nn.decoder.readout import Readout
+from drnn_jax.store.folder import FORMAT_VERSION
 from drnn_jax.training.report import Reporter
 from tests.text.tiny import write_tiny_encoder
 

@@ -7,12 +7,12 @@ from chex import assert_trees_all_close
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drnn_jax.arrays import segment_positions
+from drnn_jax.data.arrays import depths, segment_positions
 from drnn_jax.hardware import ACCELERATOR, CPU
-from drnn_jax.recurrence.chains import lay_out_chains
-from drnn_jax.recurrence.dropout import Dropout
-from drnn_jax.recurrence.recurrent import Recurrent
-from drnn_jax.recurrence.schedule import ZEROS, depths, initial, leads, schedule
+from drnn_jax.nn.recurrence.chains import lay_out_chains
+from drnn_jax.nn.recurrence.dropout import Dropout
+from drnn_jax.nn.recurrence.recurrent import Recurrent
+from drnn_jax.nn.recurrence.schedule import ZEROS, initial, leads, schedule
 
 
 def random_dependencies(rng, rows):

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from drnn_jax.cli.main import main
-from drnn_jax.reordering.config import ReorderConfig
-from drnn_jax.reordering.features import Features
-from drnn_jax.reordering.packing import pack_orders
-from drnn_jax.tasks.reorderer import Reorderer
-from drnn_jax.trees.parse import Parse
+from drnn_jax.data.parse import Parse
+from drnn_jax.data.reorder_config import ReorderConfig
+from drnn_jax.nn.reordering.packing import pack_orders
+from drnn_jax.predict.reorderer import Reorderer
+from drnn_jax.predict.word_features import Features
 
 
 def random_parse(length, seed, roots=1):

@@ -9,7 +9,7 @@ import optax
 import pytest
 
 import drnn_jax as drnn
-from drnn_jax.tasks import order_search
+from drnn_jax.engines.jax import order_search
 from tests.reordering.conftest import random_parse, random_reorderer
 
 PAIRS = drnn.synthetic_parses(12, seed=1)

@@ -5,11 +5,11 @@ import sys
 
 import pytest
 
+from drnn_jax.data.parse import Parse
+from drnn_jax.data.synthetic_parses import synthetic_parses
 from drnn_jax.errors import InputError
 from drnn_jax.formats.conllu import format_parse, read_parses
-from drnn_jax.reordering.synthetic import synthetic_parses
-from drnn_jax.tasks.train_reorderer import train_reorderer
-from drnn_jax.trees.parse import Parse
+from drnn_jax.training.recipes.train_reorderer import train_reorderer
 
 SHORT = [pair for pair in synthetic_parses(300, seed=0) if len(pair[0]) <= 16]
 SMALL = ["--model", "gru", "--state-size", 16, "--epochs", 4, "--learning-rate", 0.02]

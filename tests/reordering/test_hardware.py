@@ -10,11 +10,11 @@ import pytest
 from chex import assert_trees_all_close
 
 import drnn_jax as drnn
+from drnn_jax.engines.jax import devices
+from drnn_jax.engines.jax.order_search import search_batch
 from drnn_jax.hardware import ACCELERATOR, CPU
-from drnn_jax.reordering.layers import count_before
-from drnn_jax.tasks.order_search import search_batch
-from drnn_jax.tasks.train_reorderer import reorder_loss, training_loss
-from drnn_jax.training import devices
+from drnn_jax.nn.reordering.layers import count_before
+from drnn_jax.training.recipes.train_reorderer import reorder_loss, training_loss
 from drnn_jax.training.step import State, make_step
 from tests.jaxprs import equations, primitives
 from tests.reordering.conftest import random_parse, random_reorderer, shuffled
@@ -148,7 +148,7 @@ def test_the_accelerators_bfloat16_step_lowers_for_cuda_and_tpu(reorderer, monke
 def test_an_export_holds_each_platforms_own_search(monkeypatch):
     reorderer, loops = random_reorderer("gru"), {}
     for platform in ("cpu", "cuda", "tpu"):
-        monkeypatch.setattr("drnn_jax.tasks.export.PLATFORMS", (platform,))
+        monkeypatch.setattr("drnn_jax.engines.jax.export.PLATFORMS", (platform,))
         program = jax.export.deserialize(bytearray(reorderer.export(reorderer.pack(PARSES)))).mlir_module()
         loops[platform] = program.count("stablehlo.while")
     assert loops == {"cpu": 3, "cuda": 1, "tpu": 1}  # A CPU loops over groups, steps and candidates.

@@ -4,14 +4,14 @@ import jax
 import numpy as np
 import pytest
 
+from drnn_jax.data.order_automaton import execution_of
+from drnn_jax.data.parse import Parse
+from drnn_jax.data.reorder_config import ReorderConfig
 from drnn_jax.errors import InputError
-from drnn_jax.reordering.automaton import execution_of
-from drnn_jax.reordering.config import ReorderConfig
-from drnn_jax.reordering.features import Features
-from drnn_jax.reordering.packing import pack_orders, unpack_orders
-from drnn_jax.reordering.search import beam_orders, sample_orders
-from drnn_jax.tasks.train_reorderer import reorder_loss
-from drnn_jax.trees.parse import Parse
+from drnn_jax.nn.reordering.packing import pack_orders, unpack_orders
+from drnn_jax.nn.reordering.search import beam_orders, sample_orders
+from drnn_jax.predict.word_features import Features
+from drnn_jax.training.recipes.train_reorderer import reorder_loss
 from tests.reordering.conftest import random_parse, random_reorderer, shuffled
 
 PARSES = [random_parse(12, 1), random_parse(1, 2), random_parse(0, 3), random_parse(7, 4, roots=3)]
@@ -174,6 +174,6 @@ def test_a_corpus_described_in_parts_has_the_features_that_it_has_whole(monkeypa
     parses, config = [random_parse(n % 9, n) for n in range(40)], ReorderConfig(model="base", min_count=3)
     whole = Features.of(parses, config)
     words = whole.words(parses)
-    monkeypatch.setattr("drnn_jax.reordering.features._CHUNK_SENTENCES", 7)
+    monkeypatch.setattr("drnn_jax.predict.word_features._CHUNK_SENTENCES", 7)
     np.testing.assert_array_equal(Features.of(parses, config).keys, whole.keys)
     jax.tree.map(np.testing.assert_array_equal, whole.words(parses), words)

@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from drnn_jax.data.links import carry_links, reference_order
+from drnn_jax.data.order_automaton import Action, execution_of, format_execution, order_of
+from drnn_jax.data.order_drawing import draw_reordering, draw_reorderings_svg
+from drnn_jax.data.order_metrics import fuzzy_reordering_score, kendall_tau
+from drnn_jax.data.parse import Parse
+from drnn_jax.data.synthetic_parses import synthetic_parses
 from drnn_jax.errors import InputError
-from drnn_jax.reordering.automaton import Action, execution_of, format_execution, order_of
-from drnn_jax.reordering.drawing import draw_reordering, draw_reorderings_svg
-from drnn_jax.reordering.metrics import fuzzy_reordering_score, kendall_tau
-from drnn_jax.reordering.synthetic import synthetic_parses
-from drnn_jax.trees.links import carry_links, reference_order
-from drnn_jax.trees.parse import Parse
 from tests.reordering.conftest import random_parse, shuffled
 
 orders = st.integers(0, 9).flatmap(lambda length: st.permutations(range(length)))

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from drnn_jax.reordering.search import beam_orders, greedy_orders, order_log_probability, sample_orders
-from drnn_jax.reordering.softmax import Scorer
+from drnn_jax.nn.reordering.search import beam_orders, greedy_orders, order_log_probability, sample_orders
+from drnn_jax.nn.reordering.softmax import Scorer
 
 TABLE = np.random.default_rng(0).normal(size=(5, 4)).astype(np.float32)
 ORDERS = list(permutations(range(4)))

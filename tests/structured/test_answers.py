@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 
 import drnn_jax as drnn
-from drnn_jax.structured.encoding import encode
-from drnn_jax.structured.layout import Layout
-from drnn_jax.structured.numbers import find_numbers
-from drnn_jax.structured.privacy import with_private_values_withheld, with_public_values
-from drnn_jax.structured.schema import Schema
-from drnn_jax.tasks.answers import AnswerRules
+from drnn_jax.predict.answers import AnswerRules
+from drnn_jax.schema.encoding import encode
+from drnn_jax.schema.json_schema import Schema
+from drnn_jax.schema.layout import Layout
+from drnn_jax.schema.numbers import find_numbers
+from drnn_jax.schema.privacy import with_private_values_withheld, with_public_values
 
 NUMBER = Layout(Schema({"type": "number"}))
 CONTACT = Layout(Schema({"type": "object", "properties": {"to": {"type": "string"}}, "additionalProperties": False}))

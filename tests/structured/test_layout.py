@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 
 import drnn_jax as drnn
 from drnn_jax.formats.json_values import canonical, tree_of, value_of
-from drnn_jax.structured.calibration import Calibration
-from drnn_jax.structured.compiler import compile_layout
-from drnn_jax.structured.decoding import decode
-from drnn_jax.structured.encoding import encode
-from drnn_jax.structured.inference import infer_schema, looks_inferred
-from drnn_jax.structured.layout import Layout
-from drnn_jax.structured.schema import Schema
-from drnn_jax.structured.spans import numbers_by_position, position_kinds, tagging_score, tags_of
+from drnn_jax.predict.calibration import Calibration
+from drnn_jax.schema.compiler import compile_layout
+from drnn_jax.schema.decoding import decode
+from drnn_jax.schema.encoding import encode
+from drnn_jax.schema.inference import infer_schema, looks_inferred
+from drnn_jax.schema.json_schema import Schema
+from drnn_jax.schema.layout import Layout
+from drnn_jax.schema.spans import numbers_by_position, position_kinds, tagging_score, tags_of
 from tests.structured.strategies import SCHEMAS, TEXTS, VALUES
 
 

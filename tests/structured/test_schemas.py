@@ -4,11 +4,11 @@ import pytest
 
 import drnn_jax as drnn
 from drnn_jax.formats.json_values import JsonRecord
-from drnn_jax.structured.dialects import read_schema
-from drnn_jax.structured.inference import infer_schema
-from drnn_jax.structured.layout import Layout
-from drnn_jax.structured.schema import Schema
-from drnn_jax.tasks.training_schema import GivenSchema, starting_layout
+from drnn_jax.schema.dialects import read_schema
+from drnn_jax.schema.inference import infer_schema
+from drnn_jax.schema.json_schema import Schema
+from drnn_jax.schema.layout import Layout
+from drnn_jax.training.recipes.training_schema import GivenSchema, starting_layout
 
 DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}

@@ -14,7 +14,7 @@ import pytest
 
 import drnn_jax as drnn
 from drnn_jax import InputError, Tree, parse_tree
-from drnn_jax.decoder.config import Search
+from drnn_jax.data.tree_config import Search
 from drnn_jax.options import from_saved
 from tests.decoder.samples import random_model, random_pairs, random_params, small
 

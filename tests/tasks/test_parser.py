@@ -128,7 +128,7 @@ def test_a_sample_depends_on_its_record_number_and_not_on_its_neighbours(trained
 
 @pytest.mark.parametrize("search", [{}, {"beam": 2}, {"samples": 30}])
 def test_a_tree_of_unusual_size_is_searched_again_with_more_room(trained, monkeypatch, search):
-    monkeypatch.setattr("drnn_jax.tasks.tree_search.default_node_limit", lambda nodes, length: nodes)
+    monkeypatch.setattr("drnn_jax.engines.jax.tree_search.default_node_limit", lambda nodes, length: nodes)
     sentences = ["Say w1 now", "twins", "Say w1 w2 w3 w4 now"]
     found = replace(trained[0], typical_nodes=3, largest_nodes=80).predict(sentences, **search)
     assert found == trained[0].predict(sentences, max_nodes=80, **search)
@@ -149,6 +149,6 @@ def test_a_tree_of_unusual_size_is_searched_again_with_more_room(trained, monkey
 def test_bit_context_and_anchors_are_the_default_only_for_the_trees_that_they_help(
     tree, options, expected, monkeypatch
 ):
-    monkeypatch.setattr("drnn_jax.tasks.train_parser.fit_parser", lambda untrained, *_, **__: untrained)
+    monkeypatch.setattr("drnn_jax.training.recipes.train_parser.fit_parser", lambda untrained, *_, **__: untrained)
     config = train_parser([("a b", tree)], **options).codec.config
     assert (config.bit_context, config.anchors) == expected

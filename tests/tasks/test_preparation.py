@@ -8,9 +8,9 @@ import optax
 import pytest
 
 from drnn_jax import InputError, Job, Tree, load, read_pairs, train_parser
-from drnn_jax.tasks.additions import is_raw_text
-from drnn_jax.tasks.own_optimizer import fingerprint
-from drnn_jax.training.folder import open_run
+from drnn_jax.store.folder import open_run
+from drnn_jax.training.recipes.data_options import is_raw_text
+from drnn_jax.training.recipes.own_optimizer import fingerprint
 
 NAMES = ["Ada", "Bob", "Eve", "Max"]
 RAW = [(f"Call {name}, please.", Tree.node("call", name)) for name in NAMES]
@@ -36,7 +36,7 @@ def prepare(monkeypatch):
         return train_parser(*arguments, **options)
 
     is_older = False
-    monkeypatch.setattr("drnn_jax.tasks.train_parser.fit_parser", fit_parser)
+    monkeypatch.setattr("drnn_jax.training.recipes.train_parser.fit_parser", fit_parser)
     monkeypatch.setattr("drnn_jax.training.checkpoints.require_sound_checkpoint", lambda folder: None)
     return call
 
@@ -80,7 +80,7 @@ def test_an_older_run_resumes_without_the_trees_that_it_skipped(prepare, tmp_pat
     pairs = [("x", CROSSING), ("x", PLAIN)]
     prepare(pairs, folder=tmp_path, as_older_version=True)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("drnn_jax.tasks.train_parser.fit_parser", lambda untrained, pairs, *_, **__: pairs)
+        patch.setattr("drnn_jax.training.recipes.train_parser.fit_parser", lambda untrained, pairs, *_, **__: pairs)
         assert train_parser(pairs, folder=tmp_path) == pairs[1:]
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from drnn_jax import InputError, Tree, load
 from drnn_jax.cli import tree_models
-from drnn_jax.tasks.tree_search import Found
+from drnn_jax.engines.jax.tree_search import Found
 
 SAVED = Path(__file__).parents[1] / "promises/format-1"
 TEXTS = ["ring Max and Ada", "", "call Zoe and", "and ring"]
@@ -55,7 +55,7 @@ def flawed(parser, monkeypatch):
     score = np.array([-1, -np.inf, -1, -1])
     leaves = np.full((4, 1), parser.codec.labels["call"]), np.full((4, 1), -1), np.zeros((4, 1), bool), np.ones(4, int)
     found = Found(*leaves, score, cut=np.arange(4) == 3, blocked=np.arange(4) == 2, ranking_score=score)
-    monkeypatch.setattr("drnn_jax.tasks.parser.search_all", lambda *_, **__: [(np.arange(4), [found])])
+    monkeypatch.setattr("drnn_jax.predict.parser.search_all", lambda *_, **__: [(np.arange(4), [found])])
 
 
 def test_predict_gives_no_tree_that_is_impossible_blocked_or_unfinished(parser, flawed):

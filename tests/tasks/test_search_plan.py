@@ -1,6 +1,6 @@
 import weakref
 
-from drnn_jax.tasks.search_plan import with_answers
+from drnn_jax.predict.streams import with_answers
 
 
 class Record:

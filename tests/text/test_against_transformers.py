@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from drnn_jax.errors import InputError
-from drnn_jax.text.pretrained.encoder import PretrainedEncoder
-from drnn_jax.text.pretrained.model import load_pretrained
+from drnn_jax.nn.pretrained.encoder import PretrainedEncoder
+from drnn_jax.nn.pretrained.model import load_pretrained
 from tests.text.tiny import make_tokeniser
 
 torch = pytest.importorskip("torch")

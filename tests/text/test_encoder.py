@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from drnn_jax.errors import InputError
-from drnn_jax.text.pretrained.encoder import PretrainedEncoder
-from drnn_jax.text.pretrained.model import load_pretrained
-from drnn_jax.text.pretrained.subwords import subwords_from_rows
+from drnn_jax.nn.pretrained.encoder import PretrainedEncoder
+from drnn_jax.nn.pretrained.model import load_pretrained
+from drnn_jax.nn.pretrained.subwords import subwords_from_rows
 from tests.jaxprs import bfloat16_sums, equations
 from tests.text.tiny import write_tiny_encoder
 

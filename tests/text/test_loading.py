@@ -14,8 +14,8 @@ import pytest
 
 import drnn_jax as drnn
 from drnn_jax.errors import InputError
-from drnn_jax.text.pretrained.model import load_pretrained
-from drnn_jax.training.folder import open_run
+from drnn_jax.nn.pretrained.model import load_pretrained
+from drnn_jax.store.folder import open_run
 from tests.text.tiny import write_tiny_encoder
 
 hub = pytest.importorskip("huggingface_hub")
@@ -155,7 +155,7 @@ def test_a_missing_library_names_the_extra(library, monkeypatch):
 
 def test_importing_the_package_imports_no_optional_library():
     optional = {"safetensors", "tokenizers", "huggingface_hub", "transformers", "torch"}
-    program = f"import sys, drnn_jax.text.pretrained.model; assert not {optional} & set(sys.modules)"
+    program = f"import sys, drnn_jax.nn.pretrained.model; assert not {optional} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True, cwd=Path(__file__).parents[2])
 
 
@@ -202,7 +202,7 @@ def test_a_run_resumes_at_its_own_commit_when_the_hub_has_a_newer_one(folder, tm
         revisions.append(description["pretrained"]["revision"])
 
     for module in ("fit_parser", "train_reorderer"):
-        monkeypatch.setattr(f"drnn_jax.tasks.{module}.run_training", open_folder)
+        monkeypatch.setattr(f"drnn_jax.training.recipes.{module}.run_training", open_folder)
     train = {
         "trees": partial(drnn.train_parser, [("call me", drnn.Tree.node("call"))]),
         "json": partial(drnn.train_json, [("call me", {"name": "me"})]),

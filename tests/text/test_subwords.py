@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from drnn_jax.data.tokens import Tokens
 from drnn_jax.errors import InputError
-from drnn_jax.text.pretrained.tokenizer import SubwordTokeniser
-from drnn_jax.text.sentences import SentenceArrays
-from drnn_jax.text.tokens import Tokens
+from drnn_jax.nn.packing.sentences import SentenceArrays
+from drnn_jax.nn.pretrained.tokenizer import SubwordTokeniser
 from drnn_jax.training.batches import Batches
 from tests.text.tiny import make_tokeniser
 

@@ -7,9 +7,9 @@ import sys
 import numpy as np
 
 from drnn_jax import InputError, Job
+from drnn_jax.engines.jax.devices import DataParallel
+from drnn_jax.store.folder import read_folder
 from drnn_jax.training.cluster import connect
-from drnn_jax.training.devices import DataParallel
-from drnn_jax.training.folder import read_folder
 from tests.training.toy import train
 
 TASKS = {

@@ -8,7 +8,8 @@ import numpy as np
 import optax
 
 from drnn_jax import Job, tree_batches
-from drnn_jax.training import cluster, devices
+from drnn_jax.engines.jax import devices
+from drnn_jax.training import cluster
 from drnn_jax.training.loop import transfers
 from drnn_jax.training.step import State, make_step
 from tests.decoder.samples import random_model, random_pairs, small

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from drnn_jax.store.folder import read_folder
 from drnn_jax.training.checkpoints import steps_in
-from drnn_jax.training.folder import read_folder
 
 pytestmark = pytest.mark.slow
 

@@ -18,9 +18,9 @@ import pytest
 
 from drnn_jax import Batches, InputError, Job, fit, load
 from drnn_jax.hardware import CPU
+from drnn_jax.store.folder import Description, local_folder, open_run, read_folder
 from drnn_jax.training import checkpoints, loop, report, saver
 from drnn_jax.training.checkpoints import steps_in
-from drnn_jax.training.folder import Description, local_folder, open_run, read_folder
 from tests.training.toy import evaluate, loss, pack, train
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from drnn_jax import InputError, Job, load, parse_tree, train_parser
-from drnn_jax.training.folder import Description, read_folder
+from drnn_jax.store.folder import Description, read_folder
 from tests.training.toy import evaluate, train
 
 NEW = {"epochs": 2, "rate": 0.01, "description": "new", "job": Job(overwrite=True)}

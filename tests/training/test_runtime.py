@@ -10,7 +10,8 @@ import jax
 import numpy as np
 import pytest
 
-from drnn_jax import compiler, runtime
+from drnn_jax import runtime
+from drnn_jax.nn import compiler
 
 
 @pytest.fixture

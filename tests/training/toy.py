@@ -10,8 +10,8 @@ import numpy as np
 import optax
 
 from drnn_jax import Batches, Job, fit
-from drnn_jax.arrays import padded
-from drnn_jax.recurrence.dropout import Dropout
+from drnn_jax.data.arrays import padded
+from drnn_jax.nn.recurrence.dropout import Dropout
 from drnn_jax.training.cluster import connect
 
 INPUTS = np.random.default_rng(0).normal(size=(90, 3)).astype(np.float32)

@@ -2,7 +2,7 @@
 
 from hypothesis import strategies as st
 
-from drnn_jax.trees.tree import NO_PARENT, Tree
+from drnn_jax.data.tree import NO_PARENT, Tree
 
 AWKWARD = [
     *["", " ", "\t", "\n", "\r", "\x00", "\x1b[31m", "\u2028", "\ufeff", "\xa0", "a b", "<b>&amp;", "語", "😀"],

@@ -5,10 +5,10 @@ from xml.etree import ElementTree
 import pytest
 from hypothesis import given
 
-from drnn_jax.tasks.predictions import Prediction
-from drnn_jax.trees.drawing import draw_svg, draw_text, printable
-from drnn_jax.trees.parse import Parse
-from drnn_jax.trees.tree import Tree
+from drnn_jax.data.drawing import draw_svg, draw_text, printable
+from drnn_jax.data.parse import Parse
+from drnn_jax.data.tree import Tree
+from drnn_jax.predict.predictions import Prediction
 from tests.trees.strategies import awkward_labels, deep, trees, wide
 
 

@@ -1,11 +1,11 @@
 import pytest
 from hypothesis import given
 
+from drnn_jax.data.bleu import corpus_bleu
+from drnn_jax.data.tree import Tree
+from drnn_jax.data.tree_metrics import score_trees
 from drnn_jax.errors import InputError
 from drnn_jax.formats.records import read_trees
-from drnn_jax.trees.bleu import corpus_bleu
-from drnn_jax.trees.metrics import score_trees
-from drnn_jax.trees.tree import Tree
 from tests.trees.strategies import trees
 
 node = Tree.node

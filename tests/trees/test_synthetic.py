@@ -1,6 +1,6 @@
 import numpy as np
 
-from drnn_jax.trees.synthetic import synthetic_pairs
+from drnn_jax.data.synthetic_trees import synthetic_pairs
 
 
 def test_the_seed_decides_the_pairs():

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from drnn_jax.data.tree import NO_PARENT, Tree
 from drnn_jax.errors import InputError
-from drnn_jax.trees.tree import NO_PARENT, Tree
 from tests.trees.strategies import deep, trees
 
 node = Tree.node

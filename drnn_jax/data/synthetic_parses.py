@@ -1,0 +1,77 @@
+"""A toy language whose clauses end in their verbs, with the order that English would give its words."""
+
+import random
+from dataclasses import dataclass, field
+
+from drnn_jax.data.parse import Parse
+from drnn_jax.data.tree import NO_PARENT
+
+_WORDS = {
+    "DET": ("the", "a", "every", "this"),
+    "ADJ": ("old", "small", "green", "quiet", "clever"),
+    "NOUN": ("cat", "woman", "garden", "letter", "farmer", "river", "book", "child"),
+    "VERB": ("bought", "seen", "found", "painted", "followed"),
+    "AUX": ("has", "had"),
+    "ADP": ("near", "behind", "with"),
+    "SCONJ": ("because", "although", "when"),
+}
+
+
+@dataclass(eq=False)
+class _Word:
+    form: str
+    tag: str
+    relation: str
+    head: "_Word | None" = field(repr=False)
+
+
+_Phrase = tuple[list[_Word], list[_Word]]  # the same words in source order and in target order
+
+
+def synthetic_parses(count: int, seed: int = 0) -> list[tuple[Parse, list[int]]]:
+    """Generate parses of a toy verb-final language, with their English orders. Some trees are not projective.
+
+    Args:
+        count: The number of sentences.
+        seed: Decides the sentences.
+
+    Returns:
+        Pairs of a parse and its target order, as `train_reorderer` takes them.
+
+    Example:
+        >>> parse, order = synthetic_parses(1, seed=3)[0]
+        >>> " ".join(parse.forms), " ".join(parse.reordered(order).forms)
+        ('this clever woman has this garden followed', 'this garden has followed this clever woman')
+    """
+    rng, pairs = random.Random(seed), []
+    for _ in range(count):
+        source, target = _clause(rng, None)
+        heads = [source.index(word.head) if word.head else NO_PARENT for word in source]
+        parse = Parse([w.form for w in source], [w.tag for w in source], [w.relation for w in source], heads)
+        pairs.append((parse, [source.index(word) for word in target]))
+    return pairs
+
+
+def _word(rng: random.Random, tag: str, relation: str, head: _Word | None) -> _Word:
+    return _Word(rng.choice(_WORDS[tag]), tag, relation, head)
+
+
+def _noun_phrase(rng: random.Random, relation: str, head: _Word) -> list[_Word]:
+    noun = _word(rng, "NOUN", relation, head)
+    adjectives = [_word(rng, "ADJ", "amod", noun)] * (rng.random() < 0.3)
+    return [_word(rng, "DET", "det", noun), *adjectives, noun]
+
+
+def _clause(rng: random.Random, head: _Word | None) -> _Phrase:
+    auxiliary = _word(rng, "AUX", "advcl" if head else "root", head)
+    verb = _word(rng, "VERB", "verb", auxiliary)
+    subject, thing = _noun_phrase(rng, "nsubj", auxiliary), _noun_phrase(rng, "obj", verb)
+    place = [_word(rng, "ADP", "obl", verb)] * (rng.random() < 0.4)
+    place += _noun_phrase(rng, "pobj", place[0]) if place else []
+    target = [*subject, auxiliary, verb, *thing, *place]
+    if head:
+        mark = _word(rng, "SCONJ", "mark", auxiliary)
+        return [mark, *subject, *place, *thing, verb, auxiliary], [mark, *target]
+    first, second = (thing, subject) if rng.random() < 0.3 else (subject, thing)  # A fronted object crosses an arc.
+    source_tail, target_tail = _clause(rng, auxiliary) if rng.random() < 0.3 else ([], [])
+    return [*first, auxiliary, *second, *place, verb, *source_tail], [*target, *target_tail]

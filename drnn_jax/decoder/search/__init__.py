@@ -1,1 +1,0 @@
-"""The searches for trees. They see a model only through its `Stepper`."""

@@ -1,0 +1,1 @@
+"""The pure JAX models and their searches."""

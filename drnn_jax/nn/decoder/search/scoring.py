@@ -1,0 +1,233 @@
+"""A stepper under a constraint. Every search computes its states and ranks its choices through this class alone."""
+
+import math
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from drnn_jax.data.topology import CHILD, SIBLING
+from drnn_jax.hardware import Tuning
+from drnn_jax.nn.arrays import FORBIDDEN, argmax, gather, take_rows
+from drnn_jax.nn.decoder.bits import edges_of, log_probability_of_bits
+from drnn_jax.nn.decoder.constraint import Constraint
+from drnn_jax.nn.decoder.grammar import Grammar
+from drnn_jax.nn.decoder.stepper import Factors, Stepper, WithFastPath, cell_of
+from drnn_jax.nn.packing.forest import Site
+from drnn_jax.nn.rows import over_needed_lanes, pad_rows, scatter_rows, select_rows, skips_lanes
+from drnn_jax.schema.tables import MAY_HAVE, MAY_LACK
+
+_MANY_LABELS = 1024
+_SHORTLIST = 32  # With many labels, greedy search tries this many before the rest.
+_UNCERTAIN_TILE = 8
+FEWEST_CANDIDATES = 5  # A narrow beam must still see a label that is a little less likely but has surer bits.
+
+
+class State(NamedTuple):
+    """The states of some nodes: the model's, the constraint's and the grammar's."""
+
+    model: Any
+    constraint: Any
+    grammar: Any = None
+    is_cut: Any = None  # whether the grammar allows only the cheapest outcomes, because of the node limit
+
+
+class Outcome(NamedTuple):
+    """What some nodes decided."""
+
+    label: Int[Array, "nodes"]
+    choice: Int[Array, "nodes"]  # a row of `topology.choices`
+    score: Float[Array, "nodes"]  # the model's log-probability of both
+    blocked: Bool[Array, "nodes"]  # nothing was allowed, so this is only a stand-in
+
+
+class Scores(NamedTuple):
+    """Every outcome of some nodes."""
+
+    model: Float[Array, "nodes choices labels"]  # the model's log-probability; -inf if the constraint allows nothing
+    rank: Float[Array, "nodes choices labels"]  # what a search chooses by, with the constraint's score added
+    blocked: Bool[Array, "nodes"]
+
+
+class Candidates(NamedTuple):
+    """Some labels for each node, each with every choice of bits."""
+
+    label: Int[Array, "nodes labels"]
+    score: Float[Array, "nodes labels choices"]  # the model's log-probability
+    rank: Float[Array, "nodes labels choices"]  # the same with the constraint's score added
+    blocked: Bool[Array, "nodes"]
+    cheapest: Any = None  # under a grammar, one more candidate that adds nothing to its tree's smallest completion
+
+
+class ConstrainedStepper:
+    """A stepper and an optional constraint."""
+
+    grammar: Grammar | None = None
+
+    def __init__(self, stepper: Stepper, constraint: Constraint | None) -> None:
+        self.stepper = stepper
+        self.constraint = constraint
+        self.trees = stepper.trees
+        self.edges = stepper.cells
+        self.topology = stepper.topology
+        self.tuning = stepper.tuning
+        real_trees = self.trees if stepper.real_trees is None else stepper.real_trees
+        self.is_real_tree = jnp.arange(self.trees) < real_trees
+
+    def state_table(self, rows: int) -> State:
+        """Return the roots' states, followed by room for so many more."""
+        tree = jnp.arange(self.trees, dtype=jnp.int32)
+        of_constraint = jax.vmap(self.constraint.init)(tree) if self.constraint else None
+        return pad_rows(State(self.stepper.root, of_constraint), rows)
+
+    def advance(self, state: State, site: Site, needed: Bool[Array, "nodes"]) -> State:
+        """Return the states of the needed nodes at `site`, from their predecessors'. A root is given its own."""
+        needed &= site.depth > 0
+        of_constraint = state.constraint
+        if self.constraint:
+            label = jnp.where(site.rank > 0, site.previous, site.parent)
+            advanced = jax.vmap(self.constraint.advance)(of_constraint, label, site.edge)
+            of_constraint = select_rows(needed, advanced, of_constraint)
+        return State(self._advance_model(state.model, site, needed), of_constraint)
+
+    def scores(self, state: State, site: Site) -> Scores:
+        """Score every outcome of some nodes."""
+        return self.rank(self.outcomes(state, site), state, site)
+
+    def outcomes(self, state: State, site: Site) -> Float[Array, "nodes choices labels"]:
+        """Return the model's own log-probability of every outcome."""
+        return self.stepper.outcomes(state.model, site).astype(jnp.float32)
+
+    def rank(self, outcomes: Float[Array, "nodes choices labels"], state: State, site: Site) -> Scores:
+        """Return the scores that follow from the model's `outcomes`."""
+        return self._with_constraint(Scores(outcomes, outcomes, jnp.zeros(len(outcomes), bool)), state, site)
+
+    def best(self, state: State, site: Site) -> Outcome:
+        """Return each node's best outcome."""
+        found = self.best_candidate(state, site)
+        choice = found.rank[:, 0].argmax(1).astype(jnp.int32)
+        score = gather(found.score, (jnp.arange(len(choice)), 0, choice))
+        return Outcome(found.label[:, 0], choice, score, found.blocked)
+
+    def best_candidate(self, state: State, site: Site) -> Candidates:
+        """Return the label of each node's best outcome, with every choice of bits."""
+        factors = self._factors(state, site)
+        if factors:
+            return self._with_bits(factors, best_label(factors, self.tuning)[:, None])
+        return self._plain_candidates(state, site, 1)
+
+    def candidates(self, state: State, site: Site, count: int) -> Candidates:
+        """Return at least `count` of the best labels for each node, or all the labels if there are fewer.
+
+        The fast path ranks labels by their own probability, and the plain one by that of their best outcome.
+        """
+        factors = self._factors(state, site)
+        if factors:
+            return self._with_bits(factors, top_labels(factors.label, max(count, FEWEST_CANDIDATES)))
+        return self._plain_candidates(state, site, count)
+
+    def _plain_candidates(self, state: State, site: Site, count: int) -> Candidates:
+        return top_candidates(self.scores(state, site), count)
+
+    def _with_constraint(self, scores: Scores, state: State, site: Site) -> Scores:
+        constraint = self.constraint
+        if constraint is None:
+            return scores
+
+        def score(state: Any, site: Site, choice: Array, label: Array) -> Array:
+            return jnp.float32(constraint.score(state, site, label, edges_of(self.topology, site, label, choice)))
+
+        # The user's function scores one outcome of one node. Map it over the labels, the choices and the nodes.
+        over_labels = jax.vmap(score, (None, None, None, 0))
+        over_choices = jax.vmap(over_labels, (None, None, 0, None))
+        over_nodes = jax.vmap(over_choices, (0, 0, None, None))
+        choices, labels = (jnp.arange(size, dtype=jnp.int32) for size in scores.rank.shape[1:])
+        bonus = over_nodes(state.constraint, site, choices, labels)
+        rank = scores.rank + jnp.nan_to_num(bonus, nan=FORBIDDEN, neginf=FORBIDDEN)
+
+        # Where nothing is allowed, the search still has to finish the tree. Its score then says that it is no answer.
+        allows_nothing = rank.max((1, 2), keepdims=True) < FORBIDDEN / 2
+        return Scores(
+            model=jnp.where(allows_nothing, -jnp.inf, scores.model),
+            rank=jnp.where(allows_nothing, scores.rank, rank),
+            blocked=scores.blocked | allows_nothing.ravel(),
+        )
+
+    def _advance_model(self, states: Any, site: Site, needed: Array) -> Any:
+        if isinstance(self.stepper.advance, WithFastPath):
+            return self.stepper.advance.fast(states, site, needed)
+
+        def step(cell: int, stepped: Any, lanes: Array, is_real: Array) -> Any:
+            new = self.stepper.advance(cell, take_rows(states, lanes), take_rows(site, lanes))
+            return scatter_rows(stepped, lanes, is_real, new)
+
+        stepped = states
+        for cell in range(self.edges):
+            own = needed & (cell_of(site) == cell)
+            if skips_lanes(self.tuning, len(own)):
+                stepped = over_needed_lanes(partial(step, cell), stepped, own, tile=len(own) // 4)
+            else:
+                stepped = select_rows(own, self.stepper.advance(cell, states, site), stepped)
+        return stepped
+
+    def _factors(self, state: State, site: Site) -> Factors | None:
+        if self.constraint or not isinstance(self.stepper.outcomes, WithFastPath):
+            return None
+        return self.stepper.outcomes.fast(state.model, site)
+
+    def _with_bits(self, factors: Factors, label: Int[Array, "nodes labels"]) -> Candidates:
+        of_label = jnp.log(gather(factors.label, (jnp.arange(len(label))[:, None], label)))
+        logits = [own[..., None] for own in factors.bit_logits(factors.features, label)]
+        score = of_label[..., None] + log_probability_of_bits(logits, self.topology.choices.T[:, None, None])
+        score = jnp.maximum(score, FORBIDDEN)
+        return Candidates(label, score, score, jnp.zeros(len(label), bool))
+
+
+def top_candidates(scores: Scores, count: int) -> Candidates:
+    """Return the labels whose best outcomes rank highest."""
+    nodes, choices, _ = scores.rank.shape
+    best_rank = reduce(jnp.maximum, jnp.unstack(scores.rank, axis=1))
+    label = top_labels(best_rank, count)
+    index = jnp.arange(nodes)[:, None, None], jnp.arange(choices)[None, None], label[..., None]
+    return Candidates(label, gather(scores.model, index), gather(scores.rank, index), scores.blocked)
+
+
+def _with_best_bits(factors: Factors, labels: Array | None, flags: Array | None) -> Float[Array, "nodes labels"]:
+    """Return the probability of some labels, or of all, when each bit takes the likeliest value that it may."""
+    of_label = factors.label
+    logits = factors.bit_logits(factors.features, labels)
+    if labels is not None:
+        of_label, flags = jax.tree.map(lambda own: jnp.take_along_axis(own, labels, axis=1), (of_label, flags))
+    best = map(abs, logits) if flags is None else map(partial(_best_allowed_logit, flags), (CHILD, SIBLING), logits)
+    return of_label / math.prod(1 + jnp.exp(-own) for own in best)
+
+
+def _best_allowed_logit(flags: Array, edge: int, logit: Array) -> Array:
+    return jnp.where(flags & MAY_LACK[edge], jnp.where(flags & MAY_HAVE[edge], abs(logit), -logit), logit)
+
+
+def best_label(factors: Factors, tuning: Tuning, flags: Array | None = None) -> Int[Array, "nodes"]:
+    """Return the label of each node's best outcome, exactly. A grammar's `flags` limit the bits of each label."""
+    nodes, labels = factors.label.shape
+    if not skips_lanes(tuning, nodes):
+        return argmax(_with_best_bits(factors, None, flags))
+    shortlist = top_labels(factors.label, _SHORTLIST if labels > _MANY_LABELS else 1)
+    joint = _with_best_bits(factors, shortlist, flags)
+    node = jnp.arange(nodes)
+    # Bits only lower a probability, so a label off the list can win only if it is likelier than the best outcome.
+    best = joint.max(1, keepdims=True)
+    listed_rivals = (gather(factors.label, (node[:, None], shortlist)) >= best).sum(1)
+    is_uncertain = (factors.label >= best).astype(jnp.float32).sum(1) > listed_rivals
+
+    def among_all_labels(label: Array, lanes: Array, is_real: Array) -> Array:
+        own = factors._replace(label=factors.label[lanes], features=take_rows(factors.features, lanes))
+        return scatter_rows(label, lanes, is_real, argmax(_with_best_bits(own, None, take_rows(flags, lanes))))
+
+    return over_needed_lanes(among_all_labels, gather(shortlist, (node, argmax(joint))), is_uncertain, _UNCERTAIN_TILE)
+
+
+def top_labels(scores: Float[Array, "nodes labels"], count: int) -> Int[Array, "nodes count"]:
+    return argmax(scores)[:, None] if count == 1 else lax.top_k(scores, min(count, scores.shape[1]))[1]

@@ -1,0 +1,111 @@
+"""One step of a decoder, as pure functions. A search needs nothing else of a model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from drnn_jax.data.topology import Topology
+from drnn_jax.hardware import Tuning, select_tuning
+from drnn_jax.nn.packing.forest import Site
+
+ANCESTRAL = 0
+"""The cell that leads to a first child. Cell 1 leads to a next sibling, and cell 2 to a left child's next sibling."""
+
+
+def cell_of(site: Site) -> Int[Array, "nodes"]:
+    """Return the cell that computes the state of the node at each site."""
+    return jnp.where(site.rank == 0, ANCESTRAL, 1 + site.left)
+
+
+class NodeState(NamedTuple):
+    """The two states of some nodes, with one row for each node."""
+
+    ancestral: Float[Array, "nodes state"]
+    fraternal: Float[Array, "nodes state"]
+
+
+class Factors(NamedTuple):
+    """The distribution of some nodes' outcomes as P(label) times P(bits | label), for a model that has this form.
+
+    Attributes:
+        label: The probability of each label.
+        features: What else the bits depend on, as arrays with a row for each node.
+        bit_logits: `bit_logits(features, labels)` returns a list with each bit's logits, given some labels of each
+            node, or every label if `labels` is None.
+    """
+
+    label: Float[Array, "nodes labels"]
+    features: Any
+    bit_logits: Callable[[Any, Any], list[Float[Array, "nodes given"]]]
+
+
+@dataclass(frozen=True)
+class WithFastPath:
+    """One of a stepper's functions, together with a faster way for the searches to get the same results.
+
+    A fast path is attached to the function that it specialises, so replacing the function also removes it.
+    For `advance`, it is `fast(state, site, needed)`, which steps each needed node with that node's own cell.
+    For `outcomes`, it is `fast(state, site)`, which returns `Factors`.
+    """
+
+    plain: Callable[..., Any]
+    fast: Callable[..., Any]
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.plain(*arguments, **keywords)
+
+
+@dataclass(frozen=True)
+class Stepper:
+    """A model bound to its parameters and to a batch of inputs. Make it inside the function that you `jit`.
+
+    Args:
+        topology: How trees are written. `topology.choices` lists the settings of a node's bits.
+        root: The state of each tree's root.
+        advance: `advance(cell, state, site)` returns the states of the nodes at `site`, from those of their parents
+            (cell 0) or their previous siblings (cell 1, or 2 on the left). These are equations 1 and 2.
+        outcomes: `outcomes(state, site)` returns log-probabilities of shape `[nodes, choices, labels]`. These are
+            equations 3 to 7.
+        likeliest: Ignored. A program may still set it to None when it replaces `outcomes`.
+        tuning: The settings for the kind of device, which the searches follow.
+        real_trees: How many trees to search for, if the last rows of the batch are only padding. They get no nodes.
+        tags: For a model with a tagger, the log-probability of each tag at each position. The searches ignore it.
+        reads_bits: Whether `advance` reads `site.bits`. If not, a beam's hypotheses share nodes that differ only there.
+
+    Example:
+        >>> import dataclasses
+        >>> def sharpened(stepper):
+        ...     return dataclasses.replace(stepper, outcomes=lambda state, site: 2 * stepper.outcomes(state, site))
+        >>> from drnn_jax import TreeCodec, greedy_trees, synthetic_pairs
+        >>> codec = TreeCodec.fit(pairs := synthetic_pairs(3))
+        >>> model, (sentences, forest) = codec.model(), codec.pack(pairs)
+        >>> params = jax.eval_shape(model.init, jax.random.key(0), sentences, forest)
+        >>> def search(params):
+        ...     return greedy_trees(sharpened(model.stepper(params, sentences)), max_nodes=8)
+        >>> jax.eval_shape(search, params).score.shape
+        (3,)
+    """
+
+    topology: Topology
+    root: Any
+    advance: Callable[[int, Any, Site], Any]
+    outcomes: Callable[[Any, Site], Float[Array, "nodes choices labels"]]
+    likeliest: object = None
+    tuning: Tuning = field(default_factory=select_tuning)
+    real_trees: Int[Array, ""] | None = None
+    tags: Float[Array, "trees length tags"] | None = None
+    reads_bits: bool = False
+
+    @property
+    def trees(self) -> int:
+        """The number of trees in the batch."""
+        return len(jax.tree.leaves(self.root)[0])
+
+    @property
+    def cells(self) -> int:
+        """The number of cells, which is also the number of edges that can lead on from a node."""
+        return 1 + self.topology.sides

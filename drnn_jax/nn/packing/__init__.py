@@ -1,0 +1,1 @@
+"""Batches as arrays: sentences, and trees as one forest."""

@@ -1,0 +1,1 @@
+"""Pretrained transformers of the BERT family, as encoders."""

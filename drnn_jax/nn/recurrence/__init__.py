@@ -1,0 +1,1 @@
+"""Recurrent cells, and the scans that run them over chains and trees."""

@@ -1,0 +1,1 @@
+"""The reordering models and their searches."""

@@ -1,0 +1,1 @@
+"""Trained models that take text and return Python objects, through an engine. No JAX."""

@@ -1,0 +1,125 @@
+"""What a `JsonParser` returns, how that follows from a search's trees, and the evidence for its confidence."""
+
+import math
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Any, NamedTuple
+
+from drnn_jax.data.raw import tokenize
+from drnn_jax.predict.candidates import Candidate, choose, distinct
+from drnn_jax.predict.predictions import Prediction
+from drnn_jax.schema.decoding import decode
+from drnn_jax.schema.json_schema import Schema
+from drnn_jax.schema.layout import Layout
+from drnn_jax.schema.spans import numbers_by_position
+
+_LARGEST_MARGIN = 10.0
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A JSON model's answer to one request.
+
+    Attributes:
+        source: The request.
+        target: The JSON value, or None if the model abstained.
+        abstained: Whether there is no answer, for the reason in `errors`.
+        score: The model's log-probability of its best value, even if it abstained. None for an empty request.
+        confidence: The estimated probability that this value is right. None if the model had no dev data.
+        offsets: For each copied string and number, its JSON pointer, and its start and end in `source`.
+        errors: Why the model abstained, and what it understood. It is empty if there is an answer.
+        alternatives: With `n_best`, the next best valid values, as answers without a confidence.
+
+    Example:
+        >>> Answer("call Ada", {"name": "Ada"}, offsets={"/name": (5, 8)}).abstained
+        False
+    """
+
+    source: str
+    target: Any = None
+    abstained: bool = False
+    score: float | None = None
+    confidence: float | None = None
+    offsets: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    errors: Sequence[str] = ()
+    alternatives: Sequence["Answer"] = ()
+
+
+class Uncalibrated(NamedTuple):
+    """An answer, with the features from which its confidence follows. An abstention has none."""
+
+    answer: Answer
+    features: Sequence[float] = ()
+
+
+@dataclass(frozen=True)
+class AnswerRules:
+    """What turns the trees of a search into an answer.
+
+    Attributes:
+        layout: How the trees stand for values.
+        masks: The schemas that narrow the layout's.
+        words: The words that the model knows.
+        n_best: How many values to give.
+        allows_cut: Whether the caller set the node limit, and so asks for the best value within it.
+    """
+
+    layout: Layout
+    masks: Sequence[Schema]
+    words: Container[str]
+    n_best: int = 1
+    allows_cut: bool = False
+
+    def answer(self, text: str, predictions: Sequence[Prediction]) -> Uncalibrated:
+        """Answer a request from its trees, which come best first."""
+        tokens = tokenize(text)
+        if not predictions:
+            reason = "the search found no value" if tokens else "the request is empty"
+            return Uncalibrated(Answer(text, abstained=True, errors=(reason,)))
+        numbers = numbers_by_position(tokens)
+        schemas = (self.layout.schema, *self.masks)
+        prediction_of = {prediction.tree: prediction for prediction in reversed(predictions)}
+
+        def candidate_of(prediction: Prediction) -> Candidate:
+            decoded = decode(self.layout, prediction.tree, tokens, numbers)
+            return Candidate(prediction.tree, prediction.ranking_score, decoded, schemas, self._flaw(prediction))
+
+        def answer_of(candidate: Candidate) -> Answer:
+            score = prediction_of[candidate.tree].score
+            return Answer(text, candidate.decoded.value, score=score, offsets=candidate.decoded.offsets)
+
+        candidates = distinct([candidate_of(prediction) for prediction in predictions])
+        chosen = choose(candidates)
+        others = [candidate for candidate in candidates if candidate is not chosen]
+        valid_others = (answer_of(candidate) for candidate in others if not candidate.errors)
+        alternatives = tuple(islice(valid_others, self.n_best - 1))
+        if chosen.errors:
+            refusal = Answer(text, abstained=True, score=predictions[0].score, errors=chosen.errors)
+            return Uncalibrated(replace(refusal, alternatives=alternatives))
+
+        unknown = sum(token not in self.words and token.lower() not in self.words for token in tokens)
+        rivals = [prediction_of[candidate.tree] for candidate in others]
+        features = confidence_features(prediction_of[chosen.tree], rivals, unknown / len(tokens))
+        return Uncalibrated(replace(answer_of(chosen), alternatives=alternatives), features)
+
+    def _flaw(self, prediction: Prediction) -> str | None:
+        if prediction.blocked:
+            return "the constraint allows no value"
+        if prediction.cut and not self.allows_cut:
+            return "the value does not fit in the limit on nodes"
+        return None
+
+
+def confidence_features(best: Prediction, rivals: Sequence[Prediction], unknown_share: float) -> list[float]:
+    """Describe the best tree, and how far it leads the trees of other values. Saved models depend on this list."""
+    margin = min([_LARGEST_MARGIN, *(max(best.ranking_score - one.ranking_score, 0) for one in rivals)])
+    return [
+        best.score,
+        best.score / len(best.tree),
+        math.log(len(best.tree)),
+        math.log(0.01 - min(best.tagging_score, 0)),
+        margin,
+        math.log1p(margin),
+        unknown_share,
+    ]

@@ -1,0 +1,88 @@
+"""Score how well a tree accounts for its sentence, with IBM Model 1 from labels to words.
+
+A decoder pays for each node that it writes, but not for the words that it ignores, so its commonest error is to leave
+something out. This score charges for the ignored words, and is used to rerank a beam.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import repeat
+
+import numpy as np
+
+from drnn_jax.data.tree import Tree
+from drnn_jax.data.vocabulary import Vocabulary
+
+_ROUNDS, _SMOOTHING, _LEAST_COUNT = 6, 0.003, 0.02
+_MOST_LINKS = 5_000_000  # The word-label pairs to learn from. More would cost memory and change little.
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """The table of P(word | label). Words that training never saw do not affect a score."""
+
+    background: dict[str, float]  # P(word | no label)
+    links: dict[str, dict[str, float]]  # for each label, how far some words' probabilities lie above its floor
+    floors: dict[str, float]  # for each label, the smoothed probability that every word has
+
+    @classmethod
+    def fit(cls, pairs: Iterable[tuple[Sequence[str], Tree]]) -> "Coverage":
+        """Estimate the probabilities by expectation maximisation."""
+        sample, links_left = [], _MOST_LINKS
+        for sentence, tree in pairs:
+            if len(sentence) * (len(own := sorted(set(tree.labels))) + 1) <= links_left and sentence:
+                sample.append((sentence, own))
+                links_left -= len(sentence) * (len(own) + 1)
+        if not sample:
+            return cls({}, {}, {})
+        words = Vocabulary.of((word for sentence, _ in sample for word in sentence), reserved=0)
+        labels = Vocabulary.of(label for _, own in sample for label in own)  # number 0 is no label
+        rows = [
+            np.add.outer(np.multiply(words.numbers(s), len(labels)), [0, *labels.numbers(own)]) for s, own in sample
+        ]
+        widths = np.concatenate([np.full(*row.shape) for row in rows])
+        token = np.repeat(np.arange(len(widths)), widths)
+        keys, link = np.unique(np.concatenate([row.ravel() for row in rows]), return_inverse=True)
+        word, label = np.divmod(keys, len(labels))
+
+        probability = np.ones(len(keys))
+        for _ in range(_ROUNDS):
+            counts = np.bincount(link, probability[link] / np.bincount(token, probability[link])[token])
+            totals = np.bincount(label, counts) + _SMOOTHING * len(words)
+            probability = (counts + _SMOOTHING) / totals[label]
+
+        links: dict[str, dict[str, float]] = defaultdict(dict)
+        for index in np.flatnonzero((counts > _LEAST_COUNT) & (label > 0)):
+            links[labels.string(label[index])][words.string(word[index])] = _rounded(
+                counts[index] / totals[label[index]]
+            )
+        background = dict(zip(words.entries, map(_rounded, probability[label == 0]), strict=True))
+        return cls(
+            background, dict(links), dict(zip(labels.entries, map(_rounded, _SMOOTHING / totals[1:]), strict=True))
+        )
+
+    def score(self, sentence: Sequence[str], tree: Tree) -> float:
+        """Return the log-probability of the words, when each is drawn from one of the tree's labels or from none."""
+        labels = sorted(self.floors.keys() & tree.labels)
+        floor, by_word, total = sum(map(self.floors.__getitem__, labels)), self._links_by_word, 0.0
+        for word in sentence:
+            if word in by_word:
+                linked = sum(map(by_word[word].get, labels, repeat(0.0)))
+                total += math.log((self.background[word] + floor + linked) / (len(labels) + 1))
+        return total
+
+    @cached_property
+    def _links_by_word(self) -> dict[str, dict[str, float]]:
+        by_word: dict[str, dict[str, float]] = {word: {} for word in self.background}
+        for label, own in self.links.items():
+            for word, probability in own.items():
+                by_word[word][label] = probability
+        return by_word
+
+
+def _rounded(number: float) -> float:
+    """Round to three digits, which keeps the saved table small and the same on every machine."""
+    return float(f"{number:.3g}")

@@ -1,0 +1,266 @@
+"""A trained model that answers raw text with JSON values, each of which satisfies a schema, or abstains."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property, partial
+from itertools import chain
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from jaxtyping import PyTree
+
+from drnn_jax.errors import InputError
+from drnn_jax.formats.json_values import read_json_file
+from drnn_jax.formats.text import errors_at
+from drnn_jax.nn.decoder.grammar import Grammar
+from drnn_jax.predict.answers import Answer, AnswerRules, Uncalibrated
+from drnn_jax.predict.calibration import Calibration
+from drnn_jax.predict.parser import Parser, check_can_be_saved
+from drnn_jax.predict.predictions import Prediction
+from drnn_jax.predict.streams import windows, with_answers
+from drnn_jax.schema.compiler import compile_layout
+from drnn_jax.schema.dialects import read_schema, standard_schema
+from drnn_jax.schema.json_schema import Schema
+from drnn_jax.schema.layout import Layout
+from drnn_jax.schema.privacy import with_private_values_withheld
+from drnn_jax.store.folder import Description, save_model
+from drnn_jax.training.checkpoints import checksum
+
+FAMILY, SCHEMA, CALIBRATION = "json", "schema.json", "calibration.json"
+DEFAULT_BEAM = 5
+
+
+@dataclass(frozen=True, repr=False)
+class JsonParser:
+    """A trained model that maps raw text to JSON values. `train_json` and `load` return one.
+
+    Several threads may call it at once.
+
+    Attributes:
+        parser: The tree model underneath, whose grammar is the schema's.
+        layout: The training schema, and how its values become trees.
+        calibrations: What gives the confidence of a `"beam"` and of a `"greedy"` search. Empty without dev data.
+        masks: The narrower schemas that `with_schema` gave, oldest first.
+
+    Example:
+        >>> from drnn_jax import load
+        >>> load("calls").schema["$defs"]["dial"]["required"]
+        ['action', 'name']
+    """
+
+    parser: Parser
+    layout: Layout
+    calibrations: Mapping[str, Calibration] = field(default_factory=dict)
+    masks: tuple[Schema, ...] = ()
+
+    @property
+    def schema(self) -> Any:
+        """The JSON Schema that the answers follow. If the model was narrowed several times, this is the last."""
+        return (self.layout.schema, *self.masks)[-1].document
+
+    def predict(self, texts: Iterable[str], **options: Any) -> list[Any]:
+        """Find the best value for each text.
+
+        Args:
+            texts: Requests, as they were typed.
+            **options: As for `search`.
+
+        Returns:
+            A JSON value for each text, and None where the model abstains. `search` gives the reasons.
+
+        Example:
+            >>> from drnn_jax import load
+            >>> load("calls").predict(["Please call Zoë!", ""])
+            [{'action': 'dial', 'name': 'Zoë'}, None]
+        """
+        return [answer.target for answer in self.search(texts, **options)]
+
+    def search(self, texts: Iterable[str], *, min_confidence: float | None = None, **options: Any) -> Iterator[Answer]:
+        """Answer each text, lazily and in constant memory.
+
+        Args:
+            texts: Requests, as they were typed.
+            min_confidence: Abstain where the confidence is lower than this.
+            **options: As for `Parser.search`, but the default is a beam of 5, and there is no `max_depth`.
+
+        Returns:
+            An `Answer` for each text.
+
+        Example:
+            >>> from drnn_jax import load
+            >>> (answer,) = load("calls").search(["Please call Zoë!"])
+            >>> answer.offsets, 0 < answer.confidence < 1
+            ({'/name': (12, 15)}, True)
+        """
+        if isinstance(texts, str):
+            raise TypeError("give a list of texts, not one string")
+        return chain.from_iterable(self.search_windows(windows(texts), min_confidence, **options))
+
+    def search_windows(
+        self, text_lists: Iterable[Sequence[str]], min_confidence: float | None = None, **options: Any
+    ) -> Iterator[list[Answer]]:
+        """Like `search`, but answer each list of texts before reading the next."""
+        if min_confidence is not None and not 0 <= min_confidence <= 1:
+            raise InputError(f"`min_confidence` is {min_confidence}. It must be from 0 to 1.")
+        if min_confidence is not None and not self.calibrations:
+            raise InputError("`min_confidence` needs a confidence, which this model lacks. Train it with dev data.")
+        calibration = self.calibrations.get("beam" if _search_options(options)["beam"] > 1 else "greedy")
+
+        def finish(answer: Answer, features: Sequence[float]) -> Answer:
+            if not calibration or answer.score is None:
+                return answer
+            if answer.abstained:
+                return replace(answer, confidence=0.0)
+            confidence = calibration(features)
+            if confidence >= (min_confidence or 0):
+                return replace(answer, confidence=confidence)
+            reason = f"the confidence is below {min_confidence}"
+            return replace(answer, target=None, abstained=True, confidence=confidence, offsets={}, errors=(reason,))
+
+        return ([finish(*found) for found in window] for window in self.uncalibrated(text_lists, **options))
+
+    def uncalibrated(self, text_lists: Iterable[Sequence[str]], **options: Any) -> Iterator[list[Uncalibrated]]:
+        """Yield the answers to each list of texts, each with the features from which its confidence follows."""
+        rules = self.answer_rules(options.get("n_best", 1), allows_cut=bool(options.get("max_nodes")))
+        for window in self.trees(text_lists, **options):
+            yield [rules.answer(text, predictions) for text, predictions in window]
+
+    def trees(
+        self, text_lists: Iterable[Sequence[str]], **options: Any
+    ) -> Iterator[list[tuple[str, list[Prediction]]]]:
+        """Yield the texts of each list, each with the model's best trees, of which nothing has been checked."""
+        search = partial(self.searcher.search_windows, **_search_options(options))
+        return with_answers(map(_checked_texts, text_lists), search)
+
+    def answer_rules(self, n_best: int = 1, allows_cut: bool = False) -> AnswerRules:
+        """Return what turns this model's trees into its answers."""
+        return AnswerRules(self.layout, self.masks, self.parser.codec.words, n_best, allows_cut)
+
+    def with_schema(self, schema: Any) -> "JsonParser":
+        """Narrow the answers to a schema, with no retraining. They still satisfy every earlier schema too.
+
+        A request whose value the schema forbids gets no answer.
+
+        Args:
+            schema: A JSON Schema. It is refused if it names a key or a value that the model cannot write.
+
+        Returns:
+            A model that shares this one's parameters.
+
+        Example:
+            >>> from drnn_jax import load
+            >>> only_texts = load("calls").with_schema({"properties": {"action": {"const": "write"}}})
+            >>> only_texts.predict(["Text Ada now", "Please call Zoë!"])
+            [{'action': 'write', 'name': 'Ada'}, None]
+        """
+        return self.narrowed(read_schema(schema))
+
+    def narrowed(self, mask: Schema) -> "JsonParser":
+        """Like `with_schema`, for a schema that has been read."""
+        automaton = compile_layout(self.layout, mask)
+        if self.masks and self.parser.grammar:
+            automaton &= self.parser.grammar
+        check_satisfiable(
+            automaton, self.parser.codec.labels, "no value that this model can write satisfies the schema"
+        )
+        return replace(self, parser=replace(self.parser, grammar=automaton), masks=(*self.masks, mask))
+
+    def warm_up(self, length: int = 64, sentences: int = 1, **options: Any) -> None:
+        """Compile the searches that later calls will need, so that no request waits for the compiler.
+
+        Args:
+            length: The most tokens that a request will have.
+            sentences: The most requests that one call will have.
+            **options: The options of the search that the calls will have.
+
+        Example:
+            >>> from drnn_jax import load
+            >>> load("calls").warm_up(length=20)
+        """
+        self.searcher.warm_up(length, sentences, **_search_options(options))
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write this model to a folder, which `load` and the command line open.
+
+        Args:
+            folder: A new or empty folder.
+
+        Example:
+            >>> from drnn_jax import load
+            >>> load("calls").save("copy")
+            >>> load("copy").schema == load("calls").schema
+            True
+        """
+        check_can_be_saved(self.parser.codec.config)
+        save_model(folder, self.describe(), self.parser.params)
+
+    def describe(self) -> Description:
+        """Return what a model folder needs in order to make this model again, apart from the parameters."""
+        own = replace(self.parser, grammar=None).describe()
+        schema = json.dumps(self.schema, indent=2, ensure_ascii=False).encode("utf-8", "backslashreplace") + b"\n"
+        files = {**own.files, SCHEMA: schema} | ({CALIBRATION: self.calibration_file()} if self.calibrations else {})
+        earlier = [mask.document for mask in self.masks[:-1]] or None
+        return Description(own | {"family": FAMILY, "layout": self.layout.to_json(), "narrowed": earlier}, files)
+
+    def calibration_file(self) -> bytes:
+        """Return the calibrations, with a checksum of the parameters for which they hold."""
+        searches = {name: asdict(own) for name, own in self.calibrations.items()}
+        return json.dumps({"parameters": checksum(self.parser.params), "searches": searches}).encode()
+
+    @classmethod
+    def from_saved(cls, description: dict[str, Any], params: PyTree, folder: Path) -> "JsonParser":
+        """Undo `describe`. A schema that the user has edited narrows the model."""
+        layout = Layout.from_json(description["layout"])
+        parser = replace(Parser.from_saved(description, params, folder), grammar=compile_layout(layout))
+        layout = with_private_values_withheld(layout, parser.codec.labels, parser.codec.tags)
+        model = cls(parser, layout, _read_calibrations(folder / CALIBRATION, params))
+        for earlier in description.get("narrowed") or ():
+            model = model.narrowed(standard_schema(earlier))
+        if not (folder / SCHEMA).exists() or (schema := read_json_file(folder / SCHEMA)) == layout.schema.document:
+            return model
+        with errors_at(str(folder / SCHEMA), None):
+            return model.with_schema(schema)
+
+    @cached_property
+    def searcher(self) -> Parser:
+        """The tree model under a grammar that lets it show what it understood, even if that cannot be given."""
+        return replace(self.parser, grammar=compile_layout(self.layout, numbers_anywhere=True))
+
+
+def check_satisfiable(automaton: Any, labels: Any, cause: str) -> None:
+    """Refuse a schema's automaton if it allows no finite tree."""
+    try:
+        Grammar.compile(automaton, labels)
+    except InputError as error:
+        if "no finite tree" not in error.message:
+            raise InputError(error.message.replace("the grammar", "the schema")) from None
+        raise InputError(f"{cause}. Look for keywords that conflict, or recursion that is required.") from None
+
+
+def _search_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options of the tree search, which keeps its whole beam, since rivals are evidence for confidence."""
+    if unsupported := sorted(options.keys() & {"max_depth", "grammar"}):
+        raise InputError(f"`{unsupported[0]}` does not apply to JSON, which follows its schema. Leave it out.")
+    n_best = options.get("n_best", 1)
+    beam = options.get("beam", 1 if options.get("samples") else max(DEFAULT_BEAM, n_best))
+    return {"rerank": True, **options, "beam": beam, "n_best": n_best if n_best < 1 else max(beam, n_best)}
+
+
+def _checked_texts(texts: Sequence[str]) -> Sequence[str]:
+    if not all(isinstance(text, str) for text in texts):
+        raise InputError('each request must be a string. Of a record, give the "source".')
+    return texts
+
+
+def _read_calibrations(path: Path, params: PyTree) -> dict[str, Calibration]:
+    if not path.exists():
+        return {}
+    saved = read_json_file(path)
+    try:
+        calibrations = {name: Calibration(**own) for name, own in saved["searches"].items()}
+        # A run that went on after this file was written has other parameters.
+        return calibrations if saved["parameters"] == checksum(params) else {}
+    except (KeyError, TypeError, AttributeError):
+        raise InputError("the file is damaged. Delete it, and repeat the training command.", path) from None

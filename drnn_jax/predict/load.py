@@ -1,0 +1,43 @@
+"""Open a saved model of either family."""
+
+from importlib import import_module
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from drnn_jax.errors import InputError
+from drnn_jax.store.folder import model_files, read_folder
+
+# The classes are imported on demand, so that using one family does not wait for the other's modules.
+_FAMILIES = {
+    "trees": ("parser", "Parser", "tree predict"),
+    "json": ("json_parser", "JsonParser", "tree predict"),
+    "reordering": ("reorderer", "Reorderer", "reorder apply"),
+}
+
+
+def load(folder: str | PathLike[str], family: str | None = None) -> Any:
+    """Open a saved model.
+
+    Args:
+        folder: A folder that training wrote.
+        family: `"trees"`, which includes JSON, or `"reordering"`. If it is given, the other family is refused.
+
+    Returns:
+        A `Parser`, a `JsonParser` or a `Reorderer`, with the best parameters that training has saved.
+
+    Example:
+        >>> load("model").codec.labels.entries
+        ('call', 'and')
+    """
+    description, params = read_folder(folder)
+    found = description.get("family")
+    if found not in _FAMILIES:
+        raise InputError("this holds the checkpoints of a call to `fit`. Make the same call to get them back.", folder)
+    module, name, command = _FAMILIES[found]
+    if family not in (None, found, "trees" if found == "json" else found):
+        raise InputError(
+            f"this model is for {found}, not {family}. On the command line, use it with `drnn {command}`.", folder
+        )
+    kind = getattr(import_module(f"drnn_jax.predict.{module}"), name)
+    return kind.from_saved(description, params, model_files(Path(folder)))

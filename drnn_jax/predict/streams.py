@@ -1,0 +1,46 @@
+"""Group the sentences of a search into batches of few shapes, for either model family."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from numbers import Integral
+from typing import TypeVar
+
+from drnn_jax.errors import InputError
+
+T = TypeVar("T")
+Found = TypeVar("Found")
+
+SEARCH_WINDOW = 4096
+"""A search holds this many records at once, so that a stream of any length takes constant memory."""
+
+
+def windows(records: Iterable[T]) -> Iterator[list[T]]:
+    """Yield the records in lists of `SEARCH_WINDOW`."""
+    records = iter(records)
+    while window := list(islice(records, SEARCH_WINDOW)):
+        yield window
+
+
+def with_answers(
+    record_lists: Iterable[Sequence[T]], search: Callable[[Iterator[Sequence[T]]], Iterable[Sequence[Found]]]
+) -> Iterator[list[tuple[T, Found]]]:
+    """Pair the records of each list with the answers that `search` yields for that list."""
+    unanswered: deque[Sequence[T]] = deque()  # `itertools.tee` would keep dozens of old lists alive.
+
+    def remembered() -> Iterator[Sequence[T]]:
+        for records in record_lists:
+            unanswered.append(records)
+            yield records
+
+    for answers in search(remembered()):
+        yield list(zip(unanswered.popleft(), answers, strict=True))
+
+
+def check_warm_up(length: int, sentences: int) -> None:
+    """Refuse arguments of `warm_up` that are not counts, such as the sentences themselves."""
+    for name, count in {"length": length, "sentences": sentences}.items():
+        if not isinstance(count, Integral):
+            raise InputError(f"`{name}` is a {type(count).__name__}. `warm_up` takes whole numbers, and no text.")
+        if count < 1:
+            raise InputError(f"`{name}` is {count}. `warm_up` takes whole numbers from 1 up.")

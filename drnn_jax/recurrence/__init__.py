@@ -1,1 +1,0 @@
-"""The one recurrence that every model runs on: cells, a schedule made on the host, and the scan."""

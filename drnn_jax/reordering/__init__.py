@@ -1,1 +1,0 @@
-"""The reordering models of Miceli Barone & Attardi (2015), and their searches."""

@@ -1,0 +1,147 @@
+"""Values that point into the source text.
+
+The label `@3` stands for the fourth token. A string is such a node for its first token, with one child for its last.
+A number is a leaf for one of its tokens, which in training is the first. It always stands for the whole number.
+"""
+
+from bisect import bisect_left
+from collections.abc import Container, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from drnn_jax.data.tokens import Tokens
+from drnn_jax.data.tree import Tree
+from drnn_jax.data.vocabulary import Vocabulary
+from drnn_jax.schema.numbers import Number, find_numbers
+
+POINTER, KEY = "@", "."
+"""The first character of a label that is a position, and of one that is an object's key."""
+
+TEXT, INTEGER, FRACTION = KINDS = range(3)
+"""What starts at a position: no number, a whole number, or a number with decimals."""
+
+OUTSIDE = "O"
+"""The tag of a token that is in no span."""
+
+
+class Span(NamedTuple):
+    """The tokens that a value was copied from."""
+
+    key: str  # the label of the nearest key above the value, or an empty string
+    first: int
+    last: int
+
+
+def pointer(position: int) -> str:
+    """Return the label that stands for a position."""
+    return f"{POINTER}{position}"
+
+
+def position_of(label: str) -> int | None:
+    """Return the position that a label stands for, or None if it is any other label."""
+    return int(label[1:]) if label.startswith(POINTER) else None
+
+
+def numbers_by_position(tokens: Tokens) -> dict[int, Number]:
+    """Return the number that each token is a part of, for the tokens that have one.
+
+    >>> from drnn_jax import tokenize
+    >>> {position: number.value for position, number in numbers_by_position(tokenize("pay 12,50 now")).items()}
+    {1: 12.5, 2: 12.5, 3: 12.5}
+    """
+    starts = [start for start, _ in tokens.offsets]
+    return {
+        position: number
+        for number in find_numbers(tokens.text)
+        for position in range(bisect_left(starts, number.start), bisect_left(starts, number.end))
+    }
+
+
+def kind_of(number: Number) -> int:
+    """Return the kind of the position at which a number starts."""
+    if number.value is None:
+        return TEXT
+    return INTEGER if isinstance(number.value, int) else FRACTION
+
+
+def position_kinds(tokens: Tokens) -> list[int]:
+    """Return the kind of each position. No number starts inside another.
+
+    >>> from drnn_jax import tokenize
+    >>> position_kinds(tokenize("-1,200.50 or 7"))
+    [2, 0, 0, 0, 0, 0, 0, 1]
+    """
+    kinds = {number.start: kind_of(number) for number in find_numbers(tokens.text)}
+    return [kinds.get(start, TEXT) for start, _ in tokens.offsets]
+
+
+def occurrences(value: str | float, tokens: Tokens, kinds: Container[int]) -> Iterator[tuple[int, int]]:
+    """Yield the first and last token of each place where a string, or a number of one of these kinds, occurs."""
+    last_token = {end: position for position, (_, end) in enumerate(tokens.offsets)}
+    numbers = {} if isinstance(value, str) else {number.start: number for number in find_numbers(tokens.text)}
+    for first, (start, _) in enumerate(tokens.offsets):
+        if isinstance(value, str):
+            if value and tokens.text.startswith(value, start) and start + len(value) in last_token:
+                yield first, last_token[start + len(value)]
+        elif start in numbers and numbers[start].value == value and kind_of(numbers[start]) in kinds:
+            yield first, last_token.get(numbers[start].end, first)
+
+
+def is_only_a_part(number: Number, tokens: Tokens, copied: Container[int]) -> bool:
+    """Return whether a number's phrase has more to it than the positions that a value copies.
+
+    An answer may take both 1 and 2 from `1/2`, or "lamp 2" and 100 from `lamp 2 100`. If it takes just one of them,
+    the phrase may well be a single number.
+    """
+    phrase_start, phrase_end = number.phrase
+    return any(
+        phrase_start <= start < phrase_end and position not in copied and any(map(str.isalnum, tokens[position]))
+        for position, (start, _) in enumerate(tokens.offsets)
+    )
+
+
+def spans_of(tree: Tree) -> list[Span]:
+    """Return the spans of a tree's copied values."""
+    keys, spans = [""] * len(tree), dict[int, Span]()
+    for node, (label, parent) in enumerate(zip(tree.labels, tree.parents, strict=True)):
+        keys[node] = label if label.startswith(KEY) else keys[parent]
+        if (position := position_of(label)) is None:
+            continue
+        if parent in spans:
+            spans[parent] = spans[parent]._replace(last=position)
+        else:
+            spans[node] = Span(keys[node], position, position)
+    return list(spans.values())
+
+
+def span_tags(span: Span) -> list[str]:
+    """Return the tags of a span's tokens: `B` and the key for the first, and `I` and the key for the others."""
+    return [f"B{span.key}"] + [f"I{span.key}"] * (span.last - span.first)
+
+
+def tags_of(tree: Tree, length: int) -> list[str]:
+    """Return the tag of each token of a tree's sentence. Where spans overlap, the first in the tree decides."""
+    tags = [OUTSIDE] * length
+    for span in reversed(spans_of(tree)):
+        tags[span.first : span.last + 1] = span_tags(span)
+    return tags
+
+
+def has_overlap(tree: Tree) -> bool:
+    """Return whether some token is in two of a tree's spans."""
+    covered = [position for span in spans_of(tree) for position in range(span.first, span.last + 1)]
+    return len(set(covered)) < len(covered)
+
+
+def tagging_score(tree: Tree, log_probabilities: np.ndarray, tags: Vocabulary) -> float:
+    """Return the log-probability of the tags that a tree implies, given those of each token's tags.
+
+    A token pays for every span that holds it, so overlapping arguments cost as well as missing ones.
+    """
+    is_outside, total = np.ones(len(log_probabilities), bool), 0.0
+    for span in spans_of(tree):
+        begin, inside = tags.numbers([f"B{span.key}", f"I{span.key}"])
+        total += log_probabilities[span.first, begin] + log_probabilities[span.first + 1 : span.last + 1, inside].sum()
+        is_outside[span.first : span.last + 1] = False
+    return float(total + log_probabilities[is_outside, tags[OUTSIDE]].sum())

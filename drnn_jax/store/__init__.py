@@ -1,0 +1,1 @@
+"""The model folder, and the migration of its older versions. No JAX."""

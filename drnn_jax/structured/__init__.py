@@ -1,1 +1,0 @@
-"""JSON values as trees: schemas, their layouts, and spans of raw text."""

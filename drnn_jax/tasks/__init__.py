@@ -1,1 +1,0 @@
-"""Each model family joined to the training loop, and to Python objects for prediction."""

@@ -1,0 +1,1 @@
+"""How each model family is trained with the loop."""

@@ -1,1 +1,0 @@
-"""Trees as Python objects and as arrays, with their metrics and drawings."""
