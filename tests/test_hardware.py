@@ -84,7 +84,7 @@ def test_an_accelerator_waits_for_the_host_only_in_a_searchs_one_loop(config, mo
 def test_a_cpu_skips_empty_tiles(monkeypatch):
     monkeypatch.setenv("DRNN_TUNING", "cpu")
     pairs, codec, _, params = specimen(small())
-    assert primitives(*training_step(codec, params, pairs))["while"] == 2  # the ancestral recurrence, and its gradient
+    assert primitives(*training_step(codec, params, pairs))["while"] == 8  # four recurrences, each with its gradient
 
 
 def schedules(batch):
@@ -152,7 +152,7 @@ def test_a_cpus_tiles_follow_the_devices_part_of_the_batch(monkeypatch):
     monkeypatch.setenv("DRNN_TUNING", "cpu")
     pairs = drnn.synthetic_pairs(100) * 6
     batches = drnn.tree_batches(drnn.TreeCodec.fit(pairs), pairs, size=256)
-    assert [next(batches.packed(parts=parts))[1][0][1].plan.ancestral.width for parts in (1, 16)] == [64, 16]
+    assert [next(batches.packed(parts=parts))[1][0][1].plan.ancestral.width for parts in (1, 16)] == [128, 16]
 
 
 @pytest.mark.parametrize("config", [*CONFIGS, small(average_children=True, topology="width-token")])

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -9,7 +11,7 @@ from hypothesis import strategies as st
 
 from drnn_jax.data.arrays import depths, segment_positions
 from drnn_jax.hardware import ACCELERATOR, CPU
-from drnn_jax.nn.recurrence.chains import lay_out_chains
+from drnn_jax.nn.recurrence.chains import Chains, lay_out_chains
 from drnn_jax.nn.recurrence.dropout import Dropout
 from drnn_jax.nn.recurrence.recurrent import Recurrent
 from drnn_jax.nn.recurrence.schedule import ZEROS, initial, leads, schedule
@@ -56,17 +58,20 @@ def test_chains_fill_their_lanes_and_each_item_finds_the_one_before_it(lengths, 
     lengths = np.array(lengths, int)
     rows = int(lengths.sum())
     chains = lay_out_chains(np.arange(rows), lengths, rows=rows, items=rows + spare, longest=12, width=width)
-    steps, lanes = chains.continues.shape
-    assert steps * (lanes - 1) < max(rows + spare, 1)
+    lanes = chains.width
+    assert len(chains.row) < rows + spare + len(chains.bounds)
 
-    # Run the lanes with a cell whose state is the list of the rows so far.
-    last, parked, states = [[]] * lanes, [[]] * lanes, [None]
-    for step, lane in np.ndindex(steps, lanes):
-        before = last[lane] if chains.continues[step, lane] else parked[lane + 1] if chains.resumes[step, lane] else []
-        last[lane] = [*before, chains.row[step * lanes + lane]]
-        if chains.parks[step, lane]:
-            parked[lane] = last[lane]
-        states.append(last[lane])
+    # Run the tiles with a cell whose state is the list of the rows so far.
+    last, parked, states = [[]] * lanes, [[]] * lanes, [[]]
+    for step, (start, end) in enumerate(pairwise(chains.bounds)):
+        assert end - start <= lanes and all(chains.source[start:end] <= start)
+        for lane, item in enumerate(range(start, end)):
+            states.append([*states[chains.source[item]], chains.row[item]])
+            if isinstance(chains, Chains):  # Its flags must lead to the same state.
+                resumed = parked[lane + 1] if chains.resumes[step, lane] else []
+                assert (last[lane] if chains.continues[step, lane] else resumed) == states[-1][:-1]
+                last[lane] = states[-1]
+                parked[lane] = last[lane] if chains.parks[step, lane] else parked[lane]
     _, position = segment_positions(lengths)
     assert [states[slot] for slot in chains.slot] == [list(range(n - position[n], n + 1)) for n in range(rows)]
 

@@ -17,9 +17,9 @@ from drnn_jax.data.vocabulary import UNKNOWN
 from drnn_jax.nn.arrays import BatchArray
 from drnn_jax.nn.packing.structure import StructureArrays
 from drnn_jax.nn.pretrained.subwords import SubwordArrays, Subwords
-from drnn_jax.nn.recurrence.chains import Chains, both_directions, one_chain_to_a_lane
+from drnn_jax.nn.recurrence.chains import both_directions, one_chain_to_a_lane
 from drnn_jax.nn.recurrence.dropout import dropout_ids
-from drnn_jax.nn.recurrence.schedule import ZEROS
+from drnn_jax.nn.recurrence.schedule import ZEROS, Schedule
 from drnn_jax.nn.recurrence.tree_passes import Structure
 
 
@@ -56,8 +56,8 @@ class Sentences(struct.PyTreeNode):
     dropout_id: Int[BatchArray, "tokens"]
     token: Int[BatchArray, "sentences length"]
     copy_labels: Int[BatchArray, "sentences length"]
-    forward: Chains
-    backward: Chains
+    forward: Schedule
+    backward: Schedule
     features: Int[BatchArray, "tokens 3"] | None = None
     rare_features: Bool[BatchArray, "tokens 3"] | None = None
     kind: Int[BatchArray, "tokens"] | None = None

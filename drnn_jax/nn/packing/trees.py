@@ -14,9 +14,9 @@ from drnn_jax.data.arrays import depths, padded, segment_positions, segment_star
 from drnn_jax.data.topology import CHILD, LEFT_CHILD, NO_SIBLING, NO_TREE, SIBLING
 from drnn_jax.data.tree import NO_PARENT
 from drnn_jax.nn.packing.forest import Blocks, Forest, Plan
-from drnn_jax.nn.recurrence.chains import Chains, lay_out_chains
+from drnn_jax.nn.recurrence.chains import lay_out_chains
 from drnn_jax.nn.recurrence.dropout import dropout_ids
-from drnn_jax.nn.recurrence.schedule import initial, leads, schedule
+from drnn_jax.nn.recurrence.schedule import Schedule, initial, leads, schedule
 
 BLOCK = 16
 """The number of one tree's nodes that attend to their sentence in one product."""
@@ -139,7 +139,7 @@ class TreeArrays:
         return has_edge
 
 
-def _sibling_chains(has_sibling: np.ndarray, items: int, widest_family: int, tile: int | None) -> Chains:
+def _sibling_chains(has_sibling: np.ndarray, items: int, widest_family: int, tile: int | None) -> Schedule:
     """Lay out the nodes that have a next sibling. A family lies together, so each run of them is one chain."""
     tape = np.flatnonzero(has_sibling)
     ends = np.flatnonzero(~has_sibling[tape + 1]) + 1

@@ -10,6 +10,9 @@ longest chain. This is McNaughton's wrap-around rule, and it leaves no gaps. Her
 
 A chain that is cut, such as b, starts at the top of the next lane. It parks its state there, and its own lane resumes
 from that state at the bottom. A chain is no longer than a lane, so the two pieces never overlap in time.
+
+Such a loop always takes as many steps as the longest chain that the batch has room for. If that leaves it much narrower
+than the tile asked for, as in a CPU's small batches, the same order becomes a plain schedule, which can end early.
 """
 
 import jax.numpy as jnp
@@ -37,7 +40,7 @@ def lay_out_chains(
     items: int,
     longest: int,
     width: int | None,
-) -> Chains:
+) -> Schedule:
     """Lay chains out on the host. The result's shape depends only on the keyword arguments.
 
     Args:
@@ -49,51 +52,68 @@ def lay_out_chains(
         width: The most lanes, or None for as many as make the fewest steps.
     """
     items = max(items, 1)
+    lengths = lengths[lengths > 0]
     steps = max(min(longest, items), -(-items // (width or items)))
     lanes = -(-items // steps)
+    if width is None or 4 * lanes > 3 * min(width, items):
+        return _in_lanes(tape, lengths, rows, steps, lanes)
+    return _in_tiles(tape, lengths, rows, items, steps, min(width, items))
 
-    # Find each chain's first place on the tape, and how many of its rows spill into the next lane.
-    lengths = lengths[lengths > 0]
+
+def _in_lanes(tape: np.ndarray, lengths: np.ndarray, rows: int, steps: int, lanes: int) -> Chains:
+    lane, step = _wrap_around(lengths, steps)
+    item = step * lanes + lane
+    schedule = _schedule(tape, lengths, item, rows, lanes * np.arange(steps + 1), steps * lanes, lanes)
+
+    # A chain that is cut changes lanes between two of its items.
+    has_previous = schedule.source[item] > 0
+    is_resuming = has_previous & (lane != np.roll(lane, 1))
+    flags = np.zeros((3, steps * lanes), bool)
+    flags[:, item] = has_previous & ~is_resuming, is_resuming, np.roll(is_resuming, -1)
+    continues, resumes, parks = flags.reshape(3, steps, lanes)
+    return Chains(**vars(schedule), continues=continues, resumes=resumes, parks=parks)
+
+
+def _in_tiles(tape: np.ndarray, lengths: np.ndarray, rows: int, items: int, tiles: int, width: int) -> Schedule:
+    _, step = _wrap_around(lengths, max(lengths.max(initial=1), -(-len(tape) // width)))
+    item = np.empty_like(step)
+    item[np.argsort(step, kind="stable")] = np.arange(len(step))
+    bounds = np.cumsum(np.bincount(step + 1, minlength=tiles + 1))
+    return _schedule(tape, lengths, item, rows, bounds, items, width)
+
+
+def _wrap_around(lengths: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the lane and the step of each place on the tape."""
+    # Find each chain's first place, and how many of its rows spill into the next lane.
     first = segment_starts(lengths)
     spilled = np.maximum(first % steps + lengths - steps, 0)
 
     # A chain that is cut is rotated within its places, so that its first rows are the ones that spill.
-    index = np.arange(len(tape))
-    place = index + np.repeat(lengths - spilled, lengths)
+    place = np.arange(lengths.sum()) + np.repeat(lengths - spilled, lengths)
     place -= np.repeat(lengths, lengths) * (place >= np.repeat(first + lengths, lengths))
-    lane, step = np.divmod(place, steps)
-    item = step * lanes + lane
+    return np.divmod(place, steps)
 
+
+def _schedule(
+    tape: np.ndarray, lengths: np.ndarray, item: np.ndarray, rows: int, bounds: np.ndarray, items: int, width: int
+) -> Schedule:
+    """Return the schedule in which each place on the tape is this `item`."""
     # The table of states has a row of zeros before the items.
-    item_slot = 1 + item
-    previous_slot = np.roll(item_slot, 1)
-    previous_slot[first] = 0
+    own_slot = 1 + item
+    previous_slot = np.roll(own_slot, 1)
+    previous_slot[segment_starts(lengths)] = 0
 
-    def scattered(size: int, index: np.ndarray, values: np.ndarray | bool, dtype: type = np.int32) -> np.ndarray:
-        array = np.zeros(size, dtype)
-        array[index] = values
-        return array
-
-    resuming = (first + spilled)[spilled > 0]
-    resumes = scattered(steps * lanes, item[resuming], True, bool)
-    parks = scattered(steps * lanes, item[resuming - 1], True, bool)
-    source = scattered(steps * lanes, item, previous_slot)
-    return Chains(
-        row=scattered(steps * lanes, item, tape),
-        source=source,
-        slot=scattered(rows, tape, item_slot),
-        bounds=lanes * np.arange(steps + 1, dtype=np.int32),
-        width=lanes,
-        initials=0,
-        continues=((source > 0) & ~resumes).reshape(steps, lanes),
-        resumes=resumes.reshape(steps, lanes),
-        parks=parks.reshape(steps, lanes),
-    )
+    row, source = np.zeros((2, items), np.int32)
+    slot = np.zeros(rows, np.int32)
+    row[item] = tape
+    source[item] = previous_slot
+    slot[tape] = own_slot
+    return Schedule(row, source, slot, bounds.astype(np.int32), width, initials=0)
 
 
 def both_directions(
     lengths: Int[np.ndarray, "chains"], *, rows: int, longest: int, width: int | None
-) -> tuple[Chains, Chains]:
+) -> tuple[Schedule, Schedule]:
     """Lay out chains whose rows lie end to end, to be read forward and to be read backward."""
     tape = np.arange(lengths.sum())
     forward = lay_out_chains(tape, lengths, rows=rows, items=rows, longest=longest, width=width)

@@ -15,8 +15,9 @@ from drnn_jax.data.parse import check_order
 from drnn_jax.data.tree import NO_PARENT
 from drnn_jax.nn.arrays import BatchArray
 from drnn_jax.nn.packing.sentences import Sentences
-from drnn_jax.nn.recurrence.chains import Chains, both_directions
+from drnn_jax.nn.recurrence.chains import both_directions
 from drnn_jax.nn.recurrence.dropout import dropout_ids
+from drnn_jax.nn.recurrence.schedule import Schedule
 from drnn_jax.nn.reordering.paths import Fragments, count_ups, plan_fragments
 from drnn_jax.predict.word_features import Words
 
@@ -65,8 +66,8 @@ class PackedParses(struct.PyTreeNode):
     features: Int[BatchArray, "rows templates"]
     dropout_id: Int[BatchArray, "rows"]
     choices: Int[BatchArray, "3 choices"]
-    forward: Chains
-    backward: Chains | None
+    forward: Schedule
+    backward: Schedule | None
     ups: Int[BatchArray, "sentences longest+1 longest+1"] | None
     fragments: Fragments | None
     longest: int = struct.field(pytree_node=False)
