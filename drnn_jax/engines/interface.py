@@ -1,0 +1,101 @@
+"""The contract between prediction and an engine: numbered tokens and options in, arrays of nodes and scores out.
+
+An engine knows configs and arrays. It knows nothing of strings, of JSON or of reranking.
+"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+import numpy as np
+
+from drnn_jax.data.architecture import Architecture
+from drnn_jax.data.batching import padded_length
+from drnn_jax.data.numbered import NumberedSentences
+from drnn_jax.data.tree_config import Search, TreeConfig
+from drnn_jax.schema.tables import GrammarTables
+
+if TYPE_CHECKING:
+    from drnn_jax.nn.decoder.constraint import Constraint
+
+_LEAST_NODES = 64
+
+
+@dataclass(frozen=True)
+class TreeModelSpec:
+    """All that decides the shapes of a tree model's parameters: its config, and the sizes of its vocabularies."""
+
+    config: TreeConfig
+    labels: int
+    words: int
+    features: int = 0
+    tags: int = 0
+    pretrained: Architecture | None = None
+
+
+@dataclass(frozen=True)
+class TreeQuery:
+    """How to search.
+
+    Attributes:
+        search: The user's options. `n_best` is the number of trees wanted for each sentence, and `rerank` is unused.
+        largest_nodes: The size of the largest training tree.
+        typical_nodes: A size that nearly all the training trees keep within. It may save work, but changes no result.
+        grammar: The trees that may be written.
+        constraint: The user's own JAX functions.
+        first_record: The number of the first sentence in its stream. A sentence's samples depend on its number.
+    """
+
+    search: Search
+    largest_nodes: int
+    typical_nodes: int = 0
+    grammar: GrammarTables | None = None
+    constraint: "Constraint | None" = None
+    first_record: int = 0
+
+    def node_limit(self, length: int) -> int:
+        """Return the size at which the tree of a sentence of this many tokens is cut."""
+        smallest_tree = self.grammar.smallest_tree if self.grammar else 0
+        return self.search.max_nodes or default_node_limit(max(self.largest_nodes, smallest_tree), length)
+
+
+def default_node_limit(training_nodes: int, length: int) -> int:
+    """Return a node limit 25% above the largest of the training trees' size, the padded length and 64."""
+    return max(training_nodes, padded_length(length), _LEAST_NODES) * 5 // 4
+
+
+class FoundTrees(NamedTuple):
+    """The `n_best` trees of each sentence, best first.
+
+    The first three arrays have an entry for each node. The trees lie end to end in the order of `size.ravel()`, and a
+    tree's nodes are in the order in which the search labelled them. Where a sentence has fewer trees, as an empty one
+    has none, the others have a size of 0 and scores of `-inf`.
+
+    Attributes:
+        label: The node's label. From the size of the vocabulary upward, it is a position to copy from.
+        parent: The node's parent, counted from its tree's root, which has -1.
+        left: Whether the node is a left child.
+        size: The number of nodes in each tree, as `[sentences, n_best]`. The next four have the same shape.
+        score: As in `Decoded`.
+        ranking_score: As in `Decoded`.
+        cut: As in `Decoded`.
+        blocked: As in `Decoded`.
+        tags: For a model with a tagger, the log-probability of each tag at each token, as `[tokens, tags]`.
+    """
+
+    label: np.ndarray
+    parent: np.ndarray
+    left: np.ndarray
+    size: np.ndarray
+    score: np.ndarray
+    ranking_score: np.ndarray
+    cut: np.ndarray
+    blocked: np.ndarray
+    tags: np.ndarray | None = None
+
+
+class TreeEngine(Protocol):
+    """Runs one tree model, given its `TreeModelSpec` and parameters. Several threads may call it at once."""
+
+    def search(self, sentences: NumberedSentences, query: TreeQuery) -> FoundTrees:
+        """Find the best trees of some sentences. Those of one sentence do not depend on the others."""
+        ...
