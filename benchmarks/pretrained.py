@@ -32,7 +32,7 @@ def run(data: Path | None, settings: Settings) -> dict[str, Any]:
         raise InputError("--data is missing. Name the folder that holds calls/reminder/.")
     lines = (data / "calls" / "reminder" / "train.jsonl").read_text("utf-8").splitlines()[:_SENTENCES]
     encoder = load_pretrained(_MODEL)
-    arrays = encoder.tokeniser([json.loads(line)["source"].split() for line in lines])
+    arrays = encoder.tokenizer([json.loads(line)["source"].split() for line in lines])
     params = jax.device_put(encoder.params)
 
     def ours() -> float:

@@ -32,7 +32,7 @@ from .formats.records import parse_tree as parse_tree
 from .formats.records import read_pairs as read_pairs
 from .formats.records import read_trees as read_trees
 from .formats.sentences import read_sentences as read_sentences
-from .formats.tokenised import read_parallel as read_parallel
+from .formats.tokenized import read_parallel as read_parallel
 from .nn.decoder.constraint import Constraint as Constraint
 from .nn.decoder.drnn import DRNN as DRNN
 from .nn.decoder.drnn import Likelihood as Likelihood

@@ -46,7 +46,7 @@ def recipe(trigger: Branch, action: Branch) -> drnn.Tree:
     return drnn.Tree.node("recipe", *branches)
 
 
-def tokenise(text: str) -> list[str]:
+def tokenize(text: str) -> list[str]:
     return re.findall(r"\w+|[^\w\s]", text.lower())[:LONGEST]
 
 
@@ -61,7 +61,7 @@ def read_half(data: Path | None) -> Corpus:
         for number, (title, row) in enumerate(zip(titles, map(str.split, rows), strict=True), 1):
             if len(row) != 4:
                 raise drnn.InputError("the line needs four labels: each channel, then its function.", target, number)
-            pairs.append((tokenise(title), plain((row[0], row[1], ()), (row[2], row[3], ()))))
+            pairs.append((tokenize(title), plain((row[0], row[1], ()), (row[2], row[3], ()))))
         splits.append(pairs)
     # The test titles are this table's, in order, but for a few that were dropped.
     listed = csv.DictReader(read_lines(path := locate(data, "ifttt/test_clean.csv")))
@@ -82,7 +82,7 @@ def read_full(folder: Path, data: Path | None) -> Corpus:
     found, skipped = {}, 0
     for row in (dict(zip(header, cells, strict=False)) for cells in rows if any(cells)):
         try:
-            found[row["Url"]] = tokenise(row["Title"]), _from_code(drnn.parse_tree(row["Code"], "ifttt"))
+            found[row["Url"]] = tokenize(row["Title"]), _from_code(drnn.parse_tree(row["Code"], "ifttt"))
         except (KeyError, IndexError, ValueError):  # a crawl has broken rows, and the paper's authors dropped them too
             skipped += 1
     if skipped:
@@ -102,7 +102,7 @@ def read_zapier(data: Path | None) -> Corpus:
         for row in json.loads("\n".join(read_lines(path))):
             arguments = sorted(_flatten(ast.literal_eval(row["rule"] or "{}")))
             trigger, action = ((row[f"{s}_channel"], f"{row[f'{s}_channel']}.{row[s]}") for s in ("event", "action"))
-            if words := tokenise(row["description"]):
+            if words := tokenize(row["description"]):
                 tenth = zlib.crc32(row["title"].lower().encode(errors="replace")) % 10
                 splits[min(tenth, 2)].append((words, recipe((*trigger, ()), (*action, arguments))))
     except (ValueError, KeyError, TypeError, SyntaxError) as error:

@@ -12,7 +12,7 @@ from drnn_jax.errors import InputError
 from drnn_jax.formats.alignments import format_links
 from drnn_jax.formats.output import is_stream, write_files
 from drnn_jax.formats.text import File
-from drnn_jax.formats.tokenised import read_parallel
+from drnn_jax.formats.tokenized import read_parallel
 from drnn_jax.training.aligner import Aligner
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ def align(source: str, target: str, /, also: Others = (), seed: int = 0) -> None
     """Align the words of a parallel corpus, and write a line of source-target links for each pair.
 
     Args:
-        source: Tokenised text, with one sentence on each line. `-` is standard input.
+        source: Tokenized text, with one sentence on each line. `-` is standard input.
         target: Its translation, line by line.
         also: Align another corpus with what the first has taught, and write its links to OUT. It may be repeated.
         seed: Decides the aligner's random choices.

@@ -31,7 +31,7 @@ def oracle(parses: str, alignments: str, /, to: Output = "text", format: Input =
         parses: The source sentences. `-` is standard input.
         alignments: A line of source-target links for each sentence, counted from 0.
         to: What to write: the words, their old positions, the parse, or the links, each in the new order.
-        format: How the sentences are written: CoNLL-U or CoNLL-X, or tokenised text with one on each line.
+        format: How the sentences are written: CoNLL-U or CoNLL-X, or tokenized text with one on each line.
     """
     check_output(to, format)
     aligned = read_aligned(parses, alignments, format)
@@ -48,7 +48,7 @@ def score(
         alignments: A line of source-target links for each sentence, counted from 0.
         permutations: The output of `apply --to permutation`, or `-`. Without it, only the source order is scored.
         json: Print one JSON object.
-        format: How the sentences are written: CoNLL-U or CoNLL-X, or tokenised text with one on each line.
+        format: How the sentences are written: CoNLL-U or CoNLL-X, or tokenized text with one on each line.
     """
     pairs = read_references(parses, alignments, format)
     sentences, references = [parse.forms for parse, _ in pairs], [order for _, order in pairs]
@@ -84,7 +84,7 @@ def show(
         svg: Draw into this SVG file instead of the terminal. `-` is standard output.
         actions: Also print the reordering automaton's actions.
         first: Draw only this many sentences.
-        format: How the sentences are written: CoNLL-U or CoNLL-X, or tokenised text with one on each line.
+        format: How the sentences are written: CoNLL-U or CoNLL-X, or tokenized text with one on each line.
     """
     refuse_to_replace_input("--svg", svg, parses, permutations)
     if svg == "-" and actions:

@@ -40,7 +40,7 @@ def train(
     Repeat the command to resume an unfinished run. The default options depend on the model and the data.
 
     Args:
-        parses: Source sentences in CoNLL-U or CoNLL-X, or as tokenised text with --format text. `-` is standard input.
+        parses: Source sentences in CoNLL-U or CoNLL-X, or as tokenized text with --format text. `-` is standard input.
         alignments: A line of source-target links for each sentence, counted from 0.
         out: The model's folder.
         dev: Held-out sentences and alignments. The epoch with the best BLEU on them is kept.
@@ -69,7 +69,7 @@ def apply(
 
     Args:
         model: A folder that `drnn reorder train` wrote.
-        parses: The sentences, tokenised or parsed as the training data was. `-` is standard input.
+        parses: The sentences, tokenized or parsed as the training data was. `-` is standard input.
         to: What to write: the words, their old positions, the parse, or the links, each in the new order.
         beam: How many hypotheses the search keeps. 1 is greedy.
         alignments: The links that `--to alignment` renumbers for the new order. The model never sees them.

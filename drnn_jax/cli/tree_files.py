@@ -200,7 +200,7 @@ def _check_pair(gold: Record, predicted: Record, gold_file: str, predicted_file:
 
 
 def _comparable_source(record: Record) -> str:
-    """Return a record's source sentence without its case and spaces, which tokenising changes."""
+    """Return a record's source sentence without its case and spaces, which tokenizing changes."""
     sentence = _squeeze(record.sentence or ())
     # A dependency tree that states no source has its own words as its sentence. They may be a translation.
     is_own_words = record.tree and record.tree.positions and sentence == _squeeze(words(record.tree))

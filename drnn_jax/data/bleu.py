@@ -1,4 +1,4 @@
-"""BLEU of tokenised sentences."""
+"""BLEU of tokenized sentences."""
 
 from collections.abc import Iterable, Sequence
 
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 def corpus_bleu(hypotheses: Sequence[Sequence[str]], references: Sequence[Sequence[str]]) -> float:
     """Return sacrebleu's corpus BLEU in percent, with one reference for each sentence.
 
-    The score is case-sensitive, and the words are not tokenised again.
+    The score is case-sensitive, and the words are not tokenized again.
 
     >>> round(corpus_bleu([["a", "b", "c", "d"]], [["a", "b", "c", "d"]]))
     100
@@ -15,7 +15,7 @@ def corpus_bleu(hypotheses: Sequence[Sequence[str]], references: Sequence[Sequen
 
     if not hypotheses:
         return 0.0
-    # `force` silences a warning that the text looks tokenised. `effective_order` handles a corpus with no 4-gram.
+    # `force` silences a warning that the text looks tokenized. `effective_order` handles a corpus with no 4-gram.
     metric = BLEU(tokenize="none", force=True, effective_order=True)
     return metric.corpus_score(list(map(spaced, hypotheses)), [list(map(spaced, references))]).score
 

@@ -43,7 +43,7 @@ class ReorderConfig:
     )
     freeze_encoder: bool = option(False, "Do not fine-tune a pretrained encoder. Its output is then computed once.")
     format: Literal["conllu", "text"] = option(
-        "conllu", "What the model reads: dependency parses, or tokenised text with one sentence on each line."
+        "conllu", "What the model reads: dependency parses, or tokenized text with one sentence on each line."
     )
 
     def __post_init__(self) -> None:

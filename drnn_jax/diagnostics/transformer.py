@@ -8,13 +8,13 @@ import numpy as np
 from drnn_jax.data.architecture import Architecture
 from drnn_jax.nn.pretrained.model import Pretrained
 from drnn_jax.nn.pretrained.subwords import NO_WORD, SubwordArrays
-from drnn_jax.nn.pretrained.tokenizer import SubwordTokeniser
+from drnn_jax.nn.pretrained.tokenizer import SubwordTokenizer
 from drnn_jax.predict.front_end import FrontEnd
 
 _SIZES = Architecture(vocabulary_size=512, positions=32, width=16, layers=1, heads=2, feed_forward_width=32)
 
 
-class _HashingTokeniser(SubwordTokeniser):
+class _HashingTokenizer(SubwordTokenizer):
     """Gives each word one subword, after a special token."""
 
     def __call__(self, sentences: Sequence[Sequence[str]]) -> SubwordArrays:
@@ -28,5 +28,5 @@ def tiny_front_end() -> FrontEnd:
     """Return an encoder to fine-tune. The model's own parameters hold all of it but the embeddings."""
     rng, rows = np.random.default_rng(0), {"subwords": _SIZES.vocabulary_size, "positions": _SIZES.positions}
     embeddings = {name: rng.normal(size=(count, _SIZES.width)).astype(np.float32) for name, count in rows.items()}
-    tokeniser = _HashingTokeniser("", _SIZES.positions)
-    return FrontEnd(Pretrained("tiny", "random", _SIZES, tokeniser, {"embeddings": embeddings}), frozen=False)
+    tokenizer = _HashingTokenizer("", _SIZES.positions)
+    return FrontEnd(Pretrained("tiny", "random", _SIZES, tokenizer, {"embeddings": embeddings}), frozen=False)

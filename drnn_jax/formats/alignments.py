@@ -14,7 +14,7 @@ from drnn_jax.formats.conllu import format_parse, read_parses
 from drnn_jax.formats.limits import REORDERED_WORDS
 from drnn_jax.formats.quoting import to_json
 from drnn_jax.formats.text import File, display_name, errors_at, read_lines, zip_records
-from drnn_jax.formats.tokenised import read_tokenised
+from drnn_jax.formats.tokenized import read_tokenized
 
 Input = Literal["conllu", "text"]
 Output = Literal["text", "permutation", "conllu", "alignment"]
@@ -69,11 +69,11 @@ class _IdChecker:
 
 
 def read_source(path: File, format: Input) -> Iterator[Parse]:
-    """Yield the sentences to reorder: parses, or tokenised text in the form of `Parse.of_words`."""
+    """Yield the sentences to reorder: parses, or tokenized text in the form of `Parse.of_words`."""
     if format == "conllu":
         yield from read_parses(path)
     elif format == "text":
-        for number, words in enumerate(read_tokenised(path), 1):
+        for number, words in enumerate(read_tokenized(path), 1):
             REORDERED_WORDS.check(len(words), display_name(path), number)
             yield Parse.of_words(words)
     else:
@@ -89,7 +89,7 @@ def read_aligned(
         parses: A file of source sentences.
         alignments: A file with a line of links for each sentence, such as `0-1 1-0`. Possible links, such as `1p0`,
             count as links, and the lines may start with sentence ids that are in order.
-        format: `"conllu"` for CoNLL-U or CoNLL-X, or `"text"` for one tokenised sentence on each line.
+        format: `"conllu"` for CoNLL-U or CoNLL-X, or `"text"` for one tokenized sentence on each line.
 
     Returns:
         An iterator of `(parse, links)` pairs. A link is `(source position, target position)`, counted from 0.
@@ -117,7 +117,7 @@ def read_aligned(
         if source >= len(parse):
             sentence = f"sentence {alignment.line} of {display_name(parses)}"
             cause = f"link {source}-{target} needs {source + 1} source words, but {sentence} has {len(parse)}"
-            remedy = "Were the two files tokenised alike, and does the source position come first?"
+            remedy = "Were the two files tokenized alike, and does the source position come first?"
             if source == len(parse) and not uses_zero and not any(later.uses_zero() for later in lines):
                 remedy = f"{_COUNTED_FROM_ONE.capitalize()}. {_SUBTRACT_ONE}"
             raise InputError(f"{cause}. {remedy}", file, alignment.line)
@@ -187,7 +187,7 @@ def format_reordered(parse: Parse, order: Sequence[int], to: Output = "text", li
     match to:
         case "text":
             words = [parse.forms[word] for word in order]
-            # Tokenised text keeps its no-break spaces, because they do not split a word when it is read again.
+            # Tokenized text keeps its no-break spaces, because they do not split a word when it is read again.
             is_text = not parse.is_parsed and split_words(" ".join(words)) == words
             return (" ".join(words) if is_text else spaced(words)) + "\n"
         case "permutation":

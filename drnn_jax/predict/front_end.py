@@ -2,7 +2,7 @@
 
 Weights that never change stay outside the model's parameters, so neither the optimiser nor a checkpoint holds them.
 They are the embeddings of an encoder that is fine-tuned, and all the weights of a frozen one. A model folder has them
-once, beside the tokeniser.
+once, beside the tokenizer.
 """
 
 import hashlib
@@ -25,12 +25,12 @@ from drnn_jax.extras import import_extra
 from drnn_jax.nn.packing.sentences import SentenceArrays
 from drnn_jax.nn.pretrained.model import Pretrained, load_pretrained
 from drnn_jax.nn.pretrained.subwords import subwords_from_rows
-from drnn_jax.nn.pretrained.tokenizer import SubwordTokeniser
+from drnn_jax.nn.pretrained.tokenizer import SubwordTokenizer
 
 SCOPE = "pretrained"
 """The name of the fine-tuned part among a model's parameters."""
 
-_TOKENISER, _WEIGHTS = "encoder/tokenizer.json", "encoder/fixed.safetensors"
+_TOKENIZER, _WEIGHTS = "encoder/tokenizer.json", "encoder/fixed.safetensors"
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +56,7 @@ class FrontEnd:
         That is each word's state if the encoder is frozen, or if the model's `params` are known, as in a search.
         Otherwise it is the subwords, from which the model computes the states itself.
         """
-        subwords = replace(self.encoder.tokeniser(sentences), embeddings=self.encoder.weights["embeddings"])
+        subwords = replace(self.encoder.tokenizer(sentences), embeddings=self.encoder.weights["embeddings"])
         if params is None and not self.frozen:
             return replace(arrays, subwords=subwords)
         memo = {} if self.memo is None else self.memo
@@ -86,7 +86,7 @@ class FrontEnd:
         """The files that a model folder needs, by their paths in it."""
         fixed = self.encoder.weights if self.frozen else {"embeddings": self.encoder.weights["embeddings"]}
         weights = import_extra("safetensors.numpy").save(flatten_dict(fixed, sep="."))
-        return {_TOKENISER: self.encoder.tokeniser.definition.encode(), _WEIGHTS: weights}
+        return {_TOKENIZER: self.encoder.tokenizer.definition.encode(), _WEIGHTS: weights}
 
     def to_json(self) -> dict[str, Any]:
         """Describe the encoder and its `files`, for a model folder."""
@@ -104,9 +104,9 @@ class FrontEnd:
             if hashlib.sha256(content).hexdigest() != saved["files"][name]:
                 raise InputError("the file is missing or damaged. Restore a copy of the model.", folder / name)
         architecture = Architecture(**saved["architecture"])
-        tokeniser = SubwordTokeniser(files[_TOKENISER].decode(), architecture.positions)
+        tokenizer = SubwordTokenizer(files[_TOKENIZER].decode(), architecture.positions)
         weights = unflatten_dict(import_extra("safetensors.numpy").load(files[_WEIGHTS]), sep=".")
-        return cls(Pretrained(saved["name"], saved["revision"], architecture, tokeniser, weights), saved["frozen"])
+        return cls(Pretrained(saved["name"], saved["revision"], architecture, tokenizer, weights), saved["frozen"])
 
     def _all_weights(self, params: PyTree) -> PyTree:
         embeddings = {"embeddings": self.encoder.weights["embeddings"]}

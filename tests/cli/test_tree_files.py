@@ -43,7 +43,7 @@ def test_score_does_not_count_a_spreadsheets_title_row_as_a_wrong_answer(drnn):
     assert (status, err.startswith("gold.txt:1: this sentence has no tree")) == (2, True)
 
 
-def test_score_takes_a_sentence_that_was_only_tokenised_or_lower_cased(drnn):
+def test_score_takes_a_sentence_that_was_only_tokenized_or_lower_cased(drnn):
     Path("gold.txt").write_text("Call Bo.\t(f a)\n")
     Path("other.txt").write_text("call bo .\t(f a)\n")
     assert json.loads(drnn("tree score gold.txt other.txt --json")[1])["exact"] == 100

@@ -10,7 +10,7 @@ from drnn_jax.formats.notations import Format
 from drnn_jax.formats.record import Record
 from drnn_jax.formats.records import read_predictions, write_trees
 from drnn_jax.formats.text import read_lines
-from drnn_jax.formats.tokenised import read_tokenised
+from drnn_jax.formats.tokenized import read_tokenized
 from drnn_jax.formats.vectors import read_vectors
 
 node = Tree.node
@@ -246,7 +246,7 @@ def test_a_short_file_counts_from_one_only_if_a_link_is_out_of_range(save):
     assert links(save, "1-2\n1-1\n") == [[(1, 2)], [(1, 1)]]
     with pytest.raises(InputError, match=r":1: .*counted from 1"):
         links(save, "1-2 2-1\n10-10\n")
-    with pytest.raises(InputError, match=r":1: .*tokenised alike"):
+    with pytest.raises(InputError, match=r":1: .*tokenized alike"):
         links(save, "1-2 2-1\n0-1\n")
 
 
@@ -300,17 +300,17 @@ def test_ids_may_follow_the_order_of_the_sentences_own(save):
         ("a b\n7\tc d\n", ":2: this line has a tab"),
         ("id,text\n7,a b\n", "CSV"),
         ('{"text": "a b"}\n', "JSON"),
-        ("It is raining, isn't it?\n", "not to be tokenised"),
-        ("今日は雨が降っていますね。\n", "not to be tokenised"),
+        ("It is raining, isn't it?\n", "not to be tokenized"),
+        ("今日は雨が降っていますね。\n", "not to be tokenized"),
     ],
 )
-def test_text_to_reorder_must_be_tokenised_sentences(save, text, message):
+def test_text_to_reorder_must_be_tokenized_sentences(save, text, message):
     with pytest.raises(InputError, match=message):
-        list(read_tokenised(save(text)))
+        list(read_tokenized(save(text)))
 
 
-def test_a_long_word_and_an_abbreviation_are_tokenised_text(save):
-    assert list(read_tokenised(save("Entschuldigung\nthe U.S.\n"))) == [["Entschuldigung"], ["the", "U.S."]]
+def test_a_long_word_and_an_abbreviation_are_tokenized_text(save):
+    assert list(read_tokenized(save("Entschuldigung\nthe U.S.\n"))) == [["Entschuldigung"], ["the", "U.S."]]
 
 
 def test_a_vector_whose_word_is_cut_inside_a_character_is_skipped(save):

@@ -33,7 +33,7 @@ def test_every_pair_gets_its_line_of_links_and_so_does_another_corpus(drnn, tmp_
     output = drnn("align", *train, "--also", *dev, tmp_path / "dev.align")
     assert output.out.splitlines() == ["", "", *(true_links(*pair) for pair in good)]
     assert (tmp_path / "dev.align").read_text().splitlines() == [*(true_links(*pair) for pair in held_out), ""]
-    assert "from target to source" in output.err and "tokenised" not in output.err
+    assert "from target to source" in output.err and "tokenized" not in output.err
 
 
 def test_a_sentence_that_is_too_long_to_align_is_refused():
@@ -55,7 +55,7 @@ def test_files_of_unequal_length_are_refused_with_both_counts(drnn, tmp_path):
 
 def test_raw_text_is_refused(drnn, tmp_path):
     files = write(tmp_path, "raw", [(["It is raining, isn't it?"], ["a", "b"])] * 3)
-    assert "raw.source:1: the text seems not to be tokenised" in drnn("align", *files, status=2).err
+    assert "raw.source:1: the text seems not to be tokenized" in drnn("align", *files, status=2).err
 
 
 def test_links_never_replace_an_input(drnn, tmp_path):

@@ -1,4 +1,4 @@
-"""Reordering of tokenised text, with the saved model of words alone."""
+"""Reordering of tokenized text, with the saved model of words alone."""
 
 import json
 from itertools import permutations

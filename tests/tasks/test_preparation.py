@@ -53,17 +53,17 @@ def prepare(monkeypatch):
         ([(["to", "New York"], Tree.node("to", "New York"))], "spaces"),
     ],
 )
-def test_the_tokeniser_suits_the_data(prepare, pairs, tokenizer):
+def test_the_tokenizer_suits_the_data(prepare, pairs, tokenizer):
     assert prepare(pairs)[0].tokenizer == tokenizer
     assert prepare(pairs, tokenizer="spaces")[0].tokenizer == "spaces"
 
 
 @pytest.mark.parametrize("name", ["atis", "geoquery", "synthetic"])
-def test_tokenised_corpora_are_split_at_spaces(data, name):
+def test_tokenized_corpora_are_split_at_spaces(data, name):
     assert not is_raw_text(read_pairs(data / name / "train.txt"))
 
 
-def test_an_older_run_keeps_its_tokeniser_and_one_that_replaces_it_chooses_anew(prepare, tmp_path):
+def test_an_older_run_keeps_its_tokenizer_and_one_that_replaces_it_chooses_anew(prepare, tmp_path):
     prepare(RAW, folder=tmp_path, tokenizer="spaces", as_older_version=True)
     for job in (Job(), Job(overwrite=True)):
         assert prepare(RAW, folder=tmp_path, job=job)[0].tokenizer == "spaces"

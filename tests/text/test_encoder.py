@@ -68,13 +68,13 @@ def test_rows_of_ids_give_the_same_states(encoder, alone, count, width):
     def from_rows(params, tokens, words):
         return encoder.apply(params, subwords_from_rows(tokens, words, 20, encoder.architecture.positions)).memory
 
-    states = np.asarray(from_rows(encoder.params, *encoder.tokeniser(SENTENCES[:count]).rows(width)))
+    states = np.asarray(from_rows(encoder.params, *encoder.tokenizer(SENTENCES[:count]).rows(width)))
     for own, expected in zip(states.reshape(count, 20, -1), alone, strict=False):
         np.testing.assert_allclose(own[: len(expected)], expected, atol=1e-5)
 
 
 def test_dropout_needs_a_key_and_follows_the_sentence(encoder, apply, alone):
-    arrays = encoder.tokeniser(SENTENCES)
+    arrays = encoder.tokenizer(SENTENCES)
 
     def dropped(indices, seed):
         encoding = apply(encoder.params, arrays.pack(np.array(indices), CAPACITY), jax.random.key(seed))

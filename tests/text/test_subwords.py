@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from drnn_jax.data.tokens import Tokens
 from drnn_jax.errors import InputError
 from drnn_jax.nn.packing.sentences import SentenceArrays
-from drnn_jax.nn.pretrained.tokenizer import SubwordTokeniser
+from drnn_jax.nn.pretrained.tokenizer import SubwordTokenizer
 from drnn_jax.training.batches import Batches
-from tests.text.tiny import make_tokeniser
+from tests.text.tiny import make_tokenizer
 
 KINDS = ["wordpiece", "bpe", "unigram"]
 WORDS = st.sampled_from(
@@ -21,8 +21,8 @@ SENTENCES = st.lists(st.lists(WORDS, max_size=8), min_size=1, max_size=5)
 
 
 @cache
-def tokeniser_of(kind, positions=64):
-    return SubwordTokeniser(make_tokeniser(kind).to_str(), positions)
+def tokenizer_of(kind, positions=64):
+    return SubwordTokenizer(make_tokenizer(kind).to_str(), positions)
 
 
 def packed(arrays):
@@ -33,8 +33,8 @@ def packed(arrays):
 def pieces_of_words(kind, text):
     """The subwords that make each word's state, where words are runs of letters, runs of digits and other marks."""
     found = list(re.finditer(r"[a-zA-Z]+|\d+|\S", text))
-    arrays = tokeniser_of(kind)([Tokens.cut(text, [word.span() for word in found])])
-    subwords, library = packed(arrays), make_tokeniser(kind)
+    arrays = tokenizer_of(kind)([Tokens.cut(text, [word.span() for word in found])])
+    subwords, library = packed(arrays), make_tokenizer(kind)
     assert subwords.token.tolist() == library.encode(text).ids
     rows = [np.flatnonzero(subwords.word == word).tolist() or [subwords.borrowed[word]] for word in range(len(found))]
     return ["|".join(library.id_to_token(subwords.token[row]) for row in own) for own in rows]
@@ -56,7 +56,7 @@ def test_the_text_is_read_as_typed_and_subwords_go_to_the_words_that_they_overla
 
 @given(st.sampled_from(KINDS), st.sampled_from([3, 4, 9, 64]), SENTENCES)
 def test_windows_lose_nothing_and_a_word_reads_only_its_own_sentence(kind, positions, sentences):
-    arrays, whole = tokeniser_of(kind, positions)(sentences), tokeniser_of(kind, 10_000)(sentences)
+    arrays, whole = tokenizer_of(kind, positions)(sentences), tokenizer_of(kind, 10_000)(sentences)
     for field in ("token", "word"):
         assert getattr(arrays, field)[arrays.word >= 0].tolist() == getattr(whole, field)[whole.word >= 0].tolist()
     subwords, numbers = packed(arrays), np.arange(len(sentences))
@@ -73,7 +73,7 @@ def test_windows_lose_nothing_and_a_word_reads_only_its_own_sentence(kind, posit
 
 def test_the_planner_packs_one_shape_whose_words_line_up_with_the_sentences():
     lengths = np.random.default_rng(0).integers(0, 14, 60)
-    arrays = tokeniser_of("wordpiece", 12)([["stopme"] * length for length in lengths])
+    arrays = tokenizer_of("wordpiece", 12)([["stopme"] * length for length in lengths])
     zeros = np.zeros(lengths.sum(), np.int32)
     sentences = SentenceArrays(zeros, zeros, lengths, first_rare=1)
 
@@ -91,13 +91,13 @@ def test_the_planner_packs_one_shape_whose_words_line_up_with_the_sentences():
 
 
 def test_truncation_and_padding_in_the_definition_are_ignored():
-    library = make_tokeniser()
+    library = make_tokenizer()
     library.enable_truncation(4)
     library.enable_padding(length=20)
-    assert SubwordTokeniser(library.to_str(), 64)([["call"] * 9, []]).sizes.tolist() == [11, 2]
+    assert SubwordTokenizer(library.to_str(), 64)([["call"] * 9, []]).sizes.tolist() == [11, 2]
 
 
 def test_narrow_rows_are_refused():
-    tokeniser = tokeniser_of("wordpiece")
+    tokenizer = tokenizer_of("wordpiece")
     with pytest.raises(InputError, match="sentence 2 has 5 subwords, but a row holds 4"):
-        tokeniser([["a"], ["a", "b", "c"]]).rows(4)
+        tokenizer([["a"], ["a", "b", "c"]]).rows(4)

@@ -36,7 +36,7 @@ def export_inputs(codec: TreeCodec, texts: Sequence[Sentence], sentences: int, l
         inputs[name] = np.full((sentences, length, *column.shape[1:]), NO_LABEL * (name == "copy_labels"), np.int32)
         inputs[name][segment_positions(arrays.lengths)] = column
     if codec.front_end:
-        rows = codec.front_end.encoder.tokeniser(words).rows(_SUBWORDS_PER_WORD * length)
+        rows = codec.front_end.encoder.tokenizer(words).rows(_SUBWORDS_PER_WORD * length)
         inputs["token_ids"], inputs["token_words"] = (padded(own, sentences, PADDING) for own in rows)
     return inputs
 

@@ -1,6 +1,6 @@
 """Find a pretrained model's files, in a folder or on the Hugging Face Hub. This module imports no JAX.
 
-Only the config, the tokeniser and the safetensors weights are ever fetched or read, and none of them can hold code.
+Only the config, the tokenizer and the safetensors weights are ever fetched or read, and none of them can hold code.
 """
 
 import hashlib
@@ -10,7 +10,7 @@ from pathlib import Path
 from drnn_jax.errors import InputError
 from drnn_jax.extras import import_extra
 
-CONFIG, TOKENISER, WEIGHTS = "config.json", "tokenizer.json", "model.safetensors"
+CONFIG, TOKENIZER, WEIGHTS = "config.json", "tokenizer.json", "model.safetensors"
 _SHARD_INDEX = "model.safetensors.index.json"
 
 FOLDER_REVISION = "sha256:"
@@ -18,7 +18,7 @@ FOLDER_REVISION = "sha256:"
 
 _REMEDIES = {
     CONFIG: "Name a model that the `transformers` library saved.",
-    TOKENISER: "Choose another model, or write that file into a folder with the model, by "
+    TOKENIZER: "Choose another model, or write that file into a folder with the model, by "
     "transformers.AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER).",
     WEIGHTS: "Pickled weights, such as pytorch_model.bin, are never read, because they can run code. If you trust "
     "them, convert them with transformers.AutoModel.from_pretrained(NAME).save_pretrained(FOLDER).",

@@ -24,9 +24,9 @@ from drnn_jax.nn.compiler import jit
 from drnn_jax.nn.encoding import Encoding
 from drnn_jax.nn.precision import at_least_float32
 from drnn_jax.nn.pretrained.encoder import PretrainedEncoder
-from drnn_jax.nn.pretrained.files import CONFIG, TOKENISER, ModelFiles, damaged
+from drnn_jax.nn.pretrained.files import CONFIG, TOKENIZER, ModelFiles, damaged
 from drnn_jax.nn.pretrained.subwords import PADDING, SubwordArrays, Subwords
-from drnn_jax.nn.pretrained.tokenizer import SubwordTokeniser
+from drnn_jax.nn.pretrained.tokenizer import SubwordTokenizer
 from drnn_jax.nn.pretrained.weights import read_weights
 from drnn_jax.threads import map_in_threads
 
@@ -41,7 +41,7 @@ class Pretrained:
         name: Its name on the Hugging Face Hub, or its folder.
         revision: Its commit on the Hub or, for a folder, a digest of its weights.
         architecture: Its sizes. `architecture.width` is the width of a word's state.
-        tokeniser: What splits sentences into its subwords.
+        tokenizer: What splits sentences into its subwords.
         weights: The pretrained part of `params`, as float32 NumPy arrays.
 
     Example:
@@ -54,7 +54,7 @@ class Pretrained:
     name: str
     revision: str
     architecture: Architecture
-    tokeniser: SubwordTokeniser = field(repr=False)
+    tokenizer: SubwordTokenizer = field(repr=False)
     weights: Mapping[str, Any] = field(repr=False)
 
     @property
@@ -69,7 +69,7 @@ class Pretrained:
         return jax.tree.map(np.asarray, {**self.weights, "mix": np.zeros(layers + 1, np.float32), "norm": norm})
 
     def pack(self, sentences: Sequence[str | Sequence[str]], capacity: Mapping[str, int] | None = None) -> Subwords:
-        """Tokenise sentences and pack them into one batch.
+        """Tokenize sentences and pack them into one batch.
 
         Args:
             sentences: Lists of words, or strings of words between spaces.
@@ -82,7 +82,7 @@ class Pretrained:
             >>> load_pretrained("encoder").pack(["call the dentist", "stop"]).sentence_words.tolist()
             [[0, 1, 2], [3, -1, -1]]
         """
-        arrays, everything = self._tokenise(sentences), np.arange(len(sentences))
+        arrays, everything = self._tokenize(sentences), np.arange(len(sentences))
         return arrays.pack(everything, resolve_capacity(arrays.needed(everything), capacity))
 
     def capacity(self, *batches: Sequence[str | Sequence[str]]) -> dict[str, int]:
@@ -98,7 +98,7 @@ class Pretrained:
             >>> load_pretrained("encoder").capacity(["call the dentist"], ["stop", "call"])["words"]
             3
         """
-        needs = [self._tokenise(batch).needed(np.arange(len(batch))) for batch in batches or [[]]]
+        needs = [self._tokenize(batch).needed(np.arange(len(batch))) for batch in batches or [[]]]
         return {name: max(own[name] for own in needs) for name in needs[0]}
 
     def apply(self, params: PyTree, subwords: Subwords, key: Array | None = None) -> Encoding:
@@ -136,7 +136,7 @@ class Pretrained:
         """Encode a whole data set once, for a model that keeps the encoder frozen.
 
         Args:
-            sentences: Lists of words, strings of words between spaces, or what `tokeniser` made of them.
+            sentences: Lists of words, strings of words between spaces, or what `tokenizer` made of them.
             layers: The layers to average. 0 is the embeddings, and -1 is the last. By default, the mix in `params`.
             params: By default the pretrained ones, which average all the layers.
 
@@ -147,7 +147,7 @@ class Pretrained:
             >>> load_pretrained("encoder").word_states(["call the dentist", "stop"], layers=[-1]).shape
             (4, 8)
         """
-        arrays = sentences if isinstance(sentences, SubwordArrays) else self._tokenise(sentences)
+        arrays = sentences if isinstance(sentences, SubwordArrays) else self._tokenize(sentences)
         params = dict(self.params if params is None else params)
         arrays = replace(arrays, embeddings=jax.device_get(params.pop("embeddings")))
         params = jax.device_put(params if layers is None else {**params, "mix": self._mix_of(layers)})
@@ -164,10 +164,10 @@ class Pretrained:
             states[first_word[batch][sentence] + position] = encoded[: len(sentence)]
         return states
 
-    def _tokenise(self, sentences: Sequence[str | Sequence[str]]) -> SubwordArrays:
+    def _tokenize(self, sentences: Sequence[str | Sequence[str]]) -> SubwordArrays:
         if isinstance(sentences, str):
             raise InputError("`sentences` is one string. Put it in a list.")
-        return self.tokeniser([split_words(one) if isinstance(one, str) else one for one in sentences])
+        return self.tokenizer([split_words(one) if isinstance(one, str) else one for one in sentences])
 
     def _mix_of(self, layers: Sequence[int]) -> np.ndarray:
         """Return the logits that average these layers."""
@@ -191,7 +191,7 @@ def load_pretrained(name_or_folder: str | PathLike[str], revision: str | None = 
             `NAME@REVISION`.
 
     Returns:
-        The encoder, with its weights and its tokeniser.
+        The encoder, with its weights and its tokenizer.
 
     Example:
         >>> load_pretrained("encoder").architecture.layers
@@ -207,10 +207,10 @@ def load_pretrained(name_or_folder: str | PathLike[str], revision: str | None = 
     except (TypeError, ValueError) as error:
         raise damaged(files.path(CONFIG), error) from error
     architecture = Architecture.from_config(config, files.name)
-    tokeniser = SubwordTokeniser(files.text(TOKENISER), architecture.positions)
-    tokeniser.check(architecture.vocabulary_size)
+    tokenizer = SubwordTokenizer(files.text(TOKENIZER), architecture.positions)
+    tokenizer.check(architecture.vocabulary_size)
     weights = read_weights(files.weights(), architecture, config)
-    return Pretrained(files.name, files.revision(), architecture, tokeniser, weights)
+    return Pretrained(files.name, files.revision(), architecture, tokenizer, weights)
 
 
 @cache

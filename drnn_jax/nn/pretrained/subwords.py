@@ -4,7 +4,7 @@ A window is a run of subwords that attend to each other. A sentence is one windo
 the transformer has positions. Then it is several full windows, which overlap.
 
 A subword belongs to the first word that it overlaps. A word can be left with none, because it shares a subword with
-the word before it or because the tokeniser drops it. It then borrows the last subword of the words before it, or else
+the word before it or because the tokenizer drops it. It then borrows the last subword of the words before it, or else
 the special token that opens the sentence.
 """
 
@@ -37,7 +37,7 @@ class Subwords(struct.PyTreeNode):
     Its subwords lie end to end, with padding last, and so do its words.
 
     Attributes:
-        token: Each subword's id in the tokeniser.
+        token: Each subword's id in the tokenizer.
         position: Each subword's position in its window.
         word: The word that each subword belongs to, or -1.
         dropout_id: The number that decides the subword's dropout mask.

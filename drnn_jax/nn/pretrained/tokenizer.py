@@ -22,8 +22,8 @@ _SENTENCES_AT_ONCE = 4096  # The library's results are large, so only this many 
 
 
 @dataclass(frozen=True)
-class SubwordTokeniser:
-    """A model's tokeniser.
+class SubwordTokenizer:
+    """A model's tokenizer.
 
     Attributes:
         definition: The text of its `tokenizer.json`.
@@ -34,7 +34,7 @@ class SubwordTokeniser:
     positions: int
 
     def __call__(self, sentences: Sequence[Sequence[str]]) -> SubwordArrays:
-        """Tokenise a data set. `Tokens` are read as they were typed, and other words with a space between them."""
+        """Tokenize a data set. `Tokens` are read as they were typed, and other words with a space between them."""
         typed = list(map(as_tokens, sentences))
         texts, offsets, lengths = [one.text for one in typed], [one.offsets for one in typed], list(map(len, typed))
         tokens, words = [], []
@@ -51,13 +51,13 @@ class SubwordTokeniser:
         return SubwordArrays(token_ids, word_indices, sizes, np.array(lengths, np.int32), self.positions)
 
     def check(self, vocabulary_size: int) -> None:
-        """Refuse a tokeniser that cannot be read, or that does not suit a model with this many subwords."""
+        """Refuse a tokenizer that cannot be read, or that does not suit a model with this many subwords."""
         remedy = "Use the tokenizer.json that was saved with the model."
         if (size := self._library.get_vocab_size()) > vocabulary_size:
-            raise InputError(f"the tokeniser has {size} subwords, but the model has only {vocabulary_size}. {remedy}")
+            raise InputError(f"the tokenizer has {size} subwords, but the model has only {vocabulary_size}. {remedy}")
         opening, closing = self._special_tokens
         if not opening:
-            raise InputError(f"the tokeniser puts no special token, such as [CLS], before a sentence. {remedy}")
+            raise InputError(f"the tokenizer puts no special token, such as [CLS], before a sentence. {remedy}")
         if self.positions <= len(opening) + len(closing):
             raise InputError(f"the model's {self.positions} positions leave no room for text. Choose another model.")
 
@@ -82,13 +82,13 @@ class SubwordTokeniser:
     def _library(self) -> Any:
         tokenizers = import_extra("tokenizers")
         try:
-            tokeniser = tokenizers.Tokenizer.from_str(self.definition)
+            tokenizer = tokenizers.Tokenizer.from_str(self.definition)
         except Exception as error:  # The library raises no narrower class.
             remedy = "Download or save the model again, or upgrade tokenizers."
             raise InputError(f"the model's tokenizer.json cannot be read ({error}). {remedy}") from error
-        tokeniser.no_truncation()
-        tokeniser.no_padding()
-        return tokeniser
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        return tokenizer
 
     @cached_property
     def _special_tokens(self) -> tuple[list[int], list[int]]:

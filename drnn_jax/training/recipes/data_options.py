@@ -1,4 +1,4 @@
-"""Choose the options of a tree model that depend on the data: the tokeniser, bit context and anchors."""
+"""Choose the options of a tree model that depend on the data: the tokenizer, bit context and anchors."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ ADDITIONS = "bit_context", "anchors"
 
 _AMBIGUOUS_SHARE = 0.02  # Logical forms have none at all, and dependency trees about 0.08.
 _SAMPLE_PAIRS = 5000
-_CLEAR_SHARE = 0.02  # A smaller gain does not justify splitting text that may have been tokenised with care.
+_CLEAR_SHARE = 0.02  # A smaller gain does not justify splitting text that may have been tokenized with care.
 
 
 def helpful_additions(pairs: Sequence[Pair], config: TreeConfig) -> list[str]:

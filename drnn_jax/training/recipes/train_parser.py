@@ -231,9 +231,9 @@ def _as_older_run(
 
 
 def _suited_to_data(config: TreeConfig, pairs: Sequence[Pair], preset: str, options: Mapping[str, Any]) -> TreeConfig:
-    """Choose the tokeniser and the additions of a new model, unless the `options` have done so."""
+    """Choose the tokenizer and the additions of a new model, unless the `options` have done so."""
     if "tokenizer" not in options and not config.reads_trees and is_raw_text(pairs):
-        _tell("The sentences are not tokenised, so the model gets `tokenizer='raw'`.")
+        _tell("The sentences are not tokenized, so the model gets `tokenizer='raw'`.")
         config = replace(config, tokenizer="raw")
     helpful = helpful_additions(pairs, config) if preset == "default" else []
     additions = [name for name in helpful if name not in options]

@@ -1,4 +1,4 @@
-"""Tokenised text: one sentence on each line, with spaces between its words. Two such files make a parallel corpus."""
+"""Tokenized text: one sentence on each line, with spaces between its words. Two such files make a parallel corpus."""
 
 import re
 import sys
@@ -10,14 +10,14 @@ from drnn_jax.errors import InputError
 from drnn_jax.formats import conllu, json_rows, lookalikes
 from drnn_jax.formats.text import File, display_name, read_lines, suffix, zip_records
 
-_SAMPLE = 200  # This many sentences decide whether a file is tokenised.
+_SAMPLE = 200  # This many sentences decide whether a file is tokenized.
 # Ten characters in a row of Thai, Lao, Burmese, Khmer, Japanese or Chinese are probably a sentence, and not a word.
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3001-\u30ff\u4e00-\u9fff\uff01-\uff1f]{10}")
-_ONE_ON_EACH_LINE = "one tokenised sentence on each line"
+_ONE_ON_EACH_LINE = "one tokenized sentence on each line"
 
 
-def read_tokenised(path: File) -> Iterator[list[str]]:
-    """Yield the words of each line. Refuse a table, and text that is not tokenised."""
+def read_tokenized(path: File) -> Iterator[list[str]]:
+    """Yield the words of each line. Refuse a table, and text that is not tokenized."""
     file = display_name(path)
     sentences = 0
     raw_lines: list[int] = []
@@ -44,7 +44,7 @@ def read_parallel(source: File, target: File) -> list[tuple[list[str], list[str]
     r"""Read a parallel corpus, in which line N of one file translates line N of the other.
 
     Args:
-        source: A file of tokenised text, which may be gzipped. `-` is standard input.
+        source: A file of tokenized text, which may be gzipped. `-` is standard input.
         target: Its translation. A different number of lines is refused.
 
     Returns:
@@ -59,7 +59,7 @@ def read_parallel(source: File, target: File) -> list[tuple[list[str], list[str]
     """
     if display_name(source) == display_name(target):
         raise InputError("this is given as both the source and the target. Give two files.", display_name(source))
-    return list(zip_records(read_tokenised(source), read_tokenised(target), source, target))
+    return list(zip_records(read_tokenized(source), read_tokenized(target), source, target))
 
 
 def _check_first_line(line: str, file: str, number: int) -> None:
@@ -80,4 +80,4 @@ def _looks_raw(words: Sequence[str]) -> bool:
 def _refuse_if_raw(raw_lines: Sequence[int], sentences: int, file: str) -> None:
     if 3 * len(raw_lines) > sentences:
         remedy = "Put spaces between all its words and punctuation marks, because each is moved on its own."
-        raise InputError(f"the text seems not to be tokenised. {remedy}", file, raw_lines[0])
+        raise InputError(f"the text seems not to be tokenized. {remedy}", file, raw_lines[0])
