@@ -43,7 +43,7 @@ def _exported_request(parser: Any, sentence: str, length: int = 32) -> Callable[
 
     search = jax.jit(jax.export.deserialize(bytearray(parser.export(sentences=1, length=length))).call)
     packed = parser.codec.pack_sentences([sentence], capacity={"length": length})
-    inputs = jax.device_get((packed.words, packed.spelling))
+    inputs = jax.device_get((packed.words, packed.copy_labels))
     return lambda: jax.device_get(search(*inputs))["size"].tolist()
 
 

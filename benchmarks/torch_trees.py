@@ -105,7 +105,7 @@ def to_batch(sentences: Sentences, forest: Forest, device: str, growth: float = 
     count = np.count_nonzero(forest.tree >= 0)
     tree, label, parent, previous, bits, depth, rank = (
         np.asarray(getattr(forest, name))[:count]
-        for name in ("tree", "label", "parent", "previous_sibling", "goes_on", "depth", "rank")
+        for name in ("tree", "label", "parent", "previous_sibling", "has_edge", "depth", "rank")
     )
     position = np.arange(count) - np.searchsorted(tree, tree)
     text = to_text(sentences, device)

@@ -35,8 +35,8 @@ from .formats.sentences import read_sentences as read_sentences
 from .formats.tokenized import read_parallel as read_parallel
 from .nn.decoder.constraint import Constraint as Constraint
 from .nn.decoder.drnn import DRNN as DRNN
-from .nn.decoder.drnn import Likelihood as Likelihood
 from .nn.decoder.grammar import Grammar as Grammar
+from .nn.decoder.likelihood import Likelihood as Likelihood
 from .nn.decoder.model import TreeModel as TreeModel
 from .nn.decoder.search.beam import beam_trees as beam_trees
 from .nn.decoder.search.greedy import greedy_trees as greedy_trees

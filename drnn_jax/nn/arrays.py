@@ -1,6 +1,6 @@
 """Operations on the arrays of a batch, under `jit`."""
 
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +13,13 @@ T = TypeVar("T")
 BatchArray: TypeAlias = jax.Array | np.ndarray
 """An array of a batch. It is NumPy's when it has just been packed, and JAX's under `jit`."""
 
+Index: TypeAlias = BatchArray | int | slice | tuple[BatchArray | int, ...]
+
 FORBIDDEN = -1e9
 """The logit of an impossible outcome. It is finite, because a row of -inf makes the gradient of a padded step NaN."""
 
 
-def gather(rows: BatchArray, index: Any) -> jax.Array:
+def gather(rows: BatchArray, index: Index) -> jax.Array:
     """Return `rows[index]`, with the index clipped to the rows that exist.
 
     This traces and compiles to less than indexing does, and it sums the gradient of bfloat16 rows in float32.
@@ -27,7 +29,12 @@ def gather(rows: BatchArray, index: Any) -> jax.Array:
     return _gather_half_precision(rows, index) if is_half_precision else _gather(rows, index)
 
 
-def _gather(rows: jax.Array, index: Any) -> jax.Array:
+def gather_or_zeros(rows: BatchArray, index: BatchArray) -> jax.Array:
+    """Return a matrix's rows at `index`, and zeros where that is negative."""
+    return jnp.where(index[:, None] < 0, 0, gather(rows, index))
+
+
+def _gather(rows: jax.Array, index: Index) -> jax.Array:
     return rows.at[index].get(mode="clip", wrap_negative_indices=False)
 
 
@@ -38,12 +45,12 @@ _gather_half_precision.defjvps(
 )
 
 
-def take_rows(record: T, index: Any) -> T:
+def take_rows(record: T, index: Index) -> T:
     """Return `array[index]` for every array in a record."""
     return jax.tree.map(lambda array: array[index], record)
 
 
-def write_rows(record: T, rows: T, start: Any) -> T:
+def write_rows(record: T, rows: T, start: jax.Array) -> T:
     """Return a record of arrays with `rows` written over it, from row `start` on."""
 
     def write(old: jax.Array, new: jax.Array) -> jax.Array:

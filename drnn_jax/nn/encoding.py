@@ -1,15 +1,14 @@
 """What a sentence encoder is given and what it returns. Both model families use encoders through this interface."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
-from drnn_jax.aliases import field_alias
 from drnn_jax.data.architecture import Architecture
 from drnn_jax.data.encoder_names import is_pretrained
 from drnn_jax.errors import InputError
@@ -19,7 +18,6 @@ from drnn_jax.nn.packing.sentences import Sentences
 from drnn_jax.nn.recurrence.recurrent import Cell
 
 
-@field_alias("copy_labels", "spelling")
 class Encoding(struct.PyTreeNode):
     """The output of any encoder. Only the summary is always needed.
 
@@ -28,7 +26,7 @@ class Encoding(struct.PyTreeNode):
         memory: For attention, a vector for each position: `[inputs, length, width]`, or `[rows, width]` with `row`.
         mask: False for padding positions. None if there are none.
         words: For the lexicon, the word number at each position.
-        spelling: For copying, the label that each position gives. `copy_labels` is another name for it.
+        copy_labels: For copying, the label that each position gives.
         row: For a memory of shape `[rows, width]`, each position's row.
 
     Example:
@@ -40,7 +38,7 @@ class Encoding(struct.PyTreeNode):
     memory: Float[BatchArray, "..."] | None = None
     mask: Bool[BatchArray, "..."] | None = None
     words: Int[BatchArray, "..."] | None = None
-    spelling: Int[BatchArray, "..."] | None = None
+    copy_labels: Int[BatchArray, "..."] | None = None
     row: Int[BatchArray, "..."] | None = None
 
     @classmethod
@@ -68,12 +66,13 @@ class Encoding(struct.PyTreeNode):
         """Return the memory as a matrix, and each position's row in it, after checking that the fields agree."""
         if self.memory is None:
             raise InputError("the encoding has no memory. Give it one, or set `attention=False`.")
-        memory, layout = jnp.asarray(self.memory), "[inputs, length, width]" if self.row is None else "[rows, width]"
+        memory = jnp.asarray(self.memory)
         if memory.ndim not in ((3,) if self.row is None else (2, 3)):
+            layout = "[inputs, length, width]" if self.row is None else "[rows, width]"
             raise InputError(f"the encoding's memory has the shape {memory.shape}. It must be {layout}.")
         row = jnp.arange(memory[..., 0].size).reshape(memory.shape[:2]) if self.row is None else jnp.asarray(self.row)
         expected = (len(self.summary), row.shape[-1])
-        by_position = {"memory": row, "mask": self.mask, "words": self.words, "copy_labels": self.spelling}
+        by_position = {"memory": row, "mask": self.mask, "words": self.words, "copy_labels": self.copy_labels}
         for name, field in by_position.items():
             if field is not None and jnp.shape(field) != expected:
                 raise InputError(
@@ -116,9 +115,9 @@ class EncoderConfig:
     pretrained: Architecture | None = None
 
 
-def make_encoder(encoder: Any, config: EncoderConfig, **module_arguments: Any) -> nn.Module:
-    """Build a sentence encoder, which is a Flax module from `Sentences` to an `Encoding`, by its name or class."""
-    if isinstance(encoder, str):
-        name = "recurrent" if is_pretrained(encoder) else encoder  # A pretrained model gives that one its inputs.
-        encoder = import_module(f"drnn_jax.nn.encoders.{name}").Encoder
-    return encoder(config, **module_arguments)
+def encoder_class(encoder: str | type[nn.Module]) -> Callable[..., nn.Module]:
+    """Find a sentence encoder, which is a Flax module from `Sentences` to an `Encoding`, by its name or class."""
+    if not isinstance(encoder, str):
+        return encoder
+    name = "recurrent" if is_pretrained(encoder) else encoder  # A pretrained model gives that one its inputs.
+    return import_module(f"drnn_jax.nn.encoders.{name}").Encoder

@@ -10,6 +10,9 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+VECTORS = nn.initializers.normal(0.3)  # the initial values of a table of vectors
+UNIFORM = nn.initializers.variance_scaling(1.0, "fan_in", "uniform")  # those of a cell's or the readout's matrix
+
 
 def at_least_float32(values: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """Return `values` in float32, unless their dtype is already as wide."""

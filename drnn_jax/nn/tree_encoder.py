@@ -9,10 +9,11 @@ from drnn_jax.data.topology import NO_LABEL, NO_TREE
 from drnn_jax.data.vocabulary import UNKNOWN
 from drnn_jax.errors import InputError
 from drnn_jax.hardware import Tuning
-from drnn_jax.nn.arrays import BatchArray, gather
+from drnn_jax.nn.arrays import BatchArray, gather, gather_or_zeros
 from drnn_jax.nn.encoding import Encoding
 from drnn_jax.nn.packing.forest import Forest
 from drnn_jax.nn.packing.structure import structure_of
+from drnn_jax.nn.precision import VECTORS
 from drnn_jax.nn.recurrence.dropout import Dropout
 from drnn_jax.nn.recurrence.tree_lstm import TreeLSTM
 
@@ -39,7 +40,8 @@ class TreeEncoder(nn.Module):
     Example:
         >>> import jax
         >>> from drnn_jax import TreeCodec, parse_tree
-        >>> codec = TreeCodec.fit(trees := [parse_tree("(f (g a) b)"), parse_tree("(h c)")])
+        >>> trees = [parse_tree("(f (g a) b)"), parse_tree("(h c)")]
+        >>> codec = TreeCodec.fit(trees)
         >>> encoder = TreeEncoder(len(codec.labels), state_size=16)
         >>> encoding, params = jax.eval_shape(encoder.init_with_output, jax.random.key(0), codec.pack_trees(trees))
         >>> encoding.summary.shape, encoding.memory.shape
@@ -59,7 +61,8 @@ class TreeEncoder(nn.Module):
 
     def __post_init__(self) -> None:
         for name in ("labels", "state_size", "label_size", "ranks", "max_nodes"):
-            if (size := getattr(self, name)) is not None and not (isinstance(size, int | np.integer) and size >= 1):
+            size = getattr(self, name)
+            if size is not None and not (isinstance(size, int | np.integer) and size >= 1):
                 raise InputError(f"`{name}` is {size!r}. It must be a whole number, and at least 1.")
         if not 0 <= self.dropout < 1:
             raise InputError(f"`dropout` is {self.dropout}. It must be at least 0 and below 1.")
@@ -77,7 +80,7 @@ class TreeEncoder(nn.Module):
             An encoding whose `summary` is the state of each root, and whose `memory` is the state of each node. Both
             are zeros for padding. A decoder can attend to the nodes and copy their labels.
         """
-        structure, dropout, label = structure_of(forest), Dropout(self.dropout), jnp.asarray(forest.label)
+        label = jnp.asarray(forest.label)
         inputs = [] if vectors is None else [jnp.asarray(vectors)]
         if inputs and inputs[0].shape[:-1] != label.shape:
             raise InputError(
@@ -86,27 +89,30 @@ class TreeEncoder(nn.Module):
             )
         if self.labels is not None:
             label = jnp.where(label < self.labels, label, UNKNOWN)  # The others are positions in some sentence.
-            table = self.param(
-                "label_vectors", nn.initializers.normal(0.3), (self.labels, self.label_size), jnp.float32
-            )
+            table = self.param("label_vectors", VECTORS, (self.labels, self.label_size), jnp.float32)
             inputs.insert(0, gather(table, label))
         if not inputs:
             raise InputError("the tree encoder has nothing to read. Give it `labels`, or call it with `vectors`.")
 
+        structure = structure_of(forest)
+        dropout = Dropout(self.dropout)
         options = self.ordered, self.ranks, self.inner_inputs, self.autodiff, self.tuning
         cell = TreeLSTM(self.state_size, *options, name="cell")
         states = cell(structure, dropout(jnp.hstack(inputs), forest.plan.dropout_id))
-        summary = jnp.where(structure.root[:, None] < 0, 0, gather(states, structure.root))
+        summary = gather_or_zeros(states, structure.root)
         memory = dropout(states, forest.plan.dropout_id)
 
+        # For attention, each tree's nodes are the positions of a sentence. They lie together, from its root on.
         is_searched = forest.plan.blocks.node is None
-        if (length := self.max_nodes or (len(label) // forest.trees if is_searched else None)) is None:
+        length = self.max_nodes or (len(label) // forest.trees if is_searched else None)
+        if length is None:
             return _EncodingWithoutPositions(summary, memory)
-        if isinstance(forest.tree, np.ndarray) and (most := np.bincount(forest.tree + 1)[1:].max(initial=0)) > length:
-            raise InputError(f"a tree has {most} nodes, but `max_nodes` is {length}. Raise it.")
-        # A tree's nodes lie together, from its root on.
-        sizes, position = forest.sum_by_tree(jnp.asarray(forest.tree != NO_TREE, int))[:, None], jnp.arange(length)
-        mask, row = position < sizes, jnp.asarray(structure.root)[:, None] + position
+        largest = np.bincount(forest.tree + 1)[1:].max(initial=0) if isinstance(forest.tree, np.ndarray) else 0
+        if largest > length:
+            raise InputError(f"a tree has {largest} nodes, but `max_nodes` is {length}. Raise it.")
+        sizes = forest.sum_by_tree(jnp.asarray(forest.tree != NO_TREE, int))[:, None]
+        mask = jnp.arange(length) < sizes
+        row = jnp.asarray(structure.root)[:, None] + jnp.arange(length)
         words = jnp.where(mask, gather(label, row), UNKNOWN)
         summary = jnp.where(sizes > length, jnp.nan, summary)  # Under `jit`, no error can be raised.
         return Encoding(summary, memory, mask, words, jnp.where(mask, words, NO_LABEL), jnp.where(mask, row, -1))

@@ -19,7 +19,7 @@ from drnn_jax.data.tree_config import Search
 from drnn_jax.data.vocabulary import Vocabulary
 from drnn_jax.formats import limits
 from drnn_jax.formats.record import Record
-from drnn_jax.nn.decoder.drnn import Likelihood
+from drnn_jax.nn.decoder.likelihood import Likelihood
 from drnn_jax.nn.decoder.model import TreeModel
 from drnn_jax.nn.decoder.search.nodes import Decoded
 from drnn_jax.nn.decoder.stepper import Stepper
@@ -34,7 +34,7 @@ MEMBERS = {
     drnn_jax.Parse: "reordered of_words is_parsed",
     drnn_jax.TreeConfig: "paper",
     drnn_jax.TreeCodec: "config words labels fit model pack pack_sentences pack_trees capacity unpack",
-    drnn_jax.Forest: "label parent previous_sibling tree depth rank left goes_on has_edge sites roots sum_by_tree",
+    drnn_jax.Forest: "label parent previous_sibling tree depth rank left has_edge sites roots sum_by_tree",
     drnn_jax.DRNN: "__call__ stepper",
     drnn_jax.Parser: (
         "codec params module predict search likelihood inspect export warm_up export_inputs export_answers save grammar"
@@ -50,8 +50,8 @@ MEMBERS = {
     drnn_jax.Inspection: "words tree probability attention alternatives to_json",
     drnn_jax.TreeEncoder: "__call__",
     drnn_jax.Batches: "steps __iter__ __len__",
-    drnn_jax.Sentences: "mask words spelling copy_labels word token dropout_id",
-    drnn_jax.Encoding: "of copy_labels",
+    drnn_jax.Sentences: "mask words copy_labels word token dropout_id",
+    drnn_jax.Encoding: "of",
     drnn_jax.PackedParses: "mask longest",
     Vocabulary: "number numbers string __getitem__",
     Topology: "choices",

@@ -197,13 +197,6 @@ def test_a_lexicon_for_one_word_is_warned_of():
         jax.eval_shape(drnn.DRNN(len(codec.labels), config=small()).init, KEY, encoding, forest)
 
 
-def test_the_released_names_of_fields_still_read_and_replace():
-    sentences, forest = drnn.TreeCodec.fit(pairs := random_pairs(0, 3)).pack(pairs)
-    assert forest.goes_on is forest.has_edge and sentences.spelling is sentences.copy_labels
-    assert not forest.replace(goes_on=np.zeros_like(forest.has_edge)).has_edge.any()
-    assert drnn.Encoding(np.zeros((3, 2)), copy_labels=sentences.spelling).spelling is sentences.spelling
-
-
 class BagOfWords(nn.Module):
     config: drnn.EncoderConfig
 

@@ -32,13 +32,13 @@ class Anchors(nn.Module):
             scores += votes.astype(jnp.float32)
         if view.has_copy_labels:
             scores += _SPELLING_BONUS * (view.copy_labels == label[:, None])
-        return view.softmax(scores)[1]
+        return view.softmax(view.mask_scores(scores))
 
     @nn.compact
-    def bias(
-        self, predictive: Float[Array, "nodes state"], anchors: list[Float[Array, "nodes length"]]
-    ) -> Float[Array, "nodes length"]:
+    def bias(self, predictive: Float[Array, "nodes state"], anchors: list[Array]) -> Float[Array, "nodes length"] | int:
         """Score each position by whether it lies at, near or after each anchor. The node's state sets the weights."""
+        if not anchors:
+            return 0
         places = [place for anchor in anchors for place in _places_around(anchor)]
         gates = Dense(len(places), kernel_init=nn.initializers.zeros, name="to_gates")(predictive).astype(jnp.float32)
         return _GATE_GAIN * jnp.asarray(sum(gates[:, index, None] * place for index, place in enumerate(places)))
@@ -46,6 +46,6 @@ class Anchors(nn.Module):
 
 def _places_around(anchor: Float[Array, "nodes length"]) -> list[Float[Array, "nodes length"]]:
     """Return the anchor shifted by each distance within reach, and then its mass before each position."""
-    padded, length = jnp.pad(anchor, ((0, 0), (_REACH, _REACH))), anchor.shape[1]
-    shifted = [padded[:, start : start + length] for start in range(2 * _REACH + 1)]
+    padded = jnp.pad(anchor, ((0, 0), (_REACH, _REACH)))
+    shifted = [padded[:, start : start + anchor.shape[1]] for start in range(2 * _REACH + 1)]
     return [*shifted, jnp.cumsum(anchor, axis=1) - anchor]

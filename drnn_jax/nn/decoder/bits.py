@@ -41,6 +41,5 @@ def forbids_stop(topology: Topology, site: Site, bits: Bool[Array, "#nodes bits"
 def log_probability_of_bits(logits: Sequence[Float[Array, "..."]], bits: Bool[BatchArray, "bits ..."]) -> Array | int:
     """Return the log-probability of independent `bits`, given each one's `logits`. The arrays broadcast together."""
     # Selecting after the logarithm computes it once for all the settings of a bit that broadcast against its logits.
-    return sum(
-        jnp.where(bit, jax.nn.log_sigmoid(own), jax.nn.log_sigmoid(-own)) for own, bit in zip(logits, bits, strict=True)
-    )
+    each_bit = zip(logits, bits, strict=True)
+    return sum(jnp.where(bit, jax.nn.log_sigmoid(logit), jax.nn.log_sigmoid(-logit)) for logit, bit in each_bit)

@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from drnn_jax.errors import InputError
 from drnn_jax.nn.packing.forest import Site
@@ -42,9 +41,9 @@ class Constraint:
         1
     """
 
-    init: Callable[[Int[Array, ""]], Any]
-    score: Callable[[Any, Site, Int[Array, ""], Bool[Array, "3"]], Float[Array, ""]]
-    advance: Callable[[Any, Int[Array, ""], Int[Array, ""]], Any]
+    init: Callable[[Int[Array, ""]], PyTree]
+    score: Callable[[PyTree, Site, Int[Array, ""], Bool[Array, "3"]], Float[Array, ""]]
+    advance: Callable[[PyTree, Int[Array, ""], Int[Array, ""]], PyTree]
 
 
 def as_constraint(constraint: Constraint | None, rescore: Rescore | None) -> Constraint | None:
@@ -64,19 +63,19 @@ class StaticConstraint:
     """
 
     def __init__(self, constraint: Constraint) -> None:
-        def all_three(state: Any, number: Array, site: Site, label: Array, has_edge: Array, edge: Array) -> Any:
+        def all_three(state: PyTree, tree: Array, site: Site, label: Array, has_edge: Array, edge: Array) -> PyTree:
             score = constraint.score(state, site, label, has_edge)
-            return constraint.init(number), score, constraint.advance(state, label, edge)
+            return constraint.init(tree), score, constraint.advance(state, label, edge)
 
-        number, bit = jax.ShapeDtypeStruct((), jnp.int32), jax.ShapeDtypeStruct((), bool)
-        site, has_edge = Site(*[number] * 5, bit, number), jax.ShapeDtypeStruct((3,), bool)  # type: ignore[arg-type, call-arg]
+        number: PyTree = jax.ShapeDtypeStruct((), jnp.int32)
+        bit: PyTree = jax.ShapeDtypeStruct((), bool)
+        site = Site(tree=number, parent=number, previous=number, depth=number, rank=number, left=bit, bits=number)
+        has_edge = jax.ShapeDtypeStruct((3,), bool)
         state = jax.eval_shape(constraint.init, number)
         program = jax.jit(all_three, keep_unused=True).lower(state, number, site, number, has_edge, number).as_text()
+        self.constraint = constraint
         # The program does not say which Python function a callback calls, so only the same functions are then equal.
-        self.constraint, self._key = (
-            constraint,
-            (constraint if "callback" in program else sha256(program.encode()).digest()),
-        )
+        self._key = constraint if "callback" in program else sha256(program.encode()).digest()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, StaticConstraint) and self._key == other._key

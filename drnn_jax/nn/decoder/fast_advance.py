@@ -12,12 +12,12 @@ both with `Stepper.advance`.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from drnn_jax.data.topology import TOPOLOGIES
 from drnn_jax.data.tree_config import TreeConfig
@@ -43,83 +43,92 @@ class _Term(NamedTuple):
     options: range
 
 
-def fast_advance(
-    config: TreeConfig,
-    params: Any,
-    memory: Memory | None,
-    source_state: Callable[[Site, Array], Array],
-    trees: int,
-    tuning: Tuning,
-) -> Callable[[NodeState, Site, Array], NodeState] | None:
-    """Return a function that steps each needed node with its own cell, or None if this fast path does not apply.
-
-    `source_state(site, label)` gives `x_copied`, or the anchor's state that takes its place.
-    """
-    size = config.state_size
-    label_size = config.label_size
-    sides = TOPOLOGIES[config.topology].sides
+def has_fast_advance(config: TreeConfig, memory: Memory | None, trees: int, tuning: Tuning) -> bool:
+    """Return whether the model has one layer of a built-in cell, whose terms are equally wide, and the batch gains."""
     reads_source = config.copy or config.anchors
-    copies_fit = not reads_source or (memory is not None and memory.states.shape[1] == size)
-    if not (isinstance(config.cell, str) and config.layers == 1 and copies_fit):
-        return None
-    if not tuning.merge_kernels and trees < _FEWEST_TREES:
-        return None
-    gated_cell = CELLS[config.cell]
+    source_fits = not reads_source or (memory is not None and memory.states.shape[1] == config.state_size)
+    gains = tuning.merge_kernels or trees >= _FEWEST_TREES
+    return isinstance(config.cell, str) and config.layers == 1 and source_fits and gains
 
-    # The matrices are the cells' R, then their W_copy, then W_parent.
-    cells = [params["ancestral"], *(params[f"fraternal_{side}"] for side in range(sides))]
-    has_parent_term = config.parent_context and sides > 0
-    each_matrix = [cell["recurrent_0"] for cell in cells]
-    if reads_source:
-        each_matrix += [cell["input_0"][label_size : label_size + size] for cell in cells]
-    if has_parent_term:
-        each_matrix += [cells[ANCESTRAL]["input_0"][-size:]]
-    matrices = jnp.stack(each_matrix)
 
-    def project_labels(rows: Array) -> Float[Array, "cells rows gates"]:
-        return jnp.stack([rows @ cell["input_0"][:label_size] + cell["bias_0"] for cell in cells])
+class FastAdvance:
+    """Steps each needed node with its own cell. `source_state(site, label)` gives `x_copied`, if the model has one."""
 
-    vectors = params["label_vectors"]
-    label_table = project_labels(vectors) if len(vectors) <= _LABELS_PER_TREE * trees else None
-    if config.bit_context:
-        bit_table = jnp.stack([params["bit_vectors"] @ cell["input_0"][:label_size] for cell in cells])
+    def __init__(
+        self,
+        config: TreeConfig,
+        params: PyTree,
+        source_state: Callable[[Site, Array], Array | None],
+        trees: int,
+        tuning: Tuning,
+    ) -> None:
+        self._config = config
+        self._source_state = source_state
+        self._tuning = tuning
+        sides = TOPOLOGIES[config.topology].sides
+        self._cells = [params["ancestral"], *(params[f"fraternal_{side}"] for side in range(sides))]
+        self._has_parent_term = config.parent_context and sides > 0
 
-    def label_term(cell: Array, label: Array, site: Site) -> Float[Array, "nodes gates"]:
-        known = jnp.where(label < len(vectors), label, UNKNOWN)
-        if label_table is None:
-            term = gather(project_labels(gather(vectors, known)), (cell, jnp.arange(len(cell))))
-        else:
-            term = gather(label_table, (cell, known))
-        return term + gather(bit_table, (cell, site.bits)) if config.bit_context else term
+        # The matrices are the cells' R, then their W_copy, then W_parent.
+        matrices = [cell["recurrent_0"] for cell in self._cells]
+        if config.copy or config.anchors:
+            matrices += [cell["input_0"][config.label_size :][: config.state_size] for cell in self._cells]
+        if self._has_parent_term:
+            matrices += [self._cells[ANCESTRAL]["input_0"][-config.state_size :]]
+        self._matrices = jnp.stack(matrices)
 
-    def advance(state: NodeState, site: Site, needed: Bool[Array, "nodes"]) -> NodeState:
+        self._vectors = params["label_vectors"]
+        has_few_labels = len(self._vectors) <= _LABELS_PER_TREE * trees
+        self._label_table = self._project_labels(self._vectors) if has_few_labels else None
+        if config.bit_context:
+            kernels = [cell["input_0"][: config.label_size] for cell in self._cells]
+            self._bit_table = jnp.stack([params["bit_vectors"] @ kernel for kernel in kernels])
+
+    def __call__(self, state: NodeState, site: Site, needed: Bool[Array, "nodes"]) -> NodeState:
+        size = self._config.state_size
+        cells = len(self._cells)
         cell = cell_of(site)
         is_child = needed & (cell == ANCESTRAL)
         is_sibling = needed & (cell != ANCESTRAL)
         label = jnp.where(is_child, site.parent, site.previous)
         previous = jnp.where(is_child[:, None], state.ancestral, state.fraternal)
 
-        terms = [_Term(previous[:, :size], cell, needed, range(len(cells)))]
-        if reads_source:
-            terms += [_Term(source_state(site, label), len(cells) + cell, needed, range(len(cells), 2 * len(cells)))]
-        if has_parent_term:
-            last = len(matrices) - 1
+        terms = [_Term(previous[:, :size], cell, needed, range(cells))]
+        source = self._source_state(site, label)
+        if source is not None:
+            terms += [_Term(source, cells + cell, needed, range(cells, 2 * cells))]
+        if self._has_parent_term:
+            last = len(self._matrices) - 1
             terms += [_Term(state.fraternal[:, :size], jnp.full_like(cell, last), is_child, range(last, last + 1))]
 
-        if not tuning.merge_kernels:
-            from_previous, *from_inputs = _sorted_products(terms, matrices)
+        gated_cell = CELLS[self._config.cell]
+        if not self._tuning.merge_kernels:
+            products = _sorted_products(terms, self._matrices)
         elif gated_cell.adds_projections or len(terms) == 1:
-            from_previous, *from_inputs = [_one_product(terms, matrices)]
+            products = [_one_product(terms, self._matrices)]
         else:
-            from_previous, *from_inputs = [_one_product(terms[:1], matrices), _one_product(terms[1:], matrices)]
+            products = [_one_product(terms[:1], self._matrices), _one_product(terms[1:], self._matrices)]
 
-        new, _ = gated_cell.forward(previous, sum(from_inputs, label_term(cell, label, site)), from_previous)
+        from_previous, *from_inputs = products
+        new, _ = gated_cell.forward(previous, sum(from_inputs, self._label_term(cell, label, site)), from_previous)
         return NodeState(
             jnp.where(is_child[:, None], new, state.ancestral),
             jnp.where(is_sibling[:, None], new, jnp.where(is_child[:, None], 0, state.fraternal)),
         )
 
-    return advance
+    def _label_term(self, cell: Array, label: Array, site: Site) -> Float[Array, "nodes gates"]:
+        known = jnp.where(label < len(self._vectors), label, UNKNOWN)
+        if self._label_table is None:
+            term = gather(self._project_labels(gather(self._vectors, known)), (cell, jnp.arange(len(cell))))
+        else:
+            term = gather(self._label_table, (cell, known))
+        if not self._config.bit_context:
+            return term
+        assert site.bits is not None
+        return term + gather(self._bit_table, (cell, site.bits))
+
+    def _project_labels(self, rows: Array) -> Float[Array, "cells rows gates"]:
+        return jnp.stack([rows @ cell["input_0"][: self._config.label_size] + cell["bias_0"] for cell in self._cells])
 
 
 def _one_product(terms: list[_Term], matrices: Float[Array, "matrices size gates"]) -> Float[Array, "nodes gates"]:
@@ -139,7 +148,7 @@ def _sorted_products(terms: list[_Term], matrices: Float[Array, "matrices size g
     matrix = jnp.concatenate([term.matrix for term in terms])
     is_wanted = jnp.concatenate([term.is_wanted for term in terms]) & (rows != 0).any(1)
     products, place = _grouped_products(rows, matrix, is_wanted, matrices)
-    return [gather(products, own) for own in jnp.split(place, len(terms))]
+    return [gather(products, places) for places in jnp.split(place, len(terms))]
 
 
 def _grouped_products(
@@ -159,10 +168,10 @@ def _grouped_products(
 
     def multiply_tile(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         start, products = carry
-        own = (start >= group_ends).sum()
-        tile = gather(rows, gather(order, start + jnp.arange(_TILE))) @ matrices[own]
+        current = (start >= group_ends).sum()
+        tile = gather(rows, gather(order, start + jnp.arange(_TILE))) @ matrices[current]
         # Rows past the group's end get the wrong matrix, and the next tile overwrites them.
-        return jnp.minimum(start + _TILE, group_ends[own]), write_rows(products, tile, start)
+        return jnp.minimum(start + _TILE, group_ends[current]), write_rows(products, tile, start)
 
     empty = jnp.zeros((count + _TILE + 1, matrices.shape[-1]), rows.dtype)
     _, products = lax.while_loop(lambda carry: carry[0] < group_ends[-1], multiply_tile, (0 * group_ends[0], empty))

@@ -38,14 +38,13 @@ class Grammar(struct.PyTreeNode):
         owner: For flat tables, the state to which each entry belongs.
 
     Example:
-        >>> from drnn_jax import TreeCodec, greedy_trees, synthetic_pairs
-        >>> codec = TreeCodec.fit(pairs := synthetic_pairs(3))
-        >>> grammar = Grammar.compile(Automaton.from_trees(tree for _, tree in pairs), codec.labels)
-        >>> model, (sentences, forest) = codec.model(), codec.pack(pairs)
-        >>> def decode(params, grammar):
-        ...     return greedy_trees(model.stepper(params, sentences), max_nodes=8, grammar=grammar)
-        >>> jax.eval_shape(decode, jax.eval_shape(model.init, jax.random.key(0), sentences, forest), grammar).cut.shape
-        (3,)
+        >>> from drnn_jax import greedy_trees, load, parse_tree
+        >>> parser = load("model")
+        >>> grammar = Grammar.compile(Automaton.from_template(parse_tree("(_ _ _)")), parser.codec.labels)
+        >>> def decode(params, sentences, grammar):
+        ...     return greedy_trees(parser.module.stepper(params, sentences), max_nodes=8, grammar=grammar)
+        >>> jax.eval_shape(decode, parser.params, parser.codec.pack_sentences(["call Bob"]), grammar).cut.shape
+        (1,)
     """
 
     start: ClassVar[int] = START
@@ -109,7 +108,8 @@ class Grammar(struct.PyTreeNode):
 
     def flags(self, state: Int[Array, "nodes"], tree: Int[Array, "nodes"], columns: int) -> UInt8[Array, "nodes _"]:
         """Return the flags of each of a model's labels and positions, of which there are `columns` together."""
-        length, labels = columns - len(self.label_class), len(self.label_class)
+        labels = len(self.label_class)
+        length = columns - labels
         if length < 0 or (length and self.kinds is not None and self.kinds.shape[1] != length):
             raise InputError(
                 f"the grammar does not fit the model's {columns} labels and positions. Compile it with this model's "
@@ -126,7 +126,7 @@ class Grammar(struct.PyTreeNode):
 
     def extra_nodes(self, state: Array, tree: Array, label: Array, has_edge: Bool[Array, "... edges"]) -> Array:
         """Return how many nodes a label and its bits add to the smallest completion of their tree."""
-        child, sibling = (gather(self.min_nodes, own) for own in self.successors(state, tree, label))
+        child, sibling = (gather(self.min_nodes, successor) for successor in self.successors(state, tree, label))
         return 1 + has_edge[..., CHILD] * child + has_edge[..., SIBLING] * sibling - gather(self.min_nodes, state)
 
     def _look_up(self, table: BatchArray, state: Array, column: BatchArray) -> Array:

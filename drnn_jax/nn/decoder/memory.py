@@ -1,24 +1,22 @@
-"""An encoding prepared for the decoder, and each node's view of its own sentence in it."""
+"""An encoding prepared for the decoder, each node's view of its own sentence in it, and attention to that view."""
 
-from collections.abc import Callable
-from functools import cached_property, reduce
+import math
+import warnings
+from functools import cached_property
 from typing import NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax import lax
-from jaxtyping import Array, Bool, Float, Int, Shaped
+from jaxtyping import Array, Bool, Float, Int
 
 from drnn_jax.data.topology import NO_LABEL
 from drnn_jax.data.tree_config import TreeConfig
 from drnn_jax.errors import InputError
-from drnn_jax.hardware import Tuning
-from drnn_jax.nn.arrays import FORBIDDEN, gather
+from drnn_jax.nn.arrays import FORBIDDEN, BatchArray, gather
 from drnn_jax.nn.encoding import Encoding
 from drnn_jax.nn.packing.forest import Blocks
-
-_CHUNK = 8  # the positions that `ChunkedView` reads at once
-_LONG_SENTENCE = 256
+from drnn_jax.nn.precision import Dense
 
 
 class Memory(NamedTuple):
@@ -32,38 +30,56 @@ class Memory(NamedTuple):
     copy_states: Float[Array, "groups width"] | None = None  # zeros, then the mean state of each group of equal words
     copy_row: Int[Array, "trees labels"] | None = None  # each label's row of `copy_states`
 
-    @classmethod
-    def of(cls, encoding: Encoding, config: TreeConfig, labels: int) -> "Memory":
-        """Prepare an encoding for a decoder with this config and this many labels."""
 
-        def required(name: str, option: str) -> Array:
-            if (value := getattr(encoding, name)) is None:
-                raise InputError(f"the decoder needs the encoding's {name}. Give it, or set `{option}=False`.")
-            return jnp.asarray(value)
+def memory_of(encoding: Encoding, config: TreeConfig, labels: int, words: int) -> Memory | None:
+    """Check an encoding, and prepare it for a decoder with these options and vocabularies, if that has attention."""
+    if jnp.ndim(encoding.summary) != 2:
+        shape = jnp.shape(encoding.summary)
+        raise InputError(f"the encoding's summary has the shape {shape}. It must be [inputs, width].")
+    if not config.attention:
+        return None
+    if config.lexicon and words == 1:
+        warnings.warn(
+            "This DRNN has a lexicon for one word, so it treats all words alike. Give it the vocabulary's size, as "
+            "in `DRNN(labels, words=len(codec.words))`, or set `lexicon=False` in its config.",
+            stacklevel=2,
+        )
+    states, row = encoding.rows()
+    mask = jnp.ones(row.shape, bool) if encoding.mask is None else jnp.asarray(encoding.mask)
+    memory = Memory(states, row, mask, _required(encoding.words, "words", "lexicon") if config.lexicon else None)
+    if not config.copy:
+        return memory
 
-        states, row = encoding.rows()
-        mask = jnp.ones(row.shape, bool) if encoding.mask is None else jnp.asarray(encoding.mask)
-        memory = cls(states, row, mask, required("words", "lexicon") if config.lexicon else None)
-        if not config.copy:
-            return memory
-        copy_labels = jnp.where(mask, required("copy_labels", "copy"), NO_LABEL)
-        # The positions of a sentence that give the same label form a group, numbered by the last row among them.
-        tree, no_group = jnp.arange(len(row))[:, None], 1 + len(states)
-        copy_row = jnp.zeros((len(row), labels + row.shape[1]), row.dtype)
-        copy_row = copy_row.at[tree, copy_labels].max(jnp.where(mask, 1 + row, 0))
-        group = jnp.full(len(states), no_group, row.dtype)
-        group = group.at[jnp.where(mask, row, no_group)].set(gather(copy_row, (tree, copy_labels)))
-        share = 1 / gather(jnp.bincount(group, length=no_group + 1), group).astype(jnp.float32)
-        copy_states = jax.ops.segment_sum(states * share[:, None], group, no_group).astype(states.dtype)
-        return memory._replace(copy_labels=copy_labels, copy_states=copy_states, copy_row=copy_row)
+    # The positions of a sentence that give the same label form a group, numbered by the last row among them.
+    copy_labels = jnp.where(mask, _required(encoding.copy_labels, "copy_labels", "copy"), NO_LABEL)
+    tree = jnp.arange(len(row))[:, None]
+    copy_row = jnp.zeros((len(row), labels + row.shape[1]), row.dtype)
+    copy_row = copy_row.at[tree, copy_labels].max(jnp.where(mask, 1 + row, 0))
+
+    # Average the states of each group.
+    no_group = 1 + len(states)
+    group = jnp.full(len(states), no_group, row.dtype)
+    group = group.at[jnp.where(mask, row, no_group)].set(gather(copy_row, (tree, copy_labels)))
+    share = 1 / gather(jnp.bincount(group, length=no_group + 1), group).astype(jnp.float32)
+    copy_states = jax.ops.segment_sum(states * share[:, None], group, no_group).astype(states.dtype)
+    return memory._replace(copy_labels=copy_labels, copy_states=copy_states, copy_row=copy_row)
+
+
+def _required(field: BatchArray | None, name: str, option: str) -> Array:
+    if field is None:
+        raise InputError(f"the decoder needs the encoding's {name}. Give it, or set `{option}=False`.")
+    return jnp.asarray(field)
 
 
 class MemoryView:
     """A memory as some nodes see it. Products with it run block by block, and give one row for each node."""
 
     def __init__(self, memory: Memory, blocks: Blocks, tree: Int[Array, "nodes"]) -> None:
-        self._memory, self._blocks, self._tree = memory, blocks, tree
-        self.width, self.has_copy_labels = memory.states.shape[1], memory.copy_labels is not None
+        self._memory = memory
+        self._blocks = blocks
+        self._tree = tree
+        self.width = memory.states.shape[1]
+        self.has_copy_labels = memory.copy_labels is not None
 
     @cached_property
     def mask(self) -> Bool[Array, "nodes length"]:
@@ -84,10 +100,12 @@ class MemoryView:
         assert self._memory.copy_states is not None and self._memory.copy_row is not None
         return gather(self._memory.copy_states, gather(self._memory.copy_row, (self._tree, label)))
 
-    def softmax(self, scores: Float[Array, "nodes length"]) -> tuple[Array, Array]:
-        """Return the scores with the padding forbidden, and their softmax, which is zero for an empty sentence."""
-        scores = jnp.where(self.mask, scores, FORBIDDEN)
-        return scores, jnp.where(self.mask, jax.nn.softmax(scores), 0)
+    def mask_scores(self, scores: Float[Array, "nodes length"]) -> Float[Array, "nodes length"]:
+        return jnp.where(self.mask, scores, FORBIDDEN)
+
+    def softmax(self, masked_scores: Float[Array, "nodes length"]) -> Float[Array, "nodes length"]:
+        """Return weights that sum to one, or to zero for an empty sentence."""
+        return jnp.where(self.mask, jax.nn.softmax(masked_scores), 0)
 
     def dot(
         self, queries: Float[Array, "nodes width"], word_table: Array | None = None
@@ -109,62 +127,29 @@ class MemoryView:
 
     def _table_and_rows(self, word_table: Array | None = None) -> tuple[Array, Int[Array, "blocks length"]]:
         """Return a table, and which of its rows each position of each block's sentence reads."""
-        memory = self._memory
-        table, rows = (memory.states, memory.row) if word_table is None else (word_table, memory.words)
-        assert rows is not None
-        return table, gather(rows, self._blocks.tree)
+        if word_table is None:
+            return self._memory.states, gather(self._memory.row, self._blocks.tree)
+        assert self._memory.words is not None
+        return word_table, gather(self._memory.words, self._blocks.tree)
 
 
-class ChunkedView(MemoryView):
-    """The same view for a search on a CPU, whose nodes come from any trees.
+class Attended(NamedTuple):
+    """Where in its sentence each node looked."""
 
-    It reads a few positions at a time, and skips those that none of the nodes' sentences reach. Padding then costs
-    little, and one compiled shape serves both short and long sentences.
-    """
-
-    def dot(
-        self, queries: Float[Array, "nodes width"], word_table: Array | None = None
-    ) -> Float[Array, "nodes length"]:
-        table, rows = self._table_and_rows(word_table)
-
-        def write(scores: Array, chunk: Array, rows: Array) -> Array:
-            return scores.at[chunk].set((gather(table, rows) @ queries[..., None])[..., 0].astype(scores.dtype))
-
-        scores = self._over_chunks(write, jnp.zeros(_chunks(rows).shape, queries.dtype), rows)
-        return scores.swapaxes(0, 1).reshape(len(rows), -1)[:, : rows.shape[1]]
-
-    def weighted_sum(
-        self, weights: Float[Array, "nodes length"], word_table: Array | None = None
-    ) -> Float[Array, "nodes _"]:
-        table, rows = self._table_and_rows(word_table)
-
-        def add(total: Array, chunk: Array, rows: Array, weights: Array) -> Array:
-            # This fuses into one pass that never copies the rows, and is eight times faster than a product.
-            return reduce(jnp.add, (weights[:, j, None] * gather(table, rows[:, j]) for j in range(_CHUNK)), total)
-
-        start = jnp.zeros((len(rows), table.shape[1]), jnp.promote_types(table.dtype, weights.dtype))
-        return self._over_chunks(add, start, rows, weights).astype(table.dtype)
-
-    def _over_chunks(self, visit: Callable[..., Array], start: Array, *columns: Array) -> Array:
-        """Fold `visit(result, chunk, *columns)` over the chunks of positions that hold a word."""
-        is_needed = _chunks(self.mask).any((1, 2))
-
-        # A scan with a branch has a gradient, which a loop with a dynamic trip count lacks.
-        def step(result: Array, chunk: tuple[Array, ...]) -> tuple[Array, None]:
-            return lax.cond(is_needed[chunk[0]], visit, lambda result, *_: result, result, *chunk), None
-
-        return lax.scan(step, start, (jnp.arange(len(is_needed)), *map(_chunks, columns)))[0]
+    view: MemoryView
+    scores: Float[Array, "nodes length"]
+    weights: Float[Array, "nodes length"]
 
 
-def search_view(memory: Memory, tree: Int[Array, "nodes"], tuning: Tuning) -> MemoryView:
-    """Return the view for the nodes of one step of a search, which may come from any trees in any order."""
-    trees, length = memory.row.shape
-    if trees == 1:
-        return MemoryView(memory, Blocks(tree[:1]), tree)  # all the nodes are one block
-    # Long sentences are batched with others of their length, so chunks would skip little and add a long loop.
-    is_chunked = tuning.skip_padding and length <= _LONG_SENTENCE
-    return (ChunkedView if is_chunked else MemoryView)(memory, Blocks(tree), tree)
+class Attention(nn.Module):
+    """Scaled dot-product attention of each node to its own sentence. It returns the node's output vector."""
 
-
-def _chunks(columns: Shaped[Array, "nodes length"]) -> Shaped[Array, "chunks nodes chunk"]:
-    return jnp.pad(columns, ((0, 0), (0, -columns.shape[1] % _CHUNK))).reshape(len(columns), -1, _CHUNK).swapaxes(0, 1)
+    @nn.compact
+    def __call__(self, predictive: Array, view: MemoryView, bias: Array | int) -> tuple[Array, Attended]:
+        size = predictive.shape[-1]
+        query = Dense(view.width, use_bias=False, name="to_query")(predictive)
+        scores = view.mask_scores(view.dot(query).astype(jnp.float32) / math.sqrt(size) + bias)
+        weights = view.softmax(scores)
+        context = view.weighted_sum(weights).astype(predictive.dtype)
+        output = jnp.tanh(Dense(size, name="to_output")(jnp.hstack([predictive, context])))
+        return output, Attended(view, scores, weights)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import cast
 
 import flax.linen as nn
 import jax
@@ -14,10 +14,11 @@ from drnn_jax.data.topology import NO_TREE
 from drnn_jax.data.tree_config import TreeConfig
 from drnn_jax.hardware import Tuning
 from drnn_jax.nn.arrays import gather, take_rows
-from drnn_jax.nn.decoder.drnn import DRNN, Likelihood
+from drnn_jax.nn.decoder.drnn import DRNN
+from drnn_jax.nn.decoder.likelihood import Likelihood
 from drnn_jax.nn.decoder.stepper import NodeState, Stepper
 from drnn_jax.nn.decoder.tagger import Tagger
-from drnn_jax.nn.encoding import EncoderConfig, make_encoder
+from drnn_jax.nn.encoding import EncoderConfig, encoder_class
 from drnn_jax.nn.packing.forest import Forest, Site
 from drnn_jax.nn.packing.sentences import Sentences
 
@@ -36,14 +37,13 @@ class TreeModel(nn.Module):
 
     Example:
         >>> from drnn_jax import TreeCodec, synthetic_pairs
-        >>> codec = TreeCodec.fit(pairs := synthetic_pairs(3))
-        >>> model, batch, key = codec.model(), codec.pack(pairs), jax.random.key(0)
-        >>> params = jax.eval_shape(model.init, key, *batch)
-        >>> jax.eval_shape(model.apply, params, *batch).tree.shape
+        >>> pairs = synthetic_pairs(3)
+        >>> codec = TreeCodec.fit(pairs)
+        >>> model = codec.model()
+        >>> params = jax.eval_shape(model.init, jax.random.key(0), *codec.pack(pairs))
+        >>> jax.eval_shape(model.apply, params, *codec.pack(pairs)).tree.shape
         (3,)
-        >>> total, count = jax.eval_shape(model.loss, params, batch, key)
-        >>> jax.eval_shape(lambda params: model.stepper(params, batch[0]).root, params).ancestral.shape
-        (3, 256)
+        >>> total, count = jax.eval_shape(model.loss, params, codec.pack(pairs), jax.random.key(1))
     """
 
     labels: int
@@ -78,12 +78,12 @@ class TreeModel(nn.Module):
         Returns:
             What `greedy_trees`, `sample_trees` and `beam_trees` take.
         """
-        own = jax.tree.map(jnp.asarray, params["params"])
-        encoding: Any = self._encoder(parent=None).apply({"params": own.get("encoder", {})}, sentences)
-        tagged: Any = (encoding, None)
+        parts = jax.tree.map(jnp.asarray, params["params"])
+        encoding = self._encoder(parent=None).bind({"params": parts.get("encoder", {})})(sentences)
+        tags = None
         if self.tags:
-            tagged = Tagger(self.tags, parent=None).apply({"params": own["tagger"]}, encoding)
-        return replace(self._decoder(parent=None).stepper({"params": own["decoder"]}, tagged[0]), tags=tagged[1])
+            encoding, tags = Tagger(self.tags, parent=None).bind({"params": parts["tagger"]})(encoding)
+        return replace(self._decoder(parent=None).stepper({"params": parts["decoder"]}, encoding), tags=tags)
 
     @nn.nowrap
     def loss(self, params: PyTree, batch: tuple[Sentences, Forest], key: Array) -> tuple[Array, Array]:
@@ -97,8 +97,9 @@ class TreeModel(nn.Module):
         Returns:
             The loss summed over the batch, and the number of trees in the batch.
         """
-        config, forest = self.config, batch[1]
-        terms: Any = self.apply(params, *batch, rngs={"dropout": key})
+        config = self.config
+        sentences, forest = batch
+        terms = cast(Likelihood, self.apply(params, sentences, forest, rngs={"dropout": key}))
         label = (1 - config.smoothing) * terms.label + config.smoothing * terms.uniform
         total = -(config.label_weight * label + config.topology_weight * terms.topology).sum()
         if terms.tagging is not None:
@@ -107,25 +108,26 @@ class TreeModel(nn.Module):
 
     @nn.nowrap
     def _teacher_force(self, sentences: Sentences, forest: Forest) -> Likelihood:
-        encoding, tagging = self._encoder(parent=self, name="encoder")(sentences), None
+        encoding = self._encoder(parent=self)(sentences)
+        tagging = None
         if self.tags:
             encoding, tags = Tagger(self.tags, parent=self, name="tagger")(encoding)
             if sentences.tag is not None:
                 is_gold = jax.nn.one_hot(gather(sentences.tag, sentences.token), self.tags, dtype=bool)
                 tagging = jnp.where(is_gold & sentences.mask[..., None], tags, 0).sum()
-        return self._decoder(parent=self, name="decoder")(encoding, forest).replace(tagging=tagging)
+        return self._decoder(parent=self)(encoding, forest).replace(tagging=tagging)
 
     @nn.nowrap
-    def _encoder(self, **placement: Any) -> nn.Module:
+    def _encoder(self, parent: nn.Module | None) -> nn.Module:
         shared = "layers", "bidirectional", "dropout", "word_dropout", "autodiff", "state_size", "word_size"
         options = {name: getattr(self.config, name) for name in shared}
         options |= {"features": self.features, "pretrained": self.pretrained}
         config = EncoderConfig(self.words, cell=self.config.encoder_cell, tuning=self.tuning, **options)
-        return make_encoder(self.config.encoder, config, **placement)
+        return encoder_class(self.config.encoder)(config, parent=parent, name="encoder")
 
     @nn.nowrap
-    def _decoder(self, **placement: Any) -> DRNN:
-        return DRNN(self.labels, self.words, self.config, self.tuning, **placement)
+    def _decoder(self, parent: nn.Module | None) -> DRNN:
+        return DRNN(self.labels, self.words, self.config, self.tuning, parent=parent, name="decoder")
 
 
 class Ensemble(TreeModel):
@@ -151,16 +153,17 @@ class Ensemble(TreeModel):
             in_axes=None,
             axis_size=self.config.ensemble,
         )(self, sentences, forest)
-        label, joint = _log_mean(each.label), _log_mean(each.label + each.topology)
+        label = _log_mean(each.label)
+        joint = _log_mean(each.label + each.topology)
         tree = forest.sum_by_tree(joint)
-        uniform, tagging = jax.tree.map(lambda own: own.mean(0), (each.uniform, each.tagging))
+        uniform, tagging = jax.tree.map(lambda terms: terms.mean(0), (each.uniform, each.tagging))
         return each.replace(tree=tree, label=label, topology=joint - label, uniform=uniform, tagging=tagging)
 
     @nn.nowrap
     def loss(self, params: PyTree, batch: tuple[Sentences, Forest], key: Array) -> tuple[Array, Array]:
         """Return the mean of the members' own losses, and the number of trees in the batch."""
         keys = jax.random.split(key, self.config.ensemble)
-        totals, counts = jax.lax.map(lambda own: self.member.loss(own[0], batch, own[1]), (params, keys))
+        totals, counts = jax.lax.map(lambda member: self.member.loss(member[0], batch, member[1]), (params, keys))
         return totals.mean(), counts[0]
 
     @nn.nowrap
@@ -169,15 +172,15 @@ class Ensemble(TreeModel):
         members = [self.member.stepper(take_rows(params, index), sentences) for index in range(self.config.ensemble)]
 
         def advance(cell: int, states: list[NodeState], site: Site) -> list[NodeState]:
-            return [one.advance(cell, state, site) for one, state in zip(members, states, strict=True)]
+            return [member.advance(cell, state, site) for member, state in zip(members, states, strict=True)]
 
         def outcomes(states: list[NodeState], site: Site) -> Array:
-            return _log_mean(jnp.stack([one.outcomes(state, site) for one, state in zip(members, states, strict=True)]))
+            return _log_mean([member.outcomes(state, site) for member, state in zip(members, states, strict=True)])
 
-        tags = _log_mean(jnp.stack([one.tags for one in members if one.tags is not None])) if self.tags else None
-        roots = [one.root for one in members]
+        tags = _log_mean([member.tags for member in members if member.tags is not None]) if self.tags else None
+        roots = [member.root for member in members]
         return replace(members[0], root=roots, advance=advance, outcomes=outcomes, tags=tags)
 
 
-def _log_mean(log_probabilities: Array) -> Array:
-    return jax.nn.logsumexp(log_probabilities, axis=0) - math.log(len(log_probabilities))
+def _log_mean(log_probabilities: Array | list[Array]) -> Array:
+    return jax.nn.logsumexp(jnp.asarray(log_probabilities), axis=0) - math.log(len(log_probabilities))

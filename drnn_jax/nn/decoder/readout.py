@@ -5,7 +5,7 @@ needs it for all outcomes. The tests hold these two uses, and the factored form 
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -17,14 +17,15 @@ from drnn_jax.data.tree_config import TreeConfig
 from drnn_jax.data.vocabulary import UNKNOWN
 from drnn_jax.nn.arrays import FORBIDDEN, BatchArray, gather
 from drnn_jax.nn.decoder.bits import forbids_edge, forbids_stop, log_probability_of_bits
-from drnn_jax.nn.decoder.memory import MemoryView
+from drnn_jax.nn.decoder.memory import Attended, MemoryView
 from drnn_jax.nn.packing.forest import Site
-from drnn_jax.nn.precision import Dense, add_bias
+from drnn_jax.nn.precision import UNIFORM, Dense, add_bias
 
 # Saved models depend on these four constants.
 _LEXICON_GAIN = 3.0
 _LEXICON_RANK = 64  # of a lexicon that has too many entries or labels to be stored whole
-_WHOLE_ENTRIES, _WHOLE_LABELS = 1 << 20, 1 << 11
+_WHOLE_ENTRIES = 1 << 20
+_WHOLE_LABELS = 1 << 11
 
 _LOGITS_AT_ONCE = 1 << 25
 
@@ -36,6 +37,14 @@ class NodeFeatures(NamedTuple):
     votes: Float[Array, "nodes lexicon"] | None  # the lexicon's rows, weighted by attention
     pointer: Float[Array, "nodes length"]  # a logit for copying each position; it has no columns without copying
     copy_labels: Int[Array, "nodes length"]
+
+
+class Terms(NamedTuple):
+    """The log-probabilities of each node's known outcome, as `Likelihood` describes them."""
+
+    label: Float[Array, "nodes"]
+    topology: Float[Array, "nodes"]
+    uniform: Float[Array, "nodes"]
 
 
 class Readout(nn.Module):
@@ -58,9 +67,10 @@ class Readout(nn.Module):
         return self.words * self.labels > _WHOLE_ENTRIES or self.labels > _WHOLE_LABELS
 
     def setup(self) -> None:
-        config, bits = self.config, len(self.topology.bits)
+        config = self.config
+        bits = len(self.topology.bits)
         zeros = partial(nn.initializers.zeros, dtype=jnp.float32)
-        uniform = nn.initializers.variance_scaling(1.0, "fan_in", "uniform", dtype=jnp.float32)
+        uniform = partial(UNIFORM, dtype=jnp.float32)
         self.to_labels = self.param("to_labels", uniform, (config.state_size, self.labels))
         self.label_bias = self.param("label_bias", zeros, (1, self.labels))
         if bits:
@@ -78,19 +88,16 @@ class Readout(nn.Module):
             if self.has_factored_lexicon:
                 self.lexicon_labels = self.param("lexicon_labels", uniform, (_LEXICON_RANK, self.labels))
 
-    def features(
-        self, output: Array, view: MemoryView | None, scores: Array | None, weights: Array | None
-    ) -> NodeFeatures:
-        """Add to each node's output what its attention `scores` and `weights` say about labels."""
-        votes, pointer = None, jnp.zeros((len(output), 0), jnp.float32)
-        copy_labels = jnp.zeros(pointer.shape, jnp.int32)
-        if self.config.lexicon:
-            assert view and weights is not None
-            votes = _LEXICON_GAIN * view.weighted_sum(weights, self.lexicon)
-        if self.config.copy:
-            assert view and scores is not None
-            pointer, copy_labels = scores + self.to_pointer(output).astype(jnp.float32), view.copy_labels
-        return NodeFeatures(output, votes, pointer, copy_labels)
+    def features(self, output: Float[Array, "nodes state"], attended: Attended | None = None) -> NodeFeatures:
+        """Add to each node's output what its attention says about labels."""
+        votes = None
+        if attended and self.config.lexicon:
+            votes = _LEXICON_GAIN * attended.view.weighted_sum(attended.weights, self.lexicon)
+        if attended and self.config.copy:
+            pointer = attended.scores + self.to_pointer(output).astype(jnp.float32)
+            return NodeFeatures(output, votes, pointer, attended.view.copy_labels)
+        no_columns = jnp.zeros((len(output), 0), jnp.float32)
+        return NodeFeatures(output, votes, no_columns, no_columns.astype(jnp.int32))
 
     def votes_for(self, view: MemoryView, label: Int[Array, "nodes"]) -> Float[Array, "nodes length"]:
         """Return the lexicon's vote of each word of a node's sentence for one label of the vocabulary."""
@@ -119,42 +126,43 @@ class Readout(nn.Module):
 
         If the bits are chosen first, they do not depend on the label, and each result has one column.
         """
-        output, count = features.output, len(self.topology.bits)
+        output = features.output
+        count = len(self.topology.bits)
         if not count:
             return []
-        logits, given = jnp.hsplit(self.to_bits(output), count), None  # eq. 5 and 6
+        logits = jnp.hsplit(self.to_bits(output), count)  # eq. 5 and 6
+        given = None
         if self.config.label_first:
             given = jnp.arange(self.labels + features.pointer.shape[1])[None] if labels is None else labels
             row = jnp.where(given < self.labels, given, UNKNOWN)  # copied words share the unknown label's weights
-            weights, biases = gather(self.label_to_bits, row), gather(self.label_bit_bias, row)
-            weights = weights.reshape(*row.shape, count, -1)
+            weights = gather(self.label_to_bits, row).reshape(*row.shape, count, -1)
+            biases = gather(self.label_bit_bias, row)
             if labels is None:
                 products = [output @ weights[0, :, bit].T for bit in range(count)]
             else:
                 products = list(jnp.unstack(jnp.einsum("ngbs,ns->ngb", weights, output), axis=-1))
             logits = [logits[bit] + products[bit] + biases[..., bit] for bit in range(count)]
         return [
-            jnp.where(forbids_edge(self.topology, edge, site, given), FORBIDDEN, own.astype(jnp.float32))
-            for edge, own in zip(self.topology.bits, logits, strict=True)
+            jnp.where(forbids_edge(self.topology, edge, site, given), FORBIDDEN, logit.astype(jnp.float32))
+            for edge, logit in zip(self.topology.bits, logits, strict=True)
         ]
 
     def __call__(
         self, features: NodeFeatures, site: Site, label: Int[Array, "nodes"], has_edge: Bool[Array, "nodes 3"]
-    ) -> tuple[Float[Array, "nodes"], Float[Array, "nodes"], Float[Array, "nodes"]]:
-        """Return the log-probabilities of the known label and bits, and the mean over all labels and positions."""
+    ) -> Terms:
+        """Score each node's known label and bits."""
         bits = has_edge[:, list(self.topology.bits)]
-        logits = [own[:, 0] for own in self.bit_logits(features, site, label[:, None])]
+        logits = [logit[:, 0] for logit in self.bit_logits(features, site, label[:, None])]
         of_bits = jnp.zeros(len(label), jnp.float32) + log_probability_of_bits(logits, bits.T)
+        if len(label) * self.labels <= _LOGITS_AT_ONCE:
+            of_label, mean = self._label_terms(features, site, label, bits)
+            return Terms(of_label, of_bits, mean)
 
-        arguments = features, site, label, bits
-        if len(label) * self.labels > _LOGITS_AT_ONCE:
-            # There are too many logits to keep, so make them for a slice of the nodes at a time, and again later for
-            # the gradient.
-            one_node = jax.checkpoint(lambda row: self._label_terms(*jax.tree.map(lambda leaf: leaf[None], row)))
-            of_label, mean = jax.lax.map(one_node, arguments, batch_size=max(_LOGITS_AT_ONCE // 4 // self.labels, 1))
-            return of_label[:, 0], of_bits, mean[:, 0]
-        of_label, mean = self._label_terms(*arguments)
-        return of_label, of_bits, mean
+        # There are too many logits to keep, so make them for some of the nodes at a time, and again for the gradient.
+        one_node = jax.checkpoint(lambda row: self._label_terms(*jax.tree.map(lambda leaf: leaf[None], row)))
+        nodes_at_once = max(_LOGITS_AT_ONCE // 4 // self.labels, 1)
+        of_label, mean = jax.lax.map(one_node, (features, site, label, bits), batch_size=nodes_at_once)
+        return Terms(of_label[:, 0], of_bits, mean[:, 0])
 
     def outcomes(self, features: NodeFeatures, site: Site) -> Float[Array, "nodes choices labels"]:
         """Return the log-probability of every choice of bits with every label."""
@@ -163,20 +171,20 @@ class Readout(nn.Module):
             log_softmax = jax.nn.log_softmax(self._all_logits(features, site, bits))
             if not self.config.copy:
                 return log_softmax
-            summed = self._merge_copies(jnp.exp(log_softmax), features, "add", 0.0)
+            summed = self._merge_copies(jnp.exp(log_softmax), features, "add")
             # Where the sum underflows, its largest term stands in for it. A constraint may allow only such labels.
-            largest = self._merge_copies(log_softmax, features, "max", FORBIDDEN)
+            largest = self._merge_copies(log_softmax, features, "max")
             return jnp.where(summed > 1e-30, jnp.log(jnp.maximum(summed, 1e-30)), largest)
 
         choices = self.topology.choices
         of_label = jax.vmap(of_labels, out_axes=1)(choices[:1] if self.config.label_first else choices)
-        logits = [own[:, None] for own in self.bit_logits(features, site, None)]
+        logits = [logit[:, None] for logit in self.bit_logits(features, site, None)]
         return jnp.maximum(of_label + log_probability_of_bits(logits, choices.T[:, None, :, None]), FORBIDDEN)
 
     def label_probabilities(self, features: NodeFeatures, site: Site) -> Float[Array, "nodes labels"]:
         """Return each label's probability, for a model that chooses the label first."""
         softmax = jax.nn.softmax(self._all_logits(features, site, self.topology.choices[0]))
-        return self._merge_copies(softmax, features, "add", 0.0)
+        return self._merge_copies(softmax, features, "add")
 
     def _output_logits(self, features: NodeFeatures) -> Float[Array, "nodes labels"]:
         """Return equation 4, with the lexicon's votes added."""
@@ -194,10 +202,11 @@ class Readout(nn.Module):
     def _all_logits(self, features: NodeFeatures, site: Site, bits: BatchArray) -> Float[Array, "nodes columns"]:
         return jnp.hstack([self.label_logits(features, site, bits[None]), features.pointer])
 
-    def _merge_copies(self, values: Array, features: NodeFeatures, reduction: str, identity: float) -> Array:
+    def _merge_copies(self, values: Array, features: NodeFeatures, reduction: Literal["add", "max"]) -> Array:
         """Reduce each position's column of `values` into the column of the label that the position gives."""
         if not self.config.copy:
             return values
+        identity = 0.0 if reduction == "add" else FORBIDDEN
         merged = jnp.where(jnp.arange(values.shape[1])[None] < self.labels, values, identity)
         update = getattr(merged.at[jnp.arange(len(merged))[:, None], features.copy_labels], reduction)
         return update(values[:, self.labels :], mode="drop", wrap_negative_indices=False)
@@ -205,7 +214,8 @@ class Readout(nn.Module):
     @nn.nowrap
     def _label_terms(self, features: NodeFeatures, site: Site, label: Array, bits: Array) -> tuple[Array, Array]:
         """Return the log-probability of each node's own label, and the mean over all labels and positions."""
-        logits, pointer = self.label_logits(features, site, bits), features.pointer
+        logits = self.label_logits(features, site, bits)
+        pointer = features.pointer
         written = jnp.where(label < self.labels, _pick(logits, label), FORBIDDEN)
         copied = jnp.where(features.copy_labels == label[:, None], pointer, FORBIDDEN)
         chosen = jax.nn.logsumexp(jnp.hstack([written[:, None], copied]), axis=1)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
 from drnn_jax.data.topology import Topology
 from drnn_jax.hardware import Tuning, select_tuning
@@ -39,8 +39,8 @@ class Factors(NamedTuple):
     """
 
     label: Float[Array, "nodes labels"]
-    features: Any
-    bit_logits: Callable[[Any, Any], list[Float[Array, "nodes given"]]]
+    features: PyTree
+    bit_logits: Callable[[PyTree, Array | None], list[Float[Array, "nodes given"]]]
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,6 @@ class Stepper:
             (cell 0) or their previous siblings (cell 1, or 2 on the left). These are equations 1 and 2.
         outcomes: `outcomes(state, site)` returns log-probabilities of shape `[nodes, choices, labels]`. These are
             equations 3 to 7.
-        likeliest: Ignored. A program may still set it to None when it replaces `outcomes`.
         tuning: The settings for the kind of device, which the searches follow.
         real_trees: How many trees to search for, if the last rows of the batch are only padding. They get no nodes.
         tags: For a model with a tagger, the log-probability of each tag at each position. The searches ignore it.
@@ -78,23 +77,20 @@ class Stepper:
 
     Example:
         >>> import dataclasses
-        >>> def sharpened(stepper):
-        ...     return dataclasses.replace(stepper, outcomes=lambda state, site: 2 * stepper.outcomes(state, site))
-        >>> from drnn_jax import TreeCodec, greedy_trees, synthetic_pairs
-        >>> codec = TreeCodec.fit(pairs := synthetic_pairs(3))
-        >>> model, (sentences, forest) = codec.model(), codec.pack(pairs)
-        >>> params = jax.eval_shape(model.init, jax.random.key(0), sentences, forest)
-        >>> def search(params):
-        ...     return greedy_trees(sharpened(model.stepper(params, sentences)), max_nodes=8)
-        >>> jax.eval_shape(search, params).score.shape
-        (3,)
+        >>> from drnn_jax import greedy_trees, load
+        >>> parser = load("model")
+        >>> def sharpened_search(params, sentences):
+        ...     stepper = parser.module.stepper(params, sentences)
+        ...     sharper = dataclasses.replace(stepper, outcomes=lambda state, site: 2 * stepper.outcomes(state, site))
+        ...     return greedy_trees(sharper, max_nodes=8)
+        >>> jax.eval_shape(sharpened_search, parser.params, parser.codec.pack_sentences(["call Bob"])).score.shape
+        (1,)
     """
 
     topology: Topology
-    root: Any
-    advance: Callable[[int, Any, Site], Any]
-    outcomes: Callable[[Any, Site], Float[Array, "nodes choices labels"]]
-    likeliest: object = None
+    root: PyTree
+    advance: Callable[[int, PyTree, Site], PyTree]
+    outcomes: Callable[[PyTree, Site], Float[Array, "nodes choices labels"]]
     tuning: Tuning = field(default_factory=select_tuning)
     real_trees: Int[Array, ""] | None = None
     tags: Float[Array, "trees length tags"] | None = None

@@ -1,4 +1,4 @@
-"""Tag each token with the key of the span that holds it, beside the decoder and for its benefit."""
+"""Tag each token of the sentence, beside the decoder and for its benefit."""
 
 import flax.linen as nn
 import jax

@@ -4,8 +4,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Int, Shaped
 
-from drnn_jax.aliases import field_alias
-from drnn_jax.data.topology import CHILD, LEFT_CHILD, NO_LABEL, NO_TREE, SIBLING
+from drnn_jax.data.topology import CHILD, LEFT_CHILD, NO_LABEL, NO_SIBLING, NO_TREE, SIBLING
 from drnn_jax.data.tree import NO_PARENT
 from drnn_jax.nn.arrays import BatchArray, gather
 from drnn_jax.nn.precision import at_least_float32
@@ -81,7 +80,6 @@ def bits_as_number(has_edge: Bool[BatchArray, "*nodes 3"]) -> Int[Array, "*nodes
     return child + 2 * sibling + 4 * left_child
 
 
-@field_alias("goes_on", "has_edge")
 class Forest(struct.PyTreeNode):
     """A batch of trees, one after another. Each field but the last has one entry for each node.
 
@@ -130,7 +128,8 @@ class Forest(struct.PyTreeNode):
 
         Example:
             >>> from drnn_jax import TreeCodec, parse_tree
-            >>> codec = TreeCodec.fit(trees := [parse_tree("(f a)")])
+            >>> trees = [parse_tree("(f a)")]
+            >>> codec = TreeCodec.fit(trees)
             >>> codec.pack_trees(trees).sites().parent.tolist() == [-1, codec.labels["f"]]
             True
         """
@@ -141,8 +140,8 @@ class Forest(struct.PyTreeNode):
         depth, rank, left = map(jnp.asarray, (self.depth, self.rank, self.left))
         predecessor = jnp.where(self.previous_sibling < 0, self.parent, self.previous_sibling)
         bits = jnp.where(predecessor < 0, 0, gather(bits_as_number(self.has_edge), predecessor))
-        labels = label_of(self.parent), label_of(self.previous_sibling)
-        return Site(jnp.maximum(self.tree, 0), *labels, depth, rank, left, bits)
+        tree = jnp.maximum(self.tree, 0)
+        return Site(tree, label_of(self.parent), label_of(self.previous_sibling), depth, rank, left, bits)
 
     def roots(self) -> Int[Array, "trees"]:
         """Find the root of each tree.
@@ -194,9 +193,9 @@ def forest_from_rows(
     trees, nodes = label.shape
     tree = jnp.arange(trees)[:, None]
     is_real = jnp.arange(nodes)[None] < sizes[:, None]
-    parent, previous_sibling = (
-        jnp.where(is_real & (link >= 0), link + tree * nodes, NO_PARENT) for link in (parent, previous_sibling)
-    )
+    # Links count from their tree's root, and must count from the start of the forest.
+    parent = jnp.where(is_real & (parent >= 0), parent + tree * nodes, NO_PARENT)
+    previous_sibling = jnp.where(is_real & (previous_sibling >= 0), previous_sibling + tree * nodes, NO_SIBLING)
     plan = Plan(
         ancestral=column_schedule(jnp.where(parent == NO_PARENT, initial(tree), parent), initials=trees),
         fraternal=(column_schedule(previous_sibling),) * sides,

@@ -10,7 +10,6 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
-from drnn_jax.aliases import field_alias
 from drnn_jax.data.arrays import padded, segment_positions, segment_starts
 from drnn_jax.data.topology import NO_LABEL
 from drnn_jax.data.vocabulary import UNKNOWN
@@ -23,7 +22,6 @@ from drnn_jax.nn.recurrence.schedule import ZEROS, Schedule
 from drnn_jax.nn.recurrence.tree_passes import Structure
 
 
-@field_alias("spelling", "copy_labels")
 class Sentences(struct.PyTreeNode):
     """A packed batch of sentences, which a sentence encoder reads. Its tokens lie end to end, with padding last.
 

@@ -39,16 +39,19 @@ class TreeArrays:
 
     def pack(self, indices: np.ndarray, capacity: Mapping[str, int], tile: int | None) -> Forest:
         """Pack the trees at `indices`. The capacity has `examples`, and the names in `totals` and `longest`."""
-        nodes, sizes = capacity["nodes"], self.sizes[indices]
+        nodes = capacity["nodes"]
+        sizes = self.sizes[indices]
         tree, position = segment_positions(sizes)
-        rows, index = np.repeat(self._starts[indices], sizes) + position, np.arange(len(tree), dtype=np.int32)
-        rank, is_root = self._rank[rows], position == 0
-        parent = padded(np.where(is_root, NO_PARENT, self.parent[rows] + index - position), nodes, NO_PARENT)
+        rows = np.repeat(self._starts[indices], sizes) + position  # each node's place in the data set
+        index = np.arange(len(tree), dtype=np.int32)  # and in the batch
+        rank = self._rank[rows]
+        parent = padded(np.where(position == 0, NO_PARENT, self.parent[rows] + index - position), nodes, NO_PARENT)
         previous_sibling = padded(np.where(rank > 0, index - 1, NO_SIBLING), nodes, NO_SIBLING)
         has_edge = padded(self._has_edge.take(rows, axis=0), nodes, dtype=bool)
         left = padded(self.left[rows], nodes, dtype=bool)
-
         depth = padded(self._depth[rows], nodes, dtype=self._depth.dtype)  # NumPy sorts small integers by radix.
+
+        # Schedule the two recurrences. A root depends on its tree's initial state.
         parent_or_root = parent.copy()
         parent_or_root[segment_starts(sizes)] = initial(np.arange(len(sizes)))
         ancestral = schedule(
@@ -66,6 +69,7 @@ class TreeArrays:
             for side, name in enumerate(_FRATERNAL_CAPACITIES[: self.sides])
         )
 
+        # Start each tree in a new block.
         block_counts = self.totals["blocks"][indices]
         slot = np.repeat(segment_starts(block_counts) * BLOCK, sizes) + position
         node = np.zeros((capacity["blocks"], BLOCK), np.int32)
@@ -86,7 +90,8 @@ class TreeArrays:
     @cached_property
     def totals(self) -> dict[str, np.ndarray]:
         """Each tree's sizes that add up over a batch."""
-        has_edge, tree = self._has_edge, self._tree
+        has_edge = self._has_edge
+        tree = self._tree
         counted = {
             "inner": has_edge[:, CHILD] | has_edge[:, LEFT_CHILD],
             "elder": has_edge[:, SIBLING] & ~self.left,
@@ -132,7 +137,9 @@ class TreeArrays:
 
     @cached_property
     def _has_edge(self) -> np.ndarray:
-        has_edge, parent_row, is_child = np.zeros((len(self.label), 3), bool), self._parent_row, self._depth > 0
+        has_edge = np.zeros((len(self.label), 3), bool)
+        parent_row = self._parent_row
+        is_child = self._depth > 0
         has_edge[parent_row[is_child & ~self.left], CHILD] = True
         has_edge[parent_row[is_child & self.left], LEFT_CHILD] = True
         has_edge[:-1, SIBLING] = self._rank[1:] > 0

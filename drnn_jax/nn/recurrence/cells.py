@@ -37,8 +37,9 @@ def _elman_backward(state: Array, new: Array, activations: Array, d_new: Array) 
 
 def _gru(state: Array, from_input: Array, from_output: Array) -> tuple[Array, Array]:
     gated = 2 * state.shape[1]
-    gates, recurrent = sigmoid(from_input[:, :gated] + from_output[:, :gated]), from_output[:, gated:]
+    gates = sigmoid(from_input[:, :gated] + from_output[:, :gated])
     reset, update = jnp.hsplit(gates, 2)
+    recurrent = from_output[:, gated:]
     candidate = jnp.tanh(from_input[:, gated:] + reset * recurrent)
     return candidate + update * (state - candidate), jnp.hstack([gates, candidate, recurrent])
 
@@ -46,7 +47,7 @@ def _gru(state: Array, from_input: Array, from_output: Array) -> tuple[Array, Ar
 def _gru_backward(state: Array, new: Array, activations: Array, d_new: Array) -> tuple[Array, Array, Array]:
     reset, update, candidate, recurrent = jnp.hsplit(activations, 4)
     d_candidate = d_new * (1 - update) * (1 - candidate**2)
-    d_gates = d_candidate * recurrent * reset * (1 - reset), d_new * (state - candidate) * update * (1 - update)
+    d_gates = [d_candidate * recurrent * reset * (1 - reset), d_new * (state - candidate) * update * (1 - update)]
     return d_new * update, jnp.hstack([*d_gates, d_candidate]), jnp.hstack([*d_gates, d_candidate * reset])
 
 
@@ -61,17 +62,16 @@ def _lstm(state: Array, from_input: Array, from_output: Array) -> tuple[Array, A
 
 
 def _lstm_backward(state: Array, new: Array, activations: Array, d_new: Array) -> tuple[Array, Array, Array]:
-    (_, old_memory), (output, memory), (d_output, d_memory) = (jnp.hsplit(rows, 2) for rows in (state, new, d_new))
+    _, old_memory = jnp.hsplit(state, 2)
+    output, memory = jnp.hsplit(new, 2)
+    d_output, d_memory = jnp.hsplit(d_new, 2)
     input_gate, forget_gate, candidate, output_gate = jnp.hsplit(activations, 4)
     d_memory += d_output * (output_gate - output * jnp.tanh(memory))
-    d_sum = jnp.hstack(
-        [
-            d_memory * candidate * input_gate * (1 - input_gate),
-            d_memory * old_memory * forget_gate * (1 - forget_gate),
-            d_memory * input_gate * (1 - candidate**2),
-            d_output * output * (1 - output_gate),
-        ]
-    )
+    d_input_gate = d_memory * candidate * input_gate * (1 - input_gate)
+    d_forget_gate = d_memory * old_memory * forget_gate * (1 - forget_gate)
+    d_candidate = d_memory * input_gate * (1 - candidate**2)
+    d_output_gate = d_output * output * (1 - output_gate)
+    d_sum = jnp.hstack([d_input_gate, d_forget_gate, d_candidate, d_output_gate])
     return jnp.hstack([jnp.zeros_like(output), d_memory * forget_gate]), d_sum, d_sum
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from drnn_jax.nn.arrays import gather
+from drnn_jax.nn.arrays import BatchArray, gather
 from drnn_jax.nn.recurrence.cells import GatedCell
 from drnn_jax.nn.recurrence.chains import Chains
 
@@ -23,9 +23,9 @@ class _Carry(NamedTuple):
 class _Links(NamedTuple):
     """The flags of `Chains`, with an axis that broadcasts over a state."""
 
-    continues: Array
-    resumes: Array
-    parks: Array
+    continues: BatchArray
+    resumes: BatchArray
+    parks: BatchArray
 
     @classmethod
     def of(cls, chains: Chains) -> "_Links":
@@ -64,7 +64,7 @@ def _forward(cell: GatedCell, unroll: int, weights: Array, chains: Chains, input
 
     zeros = jnp.zeros((chains.width, cell.states * features), inputs.dtype)
     scanned = _Links.of(chains), _by_step(chains, inputs)
-    _, (states, activations) = lax.scan(step, _Carry(zeros, zeros), scanned, unroll=unroll)
+    states, activations = lax.scan(step, _Carry(zeros, zeros), scanned, unroll=unroll)[1]
     table = jnp.pad(lax.collapse(states, 0, 2), ((1, 0), (0, 0)))
     return table, _Saved(weights, chains, table, states, activations)
 

@@ -1,7 +1,7 @@
 """A stack of recurrent cells as a Flax module, which runs over a whole schedule or for one step."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import flax.linen as nn
 import jax
@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from drnn_jax.hardware import Tuning, select_tuning
 from drnn_jax.nn.arrays import BatchArray, gather
-from drnn_jax.nn.precision import add_bias, at_least_float32, rounded_like
+from drnn_jax.nn.precision import UNIFORM, add_bias, at_least_float32, rounded_like
 from drnn_jax.nn.recurrence.cells import CELLS
 from drnn_jax.nn.recurrence.chain_scan import chain_scan
 from drnn_jax.nn.recurrence.chains import Chains
@@ -148,8 +148,7 @@ class Recurrent(nn.Module):
             cuts = np.cumsum([self.features] + [part.shape[-1] for part in parts[:-1]])
             carry = jax.tree.unflatten(structure, jnp.split(state, cuts, axis=-1)[1:])
             params = jax.tree.map(lambda wide, given: wide.astype(given.dtype), wide_layer, layer)
-            result: Any = self._flax_cell().apply({"params": params}, carry, inputs)
-            carry, output = result
+            carry, output = self._flax_cell().bind({"params": params})(carry, inputs)
             return jnp.concatenate([output, *jax.tree.leaves(carry)], axis=-1).astype(state.dtype)
 
         return gated_step if isinstance(self.cell, str) else flax_step
@@ -163,11 +162,10 @@ class Recurrent(nn.Module):
 
     def _gated_layer(self, index: int, width: int) -> _GatedLayer:
         size = CELLS[str(self.cell)].projections * self.features
-        uniform = nn.initializers.variance_scaling(1.0, "fan_in", "uniform")
         return _GatedLayer(
-            kernel=self.param(f"input_{index}", uniform, (width, size), jnp.float32),
+            kernel=self.param(f"input_{index}", UNIFORM, (width, size), jnp.float32),
             bias=self.param(f"bias_{index}", nn.initializers.zeros, (1, size), jnp.float32),
-            weights=self.param(f"recurrent_{index}", uniform, (self.features, size), jnp.float32),
+            weights=self.param(f"recurrent_{index}", UNIFORM, (self.features, size), jnp.float32),
         )
 
     def _flax_layer(self, index: int, width: int) -> PyTree:

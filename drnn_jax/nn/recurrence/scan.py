@@ -6,6 +6,7 @@ buffer holds padding between tiles.
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -38,6 +39,13 @@ def scan(
     return lax.scan(forward_tile, tiles.new_table(initial), jnp.arange(tiles.count))[0]
 
 
+class _Saved(NamedTuple):
+    weights: Array
+    schedule: Schedule
+    table: Array
+    activations: Array
+
+
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))
 def gated_scan(
     cell: GatedCell,
@@ -49,41 +57,44 @@ def gated_scan(
 ) -> Float[Array, "table state"]:
     """Run `scan` for the step `cell.forward(state, input, state[:, :features] @ weights)`, with a faster gradient.
 
-    The weights' gradient is one product after the loop. There is no forward mode. With `skip_empty`, the loops end at
-    the last tile that holds an item. Without it, their trip count is static.
+    There is no forward mode. If the tuning skips padding, the loops end at the last tile that holds an item. Otherwise
+    their trip count is static.
     """
     return _forward(cell, tuning, weights, schedule, inputs, initial)[0]
 
 
 def _forward(
     cell: GatedCell, tuning: Tuning, weights: Array, schedule: Schedule, inputs: Array, initial: Array
-) -> tuple[Array, tuple]:
+) -> tuple[Array, _Saved]:
     tiles = Tiles(schedule, tuning.skip_padding)
     table = tiles.new_table(initial)
 
     def forward_tile(tile: Array, buffers: tuple[Array, Array]) -> tuple[Array, Array]:
-        (table, activations), items = buffers, tiles.items(tile)
+        table, activations = buffers
+        items = tiles.items(tile)
         state = gather(table, gather(schedule.source, items))
         new_state, new_activations = cell.forward(state, gather(inputs, items), state[:, : len(weights)] @ weights)
-        return (
-            write_rows(table, new_state, tiles.first_slot + items[0]),
-            write_rows(activations, new_activations, items[0]),
-        )
+        table = write_rows(table, new_state, tiles.first_slot + items[0])
+        return table, write_rows(activations, new_activations, items[0])
 
     _, one_activation = jax.eval_shape(cell.forward, table[:1], inputs[:1], inputs[:1])
     activations = tiles.new_buffer(one_activation.shape[1], one_activation.dtype)
     table, activations = lax.fori_loop(0, tiles.count, forward_tile, (table, activations))
-    return table, (weights, schedule, table, activations)
+    return table, _Saved(weights, schedule, table, activations)
 
 
-def _backward(cell: GatedCell, tuning: Tuning, saved: tuple, d_table: Array) -> tuple[Array, None, Array, Array]:
+def _backward(cell: GatedCell, tuning: Tuning, saved: _Saved, d_table: Array) -> tuple[Array, None, Array, Array]:
     weights, schedule, table, activations = saved
-    tiles, features, transposed = Tiles(schedule, tuning.skip_padding), len(weights), weights.T
+    tiles = Tiles(schedule, tuning.skip_padding)
+    features = len(weights)
+    transposed = weights.T
 
     def backward_tile(done: Array, buffers: tuple[Array, ...]) -> tuple[Array, ...]:
-        (d_table, *d_projections), tile = buffers, tiles.count - 1 - done
+        d_table, *d_projections = buffers
+        tile = tiles.count - 1 - done
         items = tiles.items(tile)
-        sources, slots = gather(schedule.source, items), tiles.first_slot + items
+        sources = gather(schedule.source, items)
+        slots = tiles.first_slot + items
         d_new_state = gather(d_table, slots).astype(table.dtype)
         d_state, d_input, d_product = cell.backward(
             gather(table, sources), gather(table, slots), gather(activations, items), d_new_state
@@ -100,7 +111,7 @@ def _backward(cell: GatedCell, tuning: Tuning, saved: tuple, d_table: Array) -> 
     # A state's cotangent is a sum over all the items that depend on it, so it is kept in float32.
     d_table, *d_projections = lax.fori_loop(0, tiles.count, backward_tile, (at_least_float32(d_table), *buffers))
     d_inputs, d_products = (d_projections[index][: len(schedule.row)] for index in (0, -1))
-    d_weights = gather(table[:, :features], schedule.source).T @ d_products
+    d_weights = gather(table[:, :features], schedule.source).T @ d_products  # one product over all the tiles
     return d_weights, None, d_inputs, d_table[1 : tiles.first_slot].astype(table.dtype)
 
 
@@ -111,8 +122,10 @@ class Tiles:
     """A schedule's tiles, and buffers for them. Each buffer ends in one tile of spare rows."""
 
     def __init__(self, schedule: Schedule, skip_empty: bool) -> None:
-        self.width, self.first_slot = schedule.width, 1 + schedule.initials
-        self.rows, self.bounds = len(schedule.row) + schedule.width, jnp.asarray(schedule.bounds)
+        self.width = schedule.width
+        self.first_slot = 1 + schedule.initials
+        self.rows = len(schedule.row) + schedule.width
+        self.bounds = jnp.asarray(schedule.bounds)
         self.count = jnp.sum(self.bounds[:-1] < self.bounds[1:]) if skip_empty else len(self.bounds) - 1
 
     def items(self, tile: Array) -> Array:

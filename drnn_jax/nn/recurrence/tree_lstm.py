@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 
 from drnn_jax.hardware import Tuning, select_tuning
 from drnn_jax.nn.arrays import gather
-from drnn_jax.nn.precision import at_least_float32
+from drnn_jax.nn.precision import UNIFORM, at_least_float32
 from drnn_jax.nn.recurrence.tree_passes import Structure
 from drnn_jax.nn.recurrence.tree_scan import Operands, plain_tree_scan, tree_scan
 
@@ -36,19 +36,23 @@ class TreeLSTM(nn.Module):
     @nn.compact
     def __call__(self, structure: Structure, inputs: Float[Array, "nodes input"]) -> Float[Array, "nodes features"]:
         """Return each node's output h, and zeros for padding. The inputs of padding nodes are ignored."""
-        features, places, width = self.features, self.ranks if self.ordered else 1, inputs.shape[1]
-        uniform, zeros = nn.initializers.variance_scaling(1.0, "fan_in", "uniform"), nn.initializers.zeros
-        kernel = self.param("input", uniform, (width, 3 * features), jnp.float32)
-        inner_kernel = self.param("children", uniform, (places * features, 3 * features), jnp.float32)
-        forget_kernel = self.param("forget_child", uniform, (features, features), jnp.float32)
+        features = self.features
+        places = self.ranks if self.ordered else 1
+        width = inputs.shape[1]
+        zeros = nn.initializers.zeros
+        kernel = self.param("input", UNIFORM, (width, 3 * features), jnp.float32)
+        inner_kernel = self.param("children", UNIFORM, (places * features, 3 * features), jnp.float32)
+        forget_kernel = self.param("forget_child", UNIFORM, (features, features), jnp.float32)
         bias = at_least_float32(self.param("bias", zeros, (1, 3 * features), jnp.float32))
         forget_offset = at_least_float32(self.param("forget_bias", zeros, (1, places * features), jnp.float32))
 
-        inputs, inner_offset = jnp.where(structure.is_real[:, None], inputs, 0).astype(kernel.dtype), bias
+        # The inner nodes' terms in x need no child, so they are products before the loop.
+        inputs = jnp.where(structure.is_real[:, None], inputs, 0).astype(kernel.dtype)
+        inner_offset = bias
         if self.inner_inputs:
             inner = gather(inputs, structure.schedule.row)
             inner_offset += inner @ kernel
-            forget_offset += inner @ self.param("forget_input", uniform, (width, places * features), jnp.float32)
+            forget_offset += inner @ self.param("forget_input", UNIFORM, (width, places * features), jnp.float32)
         forget_offset = forget_offset.reshape(-1, places, features)
         operands = Operands(inputs, kernel, bias, inner_kernel, inner_offset, forget_kernel, forget_offset)
         # XLA drops these copies. Without them, `custom_vjp` rejects NumPy arrays that `vmap` maps over inside `jit`.

@@ -219,7 +219,7 @@ def _add_to_places(offsets: Float[Array, "items places features"], lanes: Lanes,
     if items > 1:
         return _add(offsets, (lanes.parent, place), rows)
     # All the parents share one offset. A sum is much faster than a scatter whose rows all collide.
-    return offsets + jnp.stack([rows.sum(0, where=place[:, None] == own) for own in range(places)])[None]
+    return offsets + jnp.stack([rows.sum(0, where=place[:, None] == number) for number in range(places)])[None]
 
 
 def _wide(values: Array) -> jnp.dtype:

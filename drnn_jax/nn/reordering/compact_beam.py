@@ -5,9 +5,6 @@ in the cache and it ends with its own longest sentence. A hypothesis is always a
 has emitted, and then the remaining words from left to right. The candidates of a step are therefore a slice of it.
 """
 
-from functools import partial
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -26,7 +23,8 @@ _WIDEST_BLOCK = 8  # candidates in each lane
 def compact_beam_orders(module: ReorderModel, params: PyTree, sentences: PackedParses, width: int) -> Orders:
     """Return the `width` best orders of each sentence. This is fastest if the sentences are sorted by length."""
     params, sentences = jax.tree.map(jnp.asarray, (params, sentences))
-    memory, count = module.apply(params, sentences, method="encode"), len(sentences.length)
+    memory = module.bind(params).encode(sentences)
+    count = len(sentences.length)
     size = min(max(_GROUP_LANES // width, 1), count)
 
     def search_group(index: Array, found: Orders) -> Orders:
@@ -40,26 +38,29 @@ def compact_beam_orders(module: ReorderModel, params: PyTree, sentences: PackedP
 
 
 def _search(module: ReorderModel, params: PyTree, sentences: PackedParses, memory: PyTree, width: int) -> Orders:
-    memory = module.apply(params, sentences, memory, method="prepare_search")
-    apply: Any = partial(module.apply, params, sentences, memory)
-    length, longest = sentences.length[:, None, None], sentences.length.max()
+    memory = module.bind(params).prepare_search(sentences, memory)
+    length = sentences.length[:, None, None]
+    longest = sentences.length.max()
     block = min(max(_GROUP_LANES // (len(length) * width), 1), sentences.longest, _WIDEST_BLOCK)
-    sentence, place = jnp.arange(len(length))[:, None], jnp.arange(sentences.longest)[None, None]
+    sentence = jnp.arange(len(length))[:, None]
+    place = jnp.arange(sentences.longest)[None, None]
 
     def advance(step: Array, beam: Beam) -> Beam:
-        state, query = apply(beam.state, beam.prefix, method="advance")
+        state, query = module.bind(params).advance(sentences, memory, beam.state, beam.prefix)
 
         def score_block(index: Array, logits: Array) -> Array:
             first = step + index * block
             words = lax.dynamic_slice_in_dim(beam.order, first, block, axis=2)
-            scores = apply(beam.prefix, query, Choice.each_of(words), method="score").reshape(words.shape)
-            return lax.dynamic_update_slice_in_dim(logits, scores.astype(jnp.float32), first, axis=2)
+            scores = module.bind(params).score(sentences, memory, beam.prefix, query, Choice.each_of(words))
+            return lax.dynamic_update_slice_in_dim(logits, scores.reshape(words.shape).astype(jnp.float32), first, 2)
 
         logits = lax.fori_loop(0, -(-(longest - step) // block), score_block, jnp.zeros(beam.order.shape, jnp.float32))
         # A sentence that has ended emits its padding in order, at no cost.
         allowed = (place == step) | ((place > step) & (place < length))
         log_probabilities = permutation_log_softmax(logits, jnp.broadcast_to(allowed, logits.shape))
         lane, chosen = best_extensions(beam.total, log_probabilities)
+
+        # Move the chosen hypotheses into their lanes, and emit their words.
         beam = jax.tree.map(lambda array: gather(array, (sentence, lane)), beam._replace(state=state))
         word = gather(beam.order, (sentence, jnp.arange(width)[None], chosen))
         total = beam.total + gather(log_probabilities, (sentence, lane, chosen))

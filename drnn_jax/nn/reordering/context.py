@@ -10,14 +10,7 @@ from drnn_jax.nn.arrays import gather
 from drnn_jax.nn.precision import Dense, at_least_float32
 from drnn_jax.nn.recurrence.recurrent import Recurrent
 from drnn_jax.nn.reordering.encoder import ParseEncoder
-from drnn_jax.nn.reordering.layers import (
-    Category,
-    Embeddings,
-    binned,
-    capped,
-    count_before,
-    flag,
-)
+from drnn_jax.nn.reordering.layers import Category, Embeddings, binned, capped, count_before, flag
 from drnn_jax.nn.reordering.model import Choice, Move, ReorderModel
 from drnn_jax.nn.reordering.packing import PackedParses
 from drnn_jax.nn.reordering.softmax import Prefix
@@ -60,10 +53,14 @@ class ContextModel(ReorderModel):
     def setup(self) -> None:
         width = self.config.state_size
         self.encoder = ParseEncoder(self.config, self.features, self.vocabulary_size, self.tuning, self.pretrained)
-        self.roles, self.overtaking = Dense(4 * width), Dense(2 * _RANK)
+        self.roles = Dense(4 * width)
+        self.overtaking = Dense(2 * _RANK)
         self.recurrent = Recurrent("gru", width, tuning=self.tuning)
-        self.emitted_move, self.choice = Embeddings(width, _GAIN), Embeddings(width, _GAIN)
-        self.from_state, self.hidden, self.logit = Dense(width), Dense(width // 2), Dense(1, use_bias=False)
+        self.emitted_move = Embeddings(width, _GAIN)
+        self.choice = Embeddings(width, _GAIN)
+        self.from_state = Dense(width)
+        self.hidden = Dense(width // 2)
+        self.logit = Dense(1, use_bias=False)
 
     def encode(self, sentences: PackedParses) -> _Memory:
         words = self.encoder(sentences)
@@ -99,7 +96,8 @@ class ContextModel(ReorderModel):
 
     def query(self, sentences: PackedParses, memory: _Memory, prefix: Prefix, state: Array) -> _Query:
         assert memory.pairs is not None
-        sentence, before = jnp.arange(len(state))[:, None], count_before(prefix.remaining)
+        sentence = jnp.arange(len(state))[:, None]
+        before = count_before(prefix.remaining)
         leftmost = jnp.sum((before == 0) & ~prefix.remaining, axis=-1)
         vector = (
             self.from_state(state)
@@ -130,14 +128,12 @@ def _coverage(
     kin: Int[Array, "sentences lanes _"],
 ) -> list[Category]:
     """Categorise every word by which words remain around it, both in the sentence and in the tree."""
-    beside, word = jnp.pad(remaining, ((0, 0), (0, 0), (1, 1))), jnp.arange(remaining.shape[-1])[None, None]
+    beside = jnp.pad(remaining, ((0, 0), (0, 0), (1, 1)))
     in_sentence = binned(before) & flag(beside[..., :-2]) & flag(beside[..., 2:])
     if kinship is None:
         return [in_sentence]
     # A word has only one head, so a single sum both counts the words under it and looks its head up.
     below, head_remains = jnp.divmod(kin, 2)
     emitted_below = kinship.descendants[:, None] - below
-    return [
-        in_sentence,
-        capped(below, 3) & capped(emitted_below, 2) & flag(head_remains) & flag(kinship.head[:, None] < word),
-    ]
+    head_is_left = kinship.head[:, None] < jnp.arange(remaining.shape[-1])[None, None]
+    return [in_sentence, capped(below, 3) & capped(emitted_below, 2) & flag(head_remains) & flag(head_is_left)]

@@ -11,7 +11,7 @@ from drnn_jax.data.architecture import Architecture
 from drnn_jax.data.reorder_config import ReorderConfig
 from drnn_jax.hardware import Tuning
 from drnn_jax.nn.arrays import gather
-from drnn_jax.nn.encoding import EncoderConfig, make_encoder
+from drnn_jax.nn.encoding import EncoderConfig, encoder_class
 from drnn_jax.nn.precision import Dense, at_least_float32
 from drnn_jax.nn.recurrence.dropout import Dropout
 from drnn_jax.nn.recurrence.recurrent import Recurrent, run_together
@@ -54,7 +54,7 @@ class ParseEncoder(nn.Module):
 
     def _encode_text(self, sentences: PackedParses) -> Float[Array, "rows state"]:
         """Return the sentence encoder's state for each word, and zeros for the virtual roots."""
-        assert sentences.text is not None, "these sentences were packed for another model"
+        assert self.config.encoder and sentences.text is not None, "these sentences were packed for another model"
         config = EncoderConfig(
             words=self.vocabulary_size,
             state_size=2 * self.width,
@@ -64,9 +64,9 @@ class ParseEncoder(nn.Module):
             tuning=self.tuning,
             pretrained=self.pretrained,
         )
-        states, row = make_encoder(self.config.encoder, config, name="text")(sentences.text).rows()
-        own_states = gather(states, gather(row, (sentences.sentence, sentences.position)))
-        return jnp.where(sentences.position[:, None] >= 0, own_states, 0)
+        states, row = encoder_class(self.config.encoder)(config, name="text")(sentences.text).rows()
+        word_states = gather(states, gather(row, (sentences.sentence, sentences.position)))
+        return jnp.where(sentences.position[:, None] >= 0, word_states, 0)
 
     def _along_sentence(self, sentences: PackedParses, words: Array) -> Array:
         assert sentences.backward is not None, "these sentences were packed for another model"
@@ -79,10 +79,9 @@ class ParseEncoder(nn.Module):
         return Dense(2 * self.width)(hidden)
 
     def _along_arcs(self, sentences: PackedParses, words: Array) -> Array:
-        own, downward, upward = jnp.hsplit(Dense(3 * self.width)(words), 3)
+        receiver, downward, upward = jnp.hsplit(Dense(3 * self.width)(words), 3)
         head = sentences.row(sentences.sentence, sentences.head)
-        from_head, to_head = nn.relu(own + gather(downward, head)), nn.relu(upward + gather(own, head))
-        from_dependents = jax.ops.segment_sum(
-            at_least_float32(jnp.where(sentences.position[:, None] >= 0, to_head, 0)), head, len(own)
-        ).astype(own.dtype)
+        from_head = nn.relu(receiver + gather(downward, head))
+        to_head = jnp.where(sentences.position[:, None] >= 0, nn.relu(upward + gather(receiver, head)), 0)
+        from_dependents = jax.ops.segment_sum(at_least_float32(to_head), head, len(words)).astype(to_head.dtype)
         return Dense(2 * self.width)(jnp.hstack([from_head, from_dependents]))

@@ -29,7 +29,8 @@ class FragmentTable(nn.Module):
         assert sentences.fragments is not None, "these sentences were packed for another model"
         _, target, action, schedule = sentences.fragments
         words = WordEmbeddings(self.features, 3 * self.width, self.dropout, name="actions")(sentences)
-        up_or_down, emit = words[:, self.width :].reshape(-1, self.width), words[:, : self.width]
+        emit = words[:, : self.width]
+        up_or_down = words[:, self.width :].reshape(-1, self.width)
         recurrent = Recurrent("elman", self.width, tuning=self.tuning, name="recurrent")
         arrived = recurrent(schedule, up_or_down, jnp.arange(len(action)), lookup=action)
         return recurrent.step(arrived, gather(emit, target))

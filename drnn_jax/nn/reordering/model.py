@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -146,7 +146,7 @@ class ReorderModel(nn.Module):
         prefix = Prefix.each_of(orders, sentences.mask)
 
         # A sentence's row t runs step t. The last row has no step left, and nothing reads it.
-        at = sentences.sentence, jnp.minimum(sentences.position + 1, sentences.longest - 1)
+        at = (sentences.sentence, jnp.minimum(sentences.position + 1, sentences.longest - 1))
         inputs = self.read(sentences, memory, Move(jnp.asarray(at[0]), prefix.second_last[at], prefix.last[at]))
         steps = sentences.row(jnp.arange(len(orders))[:, None], jnp.arange(sentences.longest)[None] - 1)
         state = self.recurrent(sentences.forward, inputs, steps)
@@ -156,11 +156,8 @@ class ReorderModel(nn.Module):
         word = orders[sentence, later]
         choice = Choice(sentence, jnp.minimum(step, sentences.longest - 1), word)
         logits = self.score(sentences, memory, prefix, self.query(sentences, memory, prefix, state), choice)
-        square = (
-            jnp.zeros(prefix.remaining.shape, jnp.float32)
-            .at[sentence, step, word]
-            .add(logits.astype(jnp.float32), mode="drop")
-        )
+        square = jnp.zeros(prefix.remaining.shape, jnp.float32)
+        square = square.at[sentence, step, word].add(logits.astype(jnp.float32), mode="drop")
         log_probabilities = permutation_log_softmax(square, prefix.remaining)
         return jnp.where(sentences.mask, jnp.take_along_axis(log_probabilities, orders[..., None], -1)[..., 0], 0)
 
@@ -183,15 +180,13 @@ class ReorderModel(nn.Module):
             [[0, 1]]
         """
         params, sentences = jax.tree.map(jnp.asarray, (params, sentences))
-        memory = self.apply(params, sentences, method="encode")
-        memory = self.apply(params, sentences, memory, method="encode_pairs")
-        apply: Any = partial(self.apply, params, sentences, memory)
+        memory = self.bind(params).encode_pairs(sentences, self.bind(params).encode(sentences))
+        tuning = self.tuning or select_tuning()
 
         def step(state: Array, prefix: Prefix) -> tuple[Array, Array]:
-            state, query = apply(state, prefix, method="advance")
-            return state, _score_remaining(
-                partial(apply, prefix, query, method="score"), prefix.remaining, self.tuning or select_tuning()
-            )
+            state, query = self.bind(params).advance(sentences, memory, state, prefix)
+            score = partial(self.apply, params, sentences, memory, prefix, query, method="score")
+            return state, _score_remaining(score, prefix.remaining, tuning)
 
         return Scorer(step, sentences.mask, self.first_state(params, sentences))
 
@@ -208,23 +203,27 @@ class ReorderModel(nn.Module):
 
 
 def _score_remaining(
-    score: Callable[[Choice], Array], remaining: Bool[Array, "sentences lanes words"], tuning: Tuning
+    score: Callable[[Choice], PyTree], remaining: Bool[Array, "sentences lanes words"], tuning: Tuning
 ) -> Float[Array, "sentences lanes words"]:
     """Score the words that remain. A CPU scores them in blocks, so that a step costs less when fewer remain."""
-    sentence, lane, word = jnp.indices(remaining.shape, jnp.int32, sparse=True)
-    if not tuning.skip_padding:
-        every = Choice.each_of(jnp.broadcast_to(word, remaining.shape))
-        return score(every).reshape(remaining.shape).astype(jnp.float32)
-    blocks, rank = -(-remaining.shape[-1] // _BLOCK), count_before(remaining)
-    place = rank // _BLOCK, sentence, lane, rank % _BLOCK  # An emitted word shares the next word's place.
-    listed = jnp.zeros((blocks, *remaining.shape[:2], _BLOCK), jnp.int32)
-    listed = listed.at[place].max(jnp.where(remaining, word, 0))
 
     def score_block(words: Array) -> Array:
         return score(Choice.each_of(words)).reshape(words.shape).astype(jnp.float32)
 
-    def score_if_needed(block: tuple[Array, Array]) -> Array:
-        return lax.cond(block[0], score_block, lambda words: jnp.zeros(words.shape, jnp.float32), block[1])
+    sentence, lane, word = jnp.indices(remaining.shape, jnp.int32, sparse=True)
+    if not tuning.skip_padding:
+        return score_block(jnp.broadcast_to(word, remaining.shape))
 
-    logits = lax.map(score_if_needed, (_BLOCK * jnp.arange(blocks) < jnp.max(rank + remaining), listed))
-    return logits[place]
+    # List each lane's remaining words from the first block on. An emitted word shares the next word's place.
+    blocks = -(-remaining.shape[-1] // _BLOCK)
+    rank = count_before(remaining)
+    place = (rank // _BLOCK, sentence, lane, rank % _BLOCK)
+    listed = jnp.zeros((blocks, *remaining.shape[:2], _BLOCK), jnp.int32)
+    listed = listed.at[place].max(jnp.where(remaining, word, 0))
+
+    def score_if_needed(block: tuple[Array, Array]) -> Array:
+        is_needed, words = block
+        return lax.cond(is_needed, score_block, lambda words: jnp.zeros(words.shape, jnp.float32), words)
+
+    is_needed = _BLOCK * jnp.arange(blocks) < jnp.max(rank + remaining)
+    return lax.map(score_if_needed, (is_needed, listed))[place]

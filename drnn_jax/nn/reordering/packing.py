@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from itertools import zip_longest
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Int, PyTree
 
 from drnn_jax.data.arrays import padded, segment_positions
 from drnn_jax.data.parse import check_order
@@ -85,7 +84,7 @@ class PackedParses(struct.PyTreeNode):
     def slice(self, first: Int[Array, ""], count: int) -> "PackedParses":
         """Select `count` sentences for a search, under `jit`. They keep their rows, so an encoding stays valid."""
 
-        def select(array: BatchArray | None) -> Any:
+        def select(array: PyTree) -> PyTree:
             return None if array is None else jax.lax.dynamic_slice_in_dim(array, first, count)
 
         fragments = self.fragments and self.fragments._replace(start=select(self.fragments.start))
@@ -97,7 +96,8 @@ class PackedParses(struct.PyTreeNode):
 def sentence_sizes(words: Words) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """Return how much of each capacity of `pack_parses` each sentence takes: those that add up, and the others."""
     length = words.length.astype(np.int64)
-    totals, longest = {"choices": length * (length + 1) // 2, "rows": length + 1}, {"longest": words.length}
+    totals = {"choices": length * (length + 1) // 2, "rows": length + 1}
+    longest = {"longest": words.length}
     if words.text is None:
         return totals, longest
     return totals | words.text.subword_totals, longest | words.text.subword_longest
@@ -121,22 +121,24 @@ def pack_parses(
     """
     length = words.length[indices]
     sentence, place = segment_positions(length + 1)
-    row, source = np.arange(len(place)), words.start[indices][sentence] + place
+    source = words.start[indices][sentence] + place  # each row's place in the data set
 
     forward, backward = both_directions(length + 1, rows=rows, longest=longest + 1, width=tile)
     parent = np.zeros((examples, longest + 1), np.int32)
     parent[sentence, place] = words.head[source] + 1
+    # A sentence's row t stands for step t, which chooses among the words that are emitted then or later.
     step, ahead = segment_positions((length[sentence] - place) * (choices > 0))
+    now = padded(place[step], choices, longest)
+    later = padded(place[step] + ahead, choices)
     fragments = None
     if model == "fragment":
         paths = 2 * choices + rows if choices else rows * (longest + 1)
-        fragments = plan_fragments(
-            parent, padded(length + 1, examples), paths=paths, width=tile and tile * _FRAGMENT_TILE_FACTOR
-        )
+        width = tile and tile * _FRAGMENT_TILE_FACTOR
+        fragments = plan_fragments(parent, padded(length + 1, examples), paths=paths, width=width)
     text_capacity = {"examples": examples, "words": rows, "length": longest, **subword_capacity}
     return PackedParses(
         length=padded(length, examples),
-        start=padded(row[place == 0], examples),
+        start=padded(np.flatnonzero(place == 0), examples),
         sentence=padded(sentence, rows),
         position=padded(place - 1, rows, NO_PARENT),
         head=padded(words.head[source], rows),
@@ -144,13 +146,7 @@ def pack_parses(
         relation=padded(words.relation[source], rows),
         features=padded(words.features[source], rows),
         dropout_id=padded(dropout_ids(indices[sentence], place), rows),
-        choices=np.stack(
-            [
-                padded(sentence[step], choices),
-                padded(place[step], choices, longest),
-                padded(place[step] + ahead, choices),
-            ]
-        ),
+        choices=np.stack([padded(sentence[step], choices), now, later]),
         forward=forward,
         backward=backward if model == "context" else None,
         ups=padded(count_ups(parent[: len(length)]), examples) if model == "context" else None,
@@ -183,7 +179,7 @@ def pack_orders(orders: Sequence[Sequence[int]], sentences: PackedParses) -> Int
     return packed
 
 
-def unpack_orders(orders: Int[BatchArray, "sentences *lanes longest"], sentences: PackedParses) -> list[list[Any]]:
+def unpack_orders(orders: Int[BatchArray, "sentences *lanes longest"], sentences: PackedParses) -> list[list]:
     """Turn an array of orders into lists without padding.
 
     Args:
@@ -199,6 +195,5 @@ def unpack_orders(orders: Int[BatchArray, "sentences *lanes longest"], sentences
         >>> unpack_orders(np.array([[1, 0, 2, 3]]), load("reorderer").pack([parse], capacity={"longest": 4}))
         [[1, 0]]
     """
-    return [
-        own[..., :length].tolist() for own, length in zip(np.asarray(orders), sentences.length.tolist(), strict=True)
-    ]
+    lengths = sentences.length.tolist()
+    return [order[..., :length].tolist() for order, length in zip(np.asarray(orders), lengths, strict=True)]

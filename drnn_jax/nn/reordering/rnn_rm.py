@@ -31,7 +31,9 @@ class BaseModel(ReorderModel):
     def setup(self) -> None:
         width = self.config.state_size
         self.words = WordEmbeddings(self.features, 2 * width, self.config.dropout)
-        self.emitted_pair, self.last_pair, self.second_last_pair = (Embeddings(width) for _ in range(3))
+        self.emitted_pair = Embeddings(width)
+        self.last_pair = Embeddings(width)
+        self.second_last_pair = Embeddings(width)
         self.recurrent = Recurrent("gru" if self.config.model == "gru" else "elman", width, tuning=self.tuning)
         self.theta = self.param("theta", nn.initializers.ones, (width,))
 
@@ -45,7 +47,8 @@ class BaseModel(ReorderModel):
 
     def score(self, sentences: PackedParses, memory: _Memory, prefix: Prefix, state: Array, choice: Choice) -> Array:
         sentence, lane, word = choice
-        last, second_last = (Move(sentence, gather(emitted, (sentence, lane)), word) for emitted in prefix[:2])
+        last = Move(sentence, gather(prefix.last, (sentence, lane)), word)
+        second_last = Move(sentence, gather(prefix.second_last, (sentence, lane)), word)
         candidate = self.candidate(sentences, memory, last, second_last)
         # Equation 1. Its bias and its log(L - t) are the same for every candidate, so the softmax cancels them.
         return (jnp.tanh(candidate) * gather(state, (sentence, lane))) @ self.theta
@@ -60,9 +63,12 @@ class BaseModel(ReorderModel):
 
     def move_features(self, sentences: PackedParses, move: Move) -> list[Category]:
         """Conjoin the kinship and the distance of two words with each other, and with a feature of either word."""
-        source, target = sentences.row(move.sentence, move.source), sentences.row(move.sentence, move.target)
-        source_head, target_head = gather(sentences.head, source), gather(sentences.head, target)
-        to_child, to_parent = target_head == move.source, source_head == move.target
+        source = sentences.row(move.sentence, move.source)
+        target = sentences.row(move.sentence, move.target)
+        source_head = gather(sentences.head, source)
+        target_head = gather(sentences.head, target)
+        to_child = target_head == move.source
+        to_parent = source_head == move.target
         to_sibling = source_head == target_head
         kinship = Category(jnp.where(to_child, 1, jnp.where(to_parent, 2, jnp.where(to_sibling, 3, 0))), 4)
         distance = binned(move.target - move.source)
@@ -80,7 +86,8 @@ class FragmentModel(BaseModel):
     def setup(self) -> None:
         super().setup()
         self.table = FragmentTable(self.features, _FRAGMENT_STATE, self.config.dropout, self.tuning)
-        self.emitted_fragment, self.last_fragment = (Dense(self.config.state_size, use_bias=False) for _ in range(2))
+        self.emitted_fragment = Dense(self.config.state_size, use_bias=False)
+        self.last_fragment = Dense(self.config.state_size, use_bias=False)
 
     def encode(self, sentences: PackedParses) -> _Memory:
         return super().encode(sentences)._replace(fragments=self.table(sentences))

@@ -121,7 +121,8 @@ def best_extensions(
     totals: Float[Array, "sentences lanes"], log_probabilities: Float[Array, "sentences lanes words"]
 ) -> tuple[Int[Array, "sentences lanes"], Int[Array, "sentences lanes"]]:
     """Return the old lane and the column of each of a beam's best extensions, best first."""
-    _, found = lax.top_k((totals[..., None] + log_probabilities).reshape(len(totals), -1), totals.shape[1])
+    by_sentence = (totals[..., None] + log_probabilities).reshape(len(totals), -1)
+    _, found = lax.top_k(by_sentence, totals.shape[1])
     return jnp.divmod(found, log_probabilities.shape[-1])
 
 

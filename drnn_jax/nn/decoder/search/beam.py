@@ -59,14 +59,13 @@ def beam_trees(
         `n_best` results, best first. Where an input has fewer trees, the others have a score of `-inf`.
 
     Example:
-        >>> from drnn_jax import TreeCodec, synthetic_pairs
-        >>> codec = TreeCodec.fit(pairs := synthetic_pairs(3))
-        >>> model, (sentences, forest) = codec.model(), codec.pack(pairs)
-        >>> def search(params):
-        ...     return beam_trees(model.stepper(params, sentences), 4, max_nodes=8, n_best=2)
-        >>> best, second = jax.eval_shape(search, jax.eval_shape(model.init, jax.random.key(0), sentences, forest))
+        >>> from drnn_jax import load
+        >>> parser = load("model")
+        >>> def search(params, sentences):
+        ...     return beam_trees(parser.module.stepper(params, sentences), 4, max_nodes=8, n_best=2)
+        >>> best, second = jax.eval_shape(search, parser.params, parser.codec.pack_sentences(["call Bob"]))
         >>> second.score.shape
-        (3,)
+        (1,)
     """
     if not 1 <= n_best <= width:
         raise InputError(f"a beam of {width} cannot give the {n_best} best trees. Widen the beam.")
@@ -204,7 +203,7 @@ class _BeamSearch:
         """
         hypotheses = beam.hypotheses.unpack()
         found = options.candidates
-        assert hypotheses.spare is not None and beam.refused is not None
+        assert hypotheses.spare is not None and beam.refused is not None and found.cheapest is not None
         state = beam.evaluated.states.grammar[options.state_row]
         tree = jnp.arange(self.lanes) // self.width
         bits = jnp.asarray(self.model.topology.choices)[None, None]

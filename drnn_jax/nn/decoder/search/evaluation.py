@@ -45,7 +45,8 @@ class Evaluator:
         self._shapes = jax.eval_shape(candidates_of_roots)
         _, labels, choices = self._shapes.score.shape
         self._candidates = labels + (self._shapes.cheapest is not None)
-        self._variants = choices if model.stepper.reads_bits else 1  # the successors of one label across one edge
+        # One label has several successors across one edge if anything may read `site.bits`, as a constraint may.
+        self._variants = choices if model.stepper.reads_bits or model.constraint else 1
 
     def start(self) -> Evaluated:
         """Return the tables before the first step."""

@@ -5,11 +5,10 @@ the loss depends on their scores, its gradient would silently lack that term, so
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 from jax import lax
-from jax.custom_derivatives import SymbolicZero
+from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
 from jaxtyping import Array
 
 from drnn_jax.errors import InputError
@@ -34,7 +33,7 @@ def _constant(score: Array, inputs: list[Array]) -> Array:
     return score
 
 
-def _forward(score: Any, inputs: Any) -> tuple[Array, None]:
+def _forward(score: CustomVJPPrimal, inputs: list[CustomVJPPrimal]) -> tuple[Array, None]:
     return score.value, None
 
 

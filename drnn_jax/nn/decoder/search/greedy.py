@@ -36,13 +36,12 @@ def greedy_trees(
 
     Example:
         >>> import jax
-        >>> from drnn_jax import TreeCodec, synthetic_pairs
-        >>> codec = TreeCodec.fit(pairs := synthetic_pairs(3))
-        >>> model, (sentences, forest) = codec.model(), codec.pack(pairs)
-        >>> def decode(params):
-        ...     return greedy_trees(model.stepper(params, sentences), max_nodes=8)
-        >>> jax.eval_shape(decode, jax.eval_shape(model.init, jax.random.key(0), sentences, forest)).score.shape
-        (3,)
+        >>> from drnn_jax import load
+        >>> parser = load("model")
+        >>> def decode(params, sentences):
+        ...     return greedy_trees(parser.module.stepper(params, sentences), max_nodes=8)
+        >>> jax.eval_shape(decode, parser.params, parser.codec.pack_sentences(["call Bob"])).score.shape
+        (1,)
     """
     limits = Limits.of(max_nodes, max_depth)
     model = constrain(stepper, as_constraint(constraint, rescore), grammar, max_nodes)

@@ -29,13 +29,12 @@ class Decoded(struct.PyTreeNode):
 
     Example:
         >>> import jax
-        >>> from drnn_jax import TreeCodec, greedy_trees, synthetic_pairs
-        >>> codec = TreeCodec.fit(pairs := synthetic_pairs(3))
-        >>> model, (sentences, forest) = codec.model(), codec.pack(pairs)
-        >>> params = jax.eval_shape(model.init, jax.random.key(0), sentences, forest)
-        >>> found = jax.eval_shape(lambda params: greedy_trees(model.stepper(params, sentences), max_nodes=8), params)
+        >>> from drnn_jax import greedy_trees, load
+        >>> parser = load("model")
+        >>> sentences = parser.codec.pack_sentences(["call Bob", "call Eve"])
+        >>> found = jax.eval_shape(lambda: greedy_trees(parser.module.stepper(parser.params, sentences), max_nodes=8))
         >>> found.cut.shape, found.forest.label.shape
-        ((3,), (24,))
+        ((2,), (16,))
     """
 
     forest: Forest

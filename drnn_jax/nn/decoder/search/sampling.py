@@ -8,6 +8,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from drnn_jax.data.vocabulary import UNKNOWN
+from drnn_jax.errors import InputError
 from drnn_jax.nn.arrays import FORBIDDEN, argmax
 from drnn_jax.nn.decoder.constraint import Constraint, Rescore, as_constraint
 from drnn_jax.nn.decoder.grammar import Grammar
@@ -53,14 +54,15 @@ def sample_trees(
         One tree for each input.
 
     Example:
-        >>> from drnn_jax import TreeCodec, synthetic_pairs
-        >>> codec = TreeCodec.fit(pairs := synthetic_pairs(3))
-        >>> model, (sentences, forest), key = codec.model(), codec.pack(pairs), jax.random.key(0)
-        >>> def draw(params):
-        ...     return sample_trees(model.stepper(params, sentences), key, max_nodes=8, temperature=0.7)
-        >>> jax.eval_shape(draw, jax.eval_shape(model.init, key, sentences, forest)).score.shape
-        (3,)
+        >>> from drnn_jax import load
+        >>> parser = load("model")
+        >>> def draw(params, sentences, key):
+        ...     return sample_trees(parser.module.stepper(params, sentences), key, max_nodes=8, temperature=0.7)
+        >>> jax.eval_shape(draw, parser.params, parser.codec.pack_sentences(["call Bob"]), jax.random.key(0)).cut.shape
+        (1,)
     """
+    if best_of < 1:
+        raise InputError(f"`best_of` is {best_of}. It must be at least 1.")
     limits = Limits.of(max_nodes, max_depth)
     model = constrain(stepper, as_constraint(constraint, rescore), grammar, max_nodes)
     if not jnp.issubdtype(key.dtype, jax.dtypes.prng_key):

@@ -2,12 +2,12 @@
 
 import math
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from drnn_jax.data.topology import CHILD, SIBLING
 from drnn_jax.hardware import Tuning
@@ -29,10 +29,10 @@ FEWEST_CANDIDATES = 5  # A narrow beam must still see a label that is a little l
 class State(NamedTuple):
     """The states of some nodes: the model's, the constraint's and the grammar's."""
 
-    model: Any
-    constraint: Any
-    grammar: Any = None
-    is_cut: Any = None  # whether the grammar allows only the cheapest outcomes, because of the node limit
+    model: PyTree
+    constraint: PyTree
+    grammar: PyTree = None
+    is_cut: Bool[Array, "nodes"] | None = None  # At the node limit, a grammar allows only the cheapest outcomes.
 
 
 class Outcome(NamedTuple):
@@ -59,7 +59,7 @@ class Candidates(NamedTuple):
     score: Float[Array, "nodes labels choices"]  # the model's log-probability
     rank: Float[Array, "nodes labels choices"]  # the same with the constraint's score added
     blocked: Bool[Array, "nodes"]
-    cheapest: Any = None  # under a grammar, one more candidate that adds nothing to its tree's smallest completion
+    cheapest: "Candidates | None" = None  # under a grammar, one more that adds nothing to the smallest completion
 
 
 class ConstrainedStepper:
@@ -137,7 +137,7 @@ class ConstrainedStepper:
         if constraint is None:
             return scores
 
-        def score(state: Any, site: Site, choice: Array, label: Array) -> Array:
+        def score(state: PyTree, site: Site, choice: Array, label: Array) -> Array:
             return jnp.float32(constraint.score(state, site, label, edges_of(self.topology, site, label, choice)))
 
         # The user's function scores one outcome of one node. Map it over the labels, the choices and the nodes.
@@ -156,21 +156,21 @@ class ConstrainedStepper:
             blocked=scores.blocked | allows_nothing.ravel(),
         )
 
-    def _advance_model(self, states: Any, site: Site, needed: Array) -> Any:
+    def _advance_model(self, states: PyTree, site: Site, needed: Array) -> PyTree:
         if isinstance(self.stepper.advance, WithFastPath):
             return self.stepper.advance.fast(states, site, needed)
 
-        def step(cell: int, stepped: Any, lanes: Array, is_real: Array) -> Any:
+        def step(cell: int, stepped: PyTree, lanes: Array, is_real: Array) -> PyTree:
             new = self.stepper.advance(cell, take_rows(states, lanes), take_rows(site, lanes))
             return scatter_rows(stepped, lanes, is_real, new)
 
         stepped = states
         for cell in range(self.edges):
-            own = needed & (cell_of(site) == cell)
-            if skips_lanes(self.tuning, len(own)):
-                stepped = over_needed_lanes(partial(step, cell), stepped, own, tile=len(own) // 4)
+            takes_cell = needed & (cell_of(site) == cell)
+            if skips_lanes(self.tuning, len(needed)):
+                stepped = over_needed_lanes(partial(step, cell), stepped, takes_cell, tile=len(needed) // 4)
             else:
-                stepped = select_rows(own, self.stepper.advance(cell, states, site), stepped)
+                stepped = select_rows(takes_cell, self.stepper.advance(cell, states, site), stepped)
         return stepped
 
     def _factors(self, state: State, site: Site) -> Factors | None:
@@ -180,7 +180,7 @@ class ConstrainedStepper:
 
     def _with_bits(self, factors: Factors, label: Int[Array, "nodes labels"]) -> Candidates:
         of_label = jnp.log(gather(factors.label, (jnp.arange(len(label))[:, None], label)))
-        logits = [own[..., None] for own in factors.bit_logits(factors.features, label)]
+        logits = [logit[..., None] for logit in factors.bit_logits(factors.features, label)]
         score = of_label[..., None] + log_probability_of_bits(logits, self.topology.choices.T[:, None, None])
         score = jnp.maximum(score, FORBIDDEN)
         return Candidates(label, score, score, jnp.zeros(len(label), bool))
@@ -200,9 +200,9 @@ def _with_best_bits(factors: Factors, labels: Array | None, flags: Array | None)
     of_label = factors.label
     logits = factors.bit_logits(factors.features, labels)
     if labels is not None:
-        of_label, flags = jax.tree.map(lambda own: jnp.take_along_axis(own, labels, axis=1), (of_label, flags))
+        of_label, flags = jax.tree.map(lambda table: jnp.take_along_axis(table, labels, axis=1), (of_label, flags))
     best = map(abs, logits) if flags is None else map(partial(_best_allowed_logit, flags), (CHILD, SIBLING), logits)
-    return of_label / math.prod(1 + jnp.exp(-own) for own in best)
+    return of_label / math.prod(1 + jnp.exp(-logit) for logit in best)
 
 
 def _best_allowed_logit(flags: Array, edge: int, logit: Array) -> Array:
@@ -223,8 +223,8 @@ def best_label(factors: Factors, tuning: Tuning, flags: Array | None = None) -> 
     is_uncertain = (factors.label >= best).astype(jnp.float32).sum(1) > listed_rivals
 
     def among_all_labels(label: Array, lanes: Array, is_real: Array) -> Array:
-        own = factors._replace(label=factors.label[lanes], features=take_rows(factors.features, lanes))
-        return scatter_rows(label, lanes, is_real, argmax(_with_best_bits(own, None, take_rows(flags, lanes))))
+        tile = factors._replace(label=factors.label[lanes], features=take_rows(factors.features, lanes))
+        return scatter_rows(label, lanes, is_real, argmax(_with_best_bits(tile, None, take_rows(flags, lanes))))
 
     return over_needed_lanes(among_all_labels, gather(shortlist, (node, argmax(joint))), is_uncertain, _UNCERTAIN_TILE)
 

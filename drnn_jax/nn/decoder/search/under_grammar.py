@@ -71,8 +71,8 @@ class GrammarStepper(ConstrainedStepper):
         is_sibling = site.rank > 0
         label = jnp.where(is_sibling, site.previous, site.parent)
         child, sibling = self.grammar.successors(state.grammar, site.tree, label)
-        own = jnp.where(needed & (site.depth > 0), jnp.where(is_sibling, sibling, child), state.grammar)
-        return super().advance(state, site, needed)._replace(grammar=own)
+        advanced = jnp.where(needed & (site.depth > 0), jnp.where(is_sibling, sibling, child), state.grammar)
+        return super().advance(state, site, needed)._replace(grammar=advanced)
 
     def rank(self, outcomes: Float[Array, "nodes choices labels"], state: State, site: Site) -> Scores:
         labels = outcomes.shape[2]

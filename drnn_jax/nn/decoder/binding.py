@@ -1,0 +1,69 @@
+"""Turn the decoder's methods into a `Stepper`, with the fast paths that suit the model and the device."""
+
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PyTree
+
+from drnn_jax.data.topology import TOPOLOGIES
+from drnn_jax.hardware import select_tuning
+from drnn_jax.nn.decoder.fast_advance import FastAdvance, has_fast_advance
+from drnn_jax.nn.decoder.memory import MemoryView, memory_of
+from drnn_jax.nn.decoder.readout import NodeFeatures
+from drnn_jax.nn.decoder.search_view import search_view
+from drnn_jax.nn.decoder.stepper import ANCESTRAL, Factors, NodeState, Stepper, WithFastPath
+from drnn_jax.nn.encoding import Encoding
+from drnn_jax.nn.packing.forest import Site
+
+if TYPE_CHECKING:
+    from drnn_jax.nn.decoder.drnn import DRNN
+
+
+def make_stepper(decoder: "DRNN", params: PyTree, encoding: Encoding) -> Stepper:
+    config = decoder.config
+    tuning = decoder.tuning or select_tuning()
+    params = jax.tree.map(jnp.asarray, params)
+    memory = memory_of(encoding, config, decoder.labels, decoder.words)
+    trees = len(encoding.summary)
+
+    def bound() -> "DRNN":
+        # Flax ties a bound module to one trace, and a search calls the functions below inside its loops.
+        return decoder.bind(params)
+
+    def view_of(site: Site) -> MemoryView | None:
+        return search_view(memory, site.tree, tuning) if memory else None
+
+    def advance(cell: int, state: NodeState, site: Site) -> NodeState:
+        if cell == ANCESTRAL:
+            return bound().child_state(view_of(site), state, site)
+        return bound().sibling_state(view_of(site), state, site, side=cell - 1)
+
+    def source_state(site: Site, label: Array) -> Array | None:
+        view = view_of(site)
+        return bound().source_state(view, label, bound().anchor(view, label))
+
+    def outcomes(state: NodeState, site: Site) -> Array:
+        module = bound()
+        return module.readout.outcomes(module.features_at(view_of(site), state, site), site)
+
+    def factors(state: NodeState, site: Site) -> Factors:
+        module = bound()
+        features = module.features_at(view_of(site), state, site)
+        label = module.readout.label_probabilities(features, site)
+        return Factors(label, (features, site), bit_logits)
+
+    def bit_logits(nodes: tuple[NodeFeatures, Site], labels: Array | None) -> list[Array]:
+        return bound().readout.bit_logits(*nodes, labels)
+
+    fast_advance = None
+    if has_fast_advance(config, memory, trees, tuning):
+        fast_advance = FastAdvance(config, params["params"], source_state, trees, tuning)
+    return Stepper(
+        TOPOLOGIES[config.topology],
+        root=bound().root_state(encoding),
+        advance=WithFastPath(advance, fast_advance) if fast_advance else advance,
+        outcomes=WithFastPath(outcomes, factors) if config.label_first else outcomes,
+        tuning=tuning,
+        reads_bits=config.bit_context,
+    )
