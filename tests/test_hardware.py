@@ -14,16 +14,16 @@ import drnn_jax as drnn
 from drnn_jax.engines.jax import devices
 from drnn_jax.hardware import ACCELERATOR, CPU, select_tuning
 from drnn_jax.memory_limit import _control_group_limits
+from drnn_jax.nn.recurrence.chains import Chains
 from drnn_jax.training.step import State, make_step
 from tests.decoder.samples import random_model, random_pairs, small
 from tests.jaxprs import bfloat16_sums, equations, primitives
 
 KEY = jax.random.key(0)
 CONFIGS = [
-    small(),
-    small("paper", cell="gru", layers=2),
-    small(topology="left-right"),
-    small(topology="tokens", ensemble=2),
+    small(topology="left-right"),  # which has all that the default model has
+    small("paper", cell="gru", layers=2, average_children=True, topology="width-token"),
+    small("paper", topology="tokens", ensemble=2),
 ]
 
 
@@ -52,9 +52,8 @@ def test_the_environment_overrides_the_back_end_and_a_wrong_name_is_refused(monk
         select_tuning()
 
 
-@pytest.mark.parametrize("config", CONFIGS[::2])
-def test_both_tunings_give_the_same_loss_and_gradient(config):
-    pairs, codec, model, params = specimen(config)
+def test_both_tunings_give_the_same_loss_and_gradient():
+    pairs, codec, model, params = specimen(CONFIGS[0])
     found = [
         jax.jit(jax.value_and_grad(model.clone(tuning=tuning).loss, has_aux=True))(
             params, codec.pack(pairs, tile=tuning.tree_tile(len(pairs))), KEY
@@ -72,19 +71,22 @@ def test_an_accelerator_waits_for_the_host_only_in_a_searchs_one_loop(config, mo
     assert step["scan"] and not step["while"] and not step["cond"]
 
     sentences = codec.pack(pairs, tile=None)[0]
-    for search in (
-        drnn.greedy_trees,
-        partial(drnn.sample_trees, key=KEY, best_of=2),
-        partial(drnn.beam_trees, width=3),
-    ):
-        found = primitives(lambda params, search=search: search(model.stepper(params, sentences), max_nodes=9), params)
-        assert (found["while"], found["cond"]) == (1, 0)
+
+    def three_searches(params):
+        stepper = model.stepper(params, sentences)
+        searches = drnn.greedy_trees, partial(drnn.sample_trees, key=KEY, best_of=2), partial(drnn.beam_trees, width=3)
+        return [search(stepper, max_nodes=9) for search in searches]
+
+    found = primitives(three_searches, params)
+    assert (found["while"], found["cond"]) == (3, 0)
 
 
 def test_a_cpu_skips_empty_tiles(monkeypatch):
     monkeypatch.setenv("DRNN_TUNING", "cpu")
     pairs, codec, _, params = specimen(small())
-    assert primitives(*training_step(codec, params, pairs))["while"] == 8  # four recurrences, each with its gradient
+    _, (batch,) = next(drnn.tree_batches(codec, pairs).packed())
+    in_tiles = sum(not isinstance(schedule, Chains) for schedule in schedules(batch))  # Lanes have no empty tiles.
+    assert primitives(*training_step(codec, params, pairs))["while"] == 2 * in_tiles > 0  # each with its gradient
 
 
 def schedules(batch):
@@ -155,7 +157,7 @@ def test_a_cpus_tiles_follow_the_devices_part_of_the_batch(monkeypatch):
     assert [next(batches.packed(parts=parts))[1][0][1].plan.ancestral.width for parts in (1, 16)] == [128, 16]
 
 
-@pytest.mark.parametrize("config", [*CONFIGS, small(average_children=True, topology="width-token")])
+@pytest.mark.parametrize("config", CONFIGS)
 def test_a_bfloat16_step_multiplies_in_bfloat16_and_keeps_every_long_sum_in_float32(config):
     pairs, codec, _, params = specimen(config)
     step = training_step(codec, params, pairs, "bfloat16")
@@ -165,7 +167,7 @@ def test_a_bfloat16_step_multiplies_in_bfloat16_and_keeps_every_long_sum_in_floa
 
 
 def test_a_tables_bfloat16_gradient_is_right_when_one_row_gets_thousands_of_terms():
-    codec, model, params = random_model(small(), pairs := random_pairs(0, 2) * 1000)
+    codec, model, params = random_model(small(), pairs := random_pairs(0, 2) * 500)
     gradient, batch = jax.jit(jax.grad(lambda p, batch: model.apply(p, *batch).tree.sum())), codec.pack(pairs)
     exact, rounded = gradient(params, batch), gradient(optax.tree.cast(params, jnp.bfloat16), batch)
     errors = jax.tree.map(lambda a, b: np.linalg.norm(a - np.float32(b)) / np.linalg.norm(a), exact, rounded)

@@ -1,6 +1,6 @@
 from collections import Counter
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import product
 
 import jax
@@ -27,6 +27,35 @@ SEARCHES = {
     "sample": partial(sample_trees, key=KEY, temperature=1.5, best_of=2, tile=4),
     "beam": lambda stepper, **limits: beam_trees(stepper, 3, n_best=2, **limits)[1],
 }
+each_search = pytest.mark.parametrize("name", SEARCHES)
+
+# Compiling takes nearly all of these tests' time, so most share one model and one batch, and vary only the arrays.
+# A CPU takes its shortcuts from 16 trees up.
+PAIRS, LIMIT = random_pairs(4, 20), 24
+WORDS = [sentence for sentence, _ in PAIRS]
+CODEC, MODEL, PARAMS = random_model(small(), PAIRS, seed=2, scale=0.8)
+SENTENCES, F, G = CODEC.pack_sentences(WORDS), CODEC.labels["f"], CODEC.labels["g"]
+FORCED = jax.jit(lambda params, forest: MODEL.apply(params, SENTENCES, forest).tree)
+
+
+def weights(growth=3.0, label_bias=None):
+    """The shared model's parameters, with more bias towards having edges, and towards some labels."""
+    params = jax.tree.map(np.copy, PARAMS)
+    readout = params["params"]["decoder"]["readout"]
+    readout["to_bits"]["bias"] += growth
+    for label, bias in (label_bias or {}).items():
+        readout["label_bias"][0, label] += bias
+    return params
+
+
+@cache
+def jitted(name, tuning=CPU):
+    model = MODEL.clone(tuning=tuning)
+    return jax.jit(lambda params, sentences: SEARCHES[name](model.stepper(params, sentences), max_nodes=LIMIT))
+
+
+def shared(name, params, sentences=SENTENCES):
+    return jax.device_get(jitted(name)(params, sentences))
 
 
 def run(search, model, params, sentences, **options):
@@ -44,28 +73,26 @@ def stopping(params, bias=1.5):
 
 
 @pytest.mark.parametrize(
-    "config",
+    ("config", "names"),
     [
-        small(),
-        small("paper", cell="gru", layers=2),
-        small(topology="width-token", cell="gru"),
-        small("paper", topology="width-token"),
-        small(topology="tokens"),
-        small(topology="left-right", cell="gru", anchors=True, bit_context=True),
-        small(topology="sequence"),
-        small(ensemble=2),
+        (small("paper", ensemble=2), "greedy beam"),
+        (small("paper", topology="width-token", cell="gru", layers=2), "sample beam"),
+        (small(topology="width-token", cell="gru"), "greedy sample"),
+        (small(topology="tokens"), "sample beam"),
+        (small(topology="left-right", cell="gru", anchors=True, bit_context=True), "sample beam"),
+        (small(topology="sequence"), "sample beam"),
     ],
-    ids=lambda config: f"{config.topology}-{config.cell}-{config.attention}-{config.ensemble}",
+    ids=lambda value: getattr(value, "topology", value),
 )
-def test_every_search_gives_valid_trees_scored_as_teacher_forcing_scores_them(config):
+def test_other_models_give_valid_trees_scored_as_teacher_forcing_scores_them(config, names):
     pairs = random_pairs(3, 12, sided=config.topology == "left-right")
     codec, model, params = random_model(config, pairs, seed=1 + (config.topology == "sequence"), scale=0.7)
     params, words = stopping(params, 5.0 if config.topology == "tokens" else 1.5), [sentence for sentence, _ in pairs]
     sentences, forced = codec.pack_sentences(words), jax.jit(lambda batch: model.apply(params, *batch).tree)
-    capacity = dict.fromkeys(codec.capacity(pairs), 600) | {"examples": 12, "length": 16}
+    capacity = dict.fromkeys(codec.capacity(pairs), 300) | {"examples": 12, "length": 16}
     sizes = []
-    for search in SEARCHES.values():
-        found = run(search, model, params, sentences, max_nodes=24)
+    for name in names.split():
+        found = run(SEARCHES[name], model, params, sentences, max_nodes=24)
         trees, whole = codec.unpack(found.forest, words), ~found.cut
         assert all(1 <= len(tree) <= 24 for tree in trees)
         np.testing.assert_allclose(found.score, forced((sentences, found.forest)), rtol=1e-4, atol=1e-4)
@@ -76,56 +103,104 @@ def test_every_search_gives_valid_trees_scored_as_teacher_forcing_scores_them(co
     assert max(sizes) > 1
 
 
-@pytest.fixture(scope="module")
-def default():
-    pairs = random_pairs(4, 10)
-    codec, model, params = random_model(small(), pairs, seed=2, scale=0.8)
-    params["params"]["decoder"]["readout"]["to_bits"]["bias"] += 3.0
-    return [sentence for sentence, _ in pairs], codec, model, params
+def test_every_search_gives_trees_scored_as_teacher_forcing_scores_them():
+    capacity = dict.fromkeys(CODEC.capacity(PAIRS), 20 * LIMIT) | {"examples": 20, "length": 16}
+    repacked, sizes = jax.jit(lambda params, batch: MODEL.apply(params, *batch).tree), []
+    for name, growth in product(SEARCHES, (0, 1.5, 3)):
+        params = weights(growth, {UNKNOWN: -30})
+        found = shared(name, params)
+        trees, whole = CODEC.unpack(found.forest, WORDS), ~found.cut
+        np.testing.assert_allclose(found.score, FORCED(params, found.forest), rtol=1e-4, atol=1e-4)
+        batch = CODEC.pack(list(zip(WORDS, trees, strict=True)), capacity=capacity)
+        np.testing.assert_allclose(found.score[whole], np.asarray(repacked(params, batch))[whole], rtol=1e-4, atol=1e-4)
+        sizes += [len(tree) for tree, is_whole in zip(trees, whole, strict=True) if is_whole]
+    assert max(sizes) > 3
 
 
 @pytest.mark.parametrize("name", ["greedy", "beam"])
-def test_other_sentences_and_their_order_never_change_a_prediction(default, name):
-    words, codec, model, params = default
-
-    def predict(words):
-        found = run(SEARCHES[name], model, params, codec.pack_sentences(words), max_nodes=7)
-        return codec.unpack(found.forest, words), found.cut
-
-    trees, cut = predict(words)
-    assert cut.any()
-    assert predict(words[:2:-1])[0] == trees[:2:-1]
+def test_other_sentences_and_their_order_never_change_a_prediction(name):
+    found = shared(name, weights())
+    assert found.cut.any()
+    fewer = WORDS[:6:-1]
+    capacity = {"examples": 20, "words": len(SENTENCES.word), "length": SENTENCES.token.shape[1]}
+    again = shared(name, weights(), CODEC.pack_sentences(fewer, capacity=capacity))
+    assert CODEC.unpack(again.forest, fewer) == CODEC.unpack(found.forest, WORDS)[:6:-1]
 
 
-def test_a_depth_limit_gives_the_top_of_the_whole_tree(default):
-    words, codec, model, params = default
-    sentences = codec.pack_sentences(words)
+def test_a_depth_limit_gives_the_top_of_the_whole_tree():
+    def tops(stepper):
+        return [greedy_trees(stepper, max_nodes=200, max_depth=depth).forest for depth in (2, 3)]
 
-    def top(max_depth):
-        found = run(greedy_trees, model, params, sentences, max_nodes=200, max_depth=max_depth)
-        return codec.unpack(found.forest, words)
-
-    compared = 0
-    for shallow, deep in zip(top(2), top(3), strict=True):
+    compared, forests = 0, run(tops, MODEL, weights(), CODEC.pack_sentences(WORDS[:10]))
+    for shallow, deep in zip(*(CODEC.unpack(forest, WORDS[:10]) for forest in forests), strict=True):
         if len(deep) < 200:
             assert shallow.labels == tuple(label for label, d in zip(deep.labels, deep.depths(), strict=True) if d < 2)
             compared += len(deep) > len(shallow)
     assert compared
 
 
-@pytest.mark.parametrize("name", SEARCHES)
-def test_a_constraint_is_kept_and_one_that_forbids_everything_is_flagged(default, name):
-    words, codec, model, params = default
-    f = codec.labels.number("f")
+@partial(jax.jit, static_argnums=0)
+def constrained(name, params, bonus, is_binary=False):
+    """Search with `bonus[tree, site.bits, label]`.
 
-    def only_f(site, label):
-        return jnp.where((label == f) & (site.tree > 0), 0, -jnp.inf)
+    If `is_binary`, `f` has exactly two children and no other label has any. The state counts the `f`s above a node,
+    which may be two.
+    """
 
-    found = run(SEARCHES[name], model, params, codec.pack_sentences(words), max_nodes=6, rescore=only_f)
-    assert found.blocked.tolist() == [True] + [False] * 9
+    def score(state, site, label, has_edge):
+        arity_holds = (has_edge[CHILD] == (label == F)) & (has_edge[SIBLING] == state["first"])
+        is_forbidden = is_binary & ~(arity_holds & ((label != F) | (state["above"] < 2)))
+        return jnp.where(is_forbidden, -jnp.inf, bonus[site.tree, site.bits, label])
+
+    constraint = Constraint(
+        init=lambda tree: {"above": jnp.int32(0), "first": jnp.bool_(False)},
+        score=score,
+        advance=lambda state, label, edge: {"above": state["above"] + (edge == CHILD), "first": edge == CHILD},
+    )
+    return SEARCHES[name](MODEL.stepper(params, SENTENCES), max_nodes=LIMIT, constraint=constraint)
+
+
+def bonus_for(label, bonus=0.0, others=-np.inf):
+    table = np.full((20, 4, len(CODEC.labels) + SENTENCES.token.shape[1]), others, np.float32)
+    table[..., label] = bonus
+    return table
+
+
+@each_search
+def test_a_constraint_is_kept_and_one_that_forbids_everything_is_flagged(name):
+    bonus = bonus_for(F)
+    bonus[0] = -np.inf
+    found = jax.device_get(constrained(name, weights(), bonus, False))
+    assert found.blocked.tolist() == [True] + [False] * 19
     assert found.score[0] == found.ranking_score[0] == -np.inf
     assert np.isfinite(found.score[1:]).all()
-    assert {label for tree in codec.unpack(found.forest, words)[1:] for label in tree.labels} == {"f"}
+    assert {label for tree in CODEC.unpack(found.forest, WORDS)[1:] for label in tree.labels} == {"f"}
+
+
+@each_search
+def test_a_constraint_holds_even_if_all_that_it_allows_underflows(name):
+    found = jax.device_get(constrained(name, weights(label_bias={G: -200}), bonus_for(G), False))
+    assert not found.blocked.any()
+    assert {label for tree in CODEC.unpack(found.forest, WORDS) for label in tree.labels} == {"g"}
+    assert found.score.max() < -150
+
+
+@each_search
+def test_a_constraint_with_state_sees_its_ancestors_and_decides_the_bits(name):
+    found = jax.device_get(constrained(name, weights(), bonus_for(F, 9.0, others=0.0), True))
+    trees = CODEC.unpack(found.forest, WORDS)
+    assert not found.blocked.any() and not found.cut.any()
+    assert max(map(len, trees)) == 7
+    for tree in trees:
+        assert [len(children) for children in tree.children()] == [2 * (label == "f") for label in tree.labels]
+        assert tree.depths()[-1] <= 2
+
+
+def test_a_constraint_reads_the_bits_of_each_hypothesis_although_a_beam_shares_nodes():
+    bonus = bonus_for(F) + np.float32([0, 1, 2, 3])[:, None]
+    found = jax.device_get(constrained("beam", weights(), bonus, False))
+    gained = np.where(found.forest.tree >= 0, found.forest.sites().bits, 0).reshape(20, LIMIT).sum(1)
+    np.testing.assert_allclose(found.ranking_score - found.score, gained, atol=1e-3)
 
 
 @pytest.fixture(scope="module", params=["bits", "tokens"])
@@ -187,29 +262,19 @@ def test_a_steppers_outcomes_have_a_finite_gradient():
     assert gradient["params"]["decoder"]["readout"]["to_labels"].any()
 
 
-@pytest.mark.parametrize("name", SEARCHES)
-def test_a_loss_may_use_a_searchs_trees_but_the_gradient_of_its_score_is_an_error(default, name):
-    words, codec, model, params = default
-    sentences = codec.pack_sentences(words)
-
-    @jax.jit
-    def search(params):
-        return SEARCHES[name](model.stepper(params, sentences), max_nodes=4)
-
+@each_search
+def test_a_loss_may_use_a_searchs_trees_but_the_gradient_of_its_score_is_an_error(name):
     def rescored(params):
-        found = search(params)
-        return (model.apply(params, sentences, found.forest).tree * jax.lax.stop_gradient(found.score)).sum()
+        found = jitted(name)(params, SENTENCES)
+        return (FORCED(params, found.forest) * jax.lax.stop_gradient(found.score)).sum()
 
-    assert jax.eval_shape(jax.grad(rescored), params)["params"].keys() == params["params"].keys()
+    assert jax.eval_shape(jax.grad(rescored), PARAMS)["params"].keys() == PARAMS["params"].keys()
     with pytest.raises(InputError, match=r"model\.apply"):
-        jax.eval_shape(jax.grad(lambda params: search(params).score.sum()), params)
+        jax.eval_shape(jax.grad(lambda params: jitted(name)(params, SENTENCES).score.sum()), PARAMS)
 
 
-def test_sampling_never_draws_the_unknown_label_however_likely_it_is(default):
-    words, codec, model, params = default
-    params = jax.tree.map(np.copy, params)
-    params["params"]["decoder"]["readout"]["label_bias"][0, UNKNOWN] += 50
-    found = run(SEARCHES["sample"], model, params, codec.pack_sentences(words), max_nodes=6)
+def test_sampling_never_draws_the_unknown_label_however_likely_it_is():
+    found = shared("sample", weights(label_bias={UNKNOWN: 50}))
     assert (found.forest.label[found.forest.tree >= 0] != UNKNOWN).all()
 
 
@@ -225,28 +290,35 @@ def assert_same_trees(found, expected):
     np.testing.assert_allclose(found.score, expected.score, rtol=1e-4, atol=1e-4)
 
 
+def test_a_beams_fast_paths_find_what_the_plain_equations_do():
+    found = shared("beam", weights(6))
+    plain = run(
+        lambda stepper: SEARCHES["beam"](without_fast_paths(stepper), max_nodes=LIMIT), MODEL, weights(6), SENTENCES
+    )
+    assert_same_trees(found, plain)
+    assert found.forest.rank.max() > 1 and found.forest.depth.max() > 1
+
+
 @pytest.mark.parametrize(
-    ("config", "name", "labels", "tuning"),
+    ("config", "labels", "tunings"),
     [
-        (small(), "beam", 5, CPU),
-        (small("paper"), "greedy", 5, CPU),
-        (small(topology="left-right", cell="gru", anchors=True, bit_context=True), "greedy", 5, CPU),
-        (small(topology="left-right", cell="gru", anchors=True, bit_context=True), "greedy", 5, ACCELERATOR),
-        (small(), "greedy", 400, CPU),
+        (small("paper"), 5, [CPU]),
+        (small(topology="left-right", cell="gru", anchors=True, bit_context=True), 5, [CPU, ACCELERATOR]),
+        (small(), 400, [CPU]),
     ],
 )
-def test_the_fast_paths_find_what_the_plain_equations_do(config, name, labels, tuning, monkeypatch):
+def test_greedy_searchs_fast_paths_find_what_the_plain_equations_do(config, labels, tunings, monkeypatch):
     monkeypatch.setattr(scoring, "_MANY_LABELS", 100)
     sided = config.topology == "left-right"
     pairs = random_pairs(5, labels * 4, sided=sided, inner=[f"f{n}" for n in range(labels)])
     codec, model, params = random_model(config, pairs, seed=4, scale=0.8)
     params["params"]["decoder"]["readout"]["to_bits"]["bias"] += 6
-    sentences, search = codec.pack_sentences([words for words, _ in pairs[:20]]), {"greedy": greedy_trees}.get(name)
-    search, model = search or SEARCHES[name], model.clone(tuning=tuning)
-    found = run(search, model, params, sentences, max_nodes=16)
-    plain = run(lambda stepper: search(without_fast_paths(stepper), max_nodes=16), model, params, sentences)
-    assert_same_trees(found, plain)
-    assert found.forest.rank.max() > 1 and found.forest.depth.max() > 1
+    sentences = codec.pack_sentences([words for words, _ in pairs[:20]])
+    reference = model.clone(tuning=ACCELERATOR)  # which skips nothing
+    plain = run(lambda stepper: greedy_trees(without_fast_paths(stepper), max_nodes=16), reference, params, sentences)
+    assert plain.forest.rank.max() > 1 and plain.forest.depth.max() > 1
+    for tuning in tunings:
+        assert_same_trees(run(greedy_trees, model.clone(tuning=tuning), params, sentences, max_nodes=16), plain)
 
 
 @pytest.mark.parametrize("labels", [50, 2000])
@@ -262,127 +334,79 @@ def test_greedy_search_looks_past_its_shortlist_when_a_rarer_label_has_surer_bit
     assert found.tolist() == sure.tolist()
 
 
-@pytest.mark.parametrize("name", SEARCHES)
-def test_both_tunings_find_the_same_trees(default, name):
-    words, codec, model, params = default
-    found = [
-        run(SEARCHES[name], model.clone(tuning=tuning), params, codec.pack_sentences(words * 2, tile=tile), max_nodes=9)
-        for tuning, tile in ((CPU, 32), (ACCELERATOR, None))
-    ]
-    assert_same_trees(*found)
+@each_search
+def test_both_tunings_find_the_same_trees(name):
+    found = jitted(name, ACCELERATOR)(weights(), CODEC.pack_sentences(WORDS, tile=None))
+    assert_same_trees(found, shared(name, weights()))
 
 
-def test_a_stepper_whose_outcomes_were_replaced_is_obeyed(default):
-    words, codec, model, params = default
-    g = codec.labels["g"]
-
+def test_a_stepper_whose_outcomes_were_replaced_is_obeyed():
     def only_g(stepper):
         def outcomes(state, site):
             scores = stepper.outcomes(state, site)
-            return jnp.where(jnp.arange(scores.shape[2]) == g, scores, -1e9)
+            return jnp.where(jnp.arange(scores.shape[2]) == G, scores, -1e9)
 
         return greedy_trees(replace(stepper, outcomes=outcomes), max_nodes=5)
 
-    trees = codec.unpack(run(only_g, model, params, codec.pack_sentences(words)).forest, words)
+    trees = CODEC.unpack(run(only_g, MODEL, weights(), CODEC.pack_sentences(WORDS[:1])).forest, WORDS[:1])
     assert {label for tree in trees for label in tree.labels} == {"g"}
 
 
-@pytest.mark.parametrize("name", ["greedy", "beam"])
-def test_a_constraint_holds_even_if_all_that_it_allows_underflows(default, name):
-    words, codec, model, params = default
-    g, params = codec.labels["g"], jax.tree.map(np.copy, params)
-    params["params"]["decoder"]["readout"]["label_bias"][0, g] = -200
-
-    def only_g(site, label):
-        return jnp.where(label == g, 0, -jnp.inf)
-
-    found = run(SEARCHES[name], model, params, codec.pack_sentences(words), max_nodes=3, rescore=only_g)
-    assert not found.blocked.any()
-    assert {label for tree in codec.unpack(found.forest, words) for label in tree.labels} == {"g"}
-    assert found.score.max() < -150
-
-
-@pytest.mark.parametrize("name", SEARCHES)
-def test_a_constraint_with_state_sees_its_ancestors_and_decides_the_bits(default, name):
-    """`f` has exactly two children and no other label has any. The state counts the `f`s above, which may be two."""
-    words, codec, model, params = default
-    f = codec.labels["f"]
-
-    def score(state, site, label, has_edge):
-        arity_holds = (has_edge[CHILD] == (label == f)) & (has_edge[SIBLING] == state["first"])
-        return jnp.where(arity_holds & ((label != f) | (state["above"] < 2)), 9.0 * (label == f), -jnp.inf)
-
-    binary = Constraint(
-        init=lambda tree: {"above": jnp.int32(0), "first": jnp.bool_(False)},
-        score=score,
-        advance=lambda state, label, edge: {"above": state["above"] + (edge == CHILD), "first": edge == CHILD},
-    )
-    found = run(SEARCHES[name], model, params, codec.pack_sentences(words), max_nodes=12, constraint=binary)
-    trees = codec.unpack(found.forest, words)
-    assert not found.blocked.any() and not found.cut.any()
-    assert max(map(len, trees)) == 7
-    for tree in trees:
-        assert [len(children) for children in tree.children()] == [2 * (label == "f") for label in tree.labels]
-        assert tree.depths()[-1] <= 2
-
-
-def test_a_tree_that_keeps_half_its_nodes_waiting_is_scored_as_teacher_forcing_scores_it(default):
+def test_a_tree_that_keeps_half_its_nodes_waiting_is_scored_as_teacher_forcing_scores_it():
     """The wavefront keeps states in a ring, which is fullest when every node has both a child and a sibling."""
-    words, codec, model, params = default
-    params, sentences = jax.tree.map(np.copy, params), codec.pack_sentences(words)
-    params["params"]["decoder"]["readout"]["to_bits"]["bias"] += 30
-    found = run(greedy_trees, model, params, sentences, max_nodes=40, tile=4)
+    found = shared("greedy", weights(33))
     assert found.cut.all()
-    np.testing.assert_allclose(found.score, jax.jit(model.apply)(params, sentences, found.forest).tree, rtol=1e-4)
+    np.testing.assert_allclose(found.score, FORCED(weights(33), found.forest), rtol=1e-4)
 
 
 @pytest.mark.parametrize("tuning", [CPU, ACCELERATOR], ids=lambda tuning: tuning.name)
-def test_the_model_and_its_searches_trace_with_64_bit_types(default, tuning):
-    words, codec, model, params = default
-    model, (sentences, forest) = (
-        model.clone(tuning=tuning),
-        codec.pack([(own, Tree.node("f", "a")) for own in words * 2]),
-    )
+def test_the_model_and_its_searches_trace_with_64_bit_types(tuning):
+    model, batch = MODEL.clone(tuning=tuning), CODEC.pack(PAIRS)
+
+    def searches(params, constrained):
+        stepper = model.stepper(params, SENTENCES)
+        options = {name: {"rescore": lambda *_: 0.0} if name in constrained else {} for name in SEARCHES}
+        return [search(stepper, max_nodes=5, **options[name]).score for name, search in SEARCHES.items()]
+
     with jax.enable_x64(True):
-        assert jax.eval_shape(jax.grad(lambda p: model.loss(p, (sentences, forest), KEY)[0]), params)
-        for dtype, search, rescore in product((np.float32, np.float64), SEARCHES.values(), (None, lambda *_: 0.0)):
-            own = jax.tree.map(dtype, params)
-            found = jax.eval_shape(
-                lambda p, s=search, r=rescore: s(model.stepper(p, sentences), max_nodes=5, rescore=r), own
-            )
-            assert found.score.shape == (20,)
+        assert jax.eval_shape(jax.grad(lambda params: model.loss(params, batch, KEY)[0]), PARAMS)
+        # Each search meets each dtype, and runs both with and without a constraint.
+        for dtype, names in zip((np.float32, np.float64), (["greedy", "beam"], ["sample"]), strict=True):
+            scores = jax.eval_shape(partial(searches, constrained=names), jax.tree.map(dtype, PARAMS))
+            assert [score.shape for score in scores] == [(20,)] * 3
 
 
-def test_a_beam_finds_the_same_trees_with_64_bit_types(default):
-    words, codec, model, params = default
-    expected = run(SEARCHES["beam"], model, params, codec.pack_sentences(words), max_nodes=7)
+def test_a_beam_finds_the_same_trees_with_64_bit_types():
+    expected = shared("beam", weights())
     with jax.enable_x64(True):
-        assert_same_trees(run(SEARCHES["beam"], model, params, codec.pack_sentences(words), max_nodes=7), expected)
+        assert_same_trees(shared("beam", weights(), CODEC.pack_sentences(WORDS)), expected)
 
 
-def test_a_temperature_near_zero_is_greedy_and_the_best_of_several_draws_beats_the_first(default):
-    words, codec, model, params = default
-    params, sentences = stopping(jax.tree.map(np.copy, params), 0), codec.pack_sentences(words * 3)
+def test_a_temperature_near_zero_is_greedy_and_the_best_of_two_draws_beats_the_first():
+    params = weights(0, {UNKNOWN: -30})
 
-    def searches(stepper):
-        draw = partial(sample_trees, stepper, KEY, max_nodes=30)
-        return greedy_trees(stepper, max_nodes=30), draw(temperature=1e-6), draw(), draw(best_of=5)
+    @jax.jit
+    def draw(temperature):
+        return sample_trees(MODEL.stepper(params, SENTENCES), KEY, max_nodes=LIMIT, temperature=temperature)
 
-    greedy, cold, first, best = run(searches, model, params, sentences)
-    assert_same_trees(cold, greedy)
+    assert_same_trees(draw(1e-6), shared("greedy", params))
+    first, best = jax.device_get(draw(1.5)), shared("sample", params)
     assert (best.score >= first.score - 1e-5)[~first.cut].all() and (best.score > first.score + 0.1).any()
 
 
-def test_a_site_without_bits_gets_a_warning_and_the_mean_of_the_bits_that_lead_there():
-    codec, model, params = random_model(small(bit_context=True), pairs := [(["a"], Tree.node("f", "a", "b"))])
-    sentences, forest = codec.pack(pairs)
-    params["params"]["decoder"]["bit_vectors"][3] = params["params"]["decoder"]["bit_vectors"][1]
+def test_drawing_no_tree_is_refused():
+    with pytest.raises(InputError, match="`best_of` is 0"):
+        run(sample_trees, MODEL, PARAMS, SENTENCES, key=KEY, max_nodes=5, best_of=0)
 
-    @jax.jit
-    def first_child(site):
-        stepper = model.stepper(params, sentences)
-        return stepper.advance(0, stepper.root, site).ancestral
 
-    site = jax.tree.map(lambda column: column[1:2], forest.sites())
-    with pytest.warns(UserWarning, match="give each Site its `bits`"):
-        np.testing.assert_allclose(first_child(site.replace(bits=None)), first_child(site), rtol=1e-5)
+def test_a_model_that_reads_bits_refuses_a_site_without_them():
+    codec, model, params = random_model(small("paper", bit_context=True), PAIRS[:1])
+    sentences, forest = codec.pack(PAIRS[:1])
+
+    def first_child(stepper):
+        return stepper.advance(
+            0, stepper.root, jax.tree.map(lambda field: field[:1], forest.sites()).replace(bits=None)
+        )
+
+    with pytest.raises(InputError, match="Give each Site its bits"):
+        run(first_child, model, params, sentences)

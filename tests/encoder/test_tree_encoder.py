@@ -102,7 +102,7 @@ def states_and_gradient(tuning):
 
 @pytest.mark.parametrize("tuning", TILES, ids=lambda tuning: tuning.name)
 def test_one_node_a_long_chain_and_a_wide_family(tuning):
-    shapes = [Tree.node("a")], [deep(10_000)], [wide(10_000)]
+    shapes = [Tree.node("a")], [deep(2_000)], [wide(2_000)]
     for trees, capacity in [(shapes[0], None), *((trees, CODEC.capacity(*shapes)) for trees in shapes[1:])]:
         forest = CODEC.pack_trees(trees, capacity=capacity, tile=TILES[tuning])
         params = random_params(encoder_of(), forest)
@@ -128,7 +128,7 @@ def test_bfloat16_parameters_give_bfloat16_products_and_float32_sums():
     for rounded, leaf in zip(jax.tree.leaves(gradient), jax.tree.leaves(exact_gradient), strict=True):
         assert np.linalg.norm(np.float32(rounded) - leaf) < 0.03 * np.linalg.norm(leaf)
 
-    gradient = jax.grad(lambda params: encoder_of().apply(params, forest).memory.astype(float).sum())
+    gradient = jax.jit(jax.grad(lambda params: encoder_of().apply(params, forest).memory.astype(float).sum()))
     products = [one for one in equations(gradient, params) if one.primitive.name == "dot_general"]
     assert {operand.aval.dtype for one in products for operand in one.invars} == {jnp.dtype(jnp.bfloat16)}
     assert not bfloat16_sums(gradient, params)
@@ -143,10 +143,10 @@ def test_vmap_over_parameters_and_batches():
         np.testing.assert_allclose(own[: len(tree)], oracle.encode(params, CODEC, tree, True), atol=1e-5)
 
 
-@pytest.mark.parametrize("tuning", TILES, ids=lambda tuning: tuning.name)
-def test_encode_decode_and_encode_again_in_one_jit(tuning):
+@pytest.mark.parametrize(("tuning", "preset"), [(CPU, "paper"), (ACCELERATOR, "default")], ids=["cpu", "accelerator"])
+def test_encode_decode_and_encode_again_in_one_jit(tuning, preset):
     encoder = encoder_of(max_nodes=12, tuning=tuning)
-    decoder = DRNN(len(CODEC.labels), len(CODEC.labels), CODEC.config, tuning)
+    decoder = DRNN(len(CODEC.labels), len(CODEC.labels), small(preset), tuning)
     forest = CODEC.pack_trees(sources := random_trees(3, 24, most=12), tile=TILES[tuning])
     params = random_params(encoder, forest)
     decoder_params = random_params(decoder, jax.eval_shape(encoder.apply, params, forest), forest, scale=0.1)

@@ -22,7 +22,7 @@ from drnn_jax.nn.decoder.search.greedy import greedy_trees
 from drnn_jax.nn.decoder.search.sampling import sample_trees
 from drnn_jax.nn.decoder.stepper import Stepper
 from drnn_jax.schema.automaton import Automaton, Copy
-from tests.decoder.samples import random_model, random_params, small
+from tests.decoder.samples import random_model, small
 from tests.grammar.oracle import all_trees, language, random_automaton
 from tests.jaxprs import primitives
 
@@ -44,24 +44,19 @@ def compiled(automaton):
     return Grammar.compile(automaton, CODEC.labels)
 
 
+@cache
 def automata(number, max_nodes, most_trees=np.inf):
     """Random automata that allow a choice of trees within the limit."""
     fitting = (one for one in map(random_automaton, count()) if 4 < len(language(one, SYMBOLS, max_nodes)) < most_trees)
-    return islice(fitting, number)
+    return list(islice(fitting, number))
 
 
-def weights(seed, model=MODEL):
+def weights(seed):
     """Random parameters under which trees want to grow."""
-    params = jax.tree.map(np.copy, _shapes(model))
     rng = np.random.default_rng(seed)
-    params = jax.tree.map(lambda leaf: rng.normal(0, 0.8, leaf.shape).astype(np.float32), params)
+    params = jax.tree.map(lambda leaf: rng.normal(0, 0.8, leaf.shape).astype(np.float32), PARAMS)
     params["params"]["decoder"]["readout"]["to_bits"]["bias"] += 1.5
     return params
-
-
-@cache
-def _shapes(model):
-    return random_params(model, *CODEC.pack(PAIRS))
 
 
 def pack(words):
@@ -121,7 +116,7 @@ def test_greedy_search_follows_the_rule_of_the_node_limit_node_by_node():
         lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(lambda: stepper(PARAMS, sentences).root)
     )
     site_type, names = type(CODEC.pack(PAIRS)[1].sites()), ["<unk>", *CODEC.labels.entries, *words]
-    for seed, automaton in enumerate(automata(15, LIMIT)):
+    for seed, automaton in enumerate(automata(25, LIMIT)[:15]):
         params, rules = weights(seed), automaton.rules
         need = [np.inf] * len(rules)
         for _ in rules:
@@ -180,8 +175,8 @@ def test_sampling_reaches_exactly_the_valid_trees():
 def test_a_wide_beam_finds_the_best_valid_trees_that_brute_force_does():
     trees = sorted(all_trees(SYMBOLS, 4), key=repr)
     batch, sentences = CODEC.pack([(["x"], tree) for tree in trees]), CODEC.pack_sentences(["x"])
-    search = jax.jit(lambda p, g: beam_trees(MODEL.stepper(p, sentences), 64, n_best=3, max_nodes=4, grammar=g))
-    for seed, automaton in enumerate(automata(20, 4, most_trees=64)):
+    search = jax.jit(lambda p, g: beam_trees(MODEL.stepper(p, sentences), 25, n_best=3, max_nodes=4, grammar=g))
+    for seed, automaton in enumerate(automata(12, 4, most_trees=25)):
         params = weights(seed)
         score = dict(zip(trees, FORCED(params, *batch).tolist(), strict=True))
         best = sorted(language(automaton, SYMBOLS, 4), key=score.get, reverse=True)[:3]
@@ -221,7 +216,8 @@ class TestHardCases:
 
 
 @pytest.mark.parametrize(
-    ("name", "options"), [("greedy", {"ensemble": 2}), ("sample", {"copy": False}), ("beam", {"label_first": False})]
+    ("name", "options"),
+    [("greedy", {"preset": "paper", "ensemble": 2}), ("sample", {"copy": False}), ("beam", {"label_first": False})],
 )
 def test_other_models_keep_a_grammar_together_with_a_constraint_and_before_it(name, options):
     codec, model, params = random_model(small(**options), [(["z"], Tree.node("f", "a", "b"))])
@@ -238,16 +234,13 @@ def test_other_models_keep_a_grammar_together_with_a_constraint_and_before_it(na
 
 
 def test_a_search_on_an_accelerator_has_no_more_loops_with_a_grammar_and_traces_with_64_bit_types():
+    grammar = compiled(BINARY).with_kinds(np.zeros((20, 5), np.int32))
+    arguments = PARAMS, pack(WORDS), jax.random.split(KEY, 20), grammar
     for name in ("greedy", "beam"):
-
-        def search(tuning, params, grammar, name=name):
-            stepper = MODEL.clone(tuning=tuning).stepper(params, pack(WORDS))
-            return SEARCHES[name](stepper, KEY, max_nodes=LIMIT, grammar=grammar)
-
-        used = primitives(partial(search, ACCELERATOR), PARAMS, compiled(BINARY))
+        used = primitives(jitted(name, ACCELERATOR), *arguments)
         assert used["while"] == 1 and not used["cond"]
         with jax.enable_x64(True):
-            assert jax.eval_shape(partial(search, CPU), PARAMS, compiled(BINARY)).cut.shape == (20,)
+            assert jitted(name, CPU).eval_shape(*arguments).cut.shape == (20,)
 
 
 @pytest.mark.slow

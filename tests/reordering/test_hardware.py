@@ -117,9 +117,10 @@ def test_words_are_counted_exactly_beyond_256_in_bfloat16():
     assert (category[0, :, 0] // 4 % 3).tolist() == [0, 1, 2]  # how many of the root's 299 dependents were emitted
 
 
-@pytest.mark.parametrize("tuning", ["cpu", "accelerator"])
-def test_packing_and_the_searches_give_the_same_with_64_bit_defaults(reorderer, tuning, monkeypatch):
+@pytest.mark.parametrize(("model", "tuning"), [("fragment", "cpu"), ("context", "accelerator")])
+def test_packing_and_the_searches_give_the_same_with_64_bit_defaults(model, tuning, monkeypatch):
     monkeypatch.setenv("DRNN_TUNING", tuning)
+    reorderer = random_reorderer(model)
 
     def run():
         module, (sentences, orders) = reorderer.module, batch_of(reorderer, PAIRS)

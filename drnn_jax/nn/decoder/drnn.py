@@ -205,7 +205,7 @@ class DRNN(nn.Module):
         if view is None:
             self.sow("intermediates", "weights", None)
             return self.readout.features(self.dropout(predictive, dropout_id))
-        bias = self.distances.bias(view, site) + self.anchors.bias(predictive, anchors)
+        bias = self.anchors.bias(predictive, anchors) + self.distances.bias(view, site)
         output, attended = self.attention(predictive, view, bias)
         self.sow("intermediates", "weights", attended.weights)
         return self.readout.features(self.dropout(output, dropout_id), attended)

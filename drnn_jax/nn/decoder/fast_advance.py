@@ -72,7 +72,8 @@ class FastAdvance:
         # The matrices are the cells' R, then their W_copy, then W_parent.
         matrices = [cell["recurrent_0"] for cell in self._cells]
         if config.copy or config.anchors:
-            matrices += [cell["input_0"][config.label_size :][: config.state_size] for cell in self._cells]
+            source_rows = slice(config.label_size, config.label_size + config.state_size)
+            matrices += [cell["input_0"][source_rows] for cell in self._cells]
         if self._has_parent_term:
             matrices += [self._cells[ANCESTRAL]["input_0"][-config.state_size :]]
         self._matrices = jnp.stack(matrices)

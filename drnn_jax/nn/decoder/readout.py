@@ -96,8 +96,8 @@ class Readout(nn.Module):
         if attended and self.config.copy:
             pointer = attended.scores + self.to_pointer(output).astype(jnp.float32)
             return NodeFeatures(output, votes, pointer, attended.view.copy_labels)
-        no_columns = jnp.zeros((len(output), 0), jnp.float32)
-        return NodeFeatures(output, votes, no_columns, no_columns.astype(jnp.int32))
+        no_columns = (len(output), 0)
+        return NodeFeatures(output, votes, jnp.zeros(no_columns, jnp.float32), jnp.zeros(no_columns, jnp.int32))
 
     def votes_for(self, view: MemoryView, label: Int[Array, "nodes"]) -> Float[Array, "nodes length"]:
         """Return the lexicon's vote of each word of a node's sentence for one label of the vocabulary."""
