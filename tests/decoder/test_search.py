@@ -19,7 +19,7 @@ from drnn_jax.nn.decoder.search.beam import beam_trees
 from drnn_jax.nn.decoder.search.greedy import greedy_trees
 from drnn_jax.nn.decoder.search.sampling import sample_trees
 from drnn_jax.nn.decoder.stepper import WithFastPath
-from tests.decoder.samples import random_model, random_pairs, small
+from tests.decoder.samples import random_model, random_pairs, random_params, small
 
 KEY = jax.random.key(0)
 SEARCHES = {
@@ -128,14 +128,18 @@ def test_other_sentences_and_their_order_never_change_a_prediction(name):
 
 
 def test_a_depth_limit_gives_the_top_of_the_whole_tree():
-    def tops(stepper):
-        return [greedy_trees(stepper, max_nodes=200, max_depth=depth).forest for depth in (2, 3)]
+    @partial(jax.jit, static_argnums=1)
+    def top(params, depth):
+        return greedy_trees(MODEL.stepper(params, SENTENCES), max_nodes=60, max_depth=depth).forest
 
-    compared, forests = 0, run(tops, MODEL, weights(), CODEC.pack_sentences(WORDS[:10]))
-    for shallow, deep in zip(*(CODEC.unpack(forest, WORDS[:10]) for forest in forests), strict=True):
-        if len(deep) < 200:
-            assert shallow.labels == tuple(label for label, d in zip(deep.labels, deep.depths(), strict=True) if d < 2)
-            compared += len(deep) > len(shallow)
+    compared = 0
+    for seed in range(8):
+        params = random_params(MODEL, *CODEC.pack(PAIRS), seed=seed, scale=0.8)
+        for shallow, deep in zip(*(CODEC.unpack(top(params, depth), WORDS) for depth in (2, 3)), strict=True):
+            if len(deep) < 60:
+                upper = tuple(label for label, depth in zip(deep.labels, deep.depths(), strict=True) if depth < 2)
+                assert shallow.labels == upper
+                compared += len(deep) > len(shallow)
     assert compared
 
 

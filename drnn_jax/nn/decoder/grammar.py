@@ -88,6 +88,7 @@ class Grammar(struct.PyTreeNode):
             The grammar for that batch.
 
         Example:
+            >>> from drnn_jax import Copy
             >>> numbers = Automaton(0, [{Copy(1): (1, 1)}, {}], [False, True])
             >>> Grammar.compile(numbers, Vocabulary([])).with_kinds(np.array([[0, 1, 0]])).kinds.shape
             (1, 3)
