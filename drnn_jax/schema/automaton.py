@@ -1,4 +1,4 @@
-"""Deterministic top-down tree automata over first children and next siblings. This module imports no JAX."""
+"""Deterministic top-down tree automata over first children and next siblings."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum
 from itertools import chain, pairwise
 from numbers import Integral
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
 
 from drnn_jax.data.tree import Tree
 from drnn_jax.errors import InputError
@@ -40,7 +40,14 @@ OTHER = _Wildcard.OTHER
 
 Symbol: TypeAlias = str | Copy | _Wildcard
 Arity: TypeAlias = int | Collection[int] | None
-Expansion: TypeAlias = tuple[bool, Mapping[Symbol, tuple[Hashable, Hashable]]]
+State = TypeVar("State", bound=Hashable)
+
+
+class Expansion(NamedTuple):
+    """One state of an automaton whose states have no numbers yet."""
+
+    may_end: bool
+    rules: Mapping[Symbol, tuple[Hashable, Hashable]]
 
 
 @dataclass(frozen=True)
@@ -72,11 +79,12 @@ class Automaton:
     may_end: Sequence[bool]
 
     def __post_init__(self) -> None:
-        if len(self.may_end) != (count := len(self.rules)):
+        count = len(self.rules)
+        if len(self.may_end) != count:
             raise InputError(f"`rules` has {count} states but `may_end` has {len(self.may_end)}. Give both for each.")
         _check_size(sum(map(len, self.rules)))
-        used = {self.start, *chain.from_iterable(chain.from_iterable(own.values() for own in self.rules))}
-        for state in used.difference(range(count)):
+        successors = chain.from_iterable(row.values() for row in self.rules)
+        for state in {self.start, *chain.from_iterable(successors)}.difference(range(count)):
             raise InputError(f"the automaton has no state {state!r}. Number its {count} states from 0.")
         for symbol in set().union(*self.rules):
             if not (isinstance(symbol, str | _Wildcard) or (isinstance(symbol, Copy) and 0 <= symbol.kind < 256)):
@@ -98,14 +106,16 @@ class Automaton:
             >>> sums.accepts(Tree.node("+", "x", Tree.node("-", "y"))), sums.accepts(Tree.node("+", "x"))
             (True, False)
         """
-        # A state is the set of the numbers of nodes that may still come in a list of siblings.
-        named: dict[Symbol, Arity] = {OTHER: others} | dict(arities.items())  # type: ignore[assignment]
-        children = {symbol: _counts(arity) for symbol, arity in named.items()}
+        children: dict[Symbol, frozenset[int] | None] = {OTHER: _counts(others)}
+        children.update((label, _counts(arity)) for label, arity in arities.items())
 
+        # A state is the set of the numbers of nodes that may still come in a list of siblings, or None for any.
         def expand(counts: frozenset[int] | None) -> Expansion:
-            later = counts and frozenset(count - 1 for count in counts if count)
-            rules = {symbol: (own, later) for symbol, own in children.items()} if later or counts is None else {}
-            return counts is None or 0 in counts, rules
+            if counts is None:
+                return Expansion(True, {symbol: (child, None) for symbol, child in children.items()})
+            later = frozenset(count - 1 for count in counts if count)
+            rules = {symbol: (child, later) for symbol, child in children.items()} if later else {}
+            return Expansion(0 in counts, rules)
 
         return explore(frozenset([1]), expand)
 
@@ -128,27 +138,34 @@ class Automaton:
             >>> seen.accepts(Tree.node("call", "Bob"), copied={"Bob"}), seen.accepts(Tree.node("call", "Ada", "Ada"))
             (True, False)
         """
-        trees, leaf = list(trees), Copy()
+        trees = list(trees)
         inner = {tree.labels[parent] for tree in trees for parent in tree.parents[1:]}
-        # None is the root's parent, and stands at both ends of a list of siblings.
-        arities, follows = defaultdict[Any, set[int]](set), defaultdict[Any, dict[Any, None]](dict)
+        leaf = Copy()
+
+        # Collect each parent's numbers of children, and the labels that follow each of its children. None is the
+        # root's parent, and stands at both ends of a list of siblings.
+        arities: dict[str | None, set[int]] = defaultdict(set)
+        follows: dict[tuple[str | None, Symbol | None], dict[str | None, None]] = defaultdict(dict)
         for tree in trees:
             for parent, children in [(None, [0]), *zip(tree.labels, tree.children(), strict=True)]:
                 arities[parent].add(len(children))
                 for previous, label in pairwise([None, *(tree.labels[child] for child in children), None]):
-                    follows[parent, previous if previous is None or previous in inner else leaf][label] = None
+                    elder = previous if previous is None or previous in inner else leaf
+                    follows[parent, elder][label] = None
 
-        def expand(state: tuple[Any, Any, int] | None) -> Expansion:
+        # A state is a parent, the previous sibling and the number of siblings so far. None is the state under a leaf.
+        def expand(state: tuple[str | None, Symbol | None, int] | None) -> Expansion:
             if state is None:
-                return True, {}
-            parent, previous, rank = state
+                return Expansion(True, {})
+            parent, elder, rank = state
             rules: dict[Symbol, tuple[Hashable, Hashable]] = {}
-            for label in follows[parent, previous] if rank < max(arities[parent], default=0) else ():
-                if label in inner:
-                    rules[label] = (label, None, 0), (parent, label, rank + 1)
-                elif label is not None:
-                    rules[label] = rules[leaf] = None, (parent, leaf, rank + 1)
-            return None in follows[parent, previous] and rank in arities[parent], rules
+            if rank < max(arities[parent], default=0):
+                for label in follows[parent, elder]:
+                    if label in inner:
+                        rules[label] = ((label, None, 0), (parent, label, rank + 1))
+                    elif label is not None:
+                        rules[label] = rules[leaf] = (None, (parent, leaf, rank + 1))
+            return Expansion(None in follows[parent, elder] and rank in arities[parent], rules)
 
         return explore((None, None, 0), expand)
 
@@ -176,13 +193,16 @@ class Automaton:
             if label == rest and (children[node] or node in next_sibling):
                 raise InputError(f"the template's {rest!r} must be a leaf and a last child. Write {hole!r} elsewhere.")
 
-        def expand(node: Any) -> Expansion:
+        def expand(node: int | Literal["nothing", "anything"]) -> Expansion:
             if node == "nothing":
-                return True, {}
-            if node == "anything" or (label := tree.labels[node]) == rest:
-                return True, {OTHER: ("anything", "anything")}
-            child = children[node][0] if children[node] else "anything" if label == hole else "nothing"
-            return False, {OTHER if label == hole else label: (child, next_sibling.get(node, "nothing"))}
+                return Expansion(True, {})
+            if node == "anything" or tree.labels[node] == rest:
+                return Expansion(True, {OTHER: ("anything", "anything")})
+            is_hole = tree.labels[node] == hole
+            under_leaf = "anything" if is_hole else "nothing"
+            child = children[node][0] if children[node] else under_leaf
+            symbol = OTHER if is_hole else tree.labels[node]
+            return Expansion(False, {symbol: (child, next_sibling.get(node, "nothing"))})
 
         return explore(0, expand)
 
@@ -190,12 +210,16 @@ class Automaton:
         """Return the product, which accepts the trees that both automata accept."""
 
         def expand(state: tuple[int, int]) -> Expansion:
-            ours, theirs = self.rules[state[0]], other.rules[state[1]]
+            ours = self.rules[state[0]]
+            theirs = other.rules[state[1]]
             rules: dict[Symbol, tuple[Hashable, Hashable]] = {}
             for symbol in chain(ours, theirs if OTHER in ours else ()):
-                if (one := ours.get(symbol, ours.get(OTHER))) and (two := theirs.get(symbol, theirs.get(OTHER))):
-                    rules[symbol] = (one[0], two[0]), (one[1], two[1])
-            return self.may_end[state[0]] and other.may_end[state[1]], rules
+                our_rule = ours.get(symbol, ours.get(OTHER))
+                their_rule = theirs.get(symbol, theirs.get(OTHER))
+                if our_rule and their_rule:
+                    children, siblings = zip(our_rule, their_rule, strict=True)
+                    rules[symbol] = (children, siblings)
+            return Expansion(self.may_end[state[0]] and other.may_end[state[1]], rules)
 
         return explore((self.start, other.start), expand)
 
@@ -217,7 +241,8 @@ class Automaton:
         waiting = [self.start] * (len(tree) + 1)
         for node, (label, parent) in enumerate(zip(tree.labels, tree.parents, strict=True)):
             rules = self.rules[waiting[parent]]
-            if not (rule := rules.get(Copy() if label in copied else label, rules.get(OTHER))):
+            rule = rules.get(Copy() if label in copied else label, rules.get(OTHER))
+            if not rule:
                 return False
             waiting[node], waiting[parent] = rule
         return all(self.may_end[state] for state in waiting)
@@ -234,9 +259,11 @@ class Automaton:
         """
 
         def name(symbol: Symbol) -> str | int | None:
-            return symbol if isinstance(symbol, str) else symbol.kind if isinstance(symbol, Copy) else None
+            if isinstance(symbol, Copy):
+                return symbol.kind
+            return symbol if isinstance(symbol, str) else None
 
-        rules = [[[name(symbol), *map(int, rule)] for symbol, rule in own.items()] for own in self.rules]
+        rules = [[[name(symbol), *map(int, rule)] for symbol, rule in row.items()] for row in self.rules]
         return {"start": int(self.start), "rules": rules, "may_end": list(map(bool, self.may_end))}
 
     @classmethod
@@ -256,34 +283,53 @@ class Automaton:
         """
 
         def symbol(name: str | int | None) -> Symbol:
-            return OTHER if name is None else Copy(name) if isinstance(name, int) else name
+            if isinstance(name, int):
+                return Copy(name)
+            return OTHER if name is None else name
 
         try:
-            rules = [{symbol(name): (child, sibling) for name, child, sibling in own} for own in saved["rules"]]
-            start, may_end = saved["start"], list(saved["may_end"])
+            rules = [{symbol(name): (child, sibling) for name, child, sibling in row} for row in saved["rules"]]
+            return cls(saved["start"], rules, list(saved["may_end"]))
+        except InputError:
+            raise
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"this is no saved automaton ({error!r}). Give what `to_json` returned.") from error
-        return cls(start, rules, may_end)
+
+
+class Numbering(dict[State, int]):
+    """Gives each state the next number when it is first looked up. A loop over `states` thus visits all that it finds."""
+
+    def __init__(self, states: list[State]) -> None:
+        super().__init__({state: number for number, state in enumerate(states)})
+        self.states = states
+
+    def __missing__(self, state: State) -> int:
+        self[state] = len(self.states)
+        self.states.append(state)
+        return self[state]
 
 
 def explore(start: Hashable, expand: Callable[[Any], Expansion]) -> Automaton:
-    """Number the states that `start` leads to. `expand(state)` returns whether a state may end, and its rules."""
-    states, numbers, rules, may_end, size = [start], {start: 0}, [], [], 0
-
-    def number(state: Hashable) -> int:
-        if numbers.setdefault(state, len(states)) == len(states):
-            states.append(state)
-        return numbers[state]
-
-    for state in states:
-        ends, own = expand(state)
-        _check_size(size := size + len(own))
-        rules.append({symbol: (number(child), number(sibling)) for symbol, (child, sibling) in own.items()})
+    """Return the automaton of the states that `start` leads to."""
+    numbers = Numbering([start])
+    rules = []
+    may_end = []
+    rule_count = 0
+    for state in numbers.states:
+        ends, row = expand(state)
+        rule_count += len(row)
+        _check_size(rule_count)
+        rules.append({symbol: (numbers[child], numbers[sibling]) for symbol, (child, sibling) in row.items()})
         may_end.append(ends)
     return Automaton(0, rules, may_end)
 
 
-def _counts(arity: Any) -> frozenset[int] | None:
+def named_labels(automaton: Automaton) -> set[str]:
+    """Return the labels that have a rule."""
+    return {symbol for symbol in set().union(*automaton.rules) if isinstance(symbol, str)}
+
+
+def _counts(arity: Arity) -> frozenset[int] | None:
     if arity is None:
         return None
     counts = list(arity) if isinstance(arity, Collection) else [arity]

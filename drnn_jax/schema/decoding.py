@@ -81,7 +81,8 @@ class _Reader:
         if first is None:
             self._fill_literal(slot, label.removeprefix(LITERAL))
         elif self.children[node]:
-            self._fill_string(slot, first, last=position_of(self.labels[self.children[node][0]]) or 0)
+            last = position_of(self.labels[self.children[node][0]])
+            self._fill_string(slot, first, last or 0)
         else:
             # A model that never saw `$20` may take the sign for the start of the number.
             is_symbol = first not in self.numbers and not self.tokens[first].isalnum()
@@ -110,15 +111,17 @@ class _Reader:
                 self.offsets[json_pointer(slot.path)] = (number.start, number.end)
 
     def _open(self, slot: _Slot, branch: Branch, node: int) -> list[_Slot]:
+        """Put an empty object or array in a slot, and return the slots of its children."""
         alternative = branch.alternative
         children = self.children[node]
         container: list[Any] | dict[str, Any]
         if branch.type == "array":
             container = [None] * len(children)
-            places: dict[Any, Subschema] = {index: alternative.item(index) for index in range(len(children))}
+            places: dict[str | int, Subschema] = {index: alternative.item(index) for index in range(len(children))}
         else:
             keys = [self.labels[child].removeprefix(KEY) for child in children]
             present = {key: json.loads(value) for key, value in alternative.constants.items()} | dict.fromkeys(keys)
+            # The keys come in the schema's order, with the constants among them, and then the undeclared ones.
             container = {key: present[key] for key in alternative.keys if key in present} | present
             places = {key: alternative.at_key(key) for key in keys}
         slot.container[slot.key] = container

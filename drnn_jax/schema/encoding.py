@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from drnn_jax.data.tokens import Tokens
 from drnn_jax.data.tree import NO_PARENT, Tree
 from drnn_jax.formats.json_values import canonical
-from drnn_jax.schema.json_schema import INTEGER, Subschema, type_of
+from drnn_jax.schema.json_schema import INTEGER, Subschema, Verdicts, type_of
 from drnn_jax.schema.layout import FILLERS, LITERAL, Addition, Layout
 from drnn_jax.schema.spans import KEY, is_only_a_part, numbers_by_position, occurrences, pointer
 
@@ -27,7 +27,7 @@ class _OpenValue(NamedTuple):
     place: Subschema
 
 
-def encode(layout: Layout, value: Any, tokens: Tokens, fill: bool = False) -> Encoded:
+def encode(layout: Layout, value: object, tokens: Tokens, fill: bool = False) -> Encoded:
     """Convert a value that satisfies the schema to a tree. A union takes the first branch that fits.
 
     With `fill`, a filler stands for each value that neither the text nor the layout has.
@@ -65,7 +65,7 @@ class _Writer:
         self.open_values: list[_OpenValue] = []
         self.new_keys: list[Addition] = []
         self.scalars = 0
-        self._memo: dict[Any, bool] = {}
+        self._verdicts: Verdicts = {}
 
     def add(self, label: str, parent: int) -> int:
         self.labels.append(label)
@@ -87,7 +87,7 @@ class _Writer:
         label, alternative = next(
             (label, branch.alternative)
             for label, branch in choices.branches.items()
-            if branch.type == type_of(value) and branch.alternative.accepts(value, self._memo)
+            if branch.type == type_of(value) and branch.alternative.accepts(value, self._verdicts)
         )
         node = parent if under_key and choices.only_branch else self.add(label, parent)
         if isinstance(value, list):
@@ -108,8 +108,7 @@ def _find_in_text(layout: Layout, open_values: list[_OpenValue], tokens: Tokens)
     # A value takes its first occurrence that no other has taken. Long values go first, since short ones often occur
     # inside them too.
     for node, value, place in sorted(open_values, key=lambda open_value: -len(str(open_value.value))):
-        kinds = layout.choices(place).number_kinds
-        found = [range(first, last + 1) for first, last in occurrences(value, tokens, kinds)]
+        found = list(occurrences(value, tokens, layout.choices(place).number_kinds))
         if found:
             positions[node] = next(filter(taken.isdisjoint, found), found[0])
             taken.update(positions[node])

@@ -110,10 +110,9 @@ class Layout:
                 if text not in withheld and text not in self.choices(ours).literals and ours.accepts(json.loads(text)):
                     literals.append(Addition(ours.name, text))
             for branch, their_alternative in self._shared_branches(ours, earlier, theirs):
-                undeclared = earlier.keys.get(their_alternative.name, ())
-                keys += [
-                    Addition(branch.alternative.name, key) for key in undeclared if key not in branch.alternative.keys
-                ]
+                for key in earlier.keys.get(their_alternative.name, ()):
+                    if key not in branch.alternative.keys:
+                        keys.append(Addition(branch.alternative.name, key))
         return self.extended(literals, keys)
 
     def shared_places(self, other: "Layout") -> Iterator[SharedPlace]:
@@ -168,9 +167,11 @@ def with_additions(known: ByName, additions: Iterable[Addition]) -> ByName:
 
 
 def _choices_at(place: Subschema) -> Choices:
-    literals, copied, containers = dict[str, None](), set[str](), list[Branch]()
+    literals: dict[str, None] = {}
+    copied: set[str] = set()
+    containers: list[Branch] = []
     for alternative in place.alternatives:
-        literals |= dict.fromkeys(alternative.keywords if alternative.values is None else alternative.values)
+        literals |= dict.fromkeys(alternative.null_and_booleans if alternative.values is None else alternative.values)
         if alternative.values is None:
             copied |= alternative.types & {"string", INTEGER, FRACTION}
             containers += [Branch(type, alternative) for type in _OPENING if type in alternative.types]
@@ -185,5 +186,5 @@ def branch_name(branch: Branch) -> str:
     """Return the values of an object's constant properties or, failing that, the name of its definition."""
     if branch.type == "object" and branch.alternative.constants:
         return " ".join(branch.alternative.constants.values())
-    paths = (own.split("/") for own in branch.alternative.pointers)
+    paths = (pointer.split("/") for pointer in branch.alternative.pointers)
     return next((path[-1] for path in paths if path[-2:-1] in (["$defs"], ["definitions"], ["schemas"])), "")

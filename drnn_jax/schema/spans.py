@@ -15,8 +15,8 @@ from drnn_jax.data.tree import Tree
 from drnn_jax.data.vocabulary import Vocabulary
 from drnn_jax.schema.numbers import Number, find_numbers
 
-POINTER, KEY = "@", "."
-"""The first character of a label that is a position, and of one that is an object's key."""
+POINTER = "@"  # the first character of a label that is a position
+KEY = "."  # the first character of a label that is an object's key
 
 TEXT, INTEGER, FRACTION = KINDS = range(3)
 """What starts at a position: no number, a whole number, or a number with decimals."""
@@ -76,16 +76,16 @@ def position_kinds(tokens: Tokens) -> list[int]:
     return [kinds.get(start, TEXT) for start, _ in tokens.offsets]
 
 
-def occurrences(value: str | float, tokens: Tokens, kinds: Container[int]) -> Iterator[tuple[int, int]]:
-    """Yield the first and last token of each place where a string, or a number of one of these kinds, occurs."""
+def occurrences(value: str | float, tokens: Tokens, kinds: Container[int]) -> Iterator[range]:
+    """Yield the positions of each place where a string, or a number of one of these kinds, occurs."""
     last_token = {end: position for position, (_, end) in enumerate(tokens.offsets)}
     numbers = {} if isinstance(value, str) else {number.start: number for number in find_numbers(tokens.text)}
     for first, (start, _) in enumerate(tokens.offsets):
         if isinstance(value, str):
             if value and tokens.text.startswith(value, start) and start + len(value) in last_token:
-                yield first, last_token[start + len(value)]
+                yield range(first, last_token[start + len(value)] + 1)
         elif start in numbers and numbers[start].value == value and kind_of(numbers[start]) in kinds:
-            yield first, last_token.get(numbers[start].end, first)
+            yield range(first, last_token.get(numbers[start].end, first) + 1)
 
 
 def is_only_a_part(number: Number, tokens: Tokens, copied: Container[int]) -> bool:
@@ -103,10 +103,12 @@ def is_only_a_part(number: Number, tokens: Tokens, copied: Container[int]) -> bo
 
 def spans_of(tree: Tree) -> list[Span]:
     """Return the spans of a tree's copied values."""
-    keys, spans = [""] * len(tree), dict[int, Span]()
+    keys = [""] * len(tree)  # the nearest key at or above each node
+    spans: dict[int, Span] = {}  # by the node of the first token
     for node, (label, parent) in enumerate(zip(tree.labels, tree.parents, strict=True)):
         keys[node] = label if label.startswith(KEY) else keys[parent]
-        if (position := position_of(label)) is None:
+        position = position_of(label)
+        if position is None:
             continue
         if parent in spans:
             spans[parent] = spans[parent]._replace(last=position)
@@ -115,16 +117,11 @@ def spans_of(tree: Tree) -> list[Span]:
     return list(spans.values())
 
 
-def span_tags(span: Span) -> list[str]:
-    """Return the tags of a span's tokens: `B` and the key for the first, and `I` and the key for the others."""
-    return [f"B{span.key}"] + [f"I{span.key}"] * (span.last - span.first)
-
-
 def tags_of(tree: Tree, length: int) -> list[str]:
-    """Return the tag of each token of a tree's sentence. Where spans overlap, the first in the tree decides."""
+    """Tag each span's first token with `B` and its key, and the others with `I`. The first span in the tree wins."""
     tags = [OUTSIDE] * length
-    for span in reversed(spans_of(tree)):
-        tags[span.first : span.last + 1] = span_tags(span)
+    for key, first, last in reversed(spans_of(tree)):
+        tags[first : last + 1] = [f"B{key}"] + [f"I{key}"] * (last - first)
     return tags
 
 
@@ -139,7 +136,8 @@ def tagging_score(tree: Tree, log_probabilities: np.ndarray, tags: Vocabulary) -
 
     A token pays for every span that holds it, so overlapping arguments cost as well as missing ones.
     """
-    is_outside, total = np.ones(len(log_probabilities), bool), 0.0
+    is_outside = np.ones(len(log_probabilities), bool)
+    total = 0.0
     for span in spans_of(tree):
         begin, inside = tags.numbers([f"B{span.key}", f"I{span.key}"])
         total += log_probabilities[span.first, begin] + log_probabilities[span.first + 1 : span.last + 1, inside].sum()

@@ -1,7 +1,7 @@
 """An automaton as NumPy tables over a model's label numbers, which every engine reads."""
 
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,17 +12,21 @@ from drnn_jax.errors import InputError
 from drnn_jax.schema.automaton import OTHER, Automaton, Copy
 from drnn_jax.schema.trimming import MOST_NODES, NOTHING, START, Rules, trim
 
-MAY_LACK, MAY_HAVE, CHEAPEST = (1, 4), (2, 8), 16
-"""The flags of `Grammar.allowed`. The first two have a flag for each edge, CHILD and SIBLING."""
+# The flags of `allowed`. The first two have a flag for each edge, CHILD and SIBLING.
+MAY_LACK = (1, 4)
+MAY_HAVE = (2, 8)
+CHEAPEST = 16
 
-
-_FEWEST_STATES, _FEWEST_CLASSES, _FEWEST_KINDS = 512, 128, 8  # Most grammars fit in these, and share compiled code.
-
-
-_MOST_ENTRIES = 1 << 26
-
+# Most grammars fit in these sizes, and so share compiled code.
+_FEWEST_STATES = 512
+_FEWEST_CLASSES = 128
+_FEWEST_KINDS = 8
 
 _MOST_PLAIN_ENTRIES = 1 << 22  # Larger tables are packed.
+_MOST_ENTRIES = 1 << 26
+_FORBIDDEN = (-1, -1)
+
+_Column = tuple[tuple[int, int, int], ...]  # the rules that name one symbol, as (state, child, sibling)
 
 
 class GrammarTables(NamedTuple):
@@ -46,53 +50,66 @@ class GrammarTables(NamedTuple):
 
 def compile_tables(automaton: Automaton, labels: Vocabulary) -> GrammarTables:
     """Compile an automaton for a vocabulary. Raise InputError if it would allow no tree, or be too large."""
-    rules, may_end, min_nodes = trim(automaton, labels)
+    trimmed = trim(automaton, labels)
+    rules = trimmed.rules
+    may_end = np.array(trimmed.may_end)
+    min_nodes = np.array(trimmed.min_nodes)
     # The fewest nodes that a list needs from each state on, where it need not have a node there.
     needed = np.where(may_end, 0, min_nodes)
-    kinds = max((symbol.kind + 1 for symbol in set().union(*rules) if isinstance(symbol, Copy)), default=0)
-    columns = _columns(rules, labels, needed)
-    classes: dict[tuple[Any, ...], int] = {}
-    class_of = [
-        classes.setdefault(tuple(columns.get(column, ())), len(classes))
-        for column in range(len(labels) + round_up(kinds + 1, _FEWEST_KINDS))
-    ]
-    shape = round_up(len(rules), _FEWEST_STATES), round_up(len(classes), _FEWEST_CLASSES)
-    named = [(number, *entry) for column, number in classes.items() for entry in column]
-    is_packed = shape[0] * shape[1] > _MOST_PLAIN_ENTRIES
-    row_start = _packed_rows(rules, named, shape[1]) if is_packed else np.arange(len(rules)) * shape[1]
-    size = round_up(int(row_start[-1]) + shape[1], shape[1]) if is_packed else shape[0] * shape[1]
 
-    state_type = np.min_scalar_type(shape[0] - 1)
+    # Labels and kinds of copy that have the same rules form a class, and share a column of the tables.
+    classes: dict[_Column, int] = {}
+    class_of = np.array([classes.setdefault(column, len(classes)) for column in _columns(rules, labels, needed)])
+    label_class, copy_class = np.split(class_of.astype(np.int32), [len(labels)])
+
+    # Each state has a row, which starts somewhere in a flat table.
+    height = round_up(len(rules), _FEWEST_STATES)
+    width = round_up(len(classes), _FEWEST_CLASSES)
+    is_packed = height * width > _MOST_PLAIN_ENTRIES
+    row_start = _packed_rows(rules, classes, width) if is_packed else np.arange(len(rules)) * width
+    size = round_up(int(row_start[-1]) + width, width) if is_packed else height * width
+    allowed = np.zeros(size, np.uint8)
+    child_state = np.zeros(size, np.min_scalar_type(height - 1))
+    sibling_state = np.zeros_like(child_state)
     owner = np.full(size, -1, np.int32)
-    tables = [*(np.zeros(size, dtype) for dtype in (np.uint8, state_type, state_type)), owner]
-    ends, fewest = np.array(may_end), np.array(min_nodes)
 
-    def entries(state: np.ndarray, child: np.ndarray, sibling: np.ndarray) -> tuple[np.ndarray, ...]:
-        flags = CHEAPEST * (np.minimum(1 + needed[child] + needed[sibling], MOST_NODES) == fewest[state])
-        for edge, end in ((CHILD, child), (SIBLING, sibling)):
-            flags += MAY_LACK[edge] * ends[end] + MAY_HAVE[edge] * (end != NOTHING)
-        return np.where(child < 0, 0, flags), np.maximum(child, 0), np.maximum(sibling, 0), state
+    def write(column: np.ndarray, state: np.ndarray, child: np.ndarray, sibling: np.ndarray) -> None:
+        cost = np.minimum(1 + needed[child] + needed[sibling], MOST_NODES)
+        flags = CHEAPEST * (cost == min_nodes[state])
+        for edge, successor in ((CHILD, child), (SIBLING, sibling)):
+            flags += MAY_LACK[edge] * may_end[successor] + MAY_HAVE[edge] * (successor != NOTHING)
+        entry = row_start[state] + column
+        allowed[entry] = np.where(child < 0, 0, flags)
+        child_state[entry] = np.maximum(child, 0)
+        sibling_state[entry] = np.maximum(sibling, 0)
+        owner[entry] = state
 
     # Each row is filled with its state's rule for other labels, and then with the rules that name a label.
-    defaults = [(state, *rule) for state, own in enumerate(rules) if (rule := own.get(OTHER))]
-    state, *default_ends = np.array(defaults, int).reshape(-1, 3).T
-    for table, values in zip(tables, entries(state, *default_ends), strict=True):
-        table[row_start[state, None] + np.arange(shape[1])] = values[:, None]
-    number, state, *named_ends = np.array(named, int).reshape(-1, 4).T
-    for table, values in zip(tables, entries(state, *named_ends), strict=True):
-        table[row_start[state] + number] = values
-    label_class, copy_class = np.split(np.array(class_of, np.int32), [len(labels)])
-    vectors = padded(ends, shape[0], dtype=bool), padded(fewest, shape[0]), label_class, copy_class
-    allowed, child_state, sibling_state = (table if is_packed else table.reshape(shape) for table in tables[:3])
-    grammar = GrammarTables(allowed, child_state, sibling_state, *vectors)
-    return grammar._replace(row_start=padded(row_start, shape[0]), owner=owner) if is_packed else grammar
+    defaults = [(state, *(row[OTHER] or _FORBIDDEN)) for state, row in enumerate(rules) if OTHER in row]
+    write(np.arange(width)[:, None], *np.array(defaults, int).reshape(-1, 3).T)
+    named = [(number, *rule) for column, number in classes.items() for rule in column]
+    write(*np.array(named, int).reshape(-1, 4).T)
+
+    shape = (size,) if is_packed else (height, width)
+    return GrammarTables(
+        allowed=allowed.reshape(shape),
+        child_state=child_state.reshape(shape),
+        sibling_state=sibling_state.reshape(shape),
+        may_end=padded(may_end, height, dtype=bool),
+        min_nodes=padded(min_nodes, height),
+        label_class=label_class,
+        copy_class=copy_class,
+        row_start=padded(row_start, height) if is_packed else None,
+        owner=owner if is_packed else None,
+    )
 
 
-def _packed_rows(rules: list[Rules], named: list[tuple[int, ...]], width: int) -> np.ndarray:
+def _packed_rows(rules: list[Rules], classes: dict[_Column, int], width: int) -> np.ndarray:
     """Start each state's row at the next place where its entries fall on free ones, as in Tarjan and Yao (1979)."""
     rows: list[list[int]] = [[] for _ in rules]
-    for number, state, *_ in named:
-        rows[state].append(number)
+    for column, number in classes.items():
+        for state, _, _ in column:
+            rows[state].append(number)
     is_taken = np.zeros(_MOST_ENTRIES + width, bool)
     starts = []
     start = 0
@@ -113,17 +130,18 @@ def _packed_rows(rules: list[Rules], named: list[tuple[int, ...]], width: int) -
     return np.array(starts)
 
 
-def _columns(rules: list[Rules], labels: Vocabulary, needed: np.ndarray) -> dict[int, list[tuple[int, int, int]]]:
-    """Return the rules that name each label and each kind of copy, as (state, child, sibling). -1 forbids the label.
-
-    The unknown label stands in for a copy when a sentence has no word to give, so it follows the cheapest such rule.
-    """
-    columns, costs = defaultdict(list), needed.tolist()
-    for state, own in enumerate(rules):
-        for symbol, rule in own.items():
+def _columns(rules: list[Rules], labels: Vocabulary, needed: np.ndarray) -> list[_Column]:
+    """Return the column of each label, and then that of each kind of copy."""
+    columns = defaultdict(list)
+    costs = needed.tolist()
+    for state, row in enumerate(rules):
+        for symbol, rule in row.items():
             if symbol is not OTHER:
-                column = len(labels) + symbol.kind if isinstance(symbol, Copy) else labels.number(symbol)
-                columns[column].append((state, *(rule or (-1, -1))))
-        if copies := [rule for symbol, rule in own.items() if rule and not isinstance(symbol, str)]:
+                number = len(labels) + symbol.kind if isinstance(symbol, Copy) else labels.number(symbol)
+                columns[number].append((state, *(rule or _FORBIDDEN)))
+        # The unknown label stands in for a copy when a sentence has no word to give, so it follows the cheapest.
+        copies = [rule for symbol, rule in row.items() if rule and not isinstance(symbol, str)]
+        if copies:
             columns[UNKNOWN].append((state, *min(copies, key=lambda rule: costs[rule[0]] + costs[rule[1]])))
-    return columns
+    kinds = max((symbol.kind + 1 for symbol in set().union(*rules) if isinstance(symbol, Copy)), default=0)
+    return [tuple(columns.get(number, ())) for number in range(len(labels) + round_up(kinds + 1, _FEWEST_KINDS))]
