@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow lint docs
 
 demo: $(VENV)/.base
 	$(VENV)/bin/drnn demo
@@ -16,6 +16,12 @@ lint: $(VENV)/.lint
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+
+# MkDocs reads one folder, so this one links to the manual and to the files that the manual links to.
+docs: $(VENV)/.docs
+	mkdir -p build/manual
+	ln -sf $(addprefix ../../,README.md CHANGELOG.md docs drnn_jax train) build/manual
+	$(VENV)/bin/mkdocs build --strict
 
 $(VENV)/bin/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -99,7 +99,8 @@ def main(
         set_tf32(tf32)
         context |= {"pytorch_device": torch_device(), "tf32": tf32 and torch_device() == "cuda"}
     for chosen in product(precision, batch or [None], tile or [None]):
-        settings, results = Settings(*chosen, seconds, repeats, search, plots, torch_compile), dict[str, Any]()
+        settings = Settings(*chosen, seconds, repeats, search, plots, torch_compile)
+        results: dict[str, Any] = {}
         for name in ("trees", "reorder") if which == "all" else (which,):
             results |= import_module(f"benchmarks.{name}").run(data, settings)
         show(context | {"precision": settings.precision} | results)

@@ -17,7 +17,8 @@ DRNN = (sys.executable, "-m", "drnn_jax")
 def run(data: Path, settings: Settings) -> dict[str, Any]:
     """Seconds of each command, on ATIS. A first call has an empty compilation cache, and a second one finds it full."""
     with TemporaryDirectory() as scratch:
-        atis, results = data / "atis", {}
+        atis = data / "atis"
+        results = {}
         environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{scratch}/cache"}
 
         def call(*command: object) -> int:

@@ -25,7 +25,9 @@ from drnn_jax.hardware import select_tuning
 from drnn_jax.training.config import Recipe
 from train.sentiment_model import Classifier, generated_treebank, read_treebank
 
-_WIDTH, _USUAL_BATCH, _GROWTH_NODES = 64, 64, 1000
+_WIDTH = 64
+_USUAL_BATCH = 64
+_GROWTH_NODES = 1000
 _RECIPE = Recipe(learning_rate=0.01, average=False, clip_norm=0)
 # For each of PyTorch's devices: the batches that both sides try. Ours are for each device of JAX.
 _BATCHES = {"cpu": (256, 1024, 4096), "cuda": (1024, 4096)}
@@ -38,7 +40,8 @@ def run(data: Path | None, settings: Settings) -> dict[str, Any]:
         treebank = read_treebank(plain if plain.exists() else plain.with_suffix(".txt.gz"))
     else:
         treebank = generated_treebank(8544)
-    codec, values = TreeCodec.fit(treebank.trees), {"sentiment": treebank.sentiments}
+    codec = TreeCodec.fit(treebank.trees)
+    values = {"sentiment": treebank.sentiments}
     model = classifier(codec)
     params = jax.device_get(jax.jit(model.init)(jax.random.key(0), codec.pack_trees(treebank.trees[:1]), {}))
     sizes = [settings.batch] if settings.batch else _BATCHES[torch_device()]
@@ -81,9 +84,11 @@ def _training(
         }
         return settings.fastest(with_thread_counts(forms))
 
-    large, devices = sorted(set(batches) - {usual} or {usual}), jax.device_count()
+    large = sorted(set(batches) - {usual} or {usual})
+    devices = jax.device_count()
     forms = {f"batch {size}, devices {devices}": ours(size, devices) for size in large}
-    results, contenders = dict[str, Any](usual_batch=usual), {"usual": ours(usual)}
+    results = dict[str, Any](usual_batch=usual)
+    contenders = {"usual": ours(usual)}
     results["encode_form"], contenders["ours"] = settings.fastest(forms)
     results["encode_level_batched_form"], contenders["level_batched"] = theirs(large)
     _, contenders["usual_level_batched"] = theirs([usual])
@@ -101,7 +106,8 @@ def _inference(
     usual: int,
     settings: Settings,
 ) -> dict[str, Any]:
-    predict, on_device = jax.jit(model.predict), jax.device_put(params)
+    predict = jax.jit(model.predict)
+    on_device = jax.device_put(params)
 
     def label(batch: Any) -> int:
         _, forest, _ = batch
@@ -114,7 +120,8 @@ def _inference(
         f"batch {size}, {mode}": [partial(_torch_predict, models[mode], batch, True) for batch in ready[size]]
         for size, mode in product(large, models)
     }
-    results, contenders = dict[str, Any](), dict[str, Work]()
+    results: dict[str, Any] = {}
+    contenders: dict[str, Work] = {}
     with ThreadPoolExecutor(select_tuning().search_replicas(1)[1]) as threads, with_replicas(jobs) as forms:
         ours = {f"batch {size}": partial(_in_threads, threads, label, batches[size]) for size in large}
         results["infer_form"], contenders["ours"] = settings.fastest(ours)
@@ -132,7 +139,9 @@ def _growth(settings: Settings) -> dict[str, Any]:
         "chain": lambda nodes: Tree(["n"] * nodes, range(-1, nodes - 1)),
         "star": lambda nodes: Tree.node("n", *"n" * (nodes - 1)),
     }
-    codec, encoder, results = TreeCodec.fit([Tree.node("n")]), TreeEncoder(2, _WIDTH, _WIDTH), dict[str, Any]()
+    codec = TreeCodec.fit([Tree.node("n")])
+    encoder = TreeEncoder(2, _WIDTH, _WIDTH)
+    results: dict[str, Any] = {}
     params = jax.jit(encoder.init)(jax.random.key(0), codec.pack_trees([Tree.node("n")]))
 
     def total(params: Any, forest: Any) -> jax.Array:
@@ -144,7 +153,8 @@ def _growth(settings: Settings) -> dict[str, Any]:
         return 1
 
     for shape, build in shapes.items():
-        work, scratch = dict[str, Work](), []
+        work: dict[str, Work] = {}
+        scratch = []
         for name, nodes in ("small", _GROWTH_NODES), ("large", 10 * _GROWTH_NODES):
             forest = jax.device_put(
                 codec.pack_trees([build(nodes)], tile=settings.tile or select_tuning().tree_tile(1))
@@ -170,7 +180,8 @@ def _in_threads(threads: ThreadPoolExecutor, label: Callable[[Any], int], batche
 
 
 def _torch_training(model: TorchClassifier, batches: list[Batch], by_level: bool) -> Work:
-    optimizer, stream = TorchOptimizer(model.to(torch_device()).parameters(), _RECIPE), cycle(batches)
+    optimizer = TorchOptimizer(model.to(torch_device()).parameters(), _RECIPE)
+    stream = cycle(batches)
 
     def work() -> int:
         batch = next(stream)

@@ -65,7 +65,9 @@ def _sweeps() -> dict[str, tuple[str, Lines]]:
     def trees(field: str, measure: Callable[[Trees], Job] = _training, **fixed: Any) -> Callable[[int], Job]:
         return lambda size: measure(Trees(**dict(fixed, **{field: size})))
 
-    nodes, words, labels = (10, 300, 10_000), (10, 50, 250), (100, 3000, 60_000)
+    nodes = (10, 300, 10_000)
+    words = (10, 50, 250)
+    labels = (100, 3000, 60_000)
     shapes = {f"training, {shape}": (nodes, trees("nodes", batch=1, shape=shape)) for shape in PARENT}
     searches: dict[str, Callable[[Trees], Job]] = {"greedy": _search, "beam 5": partial(_search, beam=5)}
     orders: Lines = {
@@ -90,7 +92,8 @@ def _sweeps() -> dict[str, tuple[str, Lines]]:
 
 
 def _pairs(case: Trees) -> Iterator[tuple[list[str], Tree]]:
-    random, parents = np.random.default_rng(0), [PARENT[case.shape](node) for node in range(case.nodes)]
+    random = np.random.default_rng(0)
+    parents = [PARENT[case.shape](node) for node in range(case.nodes)]
     while True:
         labels = random.integers(case.labels, size=case.nodes)
         yield [f"w{n}" for n in random.integers(1000, size=case.words)], Tree([f"l{n}" for n in labels], parents)
@@ -99,7 +102,8 @@ def _pairs(case: Trees) -> Iterator[tuple[list[str], Tree]]:
 def _model(case: Trees) -> tuple[TreeCodec, Any]:
     """A codec that knows every label and word, and parameters under which every tree grows to its limit."""
     everything = [f"w{n}" for n in range(1000)] * 2, Tree.node(*(f"l{n}" for n in range(case.labels)))
-    codec, random = TreeCodec.fit([everything], TreeConfig(state_size=case.state)), np.random.default_rng(0)
+    codec = TreeCodec.fit([everything], TreeConfig(state_size=case.state))
+    random = np.random.default_rng(0)
     shapes = jax.eval_shape(codec.model().init, jax.random.key(0), *codec.pack([next(_pairs(Trees()))]))
     params = jax.tree.map(lambda leaf: random.normal(0, 0.05, leaf.shape).astype(np.float32), shapes)
     params["params"]["decoder"]["readout"]["to_bits"]["bias"] += 20
@@ -152,7 +156,8 @@ def _stepping(params: Any, loss: Any, batch: Any) -> Job:
 
 
 def _calling(function: Callable[..., Any], *inputs: Any) -> Job:
-    compiled = jax.jit(function).lower(*(inputs := jax.device_put(inputs))).compile()
+    inputs = jax.device_put(inputs)
+    compiled = jax.jit(function).lower(*inputs).compile()
     return Job(lambda: jax.block_until_ready(compiled(*inputs)), _bytes(compiled))
 
 

@@ -86,11 +86,11 @@ def _tree_programs(data: Path | None, training_step: Callable[..., Any]) -> Iter
     workload = tree_workload(parser, pairs)
     for size in (_BATCH, 20):
         batch = _fullest_batch(workload.batches(pairs, size=size))
-        step = training_step(workload.loss, workload.params, recipe, batch)
-        yield Program(f"train_{size}", *step, _tree_lanes(*batch))
+        step, arguments = training_step(workload.loss, workload.params, recipe, batch)
+        yield Program(f"train_{size}", step, arguments, _tree_lanes(*batch))
 
     # From here on, everything is called as the manual shows it, with default options.
-    model = parser.module
+    model: Any = parser.module  # Flax does not type the result of `apply`.
     chosen = _sample(pairs, _BATCH)
     sentences, forest = parser.codec.pack(chosen)
     gradient = jax.value_and_grad(lambda params, *batch: -model.apply(params, *batch).tree.mean())
@@ -110,8 +110,8 @@ def _encoder_programs(data: Path | None, training_step: Callable[..., Any]) -> I
     batch = _fullest_batch(drnn.tree_batches(codec, treebank.trees, size=_BATCH, node_values=treebank.node_values()))
     _, forest, values = batch
     params = jax.eval_shape(model.init, jax.random.key(0), forest, values)
-    step = training_step(model.loss, params, Recipe(), batch)
-    yield Program("tree_encoder_train", *step, [Lanes(*forest.plan.ancestral.lanes_used())])
+    step, arguments = training_step(model.loss, params, Recipe(), batch)
+    yield Program("tree_encoder_train", step, arguments, [Lanes(*forest.plan.ancestral.lanes_used())])
 
 
 def _reordering_programs(data: Path | None, training_step: Callable[..., Any]) -> Iterator[Program]:
@@ -124,8 +124,8 @@ def _reordering_programs(data: Path | None, training_step: Callable[..., Any]) -
     reorderer = drnn.untrained_reorderer(jax.random.key(0), parses)
     workload = order_workload(reorderer, pairs)
     batch = _fullest_batch(workload.batches(pairs, size=_BATCH))
-    step = training_step(workload.loss, workload.params, workload.recipe, batch)
-    yield Program("reorder_train", *step, _reading_lanes(batch[0]))
+    step, arguments = training_step(workload.loss, workload.params, workload.recipe, batch)
+    yield Program("reorder_train", step, arguments, _reading_lanes(batch[0]))
 
     # A search batches sentences of similar length. Its loop has a lane for each hypothesis, and a turn for each word.
     sentences = reorderer.pack(_sample([parse for parse in parses if 16 < len(parse) <= 32], _BATCH))

@@ -19,7 +19,8 @@ _SHORT = 10  # words. `apply` reads only sentences up to this length, which save
 
 def run(data: Path, settings: Settings) -> dict[str, Any]:
     """Gigabytes for 10,000 records and for a million. Training has the default models, and is stopped once it is up."""
-    folder, results = data / "reorder-de-en", {}
+    folder = data / "reorder-de-en"
+    results = {}
     pairs = [line + "\n" for line in (data / "atis" / "train.txt").read_text("utf-8").splitlines()]
     parses = [text + "\n\n" for text in _unpacked(folder / "train.de.conllu.gz").strip().split("\n\n")]
     links = _unpacked(folder / "train.giza.align.gz").splitlines(keepends=True)
@@ -28,12 +29,15 @@ def run(data: Path, settings: Settings) -> dict[str, Any]:
     with TemporaryDirectory() as scratch:
 
         def file(name: str, records: Iterable[str], count: int) -> Path:
-            with (path := Path(scratch, name)).open("w", encoding="utf-8") as stream:
+            path = Path(scratch, name)
+            with path.open("w", encoding="utf-8") as stream:
                 stream.writelines(islice(cycle(records), count))
             return path
 
         # The streams' models are narrow, since only the stream is in question.
-        parser, reorderer, brief = f"{scratch}/parser", f"{scratch}/reorderer", ("--epochs", 2, "--out")
+        parser = f"{scratch}/parser"
+        reorderer = f"{scratch}/reorderer"
+        brief = ("--epochs", 2, "--out")
         _peak(["tree", "train", file("few", pairs, 3000), "--state-size", 16, *brief, parser])
         aligned = file("few", parses, 1000), file("links", links, 1000)
         _peak(["reorder", "train", *aligned, "--model", "gru", "--state-size", 8, *brief, reorderer])
@@ -59,7 +63,9 @@ def _unpacked(path: Path) -> str:
 
 def _peak(arguments: Sequence[object], stop: str | None = None) -> float:
     """The highest resident memory of a command. At a message that begins with `stop`, it is asked to save and end."""
-    command, messages, stopped = [*DRNN, *map(str, arguments)], [], False
+    command = [*DRNN, *map(str, arguments)]
+    messages = []
+    stopped = False
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
         for message in process.stderr or ():
             messages.append(message)

@@ -23,7 +23,9 @@ from drnn_jax.nn.pretrained.encoder import PretrainedEncoder
 from drnn_jax.nn.pretrained.model import Pretrained, load_pretrained
 from drnn_jax.nn.pretrained.subwords import PADDING, SubwordArrays
 
-_MODEL, _SENTENCES, _BATCHES = "sentence-transformers/all-MiniLM-L6-v2", 512, (32, 128)
+_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+_SENTENCES = 512
+_BATCHES = (32, 128)
 
 
 def run(data: Path | None, settings: Settings) -> dict[str, Any]:
@@ -51,7 +53,8 @@ def run(data: Path | None, settings: Settings) -> dict[str, Any]:
 
 
 def _torch_jobs(encoder: Pretrained, arrays: SubwordArrays, size: int) -> list[Work]:
-    tokens, order = arrays.rows()[0], np.argsort(-arrays.sizes, kind="stable")
+    tokens = arrays.rows()[0]
+    order = np.argsort(-arrays.sizes, kind="stable")
     batches = [order[start : start + size] for start in range(0, len(order), size)]
     return [partial(_torch_job, encoder.revision, tokens[batch, : arrays.sizes[batch].max()]) for batch in batches]
 
@@ -74,7 +77,8 @@ def _torch_model(revision: str) -> torch.nn.Module:
 
 def _largest_difference(encoder: Pretrained, arrays: SubwordArrays) -> float:
     """Compare the last layer's states for the first few sentences, to show that both sides do the same work."""
-    first, module = np.arange(min(8, len(arrays.sizes))), PretrainedEncoder(encoder.architecture)
+    first = np.arange(min(8, len(arrays.sizes)))
+    module = PretrainedEncoder(encoder.architecture)
     hidden_states = jax.jit(partial(module.apply, method="hidden_states"))
     ours = hidden_states({"params": encoder.params}, arrays.pack(first, arrays.needed(first)))[-1]
     tokens = arrays.rows()[0][first]

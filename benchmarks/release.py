@@ -49,11 +49,13 @@ class Checkout:
     @contextmanager
     def worker(self, task: str, model: Path, inputs: Path) -> Iterator[tuple[list[Any], Work]]:
         """Start a process that has compiled `task`, and give its results and the work of doing the task again."""
-        line, pipe = [sys.executable, "-P", str(_WORKER), task, str(model), str(inputs)], subprocess.PIPE
+        line = [sys.executable, "-P", str(_WORKER), task, str(model), str(inputs)]
+        pipe = subprocess.PIPE
         with subprocess.Popen(line, env=self.environment(), stdin=pipe, stdout=pipe, text=True) as process:
 
             def reply() -> Any:
-                if not (text := process.stdout and process.stdout.readline()):
+                text = process.stdout and process.stdout.readline()
+                if not text:
                     raise drnn.InputError(f"the {task} task failed. Its message is above.", self.root)
                 return json.loads(text)
 
@@ -72,7 +74,8 @@ def run(data: Path, released: Path, rows: Sequence[Row], scratch: Path | None, s
     if not (released / "drnn_jax" / "__init__.py").is_file():
         raise drnn.InputError("this holds no drnn_jax package. Give --released the root of a checkout.", released)
     with TemporaryDirectory() as temporary:
-        folder, data = (scratch or Path(temporary)).resolve(), data.resolve()
+        folder = (scratch or Path(temporary)).resolve()
+        data = data.resolve()
         folder.mkdir(parents=True, exist_ok=True)
         roots = {"current": Path(__file__).parents[1], "released": released}
         sides = {name: Checkout(root.resolve(), folder / f"cache-{name}") for name, root in roots.items()}
@@ -138,7 +141,8 @@ def _atis_model(released: Checkout, data: Path, folder: Path) -> tuple[Path, Pat
 def _zapier_model(released: Checkout, data: Path, folder: Path) -> tuple[Path, Path]:
     from train.recipes import read_zapier
 
-    corpus, path = read_zapier(data), folder / "zapier.jsonl"
+    corpus = read_zapier(data)
+    path = folder / "zapier.jsonl"
     pairs = [*corpus.train, *corpus.dev, *corpus.test]
     path.write_text("".join(drnn.format_record(tree, "jsonl", words) for words, tree in pairs), "utf-8")
     model = _train_once(released, folder / "zapier", "tree", "train", path, "--epochs", 2)
@@ -149,7 +153,8 @@ def _reordering_model(released: Checkout, data: Path, folder: Path) -> tuple[Pat
     parses, links = (data / "reorder-de-en" / name for name in ("train.de.conllu.gz", "train.giza.align.gz"))
     model = _train_once(released, folder / "reorder", "reorder", "train", parses, links, "--epochs", 1)
     sentences = gzip.decompress(parses.read_bytes()).split(b"\n\n")[:_REORDERED]
-    (path := folder / "reorder.conllu").write_bytes(b"\n\n".join([*sentences, b""]))
+    path = folder / "reorder.conllu"
+    path.write_bytes(b"\n\n".join([*sentences, b""]))
     return model, path
 
 

@@ -22,7 +22,10 @@ from drnn_jax.diagnostics.timing import Work, ratio
 from drnn_jax.diagnostics.workloads import Workload, order_workload
 from drnn_jax.predict.word_features import Features
 
-_BEAM, _STEPS, _SEARCHED, _GENERATED = 4, 8, 4096, 27_000
+_BEAM = 4
+_STEPS = 8
+_SEARCHED = 4096
+_GENERATED = 27_000
 _BASELINES = {"pytorch": False, "pytorch_batched": True}  # Each one's name, and whether it batches its sentences.
 
 
@@ -33,7 +36,8 @@ def run(data: Path | None, settings: Settings) -> dict[str, Any]:
         pairs = read_references(folder / "train.de.conllu.gz", folder / "train.giza.align.gz")
     else:
         pairs = synthetic_parses(_GENERATED)
-    parses, key = [parse for parse, _ in pairs], jax.random.key(0, impl="unsafe_rbg")
+    parses = [parse for parse, _ in pairs]
+    key = jax.random.key(0, impl="unsafe_rbg")
     models = {name: untrained_reorderer(key, parses, model=name) for name in ("base", "fragment", "gru", "context")}
 
     training = {name: _training(model, order_workload(model, pairs), settings) for name, model in models.items()}
@@ -81,9 +85,11 @@ def _equal_lengths(length: np.ndarray, size: int) -> list[np.ndarray]:
 
 
 def _torch_training_forms(reorderer: Reorderer, pairs: list[Any], batched: bool, settings: Settings) -> dict[str, Work]:
-    recipe, words = order_workload(reorderer, pairs).recipe, reorderer.features.words([parse for parse, _ in pairs])
+    recipe = order_workload(reorderer, pairs).recipe
+    words = reorderer.features.words([parse for parse, _ in pairs])
     size = settings.batch or recipe.batch
-    by_length, rng = _equal_lengths(words.length, size), np.random.default_rng(0)
+    by_length = _equal_lengths(words.length, size)
+    rng = np.random.default_rng(0)
     # Steps of the golden ratio visit short and long batches evenly, even in a brief sample.
     plan = cycle(by_length[index] for index in np.argsort(np.argsort(np.arange(len(by_length)) * 0.6180339887 % 1)))
 
@@ -104,7 +110,8 @@ def _torch_training_forms(reorderer: Reorderer, pairs: list[Any], batched: bool,
 def _torch_search_forms(
     reorderer: Reorderer, parses: Sequence[Parse], batched: bool, settings: Settings
 ) -> dict[str, list[Work]]:
-    parses, forms = parses if batched else parses[::30], dict[str, list[Work]]()
+    parses = parses if batched else parses[::30]
+    forms: dict[str, list[Work]] = {}
     for size, (mode, compiled) in product((64, _SEARCHED) if batched else (1,), settings.torch_modes.items()):
         model = TorchReorderer(reorderer, compiled).to(torch_device()).eval()
         longest_first = _equal_lengths(np.array([len(parse) for parse in parses]), size)[::-1]

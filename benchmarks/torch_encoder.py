@@ -33,18 +33,23 @@ class Batch(NamedTuple):
 def to_batch(forest: Forest, sentiment: np.ndarray, device: str) -> Batch:
     """Sort a packed forest's nodes into levels."""
     nodes = int(np.sum(forest.tree >= 0))
-    parent, depth, height = np.asarray(forest.parent[:nodes]), forest.depth[:nodes], np.zeros(nodes, int)
+    parent = np.asarray(forest.parent[:nodes])
+    depth = forest.depth[:nodes]
+    height = np.zeros(nodes, int)
     for level in range(depth.max(), 0, -1):
         np.maximum.at(height, parent[depth == level], height[depth == level] + 1)
     taker = np.where(parent < 0, 0, height[parent])
     order = np.lexsort((taker, height))
     place = np.argsort(order)
-    height, taker, parent = height[order], taker[order], np.where(parent < 0, -1, place[parent])[order]
+    height = height[order]
+    taker = taker[order]
+    parent = np.where(parent < 0, -1, place[parent])[order]
 
     def tensor(values: Any) -> Tensor:
         return torch.as_tensor(np.asarray(values), dtype=torch.long, device=device)
 
-    levels, children = [], [list[int]() for _ in range(nodes + 1)]
+    levels = []
+    children = [list[int]() for _ in range(nodes + 1)]
     for level in range(height.max() + 1):
         takers, slices = np.unique(taker[height == level], return_counts=True)
         below = parent[taker == level] - np.sum(height < level)
@@ -67,7 +72,9 @@ class TorchClassifier(nn.Module):
 
     def __init__(self, params: Any, compiled: bool = False) -> None:
         super().__init__()
-        encoder, output, self.compiled = params["params"]["encoder"], params["params"]["output"], compiled
+        encoder = params["params"]["encoder"]
+        output = params["params"]["output"]
+        self.compiled = compiled
 
         def copy(array: Any) -> nn.Parameter:
             return nn.Parameter(torch.tensor(np.asarray(array)))
@@ -96,10 +103,12 @@ class TorchClassifier(nn.Module):
 
     def by_node(self, batch: Batch) -> Tensor:
         """Return every node's state, by recursion. The words are looked up at once, as their gradient is dense."""
-        vectors, outputs = functional.embedding(batch.words, self.words).split(1), dict[int, Tensor]()
+        vectors = functional.embedding(batch.words, self.words).split(1)
+        outputs: dict[int, Tensor] = {}
 
         def visit(node: int) -> tuple[Tensor, Tensor]:
-            if children := batch.children[node]:
+            children = batch.children[node]
+            if children:
                 below, memories = (torch.cat(parts) for parts in zip(*map(visit, children), strict=True))
                 gate, memory = _cell(torch.addmm(self.bias, below.sum(0, keepdim=True), self.inner))
                 memory = memory + (torch.addmm(self.forget_bias, below, self.forget).sigmoid() * memories).sum(0)

@@ -27,14 +27,20 @@ class TorchReorderer(nn.Module):
     def __init__(self, reorderer: Reorderer, compiled: bool = False) -> None:
         super().__init__()
         self.compiled = compiled
-        weights, module = reorderer.params["params"], reorderer.module
-        self.tags, self.relations, self.dropout = module.tags, module.relations, module.config.dropout
+        weights = reorderer.params["params"]
+        module = reorderer.module
+        self.tags = module.tags
+        self.relations = module.relations
+        self.dropout = module.config.dropout
         tables = [t for name in ("emitted_pair", "last_pair", "second_last_pair") for t in weights[name].values()]
         self.offsets = np.split(np.cumsum([0, *map(len, tables[:-1])]), [4, 8])
-        self.words, self.pairs = _parameter(weights["words"]["table"]), _parameter(np.concatenate(tables))
-        self.theta, cell = _parameter(weights["theta"]), weights["recurrent"]
+        self.words = _parameter(weights["words"]["table"])
+        self.pairs = _parameter(np.concatenate(tables))
+        self.theta = _parameter(weights["theta"])
+        cell = weights["recurrent"]
         self.gru = nn.GRU(module.config.state_size, module.config.state_size, batch_first=True)
-        self.gru.weight_ih_l0, self.gru.weight_hh_l0 = _parameter(cell["input_0"].T), _parameter(cell["recurrent_0"].T)
+        self.gru.weight_ih_l0 = _parameter(cell["input_0"].T)
+        self.gru.weight_hh_l0 = _parameter(cell["recurrent_0"].T)
         self.gru.bias_ih_l0 = _parameter(cell["bias_0"][0])
         self.gru.bias_hh_l0 = _parameter(0 * cell["bias_0"][0]).requires_grad_(False)
 
@@ -59,7 +65,8 @@ class TorchReorderer(nn.Module):
 
     def beam(self, words: Words, indices: np.ndarray, width: int) -> list[list[int]]:
         """Return the best order that beam search finds for each sentence."""
-        best, order = np.arange(len(indices)) * width, []
+        best = np.arange(len(indices)) * width
+        order = []
         for lane, last in self.beam_history(words, indices, width).cpu().numpy()[::-1]:
             order.append(last[best] - 1)
             best = lane[best]
@@ -68,29 +75,38 @@ class TorchReorderer(nn.Module):
     @torch.inference_mode()
     def beam_history(self, words: Words, indices: np.ndarray, width: int) -> Tensor:
         """Return, for each step and hypothesis, the hypothesis that it extends and the word that it adds."""
-        count, size = len(indices), int(words.length[indices[0]]) + 1
+        count = len(indices)
+        size = int(words.length[indices[0]]) + 1
         inputs, candidates = self._embed(words, words.start[indices, None] + np.arange(size))
         source, target = np.indices((size, size)).reshape(2, 1, -1)
         read, near, far = (self._pairs(n, words, indices, source, target).view(count, size, size, -1) for n in range(3))
         read = (read + inputs[:, None]).flatten(0, 2)
-        near, far = (near + candidates[:, None]).flatten(0, 1), far.flatten(0, 1)
+        near = (near + candidates[:, None]).flatten(0, 1)
+        far = far.flatten(0, 1)
 
         lanes = torch.arange(count * width, device=self.theta.device)
         first = lanes // width
-        first_row, first_lane = first * size, first * width
+        first_row = first * size
+        first_lane = first * width
         last = second_last = torch.zeros_like(lanes)
-        state, used = read.new_zeros(len(lanes), len(self.theta)), read.new_zeros(len(lanes), size)
+        state = read.new_zeros(len(lanes), len(self.theta))
+        used = read.new_zeros(len(lanes), size)
         used[:, 0] = -1e9
         total = torch.where(lanes % width == 0, 0, -1e9)
-        history, weights = list[Tensor](), self.gru.all_weights[0]
+        history: list[Tensor] = []
+        weights = self.gru.all_weights[0]
         for _ in range(size - 1):
-            one, two = first_row + last, first_row + second_last
+            one = first_row + last
+            two = first_row + second_last
             state = torch.gru_cell(read.index_select(0, two * size + last), state, *weights)
             logits = maybe_compiled(_score_all, self.compiled)(near, one, far, two, state * self.theta) + used
             total, found = logits.log_softmax(-1).add_(total[:, None]).view(count, -1).topk(width)
-            total, found = total.view(-1), found.view(-1)
+            total = total.view(-1)
+            found = found.view(-1)
             lane = first_lane + found // size
-            second_last, last, state = last.index_select(0, lane), found % size, state.index_select(0, lane)
+            second_last = last.index_select(0, lane)
+            last = found % size
+            state = state.index_select(0, lane)
             used = used.index_select(0, lane).scatter_(1, last[:, None], -1e9)
             history += [lane, last]
         return torch.stack(history).view(size - 1, 2, -1)
@@ -105,8 +121,10 @@ class TorchReorderer(nn.Module):
         return vectors.view(*rows.shape, -1).chunk(2, -1)
 
     def _pairs(self, role: int, words: Words, indices: np.ndarray, source: np.ndarray, target: np.ndarray) -> Tensor:
-        a, b = words.start[indices, None] + source, words.start[indices, None] + target
-        above_a, above_b = words.head[a] + 1, words.head[b] + 1
+        a = words.start[indices, None] + source
+        b = words.start[indices, None] + target
+        above_a = words.head[a] + 1
+        above_b = words.head[b] + 1
         kinship = np.where(above_b == source, 1, np.where(above_a == target, 2, 3 * (above_a == above_b)))
         distance = 6 + np.sign(target - source) * _DISTANCE_BINS.searchsorted(abs(target - source), "right")
         features = [kinship * 13 + distance, distance * self.tags + words.tag[b]]

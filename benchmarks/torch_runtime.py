@@ -50,7 +50,8 @@ class TorchOptimizer:
     """The same recipe with PyTorch's fused and `foreach` kernels."""
 
     def __init__(self, parameters: Iterable[torch.nn.Parameter], recipe: Recipe) -> None:
-        self.recipe, self.weights = recipe, [weight for weight in parameters if weight.requires_grad]
+        self.recipe = recipe
+        self.weights = [weight for weight in parameters if weight.requires_grad]
         kind, decay = (torch.optim.Adam, recipe.l2) if recipe.l2 else (torch.optim.AdamW, recipe.weight_decay)
         self.adam = kind(self.weights, recipe.learning_rate, (0.9, 0.99), weight_decay=decay, fused=True)
         self.average = [weight.detach().clone() for weight in self.weights]
@@ -81,7 +82,8 @@ def with_replicas(forms: Mapping[str, Sequence[Work]]) -> Iterator[dict[str, Wor
     each core, and the replicas are either threads or processes.
     """
     ways = with_thread_counts({name: partial(_total, map, jobs) for name, jobs in forms.items()})
-    if torch_device() != "cpu" or (cores := available_cores()) == 1:
+    cores = available_cores()
+    if torch_device() != "cpu" or cores == 1:
         yield ways
         return
     ways = {name: work for name, work in ways.items() if not name.endswith("threads 1")}  # The replicas cover this.

@@ -95,7 +95,8 @@ def to_batch(sentences: Sentences, forest: Forest, device: str, growth: float = 
 
     def steps(stepped: np.ndarray, group: np.ndarray, needs: np.ndarray, start: np.ndarray) -> Steps:
         nodes = np.flatnonzero(stepped)[np.argsort(group[stepped], kind="stable")]
-        sizes, row = np.bincount(group[nodes]), np.zeros(count, int)
+        sizes = np.bincount(group[nodes])
+        row = np.zeros(count, int)
         row[nodes] = np.arange(len(nodes))
         in_group = row - np.append(np.cumsum(sizes) - sizes, 0)[np.minimum(group, len(sizes))]
         sources = tensor(np.where(needs < 0, start, in_group[needs])[nodes]).split(sizes.tolist())
@@ -140,7 +141,8 @@ def _lstm_step(output: Tensor, memory: Tensor, projected: Tensor, weights: Tenso
 class TorchDRNN(nn.Module):
     def __init__(self, config: TreeConfig, params: Any, compiled: bool = False) -> None:
         super().__init__()
-        self.config, self.compiled = config, compiled
+        self.config = config
+        self.compiled = compiled
         flat = flatten_dict(jax.device_get(params)["params"], sep="_")
         given = {name.removeprefix("decoder_"): torch.tensor(value) for name, value in flat.items()}
         size = config.state_size // (1 + config.bidirectional)
@@ -159,7 +161,8 @@ class TorchDRNN(nn.Module):
         view = self._bucketed(batch, memory, words)
 
         def recur(cell: str, steps: Steps, inputs: Tensor, start: Tensor) -> Tensor:
-            state, outputs = (start, start), [start]
+            state = (start, start)
+            outputs = [start]
             projected = self._project(cell, inputs.index_select(0, steps.nodes)).split(steps.sizes)
             for rows, sources in zip(projected, steps.sources, strict=True):
                 state = self._step(cell, (state[0].index_select(0, sources), state[1].index_select(0, sources)), rows)
@@ -176,14 +179,18 @@ class TorchDRNN(nn.Module):
         text = Text(*(rows[tree : tree + 1, : length[0]] for rows in batch.text[:3]), length)  # type: ignore[call-arg]
         memory, summary, words = self._encode(text)
         products = (partial(torch.mm, mat2=matrix[0]) for matrix in (memory.mT, memory, self._lexicon(words)))
-        view, zeros = View(text.copy_labels, *products), (torch.zeros_like(summary),) * 2
-        to_children, to_sibling, losses = {-1: (summary, summary)}, {-1: zeros}, []
+        view = View(text.copy_labels, *products)
+        zeros = (torch.zeros_like(summary),) * 2
+        to_children = {-1: (summary, summary)}
+        to_sibling = {-1: zeros}
+        losses = []
         nodes = (batch.tree == tree).nonzero().ravel()
         # One transfer brings the tree's structure to the host, so that a GPU is not asked about every node.
         structure = torch.column_stack([nodes, batch.parent[nodes], batch.previous[nodes], batch.bits[nodes]])
         for node, parent, previous, has_child, has_sibling in structure.tolist():
             label, bits, is_root = (x[node, None] for x in (batch.label, batch.bits, batch.is_root))
-            ancestral, fraternal = to_children[parent], to_sibling[previous]
+            ancestral = to_children[parent]
+            fraternal = to_sibling[previous]
             losses.append(self._loss(view, ancestral[0], fraternal[0], label, bits, is_root))
             inputs = self._inputs(view, label) if has_child or has_sibling else label
             if has_child:
@@ -198,9 +205,13 @@ class TorchDRNN(nn.Module):
         """Return the tree, the label and the parent of every node. A level is written one sibling rank at a time."""
         memory, summary, words = self._encode(text)
         tree = torch.arange(len(summary), device=summary.device)
-        level, size, made, count = [tree, torch.full_like(tree, -1), summary, summary], tree * 0, list[Any](), 0
+        level = [tree, torch.full_like(tree, -1), summary, summary]
+        size = tree * 0
+        made: list[Any] = []
+        count = 0
         while len(level[0]):
-            (tree, parent, *ancestral), parents = level, []
+            tree, parent, *ancestral = level
+            parents = []
             fraternal: Any = (torch.zeros_like(ancestral[0]),) * 2
             while len(tree):
                 view = self._scattered(memory, words, text.copy_labels, tree)
@@ -208,7 +219,8 @@ class TorchDRNN(nn.Module):
                 made.append((tree, label, parent))
                 room = size.index_add_(0, tree, torch.ones_like(tree))[tree] < max_nodes
                 inputs = self._inputs(view, label)
-                inner, elder = (child & room).nonzero()[:, 0], (sibling & room).nonzero()[:, 0]
+                inner = (child & room).nonzero()[:, 0]
+                elder = (sibling & room).nonzero()[:, 0]
                 inherited = tree, *ancestral, self._to_children(inputs, fraternal[0])
                 parents.append([count + inner, *(x[inner] for x in inherited)])
                 count += len(tree)
@@ -221,7 +233,8 @@ class TorchDRNN(nn.Module):
 
     def _bucketed(self, batch: Batch, memory: Tensor, words: Tensor) -> View:
         """Return the view of all the nodes of a batch. Each bucket is padded only to its own sizes."""
-        buckets, longest = batch.buckets, memory.shape[1]
+        buckets = batch.buckets
+        longest = memory.shape[1]
 
         def split(sentences: Tensor) -> list[Tensor]:
             if len(buckets) == 1:
@@ -264,7 +277,8 @@ class TorchDRNN(nn.Module):
         return functional.dropout(rows, self.config.dropout, self.training)
 
     def _dense(self, name: str, rows: Tensor) -> Tensor:
-        kernel, bias = self.weights[f"{name}_kernel"], self.weights.get(f"{name}_bias")
+        kernel = self.weights[f"{name}_kernel"]
+        bias = self.weights.get(f"{name}_bias")
         return rows @ kernel if bias is None else torch.addmm(bias, rows, kernel)
 
     def _project(self, cell: str, inputs: Tensor) -> Tensor:
@@ -299,7 +313,8 @@ class TorchDRNN(nn.Module):
     def _logits(self, view: View, ancestral: Tensor, fraternal: Tensor) -> tuple[Tensor, Tensor]:
         """Each node's output, and its logits for the labels and then, with attention, the positions."""
         output = self._dense("to_predictive", self._drop(torch.cat([ancestral, fraternal], 1))).tanh()
-        to_labels, bias = self.weights["readout_to_labels"], self.weights["readout_label_bias"]
+        to_labels = self.weights["readout_to_labels"]
+        bias = self.weights["readout_label_bias"]
         if not self.config.attention:
             return output, torch.addmm(bias, output, to_labels)
         query = self._dense("attention_to_query", output) / math.sqrt(output.shape[1])
@@ -322,11 +337,14 @@ class TorchDRNN(nn.Module):
         root: Tensor,
     ) -> Tensor:
         output, logits = self._logits(view, ancestral, fraternal)
-        bit_logits, known, bits = self._dense("readout_to_bits", output), self._known(label), bits.float()
+        bit_logits = self._dense("readout_to_bits", output)
+        known = self._known(label)
+        bits = bits.float()
         if self.config.label_first:
             own = functional.embedding(known, self.weights["readout_label_to_bits"]).view(len(label), 2, -1)
             bit_logits = bit_logits + (own * output[:, None]).sum(-1) + self.weights["readout_label_bit_bias"][known]
-            terms, labels = logits.log_softmax(1), len(self.weights["label_vectors"])
+            terms = logits.log_softmax(1)
+            labels = len(self.weights["label_vectors"])
             written = terms.gather(1, known[:, None]).masked_fill((known != label)[:, None], -1e9)
             copied = terms[:, labels:].masked_fill(view.copy_labels != label[:, None], -1e9)
             possible = logits > -1e8
@@ -344,7 +362,8 @@ class TorchDRNN(nn.Module):
         bit_logits = self._dense("readout_to_bits", output)[:, None]
         rows = torch.arange(len(output), device=output.device)
         if self.config.label_first:
-            labels, share = len(self.weights["label_vectors"]), logits.softmax(1)
+            labels = len(self.weights["label_vectors"])
+            share = logits.softmax(1)
             merged = functional.pad(share[:, :labels], (0, view.copy_labels.shape[1]))
             merged.scatter_add_(1, view.copy_labels.clamp(min=0), share[:, labels:])
             own = (output @ self.weights["readout_label_to_bits"].view(2 * labels, -1).T).view(len(output), -1, 2)

@@ -82,7 +82,8 @@ def _measure(pairs: list[Pair], preset: str, settings: Settings) -> dict[str, An
     results["train_level_batched_form"], contenders["level_batched"] = theirs(sizes)
     results["default_batch_level_batched_form"], contenders["default_batch_level_batched"] = theirs([usual])
     _, contenders["node_by_node"] = theirs([usual], by_level=False)
-    rates, flops = settings.rates(contenders), _training_flops(parser, parser.codec.examples(pairs))
+    rates = settings.rates(contenders)
+    flops = _training_flops(parser, parser.codec.examples(pairs))
     results["default_batch"] = usual
     results |= _compare("train", rates["ours"], {"level_batched": rates["level_batched"]})
     results |= _compare(
@@ -142,8 +143,10 @@ def _torch_training(
 
 def _torch_greedy_forms(parser: Parser, pairs: list[Pair], settings: Settings) -> dict[str, list[Work]]:
     """Return the jobs that decode all the sentences, for each batch size, with and without length buckets."""
-    sentences, device = sorted((sentence for sentence, _ in pairs), key=len), torch_device()
-    forms, max_nodes = dict[str, list[Work]](), default_node_limit(parser.largest_nodes, 0)
+    sentences = sorted((sentence for sentence, _ in pairs), key=len)
+    device = torch_device()
+    forms: dict[str, list[Work]] = {}
+    max_nodes = default_node_limit(parser.largest_nodes, 0)
     for mode, compiled in settings.torch_modes.items():
         model = TorchDRNN(parser.codec.config, parser.params, compiled).to(device).eval()
         for size, growth in product(_DECODING_BATCHES[device], _BUCKET_GROWTH[:2]):
@@ -173,13 +176,16 @@ def _torch_greedy(model: TorchDRNN, text: Text, max_nodes: int) -> int:
 
 
 def _matmul(size: int = 2048) -> Work:
-    matrix, square = jax.device_put(np.ones((size, size), np.float32)), jax.jit(lambda matrix: matrix @ matrix)
+    matrix = jax.device_put(np.ones((size, size), np.float32))
+    square = jax.jit(lambda matrix: matrix @ matrix)
     return lambda: 2 * size * square(matrix).block_until_ready().size
 
 
 def _training_flops(parser: Parser, examples: Examples) -> float:
     """The matrix FLOPs that the equations ask of an average tree, without padding. The gradient costs twice more."""
-    totals, encoder, decoder = examples.totals, parser.params["params"]["encoder"], parser.params["params"]["decoder"]
+    totals = examples.totals
+    encoder = parser.params["params"]["encoder"]
+    decoder = parser.params["params"]["decoder"]
 
     def size(params: Any) -> int:
         return sum(leaf.size for leaf in jax.tree.leaves(params) if leaf.ndim == 2 and len(leaf) > 1)

@@ -21,7 +21,8 @@ from train.runs import Run, carry_out, fingerprint, given, launch, log
 System = Literal["plain", "variational"]
 
 _NODE_LIMIT = 2 * MAX_NODES  # A search has room to write a tree that is too large.
-_PATH_POINTS, _PATH_NODES = 6, 7
+_PATH_POINTS = 6
+_PATH_NODES = 7
 
 
 class Splits(NamedTuple):
@@ -76,9 +77,11 @@ def main(
     if kl_weight is not None and not kl_weight >= 0:
         raise drnn.InputError(f"--kl-weight is {kl_weight}. It must be at least 0.")
     if quick:
-        seeds, epochs = 1, epochs or 1
+        seeds = 1
+        epochs = epochs or 1
     splits = make_splits(2000, 200) if quick else make_splits(60_000, 2000)
-    source, plan = {"data": fingerprint(splits)}, []
+    source = {"data": fingerprint(splits)}
+    plan = []
     for system in systems:
         settings = SYSTEMS[system]
         settings = replace(settings, **given(epochs=epochs, kl_weight=kl_weight if settings.latent else None))
@@ -130,7 +133,8 @@ def train_autoencoder(trees: Sequence[drnn.Tree], settings: Settings, seed: int,
 def score(splits: Splits, trained: Trained, folder: Path) -> dict[str, Any]:
     """Score greedy reconstruction from the mean code, and for a variational model also its prior."""
     codec, model, params = trained
-    forest = codec.pack_trees(unseen := splits.dev + splits.test)
+    unseen = splits.dev + splits.test
+    forest = codec.pack_trees(unseen)
     encode: Callable[..., Any] = jax.jit(partial(model.apply, method="encode"))
     codes, _ = encode(params, forest)
     found = _search(trained, drnn.greedy_trees, codes)[0]
@@ -145,7 +149,8 @@ def score(splits: Splits, trained: Trained, folder: Path) -> dict[str, Any]:
     log_probability, divergence = (float(np.mean(own[len(splits.dev) :])) for own in jax.device_get(terms))
     scores |= {"reconstruction loss": -log_probability, "kl": divergence}
     grammar = drnn.Grammar.compile(drnn.Automaton.from_arities(ARITIES), codec.labels)
-    prior, seen = jax.random.normal(jax.random.key(1), (len(splits.test), model.latent)), set(splits.train)
+    prior = jax.random.normal(jax.random.key(1), (len(splits.test), model.latent))
+    seen = set(splits.train)
     for name, rules in ("free", None), ("grammar", grammar):
         trees, is_cut = _search(trained, partial(drnn.sample_trees, key=jax.random.key(2), grammar=rules), prior)
         valid = [tree for tree in trees if is_well_formed(tree)]
@@ -196,7 +201,8 @@ def report(results: Results) -> str:
         "with no grammar: the mean and standard deviation over seeds. Minutes are by the clock, with compiling.",
         table(["", *columns.values(), "seeds"], rows),
     ]
-    if pictures := results.values("expressions", "variational", "interpolation"):
+    pictures = results.values("expressions", "variational", "interpolation")
+    if pictures:
         if results.folder:
             (results.folder / "interpolation.svg").write_text(pictures[0], "utf-8")
         searches = {"free": "without a grammar", "grammar": "with the grammar"}

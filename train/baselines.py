@@ -18,7 +18,8 @@ def nearest(train: Sequence[tuple[Sequence[str], Answer]], sentences: Sentences)
     known, answers = zip(*train, strict=True)
     bags = _bags(known)
     columns = bags(known).T.tocsr()
-    sizes, found = columns.sum(axis=0), []
+    sizes = columns.sum(axis=0)
+    found = []
     for words in sentences:
         shared = (bags([words]) @ columns).toarray()[0]
         overlap = shared / np.maximum(len(_grams(words)) + sizes - shared, 1)
@@ -37,15 +38,20 @@ def classifier(
     """
     known, answers = zip(*train, strict=True)
     classes = {answer: index for index, answer in enumerate(dict.fromkeys(answers))}
-    parts, bags = _indicators(list(classes), tuple)(list(classes)), _bags(known, least=2)
-    inputs, targets = bags(known), np.array([classes[answer] for answer in answers])
+    parts = _indicators(list(classes), tuple)(list(classes))
+    bags = _bags(known, least=2)
+    inputs = bags(known)
+    targets = np.array([classes[answer] for answer in answers])
     weights = np.zeros((inputs.shape[1], parts.shape[1]), np.float32)
-    squares, random, names = np.full_like(weights, 0.1), np.random.default_rng(0), list(classes)
+    squares = np.full_like(weights, 0.1)
+    random = np.random.default_rng(0)
+    names = list(classes)
 
     def predict(weights: np.ndarray, sentences: Sentences) -> list[tuple[str, ...]]:
         return [names[index] for index in (bags(sentences) @ weights @ parts.T).argmax(axis=1)]
 
-    best, most = weights, -1
+    best = weights
+    most = -1
     for _ in range(epochs):
         for batch in np.array_split(random.permutation(len(targets)), -(-len(targets) // 128)):
             used = np.unique(inputs[batch].indices)
@@ -56,8 +62,10 @@ def classifier(
             squares[used] += gradient**2
             weights[used] -= 0.2 * gradient / np.sqrt(squares[used])
         found = predict(weights, [words for words, _ in dev])
-        if (right := sum(guess == answer for guess, (_, answer) in zip(found, dev, strict=True))) > most:
-            best, most = weights.copy(), right
+        right = sum(guess == answer for guess, (_, answer) in zip(found, dev, strict=True))
+        if right > most:
+            best = weights.copy()
+            most = right
     return lambda sentences: predict(best, sentences)
 
 
@@ -100,7 +108,8 @@ def _indicators(
 
     def rows(sentences: Sentences) -> sparse.csr_array:
         found = [[columns[feature] for feature in features(words) if feature in columns] for words in sentences]
-        indices, ends = np.array([index for row in found for index in row], int), np.cumsum([0, *map(len, found)])
+        indices = np.array([index for row in found for index in row], int)
+        ends = np.cumsum([0, *map(len, found)])
         return sparse.csr_array((np.ones(len(indices), np.float32), indices, ends), (len(found), len(columns)))
 
     return rows

@@ -61,11 +61,13 @@ def tune(
 
 def _raise_expected_bleu(pools: Sequence[dict[Translation, list[int]]], weights: np.ndarray) -> list[float]:
     shape = len(pools), max(map(len, pools))
-    features, counts = np.zeros((*shape, len(weights))), np.zeros((*shape, 2 * _ORDER + 1))
+    features = np.zeros((*shape, len(weights)))
+    counts = np.zeros((*shape, 2 * _ORDER + 1))
     absent = np.full(shape, -np.inf)
     for row, pool in enumerate(pools):
         own = np.array([one.features for one in pool])
-        features[row, : len(pool)], counts[row, : len(pool)] = own - own.mean(0), list(pool.values())
+        features[row, : len(pool)] = own - own.mean(0)
+        counts[row, : len(pool)] = list(pool.values())
         absent[row, : len(pool)] = 0
     # A step is measured in the features' deviations. It leaves alone a feature that never varies, such as the jumps
     # of a monotone search.

@@ -37,7 +37,8 @@ class CrfCaller:
     def predict(self, text: str) -> dict[str, Any]:
         """Return the call for a request. An argument that the function never had is dropped."""
         words = drnn.tokenize(text)
-        (function,), spans = self._classifier.tag([_sentence_features(words)]), list[list[Any]]()
+        (function,) = self._classifier.tag([_sentence_features(words)])
+        spans: list[list[Any]] = []
         tags = self._tagger.tag(_word_features(words, function))
         for tag, previous, (start, end) in zip(tags, ["O", *tags], words.offsets, strict=False):
             if tag.startswith("I") and tag[1:] == previous[1:]:
@@ -62,7 +63,8 @@ class _Crf:
         for features, labels in sequences:
             trainer.append(features, labels)
         with TemporaryDirectory() as folder:
-            trainer.train(path := str(Path(folder, "crf")))
+            path = str(Path(folder, "crf"))
+            trainer.train(path)
             self._saved = Path(path).read_bytes()  # The tagger reads these bytes in place, so they must stay alive.
         self._tagger = pycrfsuite.Tagger()
         self._tagger.open_inmemory(self._saved)

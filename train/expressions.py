@@ -15,14 +15,21 @@ def random_expressions(count: int, seed: int = 0) -> list[drnn.Tree]:
 
     Each draw has a size from 1 to `MAX_NODES`, all equally likely. Repeats are dropped, so few results are small.
     """
-    rng, found = random.Random(seed), dict[drnn.Tree, None]()
+    rng = random.Random(seed)
+    found: dict[drnn.Tree, None] = {}
     while len(found) < count:
-        sizes, labels, parents = [rng.randint(1, MAX_NODES)], [], [drnn.NO_PARENT]
+        sizes = [rng.randint(1, MAX_NODES)]
+        labels = []
+        parents = [drnn.NO_PARENT]
         for node, size in enumerate(sizes):  # The list grows, as each node shares out its size among its children.
             labels.append(rng.choice(_LABELS[size - 1] if size < 3 else _LABELS[1] + _LABELS[2]))
-            if arity := ARITIES[labels[-1]]:
-                sizes += [size - 1] if arity == 1 else [first := rng.randint(1, size - 2), size - 1 - first]
-                parents += [node] * arity
+            arity = ARITIES[labels[-1]]
+            if arity == 1:
+                sizes.append(size - 1)
+            elif arity:
+                first = rng.randint(1, size - 2)
+                sizes += [first, size - 1 - first]
+            parents += [node] * arity
         found[drnn.Tree(labels, parents)] = None
     return rng.sample(list(found), count)
 

@@ -17,7 +17,8 @@ def locate(data: Path | None, name: str, registry: Path = REGISTRY) -> Path:
     address = store.urls.get(name)
     rebuild = "It is derived by parsing or aligning, so it cannot be downloaded: docs/data.md says how to rebuild it"
     if data is not None:
-        if found := next((path for path in (data / name, data / f"{name}.gz") if path.is_file()), None):
+        found = next((path for path in (data / name, data / f"{name}.gz") if path.is_file()), None)
+        if found:
             return found
         remedy = f"Get it from {address}, or leave out --data to have it downloaded" if address else rebuild
         raise drnn.InputError(f"there is no such file, gzipped or not. {remedy}.", data / name)

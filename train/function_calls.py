@@ -43,8 +43,11 @@ def main(
     """
     drnn.tune_process()
     if quick:
-        sets, seeds, epochs = sets[:1], 1, epochs or 2
-    options, plan = given(encoder=encoder, freeze_encoder=freeze_encoder or None, epochs=epochs), []
+        sets = sets[:1]
+        seeds = 1
+        epochs = epochs or 2
+    options = given(encoder=encoder, freeze_encoder=freeze_encoder or None, epochs=epochs)
+    plan = []
     for name in sets:
         train, dev, test = (_read(data / "calls" / name / f"{split}.jsonl") for split in ("train", "dev", "test"))
         schema = json.loads((data / "calls" / name / "schema.json").read_bytes())
@@ -65,7 +68,8 @@ def calibration_error(confidence: Sequence[float], is_right: Sequence[bool], bin
 
 def area_under_roc(confidence: Sequence[float], is_right: Sequence[bool]) -> float:
     """Return the chance that a right answer has more confidence than a wrong one, or a half if one kind is missing."""
-    right, wrong = sum(is_right), len(is_right) - sum(is_right)
+    right = sum(is_right)
+    wrong = len(is_right) - sum(is_right)
     ranks = rankdata(confidence)[np.array(is_right)].sum()
     return float((ranks - right * (right + 1) / 2) / (right * wrong)) if right and wrong else 0.5
 
@@ -100,8 +104,10 @@ def _score_crf(test: Sequence[Example], model: CrfCaller, folder: Path) -> dict[
 
 
 def _score(test: Sequence[Example], model: drnn.JsonParser, folder: Path) -> dict[str, Any]:
-    texts, gold = [one["source"] for one in test], [one["target"] for one in test]
-    answers, validator = list(model.search(texts)), jsonschema.Draft202012Validator(model.schema)
+    texts = [one["source"] for one in test]
+    gold = [one["target"] for one in test]
+    answers = list(model.search(texts))
+    validator = jsonschema.Draft202012Validator(model.schema)
     keys = ("source", "target", "abstained", "confidence")
     lines = (json.dumps({key: getattr(answer, key) for key in keys}) for answer in answers)
     (folder / "predicted.jsonl").write_text("".join(f"{line}\n" for line in lines), "utf-8")

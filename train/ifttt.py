@@ -99,12 +99,19 @@ def main(
     if most_nodes < 5 or beam < 1:
         raise drnn.InputError("--most-nodes must be at least 5, for the channels and functions, and --beam at least 1.")
     if quick:
-        sets, systems, seeds, other_seeds, epochs = sets[:1], systems[:1], 1, 1, epochs or 2
-    names, plan = ["full" if name == "ifttt" and corpus else name for name in sets], []
+        sets = sets[:1]
+        systems = systems[:1]
+        seeds = 1
+        other_seeds = 1
+        epochs = epochs or 2
+    names = ["full" if name == "ifttt" and corpus else name for name in sets]
+    plan = []
     for name in names:
         own = read_zapier(data) if name == "zapier" else read_full(corpus, data) if corpus else read_half(data)
         own = replace(own, train=own.train[:: len(own.train) // 4000 + 1]) if quick else own
-        train, settings, score = learnable(own.train, most_nodes, most_labels), {"data": fingerprint(own)}, _scorer(own)
+        train = learnable(own.train, most_nodes, most_labels)
+        settings = {"data": fingerprint(own)}
+        score = _scorer(own)
         for system, baseline in (("commonest", _commonest), ("nearest", _nearest), ("classifier", _classifier)):
             plan.append(Run(name, system, 0, settings, partial(baseline, own), score))
         for system in systems:
@@ -141,7 +148,8 @@ def _classifier(corpus: Corpus, folder: Path) -> Predict:
     for _, tree in corpus.train:
         children = tree.children()
         for channel in children[0]:
-            uses[call := (tree.labels[channel], tree.labels[children[channel][0]])] += 1
+            call = (tree.labels[channel], tree.labels[children[channel][0]])
+            uses[call] += 1
             for argument in children[children[channel][0]]:
                 seen[call][tree.labels[argument]].append(tuple(tree.labels[word] for word in children[argument]))
 
@@ -160,7 +168,8 @@ def _classifier(corpus: Corpus, folder: Path) -> Predict:
 def _scorer(corpus: Corpus) -> Callable[[Predict, Path], Mapping[str, float]]:
     def score(predict: Predict, folder: Path) -> dict[str, float]:
         sentences, gold = zip(*corpus.test, strict=True)
-        save_trees(folder / "test.jsonl", predicted := predict(sentences), sentences)
+        predicted = predict(sentences)
+        save_trees(folder / "test.jsonl", predicted, sentences)
         save_trees(folder / "gold.jsonl", gold, sentences)
         scores: dict[str, float] = {}
         for subset, places in corpus.subsets.items():

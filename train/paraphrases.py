@@ -24,7 +24,8 @@ def read_paraphrases() -> list[Paraphrase]:
 
 def phrase_tree(text: str) -> drnn.Tree:
     """The dependency tree of a sentence such as `[the *dog] *barks .`, where a star marks each phrase's head."""
-    words, parents = list[str](), list[int]()
+    words: list[str] = []
+    parents: list[int] = []
     phrases: list[list[tuple[int, bool]]] = [[], []]  # the members of each open phrase, and whether they have the star
     for token in re.findall(r"[\[\]]|[^\s\[\]]+", f"{text}]"):
         if token == "[":

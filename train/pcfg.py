@@ -20,14 +20,16 @@ class Grammar:
     """
 
     def __init__(self, trees: Sequence[drnn.Tree], siblings: bool) -> None:
-        self.root, self.siblings = trees[0].labels[0], siblings
+        self.root = trees[0].labels[0]
+        self.siblings = siblings
         rules = []
         for tree in trees:
             for node, (label, family) in enumerate(zip(tree.labels, tree.children(), strict=True)):
                 rest = self._family(label)
                 rules += [nltk.Production(Nonterminal(label), [label, rest] if family else [label])] * (node > 0)
                 for child in family:
-                    own, after = Nonterminal(tree.labels[child]), self._family(label, tree.labels[child])
+                    own = Nonterminal(tree.labels[child])
+                    after = self._family(label, tree.labels[child])
                     rules.append(nltk.Production(rest, [own] if child == family[-1] else [own, after]))
                     rest = after
         self.pcfg = nltk.induce_pcfg(self._family(self.root), rules)
@@ -57,7 +59,8 @@ class Grammar:
             choices: list[Best] = [(score + rule(*head), (only,))]
             goes_on = rule(*head, self._family(parent, words[start]))
             for split in range(start + 1, end):
-                (score, first), (more, others) = subtree(start, split), family(parent, words[start], split, end)
+                score, first = subtree(start, split)
+                more, others = family(parent, words[start], split, end)
                 choices.append((goes_on + score + more, (first, *others)))
             return max(choices, key=lambda choice: choice[0])
 

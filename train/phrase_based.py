@@ -15,7 +15,10 @@ Phrase = tuple[str, ...]
 
 FEATURES = "word penalty", "language model", "target length", "jump", "source length", "p(t|s)", "p(s|t)"
 
-_LONGEST_PHRASE, _TRANSLATIONS, _LEXICON_SWEEPS, _STACK = 7, 20, 5, 10
+_LONGEST_PHRASE = 7
+_TRANSLATIONS = 20
+_LEXICON_SWEEPS = 5
+_STACK = 10
 # The language model gives each order of n-gram this weight, and leaves the rest to the lower orders. The three columns
 # are for histories that were seen under 10 times, under 20 times, and more often.
 _INTERPOLATION = [(0.9, 0.9, 0.99), (0.4, 0.6, 0.85), (0.35, 0.55, 0.75), (0.3, 0.5, 0.6)]
@@ -42,9 +45,11 @@ class Decoder:
 
         `weights` has one number for each of `FEATURES`. With a `jump` of 0, phrases keep the order of the source.
         """
-        self._model.weights, self._model.non_monotonicity = [*weights, 0.0], jump
+        self._model.weights = [*weights, 0.0]
+        self._model.non_monotonicity = jump
         decoder = thot.translation.SmtDecoder(self._model)
-        decoder.s, decoder.is_breadth_first = _STACK, True
+        decoder.s = _STACK
+        decoder.is_breadth_first = True
         found = decoder.translate_n_batch([" ".join(_encode(words)) for words in sentences], 2 * _STACK)
         return [
             [Translation(_decode(one.target), tuple(one.score_components[: len(FEATURES)])) for one in own]
@@ -57,7 +62,8 @@ class SharedModels:
 
     def __init__(self, sources: Sequence[Words], targets: Sequence[Words]) -> None:
         self._temporary = TemporaryDirectory()  # It is deleted with this object.
-        self._folder, self._targets = Path(self._temporary.name), list(map(_encode, targets))
+        self._folder = Path(self._temporary.name)
+        self._targets = list(map(_encode, targets))
         sources = list(map(_encode, sources))
         _write_language_model(self._folder / "lm", self._targets)
         _write_lexicon(self._folder / "tm_invswm", sources, self._targets)
@@ -74,7 +80,10 @@ class SharedModels:
         if not (model.load_translation_model(f"{prefix}/tm") and model.load_language_model(f"{prefix}/lm")):
             raise RuntimeError("Thot could not load the models that it was given")
         # Try ten translations of a phrase, let the two sides differ in length, and estimate the cost of future jumps.
-        model.w, model.a, model.e, model.heuristic = 10, _LONGEST_PHRASE, _LONGEST_PHRASE, 6
+        model.w = 10
+        model.a = _LONGEST_PHRASE
+        model.e = _LONGEST_PHRASE
+        model.heuristic = 6
         return Decoder(model)
 
 
@@ -87,9 +96,11 @@ def phrase_pairs(source: Phrase, target: Phrase, links: Links) -> Iterator[tuple
     targets_of = [[two for one, two in links if one == position] for position in range(len(source))]
     sources_of = [[one for one, two in links if two == position] for position in range(len(target))]
     for start, end in _spans(len(source)):
-        if not (linked := [two for own in targets_of[start:end] for two in own]):
+        linked = [target for targets in targets_of[start:end] for target in targets]
+        if not linked:
             continue
-        first, last = min(linked), max(linked)
+        first = min(linked)
+        last = max(linked)
         if not all(start <= one < end for own in sources_of[first : last + 1] for one in own):
             continue
         # The target phrase may also take in the unaligned words on either side.
@@ -119,7 +130,9 @@ def _decode(words: Words) -> Phrase:
 
 def _write_language_model(path: Path, sentences: Sequence[Phrase]) -> None:
     """Write the counts and weights of a Jelinek-Mercer model. A word's first occurrence stands for unknown words."""
-    counts, seen, order = Counter[Phrase](), set[str](), len(_INTERPOLATION)
+    counts = Counter[Phrase]()
+    seen: set[str] = set()
+    order = len(_INTERPOLATION)
     for words in sentences:
         padded = ("<s>", *(word if word in seen else "<unk>" for word in words), "</s>")
         seen.update(words)
@@ -147,7 +160,8 @@ def _write_lexicon(prefix: Path, sources: Sequence[Words], targets: Sequence[Wor
 def _write_phrase_table(path: Path, rows: Iterable[tuple[Phrase, Phrase, Links]], inputs: Iterable[Phrase]) -> None:
     """Write the commonest translations of each phrase that occurs in `inputs`."""
     needed = {words[start:end] for words in inputs for start, end in _spans(len(words))}
-    target_counts, translations = Counter[Phrase](), defaultdict[Phrase, Counter[Phrase]](Counter)
+    target_counts = Counter[Phrase]()
+    translations = defaultdict[Phrase, Counter[Phrase]](Counter)
     for row in rows:
         for source, target in phrase_pairs(*row):
             target_counts[target] += 1

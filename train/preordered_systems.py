@@ -47,9 +47,13 @@ class Pipeline:
     """
 
     def __init__(self, corpus: Corpus, seed: int, folder: Path, options: Mapping[str, int]) -> None:
-        self.corpus, self._seed, self._folder, self._options = corpus, seed, folder, options
+        self.corpus = corpus
+        self._seed = seed
+        self._folder = folder
+        self._options = options
         folder.mkdir(parents=True, exist_ok=True)
-        self.reorderer, self.decoder = cache(self._reorderer), cache(self._decoder)
+        self.reorderer = cache(self._reorderer)
+        self.decoder = cache(self._decoder)
 
     @cached_property
     def links(self) -> Mapping[str, Sequence[Links]]:
@@ -93,7 +97,8 @@ class Pipeline:
         return SharedModels([words for ((words, _),) in self.inputs(ORIGINAL, "train")], self.corpus.targets["train"])
 
     def _reorderer(self, model: str) -> drnn.Reorderer:
-        pairs, dev = self.references("train"), self.references("dev")
+        pairs = self.references("train")
+        dev = self.references("dev")
         format = "conllu" if pairs[0][0].is_parsed else "text"
         options: dict[str, Any] = {"model": model, "format": format, "seed": self._seed, **self._options}
         with filelock.FileLock(self._folder / f"{model}.lock"):
@@ -101,7 +106,8 @@ class Pipeline:
 
     def _decoder(self, model: str, count: int) -> Decoder:
         """Learn phrases from the training sentences in the model's order. The links move with their words."""
-        sources, links = [], []
+        sources = []
+        links = []
         rows = zip(self.corpus.sources["train"], self.links["train"], self.orders(model, "train"), strict=True)
         for parse, own, ((order, _),) in rows:
             sources.append(_lower([parse.forms[word] for word in order]))
@@ -114,7 +120,9 @@ class System:
     """A phrase-based system whose weights are tuned on the first `sentences` of the dev split."""
 
     def __init__(self, pipeline: Pipeline, model: str, search: Decoding, rounds: int, sentences: int) -> None:
-        self.pipeline, self.model, self._search = pipeline, model, search
+        self.pipeline = pipeline
+        self.model = model
+        self._search = search
         self._decoder = pipeline.decoder(model, search.orders)
         inputs = pipeline.inputs(model, "dev", search.orders)[:sentences]
         references = pipeline.corpus.targets["dev"][:sentences]

@@ -26,7 +26,8 @@ MODELS = {"en-ja": ("context",), "de-en": ("gru", "context")}
 ORDERS = {ORIGINAL: "original", "gru": "GRU-RM", "context": "context model"}
 # A search with jumps is much slower on the long German sentences, so there the jumps are shorter, and fewer sentences
 # are used for tuning.
-JUMPS, TUNING_SENTENCES = {"en-ja": 10, "de-en": 6}, {"en-ja": 500, "de-en": 200}
+JUMPS = {"en-ja": 10, "de-en": 6}
+TUNING_SENTENCES = {"en-ja": 500, "de-en": 200}
 
 
 def main(
@@ -58,7 +59,10 @@ def main(
     if min(rounds, orders) < 1:
         raise drnn.InputError("--rounds and --orders must be at least 1.")
     if quick:
-        sets, seeds, rounds, epochs = sets[:1], 1, 2, epochs or 1
+        sets = sets[:1]
+        seeds = 1
+        rounds = 2
+        epochs = epochs or 1
     options = given(epochs=epochs)
     corpora = {name: read_corpus(data, name, {"train": 2000, "dev": 20, "test": 20} if quick else {}) for name in sets}
     fingerprints = {name: fingerprint(corpus) for name, corpus in corpora.items()}
@@ -86,7 +90,9 @@ def main(
 
 def read_corpus(data: Path | None, name: str, most: Mapping[str, int]) -> Corpus:
     """Read a language pair, with at most so many sentences of some splits. The target side is put in lower case."""
-    sources, targets, links = {}, {}, {}
+    sources = {}
+    targets = {}
+    links = {}
     for split in SPLITS:
         if name == "en-ja":
             pairs = drnn.read_parallel(*(locate(data, f"parallel-en-ja/{split}.{side}") for side in ("en", "ja")))
@@ -94,7 +100,8 @@ def read_corpus(data: Path | None, name: str, most: Mapping[str, int]) -> Corpus
             targets[split] = [[word.lower() for word in target] for _, target in pairs[: most.get(split)]]
         else:
             rows = read_german(data, split, most.get(split))
-            sources[split], links[split] = [parse for parse, *_ in rows], [own for _, own, _ in rows]
+            sources[split] = [parse for parse, *_ in rows]
+            links[split] = [own for _, own, _ in rows]
             targets[split] = [english.lower().split() for *_, english in rows]
     return Corpus(sources, targets, links or None)
 
@@ -102,7 +109,8 @@ def read_corpus(data: Path | None, name: str, most: Mapping[str, int]) -> Corpus
 def _score(system: System, folder: Path) -> dict[str, Any]:
     scores: dict[str, Any] = {"weights": system.weights}
     for split in SPLITS[1:]:
-        (found, seconds), references = system.translate(split), system.pipeline.corpus.targets[split]
+        found, seconds = system.translate(split)
+        references = system.pipeline.corpus.targets[split]
         (folder / f"{split}.txt").write_text("".join(" ".join(words) + "\n" for words in found), "utf-8")
         lines, reference_lines = (list(map(" ".join, side)) for side in (found, references))
         bleu = sacrebleu.corpus_bleu(lines, [reference_lines], tokenize="none", force=True)

@@ -30,7 +30,8 @@ def score_recipes(gold: Sequence[drnn.Tree], predicted: Sequence[drnn.Tree | Non
 
 def productions(tree: drnn.Tree) -> set[tuple[str, ...]]:
     """Each inner node with its children, in the recipe's code as Microsoft's corpus writes it. One is always right."""
-    children, labels = tree.children(), tree.labels
+    children = tree.children()
+    labels = tree.labels
     found: set[tuple[str, ...]] = {("ROOT", "IF", "TRIGGER", "THEN", "ACTION")}
     for place, channel in enumerate(children[0]):
         found.add(("ACTION" if place else "TRIGGER", labels[channel], "FUNC"))

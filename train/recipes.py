@@ -24,7 +24,9 @@ Branch = tuple[str, str, Sequence[tuple[str, str]]]  # a channel, a function, an
 LONGEST = 32  # words of a description that are read
 SPLITS = ("train", "dev", "test")
 JUDGEMENTS = ("ifttt_public.tsv", "turk_public.tsv")
-ALL, INTELLIGIBLE, AGREED = "all test recipes", "English and intelligible", "3+ judges agree with gold"
+ALL = "all test recipes"
+INTELLIGIBLE = "English and intelligible"
+AGREED = "3+ judges agree with gold"
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,14 @@ def tokenize(text: str) -> list[str]:
 
 def read_half(data: Path | None) -> Corpus:
     """The public copy of about half of IFTTT, which has no arguments."""
-    splits, plain = [], cache(recipe)  # most recipes occur many times
+    splits = []
+    plain = cache(recipe)  # most recipes occur many times
     for split in ("train", "val", "test_v2"):
         source, target = (locate(data, f"ifttt/{side}_{split}.txt") for side in ("src", "target"))
-        titles, pairs = read_lines(source), Pairs()
-        if len(titles) != len(rows := read_lines(target)):
+        titles = read_lines(source)
+        pairs = Pairs()
+        rows = read_lines(target)
+        if len(titles) != len(rows):
             raise drnn.InputError(f"there are {len(rows)} lines for {len(titles)} titles. Give one for each.", target)
         for number, (title, row) in enumerate(zip(titles, map(str.split, rows), strict=True), 1):
             if len(row) != 4:
@@ -64,7 +69,8 @@ def read_half(data: Path | None) -> Corpus:
             pairs.append((tokenize(title), plain((row[0], row[1], ()), (row[2], row[3], ()))))
         splits.append(pairs)
     # The test titles are this table's, in order, but for a few that were dropped.
-    listed = csv.DictReader(read_lines(path := locate(data, "ifttt/test_clean.csv")))
+    path = locate(data, "ifttt/test_clean.csv")
+    listed = csv.DictReader(read_lines(path))
     urls = [next((row["url"] for row in listed if row["text"].split() == title.split()), "") for title in titles]
     if not all(urls):
         raise drnn.InputError(f"test title {urls.index('') + 1} is not listed. Get both files from one commit.", path)
@@ -74,12 +80,14 @@ def read_half(data: Path | None) -> Corpus:
 def read_full(folder: Path, data: Path | None) -> Corpus:
     """Microsoft's corpus: the crawler's recipe_summaries.tsv, split by the release's lists of addresses."""
     paths = [folder / name for name in ("recipe_summaries.tsv", *(f"{split}.urls" for split in SPLITS))]
-    if missing := next((path for path in paths if not path.is_file()), None):
+    missing = next((path for path in paths if not path.is_file()), None)
+    if missing:
         raise drnn.InputError("there is no such file. docs/data.md says how to get the full IFTTT corpus.", missing)
     header, *rows = [line.split("\t") for line in read_lines(paths[0])] or [[]]
     if not {"Url", "Title", "Code"} <= set(header):
         raise drnn.InputError("the first line must name the columns, with Url, Title and Code among them.", paths[0], 1)
-    found, skipped = {}, 0
+    found = {}
+    skipped = 0
     for row in (dict(zip(header, cells, strict=False)) for cells in rows if any(cells)):
         try:
             found[row["Url"]] = tokenize(row["Title"]), _from_code(drnn.parse_tree(row["Code"], "ifttt"))
@@ -97,12 +105,14 @@ def read_full(folder: Path, data: Path | None) -> Corpus:
 
 def read_zapier(data: Path | None) -> Corpus:
     """Zapier's public recipes, split 8 : 1 : 1 by title. The input is the description: many titles name the answer."""
-    path, splits = locate(data, "zapier/Zapier_test.json"), defaultdict[int, Pairs](list)
+    path = locate(data, "zapier/Zapier_test.json")
+    splits = defaultdict[int, Pairs](list)
     try:
         for row in json.loads("\n".join(read_lines(path))):
             arguments = sorted(_flatten(ast.literal_eval(row["rule"] or "{}")))
             trigger, action = ((row[f"{s}_channel"], f"{row[f'{s}_channel']}.{row[s]}") for s in ("event", "action"))
-            if words := tokenize(row["description"]):
+            words = tokenize(row["description"])
+            if words:
                 tenth = zlib.crc32(row["title"].lower().encode(errors="replace")) % 10
                 splits[min(tenth, 2)].append((words, recipe((*trigger, ()), (*action, arguments))))
     except (ValueError, KeyError, TypeError, SyntaxError) as error:
@@ -121,7 +131,9 @@ def learnable(pairs: Pairs, most_nodes: int, most_labels: int) -> Pairs:
 
 
 def _from_code(code: drnn.Tree) -> drnn.Tree:
-    children, labels, branches = code.children(), code.labels, list[Branch]()
+    children = code.children()
+    labels = code.labels
+    branches: list[Branch] = []
     for role in ("TRIGGER", "ACTION"):
         (branch,) = (node for node in children[0] if labels[node] == role)
         channel, call = children[branch]
@@ -140,7 +152,8 @@ def _flatten(rule: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, s
 
 
 def _subsets(urls: Sequence[str], gold_file: Path, crowd_file: Path) -> dict[str, list[int]]:
-    gold, crowd = _judgements(gold_file), _judgements(crowd_file)
+    gold = _judgements(gold_file)
+    crowd = _judgements(crowd_file)
     refusals = ("nonenglish",) * 4, ("unintelligible",) * 4
     subsets: dict[str, Iterable[bool]] = {
         AGREED: (sum(judged in gold[url] for judged in crowd[url]) >= 3 for url in urls),

@@ -16,7 +16,9 @@ System = Literal["gru", "base", "lexical", "fragment", "context", "text", "eflom
 Test = Literal["pud", "news", "eflomal"]
 Pairs = list[tuple[drnn.Parse, list[int]]]
 
-SET, SOURCE, BEAM = "reorder-de-en", "source order", 4
+SET = "reorder-de-en"
+SOURCE = "source order"
+BEAM = 4
 # Each system's name in the table, and its monolingual BLEU in the slides.
 SYSTEMS = {
     SOURCE: ("source order", 62.10),
@@ -81,7 +83,10 @@ def main(
     held_out = {name: drnn.read_references(parses, links) for name, (parses, links) in files.items()}
     options = given(epochs=epochs, state_size=state_size)
     if quick:
-        systems, seeds, dev, options = systems[:1], 1, [], {"epochs": 3, **options}
+        systems = systems[:1]
+        seeds = 1
+        dev = []
+        options = {"epochs": 3, **options}
         # Sentences of about one length share one compiled search.
         held_out = {name: [pair for pair in pairs if 16 < len(pair[0]) <= 32][:100] for name, pairs in held_out.items()}
         corpus = {split: [row for row in rows if 16 < len(row[0]) <= 32][:100] for split, rows in corpus.items()}
@@ -106,7 +111,8 @@ def main(
 def read_german(data: Path | None, split: str, most: int | None) -> list[tuple[drnn.Parse, Any, str]]:
     """Each German parse with its links and its English sentence."""
     parses, links, english = (locate(data, f"{SET}/{split}.{kind}") for kind in ("de.conllu", "giza.align", "en.txt"))
-    aligned, lines = list(islice(drnn.read_aligned(parses, links), most)), read_lines(english)[:most]
+    aligned = list(islice(drnn.read_aligned(parses, links), most))
+    lines = read_lines(english)[:most]
     if len(lines) != len(aligned):
         raise drnn.InputError(f"there are {len(lines)} lines for {len(aligned)} parses. Give one for each.", english)
     return [(*pair, line) for pair, line in zip(aligned, lines, strict=True)]
@@ -163,7 +169,8 @@ def report(tests: Sequence[str], results: Results) -> str:
         return [bleu, spread(gains(system, test), 2), *others]
 
     def published(system: str) -> list[str]:
-        bleu, source = SYSTEMS[system][1], SYSTEMS[SOURCE][1]
+        bleu = SYSTEMS[system][1]
+        source = SYSTEMS[SOURCE][1]
         return [f"{bleu:.2f}", f"{bleu - source:.2f}" * (system != SOURCE)] if bleu and source else ["", ""]
 
     def cost(system: str) -> list[object]:

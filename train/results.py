@@ -57,7 +57,8 @@ class Results:
             axes.spines[["top", "right"]].set_visible(False)
         yield grid
         if self.folder:
-            figure.savefig(draft := self.folder / f".{name}.{os.getpid()}", format="png", dpi=130)
+            draft = self.folder / f".{name}.{os.getpid()}"
+            figure.savefig(draft, format="png", dpi=130)
             draft.replace(self.folder / f"{name}.png")
 
 

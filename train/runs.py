@@ -19,7 +19,9 @@ from train.results import Record, Results
 
 log = logging.getLogger("train")
 
-RECORD, MODEL, _LOCK = "record.json", "model", ".lock"
+RECORD = "record.json"
+MODEL = "model"
+_LOCK = ".lock"
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,8 @@ def _finish(run: Run, folder: Path) -> None:
     if record.scores is not None:
         return
     write_at_once(folder / RECORD, json.dumps(vars(record)))  # so that a killed run, too, refuses other options
-    start, trained = time.perf_counter(), None
+    start = time.perf_counter()
+    trained = None
     try:
         model = run.train(folder=folder / MODEL)
         trained = time.perf_counter()
@@ -132,7 +135,8 @@ def _finish(run: Run, folder: Path) -> None:
 
 def _read(run: Run, folder: Path) -> Record:
     """The record in `folder`, which must be this run's, or else a blank one."""
-    settings, path = json.loads(json.dumps(run.settings)), folder / RECORD
+    settings = json.loads(json.dumps(run.settings))
+    path = folder / RECORD
     remedy = f"Choose another --out, or delete {folder} to run it again."
     try:
         record = Record(**json.loads(path.read_bytes()))
@@ -141,7 +145,9 @@ def _read(run: Run, folder: Path) -> Record:
     except (ValueError, TypeError):
         raise drnn.InputError(f"the record is damaged. {remedy}", path) from None
     for name in sorted(settings.keys() | record.settings.keys()):
-        if (was := record.settings.get(name, "the default")) != (now := settings.get(name, "the default")):
+        was = record.settings.get(name, "the default")
+        now = settings.get(name, "the default")
+        if was != now:
             cause = "other data" if name == "data" else f"other options: {name} was {was} and is now {now}"
             raise drnn.InputError(f"this run was made with {cause}. {remedy}", path)
     return record

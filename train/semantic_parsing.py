@@ -86,12 +86,16 @@ def main(
     if freeze_encoder and not encoder:
         raise drnn.InputError("--freeze-encoder needs an --encoder.")
     if quick:
-        sets, systems, seeds, epochs = sets[:1], ("default",), 1, epochs or 8
+        sets = sets[:1]
+        systems = ("default",)
+        seeds = 1
+        epochs = epochs or 8
     models = dict(MODELS)
     repeats: dict[str, int] = {system: seeds for system in models if system in systems}
     if encoder:
         system = encoder_name(encoder, freeze_encoder)
-        models[system], repeats[system] = {"encoder": encoder, "freeze_encoder": freeze_encoder}, seeds
+        models[system] = {"encoder": encoder, "freeze_encoder": freeze_encoder}
+        repeats[system] = seeds
     if "ensemble" in systems:
         repeats = {"default": 0} | repeats | {"default": max(seeds, members)}
 
@@ -147,14 +151,17 @@ def _exact(test: Pairs, predicted: Sequence[drnn.Tree | None], folder: Path, nam
 
 def report(sets: Sequence[str], members: int, results: Results) -> str:
     """The table of exact match, that of the ablations, and a plot of each."""
-    names, done = [SETS[name][0] for name in sets], results.systems(*sets)
+    names = [SETS[name][0] for name in sets]
+    done = results.systems(*sets)
     titles = {"paper": "the paper's preset", "sequence": "sequence decoder", "default": "default"}
     titles |= {"anchors": "with anchors and bit context", "ensemble": f"ensemble of {members}"}
     titles |= {encoder: f"with {encoder}" for encoder in done if encoder not in {"nearest", *titles, *ABLATIONS}}
-    models, ablations = [system for system in titles if system in done], [s for s in ABLATIONS if s in done]
+    models = [system for system in titles if system in done]
+    ablations = [s for s in ABLATIONS if s in done]
 
     def row(title: str, system: str, score: str, digits: int = 1) -> list[object]:
-        seeds = dict.fromkeys(str(count) for name in sets if (count := results.seeds(name, system)))
+        counts = (results.seeds(name, system) for name in sets)
+        seeds = dict.fromkeys(str(count) for count in counts if count)
         return [title, *(results.cell(name, system, score, digits) for name in sets), ", ".join(seeds)]
 
     rows: list[list[Any]] = [

@@ -75,7 +75,9 @@ def main(
     """
     drnn.tune_process()
     if quick:
-        systems, seeds, epochs = systems[:1], 1, epochs or 1
+        systems = systems[:1]
+        seeds = 1
+        epochs = epochs or 1
     splits = Splits(*(read_treebank(locate(data, f"sst/{split}.txt")) for split in Splits._fields))
     source = {"data": fingerprint(*((own.trees, own.sentiments) for own in splits))}
     plan = [
@@ -83,9 +85,12 @@ def main(
         for name, baseline in (("commonest class", commonest_class), ("naive Bayes", naive_bayes))
     ]
     for system in systems:
-        settings, own, name = replace(SYSTEMS[system], **given(epochs=epochs)), splits, str(system)
+        settings = replace(SYSTEMS[system], **given(epochs=epochs))
+        own = splits
+        name = str(system)
         if system == "pretrained":
-            bert, name = drnn.load_pretrained(encoder), encoder_name(encoder, True)
+            bert = drnn.load_pretrained(encoder)
+            name = encoder_name(encoder, True)
             own = Splits(*(treebank.with_leaf_states(bert) for treebank in splits))
         for seed in range(seeds):
             fit = partial(train_classifier, own, settings, seed)
@@ -95,7 +100,8 @@ def main(
 
 def train_classifier(splits: Splits, settings: Settings, seed: int, folder: Path | None = None) -> Predict:
     """Train on every node of the training split, and keep the epoch with the best root accuracy on the dev split."""
-    train, width = splits.train, settings.width
+    train = splits.train
+    width = settings.width
     codec = drnn.TreeCodec.fit(train.trees)
     labels = len(codec.labels) if settings.word_vectors else None
     encoder = drnn.TreeEncoder(labels, width, width, settings.ordered, inner_inputs=False, dropout=settings.dropout)
@@ -130,7 +136,8 @@ def commonest_class(train: Treebank, folder: Path | None = None) -> Predict:
 
 def naive_bayes(train: Treebank, folder: Path | None = None) -> Predict:
     """Classify a whole sentence by its bag of words, with add-one smoothing. It labels only the root."""
-    sentences, counts = Counter(own[0] for own in train.sentiments), [Counter[str]() for _ in range(CLASSES)]
+    sentences = Counter(own[0] for own in train.sentiments)
+    counts = [Counter[str]() for _ in range(CLASSES)]
     for tree, own in zip(train.trees, train.sentiments, strict=True):
         counts[own[0]].update(label for label in tree.labels if label != PHRASE)
     known = set[str]().union(*counts)
@@ -146,7 +153,9 @@ def naive_bayes(train: Treebank, folder: Path | None = None) -> Predict:
 def accuracies(treebank: Treebank, predicted: Sequence[np.ndarray]) -> dict[str, float]:
     """Return the percentage of roots that are right, and that of all nodes if every node has a prediction."""
     scores = {"root": np.mean([own[0] == gold[0] for own, gold in zip(predicted, treebank.sentiments, strict=True)])}
-    if len(nodes := np.concatenate(predicted)) == len(gold := np.concatenate(treebank.sentiments)):
+    nodes = np.concatenate(predicted)
+    gold = np.concatenate(treebank.sentiments)
+    if len(nodes) == len(gold):
         scores["nodes"] = np.mean(nodes == gold)
     return {name: 100 * float(share) for name, share in scores.items()}
 

@@ -11,7 +11,9 @@ import numpy as np
 
 import drnn_jax as drnn
 
-CLASSES, PHRASE, _UNKNOWN = 5, "<phrase>", 0
+CLASSES = 5
+PHRASE = "<phrase>"
+_UNKNOWN = 0
 
 
 class Treebank(NamedTuple):
@@ -40,7 +42,8 @@ def read_treebank(path: Path) -> Treebank:
     """Read trees such as `(3 (2 It) (4 shines))`. A word takes the place of the sentiment above it."""
     treebank = Treebank([], [])
     for record in drnn.read_trees(path, "brackets"):
-        if (tree := record.tree) is None:
+        tree = record.tree
+        if tree is None:
             continue
         children = tree.children()
         # Removing leaves keeps the other nodes breadth-first, so the new tree has them in this order.
@@ -56,12 +59,15 @@ def read_treebank(path: Path) -> Treebank:
 
 def generated_treebank(count: int, words: int | None = None) -> Treebank:
     """Return random binary trees over a vocabulary like SST's, with this many words or with as many as SST's have."""
-    rng, trees = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    trees = []
     for length in [words] * count if words else 1 + rng.gamma(4, 4.6, count).astype(int):
-        spans, parents = [length], [-1]
+        spans = [length]
+        parents = [-1]
         for node, span in enumerate(spans):
             if span > 1:
-                spans += [cut := rng.integers(1, span), span - cut]
+                cut = rng.integers(1, span)
+                spans += [cut, span - cut]
                 parents += [node, node]
         names = (16_000 ** rng.random(len(spans))).astype(int)
         trees.append(

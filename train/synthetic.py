@@ -69,10 +69,16 @@ def main(
     """
     drnn.tune_process()
     if quick:
-        sets, systems, sizes, seeds, variant_seeds, epochs = sets[:1], systems[:1], (1000,), 1, 1, epochs or 6
+        sets = sets[:1]
+        systems = systems[:1]
+        sizes = (1000,)
+        seeds = 1
+        variant_seeds = 1
+        epochs = epochs or 6
     if min(sizes, default=0) < 1:
         raise drnn.InputError("--sizes needs at least one size, and each must be at least 1.")
-    sizes, plan = tuple(sorted(set(sizes))), []
+    sizes = tuple(sorted(set(sizes)))
+    plan = []
     for name in sets:
         train, dev, test = _read(data) if name == "authors" else _generate(sizes[-1])
         if len(train) < sizes[-1]:
@@ -143,13 +149,15 @@ def released_scores(gold: Sequence[drnn.Tree], predicted: Sequence[drnn.Tree | N
 
 def _score_baseline(test: Pairs, parse: Callable[[list[str]], drnn.Tree], folder: Path) -> dict[str, Any]:
     sentences = [words for words, _ in test]
-    save_trees(folder / "test.jsonl", predicted := list(map(parse, sentences)), sentences)
+    predicted = list(map(parse, sentences))
+    save_trees(folder / "test.jsonl", predicted, sentences)
     return _scores(test, predicted)
 
 
 def _score_model(test: Pairs, beam: bool, parser: drnn.Parser, folder: Path) -> dict[str, Any]:
     sentences = [words for words, _ in test]
-    save_trees(folder / "greedy.jsonl", predicted := parser.predict(sentences), sentences)
+    predicted = parser.predict(sentences)
+    save_trees(folder / "greedy.jsonl", predicted, sentences)
     scores = _scores(test, predicted)
     scores["decoded/s"] = per_second(partial(parser.predict, sentences))
     # The median epoch leaves out compiling, and any pause.
@@ -169,7 +177,8 @@ def _score_model(test: Pairs, beam: bool, parser: drnn.Parser, folder: Path) -> 
         [drnn.format_record(tree, "brackets").strip() for tree in (test[index][1], predicted[index])] for index in drawn
     ]
     if beam:
-        save_trees(folder / "beam.jsonl", predicted := parser.predict(sentences, beam=5), sentences)
+        predicted = parser.predict(sentences, beam=5)
+        save_trees(folder / "beam.jsonl", predicted, sentences)
         scores |= {f"beam {name}": value for name, value in _scores(test, predicted).items()}
     return scores
 
@@ -189,7 +198,8 @@ def report(sets: Sequence[str], sizes: Sequence[int], results: Results) -> str:
     ]
     for name in sets:
         parts += [f"## {SETS[name]}", *_tables(name, sizes, results)]
-        if models := [system for system in MODELS if results.seeds(name, f"{system} {sizes[-1]}")]:
+        models = [system for system in MODELS if results.seeds(name, f"{system} {sizes[-1]}")]
+        if models:
             plots.curves(results, name, models, sizes, PUBLISHED if name == "authors" else None)
             plots.precision(results, name, models, sizes[-1], list(SHAPES))
             captions = {"curves": "Figure 3, left", "precision": "Figures 3, right, and 4"}

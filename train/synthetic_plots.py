@@ -53,7 +53,8 @@ def precision(results: Results, name: str, models: Sequence[str], size: int, sha
 
 def trees(results: Results, name: str, model: str, sizes: Sequence[int]) -> None:
     """Figure 2: what the first seed makes of the same strings as its training data grows."""
-    found = {size: seeds[0] for size in sizes if (seeds := results.values(name, f"{model} {size}", "examples"))}
+    by_size = {size: results.values(name, f"{model} {size}", "examples") for size in sizes}
+    found = {size: seeds[0] for size, seeds in by_size.items() if seeds}
     columns = {f"N = {size}": [predicted for _, predicted in pairs] for size, pairs in found.items()}
     columns["gold"] = [gold for gold, _ in found[sizes[-1]]]
     with results.plot(f"{name}-trees-{model}", max(len(columns["gold"]), 1), len(columns), size=(2.6, 2)) as grid:
@@ -65,7 +66,10 @@ def trees(results: Results, name: str, model: str, sizes: Sequence[int]) -> None
 
 
 def _draw(axes: Any, tree: drnn.Tree) -> None:
-    children, depths, places, leaves = tree.children(), tree.depths(), [0.0] * len(tree), 0
+    children = tree.children()
+    depths = tree.depths()
+    places = [0.0] * len(tree)
+    leaves = 0
     for node, entering in tree.walk():
         if not entering:
             family = [places[child] for child in children[node]]

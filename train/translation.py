@@ -21,7 +21,8 @@ System = Literal["drnn", "sequence", "drnn-large", "sequence-large", "drnn-plain
 Pairs = Sequence[tuple[list[str], drnn.Tree]]
 Searches = dict[str, list[dict[str, Any]]]  # For each search, the settings among which dev data chooses.
 
-SET, RARE = "mt-fr-en", "<rare>"
+SET = "mt-fr-en"
+RARE = "<rare>"
 # Table 4: the decoder, its width and its layers.
 MODELS: dict[str, dict[str, Any]] = {
     "drnn": {"topology": "left-right", "cell": "gru", "state_size": 150},
@@ -34,7 +35,9 @@ TITLES = {"drnn": "DRNN (small)", "sequence": "Seq2Seq (small)"}
 TITLES |= {"drnn-large": "DRNN (large)", "sequence-large": "Seq2Seq (large)"}
 TITLES |= {"drnn-plain": "DRNN (small), no anchors or bit context", "sequence-plain": "Seq2Seq (small), no anchors"}
 BASELINES = {"source": "the French itself", "nearest": "nearest training sentence", "gloss": "word for word, IBM 1"}
-DEPTHS, LENGTHS = (1, 2, 3), (1, 4, 8)  # table 2's limits
+# The limits of table 2.
+DEPTHS = (1, 2, 3)
+LENGTHS = (1, 4, 8)
 
 
 def main(
@@ -72,9 +75,16 @@ def main(
     if min(samples, vocabulary, len(temperatures), len(rewards), 1 if pairs is None else pairs) < 1:
         raise drnn.InputError("--samples, --vocabulary and --pairs must be at least 1, and no list empty.")
     if quick:
-        systems, seeds, epochs, vocabulary, pairs, temperatures = systems[:1], 1, 1, 500, 3000, temperatures[:1]
-    train, dev = _read(data, "train", pairs), _read(data, "dev", None)
-    test, paraphrases = _read(data, "test", 50 if quick else None), read_paraphrases()
+        systems = systems[:1]
+        seeds = 1
+        epochs = 1
+        vocabulary = 500
+        pairs = 3000
+        temperatures = temperatures[:1]
+    train = _read(data, "train", pairs)
+    dev = _read(data, "dev", None)
+    test = _read(data, "test", 50 if quick else None)
+    paraphrases = read_paraphrases()
     common = Counter(word for _, tree in train for word in tree.labels).most_common(vocabulary)
     cap = partial(capped, {word for word, _ in common}, preset == "default")
     learnable = [(words, cap(words, tree)) for words, tree in train]
@@ -159,7 +169,8 @@ def _score_model(
         return trees, _bleu([tree.words() if tree else [] for tree in trees], pairs)
 
     scores: dict[str, Any] = {"parameters": sum(leaf.size for leaf in jax.tree.leaves(parser.params)) / 1e6}
-    found, sentences = {}, [words for words, _ in test]
+    found = {}
+    sentences = [words for words, _ in test]
     for name, settings in searches.items():
         search = max(settings, key=lambda search: translate(dev, search)[1]) if len(settings) > 1 else settings[0]
         scores |= {option: search[option] for option in ("temperature", "length_reward") if option in search}

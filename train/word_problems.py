@@ -54,12 +54,15 @@ def main(
     if not set(folds) <= set(FOLDS):
         raise drnn.InputError("--folds are counted from 0 to 4.")
     if quick:
-        folds, epochs = folds[:1], epochs or 2
+        folds = folds[:1]
+        epochs = epochs or 2
     problems = [read_problems(locate(data, f"mawps/fold{fold}.csv")) for fold in FOLDS]
-    options, plan = given(encoder=encoder, freeze_encoder=freeze_encoder or None, epochs=epochs), []
+    options = given(encoder=encoder, freeze_encoder=freeze_encoder or None, epochs=epochs)
+    plan = []
     for fold in folds:
         pairs = [(one.words, one.equation) for other in FOLDS if other != fold for one in problems[other]]
-        test, name = problems[fold], f"fold-{fold}"
+        test = problems[fold]
+        name = f"fold-{fold}"
         settings = {"data": fingerprint(pairs, test)}
         fit = partial(drnn.train_parser, pairs, format="prefix", **options)
         for system in ("commonest equation", "nearest question"):
@@ -91,7 +94,8 @@ def solves(expression: drnn.Tree | None, problem: Problem) -> bool:
     values = [math.nan] * len(expression)
     try:
         for node, children in reversed(list(enumerate(expression.children()))):
-            label, operands = expression.labels[node], [values[child] for child in children]
+            label = expression.labels[node]
+            operands = [values[child] for child in children]
             values[node] = _OPERATORS[label](*operands) if children else float(names.get(label, label))
     except (ValueError, ZeroDivisionError):  # a word in place of a number, or a division by zero
         return False

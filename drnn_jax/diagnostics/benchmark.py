@@ -69,7 +69,11 @@ def run_benchmark(
         >>> run_benchmark(model, pairs, batch=[8], beam=1, seconds=0)["best"]
         {'batch': 8, 'precision': 'float32'}
     """
-    _check_arguments(model, pairs, batch, precision, beam, seconds)
+    if (model is None) != (pairs is None):
+        raise InputError("a model and its data go together. Give both, or neither to time generated ones.")
+    if pairs is not None and not any(len(source) for source, _ in pairs):
+        raise InputError("there is nothing to time. Give at least one example that has words.")
+    _check_options(batch, precision, beam, seconds)
     generated = model is None
     with _empty_compilation_caches():
         pairs = list[Any](pairs or atis_like_pairs())
@@ -105,26 +109,21 @@ def run_benchmark(
     }
 
 
-def _check_arguments(
-    model: Any, pairs: Any, batch: Sequence[int], precision: Sequence[Precision], beam: int | None, seconds: float
-) -> None:
-    if (model is None) != (pairs is None):
-        raise InputError("a model and its data go together. Give both, or neither to time generated ones.")
-    if pairs is not None and not any(len(source) for source, _ in pairs):
-        raise InputError("there is nothing to time. Give at least one example that has words.")
+def _check_options(batch: Sequence[int], precision: Sequence[Precision], beam: int | None, seconds: float) -> None:
     if not precision:
         raise InputError("`precision` is empty. Give float32, bfloat16 or both.")
     if beam is not None and beam < 1:
         raise InputError(f"`beam` is {beam}. It must be at least 1.")
     if not 0 <= seconds < math.inf:
         raise InputError(f"`seconds` is {seconds}. It must be a finite number, and at least 0.")
+    # These records refuse a bad value with the message that training gives.
     for size in batch:
         Recipe(batch=size)
     for name in precision:
         Job(precision=name)
 
 
-class _Trial(NamedTuple):
+class _Setting(NamedTuple):
     """A training setting that has compiled."""
 
     figures: dict[str, Any]
@@ -135,9 +134,10 @@ class _Trial(NamedTuple):
 
 def _time_training(
     workload: Workload, sizes: Sequence[int], precisions: Sequence[Precision], seconds: float
-) -> tuple[list[_Trial], list[dict[str, Any]]]:
+) -> tuple[list[_Setting], list[dict[str, Any]]]:
     """Return the settings that fit in memory, and the figures of all the settings."""
-    trials, settings = list[_Trial](), list[dict[str, Any]]()
+    trials: list[_Setting] = []
+    settings = []
     for size, precision in product(sizes, precisions):
         log.info("Compiling the training step for a batch of %d in %s.", size, precision)
         figures: dict[str, Any] = {"batch": size, "precision": precision}
@@ -153,7 +153,7 @@ def _time_training(
                 raise
             figures["out_of_memory"] = True
         else:
-            trials.append(_Trial(figures, steps, batches, steps.work(batches)))
+            trials.append(_Setting(figures, steps, batches, steps.work(batches)))
 
     log.info("Timing training and packing.")
     contenders: dict[str, dict[str, Work]] = {
@@ -166,7 +166,7 @@ def _time_training(
     return trials, settings
 
 
-def _pack(trial: _Trial) -> int:
+def _pack(trial: _Setting) -> int:
     """Pack the first batches of an epoch as training does, and return their number of examples."""
     return sum(examples for examples, _ in islice(trial.batches.packed(parts=trial.steps.mesh.size), 256))
 

@@ -7,18 +7,48 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
-from typing import Any, get_args
+from typing import Any
 
 import jax
 
-from drnn_jax.data.tree_config import TopologyName
 from drnn_jax.diagnostics import comparisons
 from drnn_jax.diagnostics.comparisons import Comparison, Mismatch
 from drnn_jax.diagnostics.environment import describe_environment
-from drnn_jax.diagnostics.specimens import OrderSpecimen, TreeSpecimen
+from drnn_jax.diagnostics.specimens import OrderSpecimen, Specimen, TreeSpecimen
 from drnn_jax.errors import InputError
 
 log = logging.getLogger(__name__)
+
+_Compare = Callable[[Any], Comparison]  # It takes a specimen of its own family.
+
+# Each model's checks, beside that of its float32 gradient.
+_TREE_CHECKS: dict[str, dict[str, _Compare]] = {
+    "bits": {
+        "greedy": comparisons.tree_search,
+        "beam": partial(comparisons.tree_search, beam=3),
+        "samples": comparisons.tree_samples,
+        "likelihood": comparisons.tree_likelihood,
+        "bfloat16-gradient": comparisons.bfloat16_gradient,
+        "save": comparisons.tree_saving,
+        "export": comparisons.tree_export,
+    },
+    "width-token": {"greedy": comparisons.tree_search, "bfloat16-gradient": comparisons.bfloat16_gradient},
+    "tokens": {"greedy": comparisons.tree_search},
+    "left-right": {"greedy": comparisons.tree_search},
+    "sequence": {"greedy": comparisons.tree_search},
+    "pretrained": {"grammar": partial(comparisons.tree_search, with_grammar=True)},
+}
+_ORDER_CHECKS: dict[str, dict[str, _Compare]] = {
+    "base": {"beam": comparisons.order_beam, "resume": comparisons.order_resuming},
+    "fragment": {"beam": comparisons.order_beam},
+    "gru": {
+        "beam": comparisons.order_beam,
+        "greedy": comparisons.order_greedy,
+        "samples": comparisons.order_samples,
+        "export": comparisons.order_export,
+    },
+    "context": {"beam": comparisons.order_beam, "bfloat16-gradient": comparisons.bfloat16_gradient},
+}
 
 
 def run_checks(only: Sequence[str] = ()) -> dict[str, Any]:
@@ -40,64 +70,41 @@ def run_checks(only: Sequence[str] = ()) -> dict[str, Any]:
         >>> report["passed"], report["failed"]
         (1, 0)
     """
-    checks, only = _list_checks(), [only] if isinstance(only, str) else only
+    checks = _list_checks()
+    only = [only] if isinstance(only, str) else only
     for part in only:
         if not any(part in name for name in checks):
             raise InputError(f"`only` names {part!r}, which matches no check. The checks are {', '.join(checks)}.")
     names = [name for name in checks if not only or any(part in name for part in only)]
     _keep_cpu_available()
-    environment, rows = describe_environment(), list[dict[str, Any]]()
+    environment = describe_environment()
+    rows = []
     for number, name in enumerate(names, 1):
         log.info("Check %d of %d: %s", number, len(names), name)
         with _quiet_training():
-            rows.append({"name": name} | _run_check(checks[name]))
+            rows.append(_run_check(name, checks[name]))
     passed = sum(row["passed"] for row in rows)
     return {"passed": passed, "failed": len(rows) - passed, "checks": rows, "environment": environment}
 
 
 def _list_checks() -> dict[str, Callable[[], Comparison]]:
     """Name every check. The checks of one model share its specimen, and so its training and its reference."""
-    trees: dict[str, dict[str, Any]] = {
-        topology: {"float32-gradient": comparisons.float32_gradient, "greedy": comparisons.tree_search}
-        for topology in get_args(TopologyName)
-    }
-    trees["bits"] |= {
-        "beam": partial(comparisons.tree_search, beam=3),
-        "samples": comparisons.tree_samples,
-        "likelihood": comparisons.tree_likelihood,
-        "bfloat16-gradient": comparisons.bfloat16_gradient,
-        "save": comparisons.tree_saving,
-        "export": comparisons.tree_export,
-    }
-    trees["width-token"] |= {"bfloat16-gradient": comparisons.bfloat16_gradient}  # on the paper's model
-    under_grammar = partial(comparisons.tree_search, with_grammar=True)
-    trees["pretrained"] = {"float32-gradient": comparisons.float32_gradient, "grammar": under_grammar}
-    orders: dict[str, dict[str, Any]] = {
-        model: {"float32-gradient": comparisons.float32_gradient, "beam": comparisons.order_beam}
-        for model in ("base", "fragment", "gru", "context")
-    }
-    orders["base"] |= {"resume": comparisons.order_resuming}
-    orders["gru"] |= {
-        "greedy": comparisons.order_greedy,
-        "samples": comparisons.order_samples,
-        "export": comparisons.order_export,
-    }
-    orders["context"] |= {"bfloat16-gradient": comparisons.bfloat16_gradient}
-
     checks: dict[str, Callable[[], Comparison]] = {"device/matrix-product": comparisons.matrix_product}
-    for family, make, models in (("trees", cache(TreeSpecimen), trees), ("reorder", cache(OrderSpecimen), orders)):
-        for model, own in models.items():
-            for name, compare in own.items():
-                checks[f"{family}/{model}/{name}"] = partial(_compare, compare, make, model)
+    for family, specimen, models in (("trees", TreeSpecimen, _TREE_CHECKS), ("reorder", OrderSpecimen, _ORDER_CHECKS)):
+        make_specimen = cache(specimen)
+        for model, particular in models.items():
+            for name, compare in ({"float32-gradient": comparisons.float32_gradient} | particular).items():
+                checks[f"{family}/{model}/{name}"] = partial(_compare, compare, make_specimen, model)
     return checks
 
 
-def _compare(compare: Callable[[Any], Comparison], make_specimen: Callable[[Any], Any], model: str) -> Comparison:
+def _compare(compare: _Compare, make_specimen: Callable[[str], Specimen], model: str) -> Comparison:
     return compare(make_specimen(model))
 
 
-def _run_check(check: Callable[[], Comparison]) -> dict[str, Any]:
-    start, row = time.perf_counter(), dict[str, Any](passed=False, error=None, limit=None)
+def _run_check(name: str, check: Callable[[], Comparison]) -> dict[str, Any]:
+    start = time.perf_counter()
+    row: dict[str, Any] = {"name": name, "passed": False, "error": None, "limit": None}
     try:
         error, limit, note = check()
         if math.isfinite(error):

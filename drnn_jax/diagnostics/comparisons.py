@@ -1,7 +1,7 @@
 """The comparisons that `drnn check` makes. Each returns its error, and the largest error that rounding explains."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -10,12 +10,14 @@ import jax
 import numpy as np
 import optax
 from jaxtyping import PyTree
+from numpy.typing import ArrayLike
 
 from drnn_jax.data.tree import Tree
 from drnn_jax.diagnostics.specimens import EXAMPLES, LONGEST, MAX_NODES, OrderSpecimen, Specimen, TreeSpecimen
 from drnn_jax.nn.reordering.packing import unpack_orders
-from drnn_jax.nn.reordering.search import greedy_orders, sample_orders
+from drnn_jax.nn.reordering.search import Orders, greedy_orders, sample_orders
 from drnn_jax.predict.load import load
+from drnn_jax.predict.predictions import Prediction
 from drnn_jax.schema.automaton import Automaton
 from drnn_jax.training.config import Job
 from drnn_jax.training.loop import fit
@@ -48,7 +50,8 @@ def matrix_product() -> Comparison:
 
 def float32_gradient(specimen: Specimen) -> Comparison:
     """Compare each parameter's gradient in the real training step with the reference."""
-    return _compare_gradients(specimen.float32_run[0], specimen.reference_gradient(specimen.pairs), _float32_limit())
+    expected = specimen.reference_gradient(specimen.pairs)
+    return _compare_gradients(specimen.float32_run.first_gradient, expected, _float32_limit())
 
 
 def bfloat16_gradient(specimen: Specimen) -> Comparison:
@@ -59,44 +62,43 @@ def bfloat16_gradient(specimen: Specimen) -> Comparison:
 
 def tree_likelihood(specimen: TreeSpecimen) -> Comparison:
     """Compare the log-probabilities of trees that are paired with the wrong sentences, and so are far from zero."""
-    trees = [tree for _, tree in specimen.pairs[::-1]]
-    terms = specimen.parser.likelihood([(words, tree) for (words, _), tree in zip(specimen.pairs, trees, strict=True)])
-    return _compare_scores(specimen, trees, [sum(n.of_label + n.of_topology for n in nodes) for nodes in terms])
+    trees = specimen.gold[::-1]
+    terms = specimen.parser.likelihood(list(zip(specimen.inputs, trees, strict=True)))
+    scores = [sum(node.of_label + node.of_topology for node in nodes) for nodes in terms]
+    return _compare_scores(specimen, trees, scores)
 
 
 def tree_search(specimen: TreeSpecimen, beam: int = 1, with_grammar: bool = False) -> Comparison:
     """Check the best trees of a greedy or beam search, and the scores of the last trees in the beam."""
-    sentences = [words for words, _ in specimen.pairs]
-    grammar = Automaton.from_trees(tree for _, tree in specimen.pairs) if with_grammar else None
-    found = list(specimen.parser.search(sentences, beam=beam, n_best=beam, max_nodes=MAX_NODES, grammar=grammar))
+    grammar = Automaton.from_trees(specimen.gold) if with_grammar else None
+    found = list(specimen.parser.search(specimen.inputs, beam=beam, n_best=beam, max_nodes=MAX_NODES, grammar=grammar))
     if grammar and not all(grammar.accepts(ranked[-1].tree) for ranked in found):
         raise Mismatch("a tree breaks the grammar")
     _require_certain_outputs(specimen, [ranked[0].tree for ranked in found])
-    last = [ranked[-1] for ranked in found]
     # An uncertain output may have unbalanced brackets or stop tokens, and then it has no tree of the same score.
-    exact = specimen.codec.config.topology == "bits"
-    judged = [not one.cut and (exact or gold > _CERTAIN) for one, gold in zip(last, specimen.gold_scores, strict=True)]
-    return _compare_scores(specimen, [one.tree for one in last], [one.score for one in last], judged)
+    is_exact = (specimen.gold_scores > _CERTAIN) | (specimen.codec.config.topology == "bits")
+    return _compare_predictions(specimen, [ranked[-1] for ranked in found], is_exact)
 
 
 def tree_samples(specimen: TreeSpecimen) -> Comparison:
     """Check that samples vary, and that each has the score that the reference gives it."""
-    sentences = [words for words, _ in specimen.pairs]
-    found = [one for (one,) in specimen.parser.search(sentences, samples=1, temperature=_HOT, max_nodes=MAX_NODES)]
-    _require_variety(specimen, trees := [one.tree for one in found])
-    return _compare_scores(specimen, trees, [one.score for one in found], [not one.cut for one in found])
+    found = specimen.parser.search(specimen.inputs, samples=1, temperature=_HOT, max_nodes=MAX_NODES)
+    samples = [sample for (sample,) in found]
+    _require_variety(specimen, [sample.tree for sample in samples])
+    return _compare_predictions(specimen, samples)
 
 
 def tree_export(specimen: TreeSpecimen) -> Comparison:
     """Serialise the greedy search, read it back, and check what it finds."""
-    serialised = specimen.parser.export(sentences=EXAMPLES, length=LONGEST, max_nodes=MAX_NODES)
-    sentences, codec = [words for words, _ in specimen.pairs], specimen.codec
-    packed = codec.pack_sentences(sentences, capacity={"length": LONGEST})
-    found = jax.device_get(jax.export.deserialize(bytearray(serialised)).call(packed.words, packed.copy_labels))
+    parser = specimen.parser
+    search = jax.export.deserialize(bytearray(parser.export(sentences=EXAMPLES, length=LONGEST, max_nodes=MAX_NODES)))
+    found = jax.device_get(search.call(*parser.export_inputs(specimen.inputs, sentences=EXAMPLES, length=LONGEST)))
+    vocabulary = [specimen.codec.labels.string(label) for label in range(len(specimen.codec.labels))]
     trees = []
-    for words, labels, parents, size in zip(sentences, found["label"], found["parent"], found["size"], strict=True):
-        names = [*map(codec.labels.string, range(len(codec.labels))), *words]
-        trees.append(Tree([names[label] for label in labels[:size]], parents[:size].tolist()))
+    for row, words in enumerate(specimen.inputs):
+        names = [*vocabulary, *words]
+        size = found["size"][row]
+        trees.append(Tree([names[label] for label in found["label"][row, :size]], found["parent"][row, :size].tolist()))
     _require_certain_outputs(specimen, trees)
     return _compare_scores(specimen, trees, found["score"], ~found["cut"])
 
@@ -114,7 +116,7 @@ def tree_saving(specimen: TreeSpecimen) -> Comparison:
 
 def order_beam(specimen: OrderSpecimen) -> Comparison:
     """Check the orders of `Reorderer.reorder`. It gives no scores, so a wrong order is the only error."""
-    certain = _require_certain_outputs(specimen, list(specimen.reorderer.reorder(specimen.parses)))
+    certain = _require_certain_outputs(specimen, list(specimen.reorderer.reorder(specimen.inputs)))
     return Comparison(0.0, 0.0, f"found all {certain} orders that the reference is certain of")
 
 
@@ -134,7 +136,7 @@ def order_samples(specimen: OrderSpecimen) -> Comparison:
 
 def order_export(specimen: OrderSpecimen) -> Comparison:
     """Serialise the beam search and read it back. Check its best orders, and the scores of its last ones."""
-    sentences = specimen.reorderer.pack(specimen.parses)
+    sentences = specimen.reorderer.pack(specimen.inputs)
     search = jax.export.deserialize(bytearray(specimen.reorderer.export(sentences)))
     orders, scores = jax.device_get(search.call(*jax.tree.leaves(sentences)))
     _require_certain_outputs(specimen, unpack_orders(orders[:, 0], sentences))
@@ -177,14 +179,21 @@ def _compare_gradients(found: PyTree, expected: PyTree, limit: float) -> Compari
     return Comparison(worst, limit, jax.tree_util.keystr(path[1:], simple=True, separator="/"))
 
 
-def _compare_scores(specimen: Specimen, outputs: Sequence[Any], scores: Any, judged: Any = True) -> Comparison:
+def _compare_predictions(specimen: Specimen, found: Sequence[Prediction], judged: ArrayLike = True) -> Comparison:
+    is_whole = [not prediction.cut for prediction in found]
+    trees = [prediction.tree for prediction in found]
+    scores = [prediction.score for prediction in found]
+    return _compare_scores(specimen, trees, scores, np.logical_and(is_whole, judged))
+
+
+def _compare_scores(
+    specimen: Specimen, outputs: Sequence[Any], scores: ArrayLike, judged: ArrayLike = True
+) -> Comparison:
     """Compare the reported scores with the reference's scores of the same outputs, so that ties are harmless."""
     judged = np.broadcast_to(judged, len(outputs))
     if not judged.any():
         raise Mismatch("every output was cut short")
-    outputs = [
-        output if used else gold for output, used, (_, gold) in zip(outputs, judged, specimen.pairs, strict=True)
-    ]
+    outputs = [output if used else gold for output, used, gold in zip(outputs, judged, specimen.gold, strict=True)]
     expected = specimen.reference_scores(outputs)
     errors = np.abs(np.asarray(scores) - expected) / np.maximum(np.abs(expected), 1)
     return Comparison(float(errors[judged].max()), _float32_limit(), f"{judged.sum()} scores")
@@ -198,18 +207,20 @@ def _require_certain_outputs(specimen: Specimen, outputs: Sequence[Any]) -> int:
     certain = np.flatnonzero(specimen.gold_scores > _CERTAIN).tolist()
     if len(certain) < EXAMPLES // 4:
         raise Mismatch(f"training on the device learned only {len(certain)} of {EXAMPLES} examples")
-    if missed := sum(outputs[index] != specimen.pairs[index][1] for index in certain):
+    missed = sum(outputs[index] != specimen.gold[index] for index in certain)
+    if missed:
         raise Mismatch(f"the search missed {missed} of {len(certain)} outputs that the reference is certain of")
     return len(certain)
 
 
 def _require_variety(specimen: Specimen, outputs: Sequence[Any]) -> None:
-    if list(outputs) == [gold for _, gold in specimen.pairs]:
+    if list(outputs) == specimen.gold:
         raise Mismatch(f"every sample at temperature {_HOT} is the likeliest output")
 
 
-def _search_orders(specimen: OrderSpecimen, search: Any) -> tuple[list[list[int]], np.ndarray]:
-    reorderer, sentences = specimen.reorderer, specimen.reorderer.pack(specimen.parses)
+def _search_orders(specimen: OrderSpecimen, search: Callable[..., Orders]) -> tuple[list[list[int]], np.ndarray]:
+    reorderer = specimen.reorderer
+    sentences = reorderer.pack(specimen.inputs)
     compiled = jax.jit(lambda params, sentences: search(reorderer.module.scorer(params, sentences)))
     orders, scores = jax.device_get(compiled(reorderer.params, sentences))
     return unpack_orders(orders, sentences), scores

@@ -1,4 +1,4 @@
-"""Generated requests and logical forms with the shape of the ATIS data set. This module imports no JAX."""
+"""Generated requests and logical forms with the shape of the ATIS data set."""
 
 import random
 
@@ -31,7 +31,8 @@ def _request(rng: random.Random) -> tuple[list[str], Tree]:
     words.append(f"noun{kind}{rng.choice('ab')}")
     conditions = [Tree.node(f"kind{kind}", "$0")]
     for _ in range(rng.choices(range(len(_CONDITIONS)), _CONDITIONS)[0]):
-        relation, value = _zipf(rng, 64), f"value{_zipf(rng, 68)}"
+        relation = _zipf(rng, 64)
+        value = f"value{_zipf(rng, 68)}"
         words += [*_fillers(rng, rng.choice((0, 0, 0, 1, 2))), f"cue{relation}{rng.choice('ab')}", value]
         if relation % 8 == 7:
             conditions.append(Tree.node("<", Tree.node(f"relation{relation}", "$0"), value))

@@ -30,11 +30,12 @@ class TrainingSteps:
         loss: Loss,
         optimizer: optax.GradientTransformation,
         *,
-        devices: Sequence[Any],
+        devices: Sequence[jax.Device],
         precision: str = "float32",
         average: bool = False,
     ) -> None:
-        self.mesh = mesh = make_mesh(devices)
+        mesh = make_mesh(devices)
+        self.mesh = mesh
         start = State(np.int32(0), params, jax.jit(optimizer.init)(params), params if average else None)
         self.state = place(mesh, REPLICATED, start)
         self._step: Any = make_step(loss, optimizer, mesh, precision)
@@ -73,6 +74,6 @@ class TrainingSteps:
         self.state, outputs = self._step(self.state, batch, self._seed_and_steps, self._no_signal)
         return float(fetch(outputs)[0])
 
-    def compiled(self, batch: StackedBatches) -> Any:
+    def compiled(self, batch: StackedBatches) -> jax.stages.Compiled:
         """Return XLA's executable for a step on this batch."""
         return self._step.lower(self.state, batch, self._seed_and_steps, self._no_signal).compile()

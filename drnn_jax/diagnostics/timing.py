@@ -32,7 +32,8 @@ def measure_rates(contenders: Mapping[str, Work], seconds: float, repeats: int) 
         work()
     for _ in range(repeats):
         for name, work in contenders.items():
-            start, done = time.perf_counter(), work()
+            start = time.perf_counter()
+            done = work()
             while time.perf_counter() - start < seconds:
                 done += work()
             samples[name].append(done / (time.perf_counter() - start))

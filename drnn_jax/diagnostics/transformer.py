@@ -26,7 +26,8 @@ class _HashingTokenizer(SubwordTokenizer):
 
 def tiny_front_end() -> FrontEnd:
     """Return an encoder to fine-tune. The model's own parameters hold all of it but the embeddings."""
-    rng, rows = np.random.default_rng(0), {"subwords": _SIZES.vocabulary_size, "positions": _SIZES.positions}
+    rng = np.random.default_rng(0)
+    rows = {"subwords": _SIZES.vocabulary_size, "positions": _SIZES.positions}
     embeddings = {name: rng.normal(size=(count, _SIZES.width)).astype(np.float32) for name, count in rows.items()}
     tokenizer = _HashingTokenizer("", _SIZES.positions)
     return FrontEnd(Pretrained("tiny", "random", _SIZES, tokenizer, {"embeddings": embeddings}), frozen=False)

@@ -18,8 +18,9 @@ from drnn_jax.predict.parser import Parser
 from drnn_jax.predict.reorderer import Reorderer
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.config import Recipe
-from drnn_jax.training.recipes import train_parser, train_reorderer
+from drnn_jax.training.recipes import train_reorderer
 from drnn_jax.training.recipes.tree_batches import tree_batches
+from drnn_jax.training.recipes.tree_settings import parser_settings, writable_pairs
 from drnn_jax.training.step import Loss
 
 _BRIEF_STEPS = 400  # After this many steps a model writes trees of the usual size, so its searches take the usual time.
@@ -29,29 +30,17 @@ _SEARCH_BATCHES = 4
 
 @dataclass(frozen=True)
 class Workload:
-    """A model with its data.
+    """A model with its data."""
 
-    Attributes:
-        unit: What an example is called.
-        params: The model's parameters.
-        loss: Its training loss.
-        recipe: The default way to train it on this data.
-        pairs: The examples.
-        batches: `batches(pairs, size=...)` plans their training batches.
-        inputs: What a search reads of each example, as the words of a sentence or as a parse.
-        search: `search(inputs, beam)` returns Python objects.
-        beam: The usual width of a beam.
-    """
-
-    unit: str
+    unit: str  # what an example is called
     params: PyTree
     loss: Loss
-    recipe: Recipe
+    recipe: Recipe  # the default one for this data
     pairs: Sequence[Any]
-    batches: Callable[..., Batches]
-    inputs: Sequence[Any]
-    search: Callable[[Sequence[Any], int], list[Any]]
-    beam: int
+    batches: Callable[..., Batches]  # `batches(pairs, size=...)` plans their training batches.
+    inputs: Sequence[Any]  # what a search reads of each example: the words of a sentence, or a parse
+    search: Callable[[Sequence[Any], int], list[Any]]  # `search(inputs, beam)` returns Python objects.
+    beam: int  # the usual width
 
     def repeated_batches(self, size: int) -> Batches:
         """Plan an epoch of training, over as many copies of the data as make a good number of batches."""
@@ -72,13 +61,13 @@ def search_sample(workload: Workload) -> list[Any]:
 
 
 def tree_workload(parser: Parser, pairs: Sequence[Pair]) -> Workload:
-    """Describe a tree model. As in training, the trees that its topology cannot write are left out."""
-    pairs = train_parser.writable_pairs([(parser.read(source), tree) for source, tree in pairs], parser.codec.config)
+    """Describe a tree model, with its trees in the form that training gives them."""
+    pairs = writable_pairs([(parser.read(source), tree) for source, tree in pairs], parser.codec.config)
     return Workload(
         unit="trees",
         params=parser.params,
         loss=parser.module.loss,
-        recipe=train_parser.parser_settings(pairs, "default", {})[1],
+        recipe=parser_settings(pairs, "default", {})[1],
         pairs=pairs,
         batches=partial(tree_batches, parser.codec),
         inputs=[words_of(sentence) for sentence, _ in pairs],
@@ -104,7 +93,7 @@ def order_workload(reorderer: Reorderer, pairs: train_reorderer.Pairs) -> Worklo
 
 def untrained_parser(pairs: Sequence[Pair], preset: str = "default", **options: Any) -> tuple[Parser, Recipe]:
     """Return a preset's model for this data, with its initial parameters, and the recipe that trains it."""
-    config, recipe = train_parser.parser_settings(pairs, preset, options)
+    config, recipe = parser_settings(pairs, preset, options)
     codec = TreeCodec.fit(pairs, config)
     params = jax.jit(codec.model().init)(jax.random.key(0, impl="unsafe_rbg"), *codec.pack(pairs[:1]))
     return Parser(codec, jax.device_get(params), max(len(tree) for _, tree in pairs)), recipe

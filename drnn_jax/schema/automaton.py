@@ -297,7 +297,7 @@ class Automaton:
 
 
 class Numbering(dict[State, int]):
-    """Gives each state the next number when it is first looked up. A loop over `states` thus visits all that it finds."""
+    """Gives a state the next number when it is first looked up, and adds it to `states` for a loop to visit."""
 
     def __init__(self, states: list[State]) -> None:
         super().__init__({state: number for number, state in enumerate(states)})

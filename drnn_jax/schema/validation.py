@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from fractions import Fraction
-from functools import cache
 from typing import Any, TypeAlias
 from urllib.parse import quote
 
@@ -101,7 +100,6 @@ def _describe(error: ValidationError | SchemaError) -> str:
     return error.message.replace(repr(error.instance), shorten(error.instance), 1)[:300]
 
 
-@cache
 def _corrected(draft: Draft) -> Draft:
     def additional_properties(validator: Validator, allowed: object, value: object, part: Mapping[str, Any]) -> Errors:
         # The library would match the patterns with `re`, so name the keys that they match in their place.

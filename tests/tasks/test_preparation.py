@@ -9,8 +9,8 @@ import pytest
 
 from drnn_jax import InputError, Job, Tree, load, read_pairs, train_parser
 from drnn_jax.store.folder import open_run
-from drnn_jax.training.recipes.data_options import is_raw_text
-from drnn_jax.training.recipes.own_optimizer import fingerprint
+from drnn_jax.training.recipes.run import fingerprint
+from drnn_jax.training.recipes.tree_settings import is_raw_text
 
 NAMES = ["Ada", "Bob", "Eve", "Max"]
 RAW = [(f"Call {name}, please.", Tree.node("call", name)) for name in NAMES]

@@ -15,14 +15,14 @@ from drnn_jax.data.tree_config import TreeConfig
 from drnn_jax.data.tree_metrics import score_trees
 from drnn_jax.errors import InputError
 from drnn_jax.formats.vectors import read_vectors
-from drnn_jax.nn.decoder.grammar import Grammar
 from drnn_jax.options import check_type
 from drnn_jax.predict.codec import Pair, TreeCodec
 from drnn_jax.predict.counts import Counts
 from drnn_jax.predict.front_end import FrontEnd
 from drnn_jax.predict.load import load
 from drnn_jax.predict.parser import Parser, check_can_be_saved
-from drnn_jax.schema.automaton import Automaton
+from drnn_jax.schema.automaton import Automaton, named_labels
+from drnn_jax.schema.tables import compile_tables
 from drnn_jax.store.folder import Description, digest
 from drnn_jax.training.checkpoints import checksum
 from drnn_jax.training.config import Job, Recipe
@@ -35,27 +35,23 @@ log = logging.getLogger(__name__)
 Model = TypeVar("Model")
 
 
-def load_initial(init: Any, kind: type[Model]) -> Model | None:
+def load_initial(init: object, kind: type[Model]) -> Model | None:
     """Return the model that `init` is or names, which must be of this kind."""
     model = load(init, "trees") if isinstance(init, str | PathLike) else init
-    if model is not None and not hasattr(model, "describe"):
+    if model is None or isinstance(model, kind):
+        return model
+    if not hasattr(model, "describe"):
         check_type("init", model, kind)
-    if model is not None and not isinstance(model, kind):
-        raise InputError("`init` is another kind of model. JSON starts only from JSON, and trees from trees.")
-    return model
+    raise InputError("`init` is another kind of model. JSON starts only from JSON, and trees from trees.")
 
 
-def initial_model_entry(initial: Parser | None) -> dict[str, int | None]:
+def origin(initial: Parser | None) -> dict[str, object]:
     """Return the entry of a run's `data` that says which model it started from."""
     return {"initial model": checksum(initial.params) if initial else None}
 
 
 def fit_codec(
-    pairs: Sequence[Pair],
-    config: TreeConfig,
-    grammar: Automaton | None,
-    initial: Parser | None,
-    folder: Path | None = None,
+    pairs: Sequence[Pair], config: TreeConfig, grammar: Automaton | None, initial: Parser | None, folder: Path | None
 ) -> TreeCodec:
     """Return vocabularies for the data, for the labels that a grammar names, and for all that `initial` knows.
 
@@ -63,13 +59,13 @@ def fit_codec(
     """
     counts = Counts.of(pairs, config)
     if grammar:
-        named = (symbol for symbol in set().union(*grammar.rules) if isinstance(symbol, str))
-        counts.labels.update([label for label in named if label not in counts.labels])
+        counts.labels.update(named_labels(grammar).difference(counts.labels))
     if not initial:
         front_end = FrontEnd.named(pinned_encoder(config.encoder, folder), config.freeze_encoder)
         return TreeCodec.from_counts(counts, config, front_end)
     for name in ("encoder", "freeze_encoder", "topology", "word_shapes", "bit_context", "anchors"):
-        if (was := getattr(initial.codec.config, name)) != getattr(config, name):
+        was = getattr(initial.codec.config, name)
+        if was != getattr(config, name):
             raise InputError(f"`{name}` must stay {was}, as in the model of `init`. Leave it out.")
     return TreeCodec.from_counts(counts.merged(initial.codec.counts()), config, initial.codec.front_end)
 
@@ -89,7 +85,7 @@ def fit_parser(
     *,
     evaluate: Callable[[Parser], Mapping[str, float]] | None,
     describe: Callable[[Parser], Description],
-    data: Mapping[str, Any],
+    data: Mapping[str, object],
     initial: Parser | None,
     vectors: str | PathLike[str] | None,
     word_size: int | None,
@@ -102,14 +98,14 @@ def fit_parser(
     random ones with any `vectors` or pretrained encoder. `word_size` is the width that the user asked for, if any.
     """
     codec = untrained.codec
-    data = {**data, "word vector": None, **initial_model_entry(initial)}
+    data = {**data, "word vector": None, **origin(initial)}
     check_type("column", untrained.column, str | int | None)
     if recipe.patience and not evaluate:
         raise InputError("`patience` stops on dev scores. Give `dev` too.")
     if folder is not None:
         check_can_be_saved(codec.config)
     if untrained.grammar:
-        Grammar.compile(untrained.grammar, codec.labels)  # It refuses an empty or oversized grammar.
+        compile_tables(untrained.grammar, codec.labels)  # It refuses an empty or oversized grammar.
     table: Mapping[str, np.ndarray] = {}
     if vectors is not None:
         if initial:
@@ -117,7 +113,8 @@ def fit_parser(
         table, codec = _word_vectors(vectors, codec, word_size)
         data["word vector"] = digest((word, vector.tobytes()) for word, vector in table.items())
 
-    examples, model = codec.examples(pairs), codec.model()
+    examples = codec.examples(pairs)
+    model = codec.model()
     largest_nodes, typical_nodes = np.quantile(examples.trees.sizes, [1, 0.99], method="lower").tolist()
     largest_nodes = max(largest_nodes, initial.largest_nodes if initial else 0)
     untrained = replace(untrained, codec=codec, largest_nodes=largest_nodes, typical_nodes=typical_nodes)

@@ -47,13 +47,15 @@ def pack_node_values(
         token that the topology adds.
 
     Example:
-        >>> codec = TreeCodec.fit(trees := [Tree.node("f", "a"), Tree.node("b")])
+        >>> trees = [Tree.node("f", "a"), Tree.node("b")]
+        >>> codec = TreeCodec.fit(trees)
         >>> forest = codec.pack_trees(trees, capacity={"nodes": 4})
         >>> pack_node_values(codec, trees, [[7, 8], [9]], forest).tolist()
         [7, 8, 9, 0]
     """
-    arrays, tree = NodeArrays.of(codec, trees, node_values, node_order), np.asarray(forest.tree)
-    if not np.array_equal(np.trim_zeros(tree - NO_TREE, "b") + NO_TREE, segment_positions(arrays.sizes)[0]):
+    arrays = NodeArrays.of(codec, trees, node_values, node_order)
+    tree = np.asarray(forest.tree)
+    if not np.array_equal(tree[tree != NO_TREE], segment_positions(arrays.sizes)[0]):
         raise InputError("the forest does not hold these trees. Give the `trees` that were packed into it, in order.")
     return arrays.pack(np.arange(len(trees)), len(tree))
 
@@ -73,12 +75,14 @@ class NodeArrays:
         if node_order is not None:
             check_type("node_order", node_order, NodeOrder)
         trees = [pair if isinstance(pair, Tree) else pair[1] for pair in pairs]
-        sizes, rows = np.array([len(tree) for tree in trees], int), None
-        if codec.config.topology != "bits" or codec.config.unordered:  # The forest has other nodes, or another order.
+        sizes = np.array([len(tree) for tree in trees], int)
+        rows = None
+        if codec.config.topology != "bits" or codec.config.unordered:
+            # The forest has other nodes, or another order. A node that the topology adds reads a last row of zeros.
             written = [codec.written_nodes(tree) for tree in trees]
             starts = zip(segment_starts(sizes), written, strict=True)
-            rows = np.array([-1 if node is None else start + node for start, own in starts for node in own], int)
-            sizes = np.array([len(own) for own in written], int)
+            rows = np.array([-1 if node is None else start + node for start, nodes in starts for node in nodes], int)
+            sizes = np.array([len(nodes) for nodes in written], int)
 
         def column(name: str, arrays: Sequence[ArrayLike]) -> np.ndarray:
             joined = _join(name, arrays, trees, node_order)
@@ -92,12 +96,7 @@ class NodeArrays:
         """Return the values of the trees at `indices`, padded with zeros to this many nodes."""
         sizes = self.sizes[indices]
         rows = np.repeat(self._starts[indices], sizes) + segment_positions(sizes)[1]
-
-        def select(column: np.ndarray) -> np.ndarray:
-            return padded(column.take(rows, axis=0), nodes, dtype=column.dtype)
-
-        columns = self.columns
-        return {name: select(own) for name, own in columns.items()} if isinstance(columns, dict) else select(columns)
+        return jax.tree.map(lambda column: padded(column.take(rows, axis=0), nodes, dtype=column.dtype), self.columns)
 
     @cached_property
     def _starts(self) -> np.ndarray:
@@ -109,13 +108,14 @@ def _join(name: str, values: Sequence[ArrayLike], trees: Sequence[Tree], node_or
     if len(values) != len(trees):
         raise InputError(f"{name} has {len(values)} entries, but there are {len(trees)} trees. Give one for each.")
     try:
-        arrays = [np.asarray(own) for own in values] or [np.zeros(0)]
+        arrays = [np.asarray(rows) for rows in values] or [np.zeros(0)]
     except ValueError:
         raise InputError(f"{name} has rows of different lengths. Give every node a row of the same shape.") from None
     for number, (array, tree) in enumerate(zip(arrays, trees, strict=False)):
         if array.dtype.kind in "OSU":
             raise InputError(f"{name} holds {array.dtype} values for tree {number}. Convert them to numbers.")
-        if array.shape != (expected := (len(tree), *arrays[0].shape[1:])):
+        expected = (len(tree), *arrays[0].shape[1:])
+        if array.shape != expected:
             raise InputError(
                 f"{name} has the shape {array.shape} for tree {number}, which needs {expected}. "
                 "Give every node a row of the same shape."

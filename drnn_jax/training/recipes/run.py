@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from functools import cache
 from os import PathLike
-from typing import Any
 
 import jax
+import jax.numpy as jnp
 import optax
 from jaxtyping import Array, PyTree
 
@@ -19,17 +19,17 @@ from drnn_jax.training.batches import Batches
 from drnn_jax.training.config import Job, Recipe
 from drnn_jax.training.loop import fit
 from drnn_jax.training.optimizer import make_optimizer
-from drnn_jax.training.recipes.own_optimizer import fingerprint
-from drnn_jax.training.step import Loss
+from drnn_jax.training.step import Loss, PartlyRounded
 
 log = logging.getLogger(__name__)
 
 _COPIES = 6  # of each parameter: the initial and current values, the gradient, Adam's two moments and the average
+_TRIAL_STEPS = 2000  # enough to leave a usual warm-up
 
 
 def run_training(
     recipe: Recipe,
-    init: Callable[[Array, Any], PyTree],
+    init: Callable[[Array, PyTree], PyTree],
     loss: Loss,
     batches: Batches,
     *,
@@ -58,9 +58,9 @@ def run_training(
         # While the training step compiles, another core compiles the search for dev data, by evaluating once.
         trial_evaluation = cache(lambda: background.submit(evaluate or id, params))
 
-        def traced_loss(*arguments: Any) -> Any:
+        def traced_loss(params: PyTree, batch: PyTree, key: Array) -> tuple[Array, Array]:
             trial_evaluation()  # A finished run never traces its loss, and so compiles nothing.
-            return loss(*arguments)
+            return loss(params, batch, key)
 
         def evaluate_after_trial(params: PyTree) -> Mapping[str, float]:
             assert evaluate
@@ -69,7 +69,7 @@ def run_training(
 
         return fit(
             params,
-            traced_loss,
+            PartlyRounded(traced_loss, loss.is_rounded) if isinstance(loss, PartlyRounded) else traced_loss,
             batches,
             optimizer,
             evaluate=evaluate and evaluate_after_trial,
@@ -81,7 +81,7 @@ def run_training(
         )
 
 
-def _initial_parameters(init: Callable[[Array, Any], PyTree], batches: Batches, seed: int) -> PyTree:
+def _initial_parameters(init: Callable[[Array, PyTree], PyTree], batches: Batches, seed: int) -> PyTree:
     """Run `init`, unless the parameters that it would make are too many to train."""
     _, (batch,) = next(batches.packed())
     # XLA's own generator compiles several times faster than the default one.
@@ -92,3 +92,27 @@ def _initial_parameters(init: Callable[[Array, Any], PyTree], batches: Batches, 
     require_memory(4 * _COPIES * count, f"training {count:,} parameters", remedy)
     # This program runs once, so optimising it would cost more than it saves.
     return jax.device_get(traced.lower().compile({"xla_backend_optimization_level": 0})(key, batch))
+
+
+def fingerprint(optimizer: optax.GradientTransformation, params: PyTree) -> str:
+    """Describe a user's optimiser by how far it moves made-up parameters, so that no run resumes under another.
+
+    An Optax optimiser is a pair of closures, so it has neither a name nor settings that could be read. The made-up
+    parameters have the structure of `params`, since an optimiser may treat each one in its own way.
+    """
+    start = jax.tree.map(lambda leaf: jnp.ones((1,) * leaf.ndim), params)
+    update = optax.with_extra_args_support(optimizer).update
+
+    def take_step(state: optax.OptState, step: Array) -> tuple[optax.OptState, Array]:
+        # The gradients change in sign and size, so that momentum and clipping leave their marks.
+        gradient = (step % 7 - 2.5) * (step % 5 + 1) / 4
+        gradients = optax.tree.full_like(start, gradient)
+        updates, state = update(gradients, state, start, value=jnp.float32(1), step=step, steps=_TRIAL_STEPS)
+        return state, optax.tree.norm(updates, ord=1)
+
+    def distance() -> Array:
+        _, moves = jax.lax.scan(take_step, optimizer.init(start), jnp.arange(_TRIAL_STEPS))
+        return moves.sum()
+
+    # Three digits are the same on every device.
+    return f"Optax with the fingerprint {float(jax.jit(distance)()):.3g}"

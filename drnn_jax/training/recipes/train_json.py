@@ -25,12 +25,13 @@ from drnn_jax.schema.encoding import Encoded, count_unwritable, encode
 from drnn_jax.schema.layout import Layout
 from drnn_jax.schema.privacy import FEWEST_REQUESTS, with_private_values_withheld, with_public_values
 from drnn_jax.schema.spans import has_overlap
-from drnn_jax.store.folder import digest, earlier_descriptions, local_folder, newest_step
+from drnn_jax.store.folder import digest, local_folder, newest_step
 from drnn_jax.training.cluster import connect
 from drnn_jax.training.config import Job
+from drnn_jax.training.recipes.earlier_run import find_earlier_run
 from drnn_jax.training.recipes.fit_parser import check_vectors, dev_scores, fit_codec, fit_parser, load_initial
-from drnn_jax.training.recipes.train_parser import parser_settings
 from drnn_jax.training.recipes.training_schema import GivenSchema, starting_layout
+from drnn_jax.training.recipes.tree_settings import parser_settings
 
 log = logging.getLogger(__name__)
 
@@ -72,26 +73,32 @@ def train_json(
         >>> train_json(examples, state_size=4, epochs=1).schema["properties"]
         {'name': {'type': 'string'}}
     """
-    job, folder = job or Job(), None if folder is None else local_folder(folder)
+    job = Job() if job is None else job
+    folder = None if folder is None else local_folder(folder)
     connect(job)
-    records, dev_records = _records(examples, "example"), _records(dev, "dev example")
+    records = _records(examples, "example")
+    dev_records = _records(dev, "dev example")
     if not records:
         raise InputError("there is nothing to train on. Give at least one text and its value.")
     check_vectors(vectors, options)
     initial = load_initial(init, JsonParser)
-    data = {"training": _digest(records), "dev": _digest(dev_records)}
-    texts = [_text(record) for record in records]
+
+    # Choose the layout. A run that resumes keeps the one that its parameters were trained with, which may have the
+    # schema as the user spelled it.
     given = None if schema is None else GivenSchema.read(schema)
     layout, masks = starting_layout(given, records, dev_records, initial)
-    # A run that resumes keeps the layout and the vocabularies that its parameters were trained with.
-    runs = earlier_descriptions(folder) if folder and not job.overwrite else []
-    documents = [layout.schema.document, given and given.document]
-    earlier = next((run for run in runs if _is_same_task(run, data, documents)), {})
-    resumes = bool(earlier)
-    if resumes:
+    spellings = [layout.schema.document, given and given.document]
+    data = {"training": _digest(records), "dev": _digest(dev_records)}
+    earlier = find_earlier_run(
+        folder, data, lambda run: not job.overwrite and "layout" in run and run["layout"]["schema"] in spellings
+    )
+    if earlier:
         layout = Layout.from_json(earlier["layout"])
+
+    # Turn the values into trees. A filler stands for a private value, which the layout does not learn.
+    texts = [_text(record) for record in records]
     encoded = [_encode(layout, record) for record in records]
-    if not resumes:
+    if not earlier:
         layout = with_public_values(layout, texts, encoded)
     pairs = [
         (text, _encode(layout, record, fill=True).tree if count_unwritable(layout, example) else example.tree)
@@ -99,6 +106,7 @@ def train_json(
     ]
     _report(layout, encoded, dev_records)
 
+    # Train a tree model on them, under the layout's grammar.
     defaults = initial.parser.codec.config if initial else _CONFIG
     if options.get("tagging") == 0 or fmean(has_overlap(tree) for _, tree in pairs) > _MOST_OVERLAPPING:
         defaults = replace(defaults, tag_reranking=0.0)
@@ -106,9 +114,9 @@ def train_json(
     if config.tokenizer != "raw" or config.unordered or not config.spans:
         raise InputError("`tokenizer` and `unordered` do not apply to JSON. Leave them out.")
     automaton = compile_layout(layout)
-    first = initial.parser if initial else None
-    codec = fit_codec(pairs, config, automaton, first, folder)
-    if resumes:
+    initial_parser = initial.parser if initial else None
+    codec = fit_codec(pairs, config, automaton, initial_parser, folder)
+    if earlier:
         codec = TreeCodec.from_json(config, earlier["vocabularies"], codec.front_end)
     untrained = Parser(codec, None, 0, column=column, grammar=automaton)
 
@@ -127,12 +135,14 @@ def train_json(
         evaluate=evaluate if dev_records else None,
         describe=lambda parser: narrowed(JsonParser(parser, layout)).describe(),
         data=data,
-        initial=first,
+        initial=initial_parser,
         vectors=vectors,
         word_size=options.get("word_size"),
         folder=folder,
         job=job,
     )
+
+    # Calibrate the confidence before narrowing, since the dev examples need not satisfy the masks.
     layout = with_private_values_withheld(layout, codec.labels, codec.tags)
     model = _calibrated(JsonParser(parser, layout), dev_records)
     if model.calibrations and folder and newest_step(folder):  # In a cluster, some processes have no such folder.
@@ -153,12 +163,6 @@ def _records(examples: Iterable[Any], role: str) -> list[JsonRecord]:
             raise InputError('give a dictionary with a "source" string and a "target", or such a pair.', role, number)
         records.append(example)
     return records
-
-
-def _is_same_task(earlier: Mapping[str, Any], data: Mapping[str, str], documents: Sequence[Any]) -> bool:
-    """Return whether a folder's run had these examples, and one of these spellings of the schema."""
-    has_same_data = data.items() <= earlier.get("data", {}).items()
-    return has_same_data and "layout" in earlier and earlier["layout"]["schema"] in documents
 
 
 def _report(layout: Layout, encoded: Sequence[Encoded], dev: Sequence[JsonRecord]) -> None:

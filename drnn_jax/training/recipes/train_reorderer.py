@@ -79,15 +79,20 @@ def train_reorderer(
         check_can_be_saved(config)
     _check_orders(pairs, "training")
     _check_orders(dev, "dev")
+
+    # Collect the features. A run that has begun may resume even on data that a new one would refuse.
     data = {"training": digest(map(_record, pairs)), "dev": digest(map(_record, dev))}
-    is_new = not find_earlier_run(folder, data, {})
+    is_new = not find_earlier_run(folder, data)
     if is_new and pairs and config.format != "text" and not any(parse.is_parsed for parse, _ in pairs):
         raise InputError("the sentences have no tags and no arcs. Parse them, or give them as text: `format='text'`.")
     pinned = replace(config, encoder=pinned_encoder(config.encoder, folder))
     features = Features.of([parse for parse, _ in pairs], pinned)
     if is_new and config.format != "text":
         check_scheme(features, [parse for parse, _ in dev], "dev sentences")
-    module, description = make_model(config, features), Reorderer(config, features, None).describe()
+
+    untrained = Reorderer(config, features, None)
+    module = untrained.module
+    description = untrained.describe()
     description["data"] = data
     dev_features = replace(features, front_end=features.front_end and features.front_end.remembering())
     evaluate = _evaluation(dev, config, dev_features) if dev else None
@@ -95,7 +100,7 @@ def train_reorderer(
         recipe,
         lambda key, batch: module.init(key, *batch),
         training_loss(module),
-        reorder_batches(pairs, config, features, recipe, job.tile),
+        order_batches(untrained, pairs, size=recipe.batch, epochs=recipe.epochs, seed=recipe.seed, tile=job.tile),
         evaluate=evaluate,
         folder=folder,
         description=description,
@@ -107,14 +112,14 @@ def train_reorderer(
     return Reorderer(config, features, params)
 
 
-def reorderer_settings(model: str, sentences: int, options: Mapping[str, Any]) -> list[Any]:
-    """Return the `ReorderConfig` and `Recipe` that suit this number of sentences, changed by `options`."""
+def reorderer_settings(model: str, sentences: int, options: Mapping[str, Any]) -> tuple[ReorderConfig, Recipe]:
+    """Return the model and the recipe that suit this number of sentences, changed by `options`."""
     if "layers" in options and model != "context":
         raise InputError("`layers` belongs to the context model. Leave it out, or set `model` to context.")
     defaults = default_options(model, sentences, options.get("format", "conllu"))
     config, recipe = override(defaults | dict(options), ReorderConfig(), Recipe())
     check_optimizer_options(recipe, options)
-    return [config, recipe]
+    return config, recipe
 
 
 def untrained_reorderer(key: Array, parses: Sequence[Parse], *, model: str = "context", **options: Any) -> Reorderer:
@@ -137,13 +142,14 @@ def untrained_reorderer(key: Array, parses: Sequence[Parse], *, model: str = "co
     """
     config, _ = reorderer_settings(model, len(parses), options)
     reorderer = Reorderer(config, Features.of(parses, config), None)
-    sentences, init = reorderer.pack(parses[:1]), jax.jit(reorderer.module.init)
+    sentences = reorderer.pack(parses[:1])
     orders = pack_orders([range(len(parses[0]))], sentences)
+    init = jax.jit(reorderer.module.init)
     count = sum(leaf.size for leaf in jax.tree.leaves(init.eval_shape(key, sentences, orders)))
     require_memory(4 * count, f"a model of {count:,} parameters", "Lower `state_size`.")
     reorderer.params = init(key, sentences, orders)
-    if front_end := reorderer.features.front_end:
-        reorderer.params = front_end.start(reorderer.params)
+    if reorderer.features.front_end:
+        reorderer.params = reorderer.features.front_end.start(reorderer.params)
     return reorderer
 
 
@@ -168,8 +174,28 @@ def order_batches(
         >>> order_batches(load("reorderer"), synthetic_parses(1) * 8, size=4, epochs=3).steps
         6
     """
-    recipe = Recipe(seed=seed, epochs=epochs, batch=size)
-    return reorder_batches(pairs, reorderer.module.config, reorderer.features, recipe, tile)
+    recipe = Recipe(seed=seed, epochs=epochs, batch=size)  # It checks their types and ranges.
+    tuning = select_tuning()
+    model = reorderer.module.config.model
+    words = reorderer.features.words([parse for parse, _ in pairs])
+    totals, longest = sentence_sizes(words)
+
+    def pack(indices: np.ndarray, **capacity: int) -> tuple[PackedParses, np.ndarray]:
+        sentences = pack_parses(words, indices, model=model, tile=tile or tuning.order_tile, **capacity)
+        return sentences, pack_orders([pairs[index][1] for index in indices], sentences)
+
+    return Batches(
+        pack,
+        totals=totals,
+        longest=longest,
+        # Little is padded to the longest sentence, so only outliers are worth a shape of their own.
+        bucket=np.ceil(np.log2(np.maximum(words.length, 64))),
+        size=recipe.batch,
+        epochs=recipe.epochs,
+        seed=recipe.seed,
+        unit="sentences",
+        threads=tuning.packing_threads,
+    )
 
 
 def reorder_loss(
@@ -193,33 +219,8 @@ def training_loss(module: ReorderModel) -> Loss:
     return PartlyRounded(partial(reorder_loss, module), is_rounded)
 
 
-def reorder_batches(
-    pairs: Pairs, config: ReorderConfig, features: Features, recipe: Recipe, tile: int | None
-) -> Batches:
-    """Plan batches of sentences with their orders, as a recipe says."""
-    words, tuning = features.words([parse for parse, _ in pairs]), select_tuning()
-    totals, longest = sentence_sizes(words)
-
-    def pack(indices: np.ndarray, **capacity: int) -> tuple[PackedParses, np.ndarray]:
-        sentences = pack_parses(words, indices, model=config.model, tile=tile or tuning.order_tile, **capacity)
-        return sentences, pack_orders([pairs[index][1] for index in indices], sentences)
-
-    return Batches(
-        pack,
-        totals=totals,
-        longest=longest,
-        # Little is padded to the longest sentence, so only outliers are worth a shape of their own.
-        bucket=np.ceil(np.log2(np.maximum(words.length, 64))),
-        size=recipe.batch,
-        epochs=recipe.epochs,
-        seed=recipe.seed,
-        unit="sentences",
-        threads=tuning.packing_threads,
-    )
-
-
 def _evaluation(dev: Pairs, config: ReorderConfig, features: Features) -> Callable[[PyTree], dict[str, float]]:
-    parses, references = [parse for parse, _ in dev], [order for _, order in dev]
+    parses = [parse for parse, _ in dev]
     module = make_model(config, features)
 
     def evaluate(params: PyTree) -> dict[str, float]:
@@ -228,17 +229,20 @@ def _evaluation(dev: Pairs, config: ReorderConfig, features: Features) -> Callab
             for window in windows(parses)
             for (best,) in search_all(module, params, features.words(window, params), _DEV_BEAM, 1)
         ]
-        return {"score": score_orders([parse.forms for parse in parses], orders, references)["bleu"]}
+        return {"score": _bleu(orders, dev)}
 
     return evaluate
+
+
+def _bleu(orders: Sequence[Sequence[int]], dev: Pairs) -> float:
+    return score_orders([parse.forms for parse, _ in dev], orders, [order for _, order in dev])["bleu"]
 
 
 def _compare_with_source_order(bleu: float, dev: Pairs) -> None:
     """Report the model's dev BLEU beside that of leaving the words in place, with a warning if it is no higher."""
     if jax.process_index() != 0:
         return
-    sentences, references = [parse.forms for parse, _ in dev], [order for _, order in dev]
-    source = score_orders(sentences, [range(len(words)) for words in sentences], references)["bleu"]
+    source = _bleu([range(len(parse)) for parse, _ in dev], dev)
     scores = f"scores {bleu:.2f} BLEU on the dev data, and the source order scores {source:.2f}"
     if bleu > source:
         log.info("The model %s.", scores)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from os import PathLike, fspath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from drnn_jax.data.tokens import text_of
 from drnn_jax.data.vocabulary import Vocabulary
@@ -11,6 +11,7 @@ from drnn_jax.errors import InputError
 from drnn_jax.formats.json_values import JsonRecord, read_json_file
 from drnn_jax.formats.text import errors_at
 from drnn_jax.predict.json_parser import JsonParser, check_satisfiable
+from drnn_jax.schema.automaton import named_labels
 from drnn_jax.schema.compiler import compile_layout
 from drnn_jax.schema.dialects import read_schema
 from drnn_jax.schema.inference import Example, infer_schema, looks_inferred
@@ -23,19 +24,18 @@ log = logging.getLogger(__name__)
 class GivenSchema(NamedTuple):
     """The `schema` of `train_json`, which has been checked."""
 
-    document: Any  # as the user wrote it
+    document: object  # as the user wrote it
     schema: Schema
 
     @classmethod
-    def read(cls, given: Any) -> "GivenSchema":
+    def read(cls, given: object) -> "GivenSchema":
         """Read a schema, or the file at a path. Refuse one that no model can follow."""
         path = fspath(given) if isinstance(given, str | PathLike) else None
         document = given if path is None else read_json_file(path)
         with errors_at(path or "`schema`", None):
             schema = read_schema(document)
             automaton = compile_layout(Layout(schema))
-            labels = Vocabulary(symbol for symbol in set().union(*automaton.rules) if isinstance(symbol, str))
-            check_satisfiable(automaton, labels, "no finite value satisfies the schema")
+            check_satisfiable(automaton, Vocabulary(named_labels(automaton)), "no finite value satisfies the schema")
         return cls(document, schema)
 
 

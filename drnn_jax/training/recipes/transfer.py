@@ -1,7 +1,5 @@
 """Start a new model from a trained one, although their vocabularies differ."""
 
-from typing import Any
-
 import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
@@ -26,13 +24,14 @@ _VOCABULARY_AXES = {
     "to_tags": {-1: "tags"},
     "from_tags": {-2: "tags"},
 }
-_READOUT = "params", "decoder", "readout"
-_LEXICON, _LEXICON_LABELS = (*_READOUT, "lexicon"), (*_READOUT, "lexicon_labels")
+_LEXICON = ("params", "decoder", "readout", "lexicon")
+_LEXICON_LABELS = ("params", "decoder", "readout", "lexicon_labels")
 
 
 def transfer(trained: PyTree, old: TreeCodec, fresh: PyTree, new: TreeCodec) -> PyTree:
     """Return the `fresh` parameters with the `trained` ones written over them. `new` has all that `old` has."""
-    known, params = flatten_dict(jax.device_get(trained)), flatten_dict(jax.tree.map(np.array, fresh))
+    known = flatten_dict(jax.device_get(trained))
+    params = flatten_dict(jax.tree.map(np.array, fresh))
     if _LEXICON in known and _LEXICON_LABELS in params and _LEXICON_LABELS not in known:
         known[_LEXICON], known[_LEXICON_LABELS] = _factored(known[_LEXICON], rank=params[_LEXICON].shape[-1])
     for path in known.keys() ^ params.keys():
@@ -41,9 +40,12 @@ def transfer(trained: PyTree, old: TreeCodec, fresh: PyTree, new: TreeCodec) -> 
         axes = next((_VOCABULARY_AXES[name] for name in path if name in _VOCABULARY_AXES), {})
         if path == _LEXICON:
             axes = {-2: "words"} if _LEXICON_LABELS in params else {-2: "words", -1: "labels"}
-        index, shape = [np.arange(size) for size in values.shape], list(values.shape)
+        # Along a vocabulary's axis, each row moves to its entry's new number.
+        index = [np.arange(size) for size in values.shape]
+        shape = list(values.shape)
         for axis, name in axes.items():
-            index[axis], shape[axis] = _new_numbers(getattr(old, name), getattr(new, name)), len(getattr(new, name))
+            index[axis] = _new_numbers(getattr(old, name), getattr(new, name))
+            shape[axis] = len(getattr(new, name))
         if tuple(shape) != params[path].shape:
             raise _other_model(path)
         params[path][np.ix_(*index)] = values
@@ -62,6 +64,6 @@ def _factored(lexicon: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
     return (left * scales[..., None, :])[..., :words, :rank], right[..., :rank, :labels]
 
 
-def _other_model(path: Any) -> InputError:
+def _other_model(path: tuple[str, ...]) -> InputError:
     cause = f"these options make another kind or size of model than that of `init`, as {'/'.join(path[1:])} shows"
     return InputError(f"{cause}. Leave them out, and they are taken from that model.")

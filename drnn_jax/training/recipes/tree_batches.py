@@ -56,7 +56,10 @@ def plan_batches(
     """Plan batches of one shape. Only far longer sentences and far larger trees get shapes of their own."""
     if not len(examples.trees.sizes):
         raise InputError("there is nothing to train on. Give at least one tree.")
-    lengths, nodes, tuning = examples.sentences.lengths, examples.trees.sizes, select_tuning()
+    tuning = select_tuning()
+    lengths = examples.sentences.lengths
+    nodes = examples.trees.sizes
+    # An example that exceeds the typical size goes into a bucket for each factor of four.
     typical_length = max(3 * np.quantile(lengths, 0.9), 32)
     typical_nodes = max(size, 16) * np.quantile(nodes, 0.9) / 2
     excess = np.maximum(np.maximum(lengths / typical_length, nodes / typical_nodes), 1)
