@@ -66,3 +66,4 @@ plugins:
               returns_multiple_items: false
               returns_named_value: false
               warn_missing_types: false
+              warn_unknown_params: false  # Griffe sees no signature for a Flax module or a named tuple.

@@ -1,6 +1,8 @@
 """Teach the builder of the API reference this project's two conventions."""
 
 import ast
+import re
+from textwrap import dedent, indent
 from typing import Any
 
 import griffe
@@ -8,9 +10,10 @@ import griffe
 
 class Conventions(griffe.Extension):
     def on_instance(self, *, obj: griffe.Object, **_: Any) -> None:
-        """Griffe takes a section for code only if its title is in the plural."""
-        if obj.docstring:
-            obj.docstring.value = obj.docstring.value.replace("\nExample:\n", "\nExamples:\n")
+        """Put a docstring's closing example under the one title with which Griffe takes it for code."""
+        if obj.docstring and ">>> " in obj.docstring.value:
+            prose, *example = re.split(r"^Example:\n|^(?=>>> )", obj.docstring.value, maxsplit=1, flags=re.MULTILINE)
+            obj.docstring.value = f"{prose}Examples:\n{indent(dedent(''.join(example)), '    ')}"
 
     def on_attribute_instance(self, *, attr: griffe.Attribute, **_: Any) -> None:
         """Show a field that is `option(default, help)` with that default and that text."""

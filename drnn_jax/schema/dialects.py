@@ -4,13 +4,10 @@ The result is standard JSON Schema that says the same. A schema that is standard
 """
 
 import re
-from contextlib import suppress
 from typing import Any, NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from jsonschema import Draft4Validator, Draft202012Validator
-from referencing import Registry, Resource
-from referencing.exceptions import Unresolvable
 
 from drnn_jax.errors import InputError
 from drnn_jax.formats.json_values import json_pointer
@@ -74,7 +71,7 @@ def standard_schema(given: object) -> Schema:
 
 
 def _parts(document: Keywords) -> list[_Part]:
-    """Return the parts of a document. Unlike the walk of `referencing`, this takes one that is not valid yet."""
+    """Return the parts of a document. The walk of `referencing` needs a valid one, and knows one draft only."""
     parts = [_Part(document)]
     for part in parts:
         inner: dict[tuple[str | int, ...], object] = {}
@@ -194,12 +191,9 @@ def _definitions(reference: object, part: _Part) -> list[_Definition]:
     """Return what a reference would name in a part and in each of those around it, the nearest first."""
     if not isinstance(reference, str) or not reference.startswith(("#/$defs/", "#/definitions/", "#/components/")):
         return []
-    definitions = []
-    for owner in (part, *part.outer):
-        with suppress(Unresolvable, TypeError, ValueError):
-            resolver = Registry().resolver_with_root(Resource.opaque(owner.keywords))
-            definitions.append(_Definition(resolver.lookup(reference).contents, owner))
-    return definitions
+    keys = [key.replace("~1", "/").replace("~0", "~") for key in unquote(reference).split("/")[1:]]
+    definitions = (_Definition(_at(owner.keywords, *keys), owner) for owner in (part, *part.outer))
+    return [definition for definition in definitions if definition.schema is not None]
 
 
 def _at(value: object, *keys: str) -> Any:
