@@ -152,3 +152,10 @@ def test_an_export_holds_each_platforms_own_search(monkeypatch):
         program = jax.export.deserialize(bytearray(reorderer.export(reorderer.pack(PARSES)))).mlir_module()
         loops[platform] = program.count("stablehlo.while")
     assert loops == {"cpu": 3, "cuda": 1, "tpu": 1}  # A CPU loops over groups, steps and candidates.
+
+
+def test_the_loop_is_told_which_parameters_stay_in_float32(monkeypatch):
+    monkeypatch.setattr("drnn_jax.training.recipes.run._initial_parameters", lambda *_: None)
+    monkeypatch.setattr("drnn_jax.training.recipes.run.fit", lambda params, loss, *_, **__: loss)
+    loss = drnn.train_reorderer(drnn.synthetic_parses(2)).params
+    assert loss.is_rounded("params/recurrent/input_0") and not loss.is_rounded("params/theta")

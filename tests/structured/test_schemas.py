@@ -113,3 +113,30 @@ def test_an_inferred_schema_grows_with_new_examples_and_stays_narrowed(is_inferr
     assert list(start.layout.schema.document["$defs"]) == ["call", "sing", "timer"] and start.masks == masks
     with pytest.raises(drnn.InputError, match="the model of `init`"):
         start_from(layout, {"function": "sing"}, masks=(Schema({"properties": {"function": {"const": "timer"}}}),))
+
+
+def test_a_union_whose_branches_list_their_own_tags_stays_as_pydantic_wrote_it():
+    document = {
+        "oneOf": [{"$ref": "#/$defs/Old"}, {"$ref": "#/$defs/New"}],
+        "discriminator": {"propertyName": "version", "mapping": {"1": "#/$defs/Old", "2": "#/$defs/New"}},
+        "$defs": {"Old": closed(version={"const": 1}), "New": closed(version={"const": 2})},
+    }
+    assert read_schema(document).document == document
+
+
+def test_a_tag_whose_values_all_branches_share_is_split_between_them():
+    pet = closed(pet={"enum": ["cat", "Dog"]})
+    schema = read_schema(PETS | {"components": {"schemas": {"Cat": pet, "Dog": pet}}})
+    assert not schema.errors({"pet": "cat"}) and not schema.errors({"pet": "Dog"})
+
+
+@pytest.mark.parametrize(
+    ("document", "message"),
+    [
+        ({"anyOf": [with_definition("a", STRING)], "$defs": {"Item": INTEGER}}, "different definitions"),
+        ({"patternProperties": {r"\p{L}": STRING}, "unevaluatedProperties": False}, "Use `additionalProperties`"),
+    ],
+)
+def test_a_schema_that_cannot_be_read_for_certain_is_refused(document, message):
+    with pytest.raises(drnn.InputError, match=message):
+        read_schema(document)
