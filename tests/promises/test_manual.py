@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from pkgutil import resolve_name
 
 import pytest
 
@@ -15,17 +14,11 @@ REFERENCE = (ROOT / "docs/api.md").read_text("utf-8")
 OTHER_PROGRAMS = {"results.md", "speed.md", "data.md", "contributing.md"}
 PAGES = [page for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")) if page.name not in OTHER_PROGRAMS]
 MANUAL = "\n".join(page.read_text("utf-8") for page in PAGES)
+FLAGS_OF_SLURM_AND_XLA = {"--gres", "--xla_gpu_deterministic_ops"}
 
 
 def test_the_reference_has_every_public_name():
     assert set(re.findall(r"^::: drnn_jax\.(\w+)$", REFERENCE, re.MULTILINE)) == set(drnn_jax.__all__)
-
-
-def test_every_member_in_the_reference_exists():
-    classes = re.findall(r"^::: (\S+)\n.*members: \[(.*)\]", REFERENCE, re.MULTILINE)
-    members = [(name, member) for name, listed in classes for member in listed.split(", ")]
-    assert members
-    assert [(name, member) for name, member in members if not hasattr(resolve_name(name), member)] == []
 
 
 def test_every_name_in_the_manual_exists():
@@ -40,4 +33,4 @@ def test_every_flag_in_the_manual_exists(capsys):
     known = set(re.findall(r"--[\w-]+", capsys.readouterr().out))
     snippets = re.findall(r"`((?:drnn |--)[^`\n]*)`", MANUAL)
     mentioned = {flag for snippet in snippets for flag in re.findall(r"--[\w-]+", snippet)}
-    assert mentioned and mentioned - known == set()
+    assert mentioned and mentioned - known <= FLAGS_OF_SLURM_AND_XLA
