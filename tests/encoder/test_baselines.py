@@ -18,7 +18,7 @@ def test_all_three_give_the_same_loss_and_gradient_from_the_same_weights():
     trees = generated_treebank(5).trees + [tree for _, tree in random_pairs(0, 12, most=14)]
     codec, rng = TreeCodec.fit(trees), np.random.default_rng(0)
     values = {"sentiment": [rng.integers(5, size=len(tree)) for tree in trees]}
-    _, forest, values = batch = next(iter(tree_batches(codec, trees, size=12, node_values=values)))
+    _, forest, values = batch = next(iter(tree_batches(codec, trees, size=12, node_values=values, node_order="labels")))
     model = classifier(codec, width=6)
     params = random_params(model, forest, values)
     (ours, count), gradient = jax.jit(jax.value_and_grad(model.loss, has_aux=True))(params, batch, jax.random.key(0))
