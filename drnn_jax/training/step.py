@@ -1,6 +1,7 @@
 """One step of training on every device."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +19,8 @@ Loss = Callable[[PyTree, Any, Array], tuple[Array, Array]]
 """`loss(params, batch, key)` returns the sum of a batch's losses, and the count to divide that sum by."""
 
 
-class PartlyRounded(NamedTuple):
+@dataclass(frozen=True)
+class PartlyRounded:
     """A loss that receives in the job's precision only the parameters whose path, such as "a/b/kernel", it accepts."""
 
     loss: Loss
