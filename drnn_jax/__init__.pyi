@@ -27,12 +27,12 @@ from .formats.alignments import read_references as read_references
 from .formats.conllu import read_parses as read_parses
 from .formats.prefix import PrefixFormat as PrefixFormat
 from .formats.record import Record as Record
-from .formats.records import format_record as format_record
-from .formats.records import parse_tree as parse_tree
-from .formats.records import read_pairs as read_pairs
-from .formats.records import read_trees as read_trees
 from .formats.sentences import read_sentences as read_sentences
 from .formats.tokenized import read_parallel as read_parallel
+from .formats.tree_files import format_record as format_record
+from .formats.tree_files import parse_tree as parse_tree
+from .formats.tree_files import read_pairs as read_pairs
+from .formats.tree_files import read_trees as read_trees
 from .nn.decoder.constraint import Constraint as Constraint
 from .nn.decoder.drnn import DRNN as DRNN
 from .nn.decoder.drnn import Likelihood as Likelihood

@@ -1,5 +1,7 @@
 """The one way to report bad input."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from os import PathLike
 
 
@@ -22,4 +24,22 @@ class InputError(ValueError):
     def __init__(self, message: str, file: str | PathLike[str] | None = None, line: int | None = None) -> None:
         place = ":".join(str(part) for part in (file, line) if part is not None)
         super().__init__(f"{place}: {message}" if place else message)
-        self.message, self.file, self.line = message, file, line
+        self.message = message
+        self.file = file
+        self.line = line
+
+
+@contextmanager
+def errors_at(file: str, line: int | None) -> Iterator[None]:
+    """Add this file and line to an `InputError` from code that does not know where its text came from."""
+    try:
+        yield
+    except InputError as error:
+        if error.file is not None:
+            raise
+        raise InputError(error.message, file, line) from None
+
+
+def excerpt(text: str, length: int = 30) -> str:
+    """Return as much of a user's text as a message has room for."""
+    return text if len(text) <= length else text[: length - 3] + "..."

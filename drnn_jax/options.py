@@ -14,7 +14,7 @@ from drnn_jax.errors import InputError
 
 T = TypeVar("T")
 
-_OWN_CLASSES = ("cell", "encoder_cell", "encoder")
+_MAY_BE_CLASSES = ("cell", "encoder_cell", "encoder")
 _ACCEPTED: dict[type, Any] = {int: Integral, float: Real, Path: str | PathLike}
 _TYPE_NAMES = {
     int: "a whole number",
@@ -41,7 +41,7 @@ def check(options: Any) -> None:
         if getattr(value, "ndim", None) == 0:
             value = value.item()
             object.__setattr__(options, field.name, value)
-        if not _is_own_part(field.name, value):
+        if not _is_custom_part(field.name, value):
             check_type(field.name, value, field.type)
         least, below = field.metadata["range"]
         if isinstance(value, Real) and not least <= float(value) < below:
@@ -63,11 +63,11 @@ def check_type(name: str, value: object, annotation: Any) -> None:
         raise InputError(f"`{name}` is {_shown(value)}. It must be {wanted}.")
 
 
-def _is_own_part(name: str, value: object) -> bool:
+def _is_custom_part(name: str, value: object) -> bool:
     """Return whether this is an object that Python may give in the place of a name: a class or an Optax optimiser."""
     if name == "optimizer":
         return hasattr(value, "init") and hasattr(value, "update") and not isinstance(value, type)
-    return name in _OWN_CLASSES and callable(value)
+    return name in _MAY_BE_CLASSES and callable(value)
 
 
 def _has_type(value: object, kind: Any) -> bool:
@@ -103,10 +103,11 @@ def from_saved(kind: type[T], saved: Mapping[str, Any]) -> T:
 def override(options: Mapping[str, Any], *defaults: Any) -> list[Any]:
     """Return each of the dataclasses `defaults`, changed by those of `options` that name its fields."""
     names = [{field.name for field in dataclasses.fields(default)} for default in defaults]
-    if unknown := set(options).difference(*names):
+    unknown = set(options).difference(*names)
+    if unknown:
         known = ", ".join(sorted(set().union(*names)))
         raise InputError(f"there is no option {min(unknown)!r}. Choose among {known}, or see `Job`.")
     return [
-        dataclasses.replace(default, **{name: options[name] for name in own & set(options)})
-        for default, own in zip(defaults, names, strict=True)
+        dataclasses.replace(default, **{name: options[name] for name in field_names & set(options)})
+        for default, field_names in zip(defaults, names, strict=True)
     ]

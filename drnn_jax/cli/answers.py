@@ -12,7 +12,7 @@ from drnn_jax.errors import InputError
 from drnn_jax.formats.json_values import JsonRecord
 from drnn_jax.formats.quoting import to_json
 from drnn_jax.formats.record import Record
-from drnn_jax.formats.requests import read_requests
+from drnn_jax.formats.sentences import read_requests
 from drnn_jax.predict.answers import Answer
 from drnn_jax.predict.json_parser import JsonParser
 from drnn_jax.schema.encoding import encode
@@ -54,7 +54,8 @@ def with_model_trees(model: JsonParser, records: Iterable[Record]) -> list[Recor
     def converted(record: Record) -> Record:
         if not isinstance(record, JsonRecord) or not record.tree:
             return record
-        if errors := model.layout.schema.errors(record.target):
+        errors = model.layout.schema.errors(record.target)
+        if errors:
             raise InputError(f"the target breaks the schema: {errors[0]}. Correct it.", record.file, record.line)
         tokens = tokenize(text_of(record.sentence or ()))
         return replace(record, tree=encode(model.layout, record.target, tokens).tree)

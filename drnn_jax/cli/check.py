@@ -1,44 +1,39 @@
-"""`drnn check`, which imports JAX only once its arguments have been read."""
+"""`drnn check`."""
 
-import json as json_module
 import shlex
 import sys
 from collections.abc import Mapping
+from json import dumps
 from typing import Any
 
-from drnn_jax.cli.flags import Switch
+import drnn_jax
+from drnn_jax.cli.flags import Json
 from drnn_jax.runtime import tune_process
 
 
-def check(*, only: tuple[str, ...] = (), json: Switch = False) -> None:
+def check(*, only: tuple[str, ...] = (), json: Json = False) -> None:
     """Run tiny models on this machine's devices, and compare the results with a float32 reference on the CPU.
 
     The exit status is 1 if any check fails. The output is then a complete bug report.
 
     Args:
         only: Run only the checks whose names contain one of these words, such as: bfloat16 trees/bits.
-        json: Print one JSON object instead of a table.
     """
     tune_process()
-    from drnn_jax.diagnostics.checks import run_checks
-
-    report = run_checks(only)
-    print(json_module.dumps(report) if json else _format_report(report), flush=True)
+    report = drnn_jax.run_checks(only)
+    print(dumps(report) if json else _format_report(report), flush=True)
     if report["failed"]:
         sys.exit(1)
 
 
 def format_environment(environment: Mapping[str, Any]) -> str:
     """Write one line for each part of `describe_environment()`."""
-
-    def shown(value: Any) -> str:
-        return (
-            " ".join(f"{name}={shlex.quote(item)}" for name, item in value.items())
-            if isinstance(value, dict)
-            else value
-        )
-
-    return "\n".join(f"{name:<11}{shown(value) or 'none'}" for name, value in environment.items())
+    lines = []
+    for name, value in environment.items():
+        if isinstance(value, dict):
+            value = " ".join(f"{variable}={shlex.quote(setting)}" for variable, setting in value.items())
+        lines.append(f"{name:<11}{value or 'none'}")
+    return "\n".join(lines)
 
 
 def _format_report(report: Mapping[str, Any]) -> str:

@@ -4,16 +4,18 @@ import json
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from itertools import zip_longest
+from typing import Any
 
-from drnn_jax.data.drawing import draw_text
-from drnn_jax.data.synthetic_trees import ROOT, synthetic_pairs
-from drnn_jax.data.tree import Tree
-from drnn_jax.data.tree_metrics import score_trees
+import drnn_jax
+from drnn_jax import Tree, draw_text, score_orders, score_trees, synthetic_calls, synthetic_pairs, synthetic_parses
+from drnn_jax.data.order_drawing import draw_reordering
+from drnn_jax.data.synthetic_trees import ROOT
 from drnn_jax.runtime import tune_process
 
 log = logging.getLogger(__name__)
 
 _HELD_OUT = 200
+_SIZES: dict[str, Any] = {"state_size": 48, "word_size": 24, "label_size": 24}
 
 
 def demo() -> None:
@@ -33,11 +35,10 @@ def demo() -> None:
 
 def _calls() -> str:
     """Train a JSON model, and return its answers to some new requests."""
-    from drnn_jax import synthetic_calls, train_json
-
-    examples, requests = synthetic_calls(900), ["Remind me to fix the café sign at 5:30pm.", "Call Zoë Ångström."]
-    held_out, training = examples[:_HELD_OUT], examples[_HELD_OUT:]
-    model = train_json(training, epochs=8, learning_rate=0.01, state_size=48, word_size=24, label_size=24)
+    requests = ["Remind me to fix the café sign at 5:30pm.", "Call Zoë Ångström."]
+    examples = synthetic_calls(900)
+    held_out = examples[:_HELD_OUT]
+    model = drnn_jax.train_json(examples[_HELD_OUT:], epochs=8, learning_rate=0.01, **_SIZES)
     values = model.predict([*requests, *(example["source"] for example in held_out)])
 
     lines = ["A DRNN turns raw requests into calls. It copies their arguments from the text, and follows a schema.", ""]
@@ -49,13 +50,9 @@ def _calls() -> str:
 
 def _trees() -> str:
     """Train a DRNN, and return drawings and scores of its predictions."""
-    from drnn_jax import train_parser
-
     pairs = [(sentence, tree) for sentence, tree in synthetic_pairs(3000) if len(sentence) <= 16]
     sentences, gold = zip(*pairs[:_HELD_OUT], strict=True)
-    parser = train_parser(
-        pairs[_HELD_OUT:], epochs=12, batch=32, state_size=48, word_size=24, label_size=24, dropout=0.0
-    )
+    parser = drnn_jax.train_parser(pairs[_HELD_OUT:], epochs=12, batch=32, dropout=0.0, **_SIZES)
     predicted = parser.predict(sentences)
 
     lines = ["A DRNN recovers trees from their letters, read breadth-first. Many trees fit one string.", ""]
@@ -77,12 +74,10 @@ def _trees() -> str:
 
 def _reordering() -> str:
     """Train a reordering model, and return a drawing and the scores of its predictions."""
-    from drnn_jax import score_orders, synthetic_parses, train_reorderer
-    from drnn_jax.data.order_drawing import draw_reordering
-
     pairs = [(parse, order) for parse, order in synthetic_parses(1200) if len(order) <= 16]
     parses, references = zip(*pairs[:_HELD_OUT], strict=True)
-    orders = list(train_reorderer(pairs[_HELD_OUT:], model="gru", epochs=8, learning_rate=0.01).reorder(parses))
+    reorderer = drnn_jax.train_reorderer(pairs[_HELD_OUT:], model="gru", epochs=8, learning_rate=0.01)
+    orders = list(reorderer.reorder(parses))
 
     shown = next(index for index, order in enumerate(orders) if 7 <= len(order) <= 10)
     lines = ["A GRU-RM moves a toy language's verbs from the end of the clause.", ""]

@@ -1,32 +1,40 @@
-"""Flag types and checks that several commands share."""
+"""The flags that several commands share, each with its help, and the checks on them."""
 
 import dataclasses
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-import tyro
+from tyro.conf import DisallowNone, FlagCreatePairsOff, Positional, arg
 
 from drnn_jax.errors import InputError
+from drnn_jax.formats.notations import Format
 from drnn_jax.formats.prefix import PrefixFormat
 
 T = TypeVar("T")
 
-Switch = tyro.conf.FlagCreatePairsOff[bool]
+Switch = FlagCreatePairsOff[bool]
 """A flag that is off by default, and so needs no `--no-` form."""
 
+Model = Positional[Annotated[Path, arg(help="The model's folder.")]]
+Json = Annotated[Switch, arg(help="Print one JSON object.")]
+Svg = Annotated[str | None, arg(help="Draw into this SVG file instead of the terminal. `-` is standard output.")]
+First = Annotated[int | None, arg(help="Draw only this many records.")]
+Source = Annotated[str | None, arg(help="The sentences, one on each line, if the trees do not come with them.")]
+TreeFormat = Annotated[Format | None, arg(help="The trees' format. By default the path decides, or it is brackets.")]
 
-Columns = Annotated[tuple[str, str] | None, tyro.conf.arg(metavar="SOURCE TREE")]
-"""The sentence's and the tree's columns in a table."""
+_COLUMNS = "Read a table, with the sentence and the tree in these columns: header names, or numbers from 1."
+_COLUMN = "A table's column of sentences: a header name, or a number from 1. By default, the one trained on."
+_ARITIES = 'For format prefix, more operators and their numbers of operands, as in "sin=1 ^=2".'
+Columns = Annotated[tuple[str, str] | None, arg(metavar="SOURCE TREE", help=_COLUMNS)]
+Column = Annotated[str | None, arg(metavar="SOURCE", help=_COLUMN)]
+Arities = Annotated[str | None, arg(metavar='"LABEL=N ..."', help=_ARITIES)]
 
 
-Arities = Annotated[str | None, tyro.conf.arg(metavar='"LABEL=N ..."')]
-"""The operators of format prefix, with their numbers of operands."""
-
-
-def with_arities(format: Any, arities: str | None) -> Any:
+def with_arities(format: Format | None, arities: str | None) -> Any:
     """Return a format that knows these arities if it is prefix, and any other unchanged."""
     if arities is None or format != "prefix":
         return format
@@ -36,9 +44,9 @@ def with_arities(format: Any, arities: str | None) -> Any:
     return PrefixFormat({label: int(count) for label, _, count in entries})
 
 
-def read_format(format: Any, arities: str | None, *others: Any) -> Any:
-    """Return the format to read, and refuse arities if neither it nor any of the `others` is prefix."""
-    if arities is not None and "prefix" not in (format, *others):
+def read_format(format: Format | None, arities: str | None, to: str | None = None) -> Format | None:
+    """Return the format to read, and refuse arities if neither it nor the format to write is prefix."""
+    if arities is not None and "prefix" not in (format, to):
         raise InputError("--arities declares the operators of format prefix. Add --format prefix.")
     return with_arities(format, arities)
 
@@ -48,35 +56,24 @@ def overrides(options: type, *, but: Collection[str] = ()) -> Any:
 
     Each flag defaults to None, which leaves the choice to the preset and the data.
     """
-    fields = [
-        (
-            field.name,
-            Annotated[
-                field.type | None,  # type: ignore[operator]
-                tyro.conf.DisallowNone,
-                tyro.conf.arg(help=field.metadata["help"], help_behavior_hint=""),
-            ],
-            None,
-        )
-        for field in dataclasses.fields(options)
-        if field.name not in but
-    ]
+    flags = []
+    for field in dataclasses.fields(options):
+        if field.name not in but:
+            help = arg(help=field.metadata["help"], help_behavior_hint="")
+            flags.append((field.name, Annotated[field.type | None, DisallowNone, help], None))  # type: ignore[operator]
     summary = str(options.__doc__).splitlines()[0]
-    return dataclasses.make_dataclass(options.__name__, fields, frozen=True, namespace={"__doc__": summary})
+    return dataclasses.make_dataclass(options.__name__, flags, frozen=True, namespace={"__doc__": summary})
+
+
+def given(*groups: object) -> dict[str, Any]:
+    """Return the flags that the user set, among groups that `overrides` made."""
+    return {name: value for group in groups for name, value in vars(group).items() if value is not None}
 
 
 def refuse_file_as_label(unordered: Sequence[str] | None, file: str) -> None:
-    """Refuse a file name among the labels of `--unordered`, which takes every word after it.
-
-    Otherwise the command would wait for standard input.
-    """
+    """Refuse a file name that `--unordered` took for a label. The command would wait for standard input."""
     if file == "-" and unordered and os.path.exists(unordered[-1]):
         raise InputError(f"--unordered took {unordered[-1]} for a label. Name the files before --unordered.")
-
-
-def given(*flags: Any) -> dict[str, Any]:
-    """Return the flags that the user set."""
-    return {name: value for group in flags for name, value in vars(group).items() if value is not None}
 
 
 def only_first(count: int | None, records: Iterable[T]) -> Iterator[T]:

@@ -3,42 +3,47 @@
 import atexit
 import gc
 import io
-import logging
 import os
 import re
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from importlib import import_module
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
-from drnn_jax.cli.messages import option_names, with_flags
 from drnn_jax.cli.output import ClosedOutput
 from drnn_jax.data.drawing import printable
 from drnn_jax.errors import InputError
 
-# Each command has a module in `drnn_jax.cli`, a function in that module, and a line of help. Only the module of the
-# command that runs is imported, so `--help` and the file commands do not wait seconds for JAX.
+
+class Command(NamedTuple):
+    """The module of `drnn_jax.cli` that has a function named by the command's last word, and a line of help."""
+
+    module: str
+    summary: str
+
+
 COMMANDS = {
-    "demo": ("demo", "demo", "Train small models on generated data and draw their predictions"),
-    "tree train": ("tree_models", "train", "Train a model that maps sentences to trees"),
-    "tree predict": ("tree_models", "predict", "Write a tree for each sentence"),
-    "tree likelihood": ("tree_scores", "likelihood", "Write the log-probability of given trees"),
-    "tree inspect": ("tree_scores", "inspect", "Draw each node's attention and alternative labels"),
-    "tree export": ("tree_models", "export", "Save a model's decoder as a serialised JAX function"),
-    "tree score": ("tree_files", "score", "Compare predicted trees with gold ones"),
-    "tree convert": ("tree_files", "convert", "Write trees in another format"),
-    "tree show": ("tree_files", "show", "Draw trees in the terminal or as an SVG"),
-    "reorder align": ("reorder_align", "align", "Align the words of a parallel corpus"),
-    "reorder train": ("reorder_models", "train", "Train a model that puts words in another language's order"),
-    "reorder apply": ("reorder_models", "apply", "Reorder sentences with a model"),
-    "reorder oracle": ("reorder_files", "oracle", "Reorder sentences by their word alignments"),
-    "reorder score": ("reorder_files", "score", "Compare orders with those that the alignments give"),
-    "reorder show": ("reorder_files", "show", "Draw reorderings"),
-    "check": ("check", "check", "Verify the models on this machine's devices"),
-    "benchmark": ("benchmark", "benchmark", "Time training and search on this machine's devices"),
+    "demo": Command("demo", "Train small models on generated data and draw their predictions"),
+    "tree train": Command("tree_models", "Train a model that maps sentences to trees"),
+    "tree predict": Command("tree_models", "Write a tree for each sentence"),
+    "tree likelihood": Command("tree_inspection", "Write the log-probability of given trees"),
+    "tree inspect": Command("tree_inspection", "Draw each node's attention and alternative labels"),
+    "tree export": Command("tree_models", "Save a model's decoder as a serialised JAX function"),
+    "tree score": Command("tree_files", "Compare predicted trees with gold ones"),
+    "tree convert": Command("tree_files", "Write trees in another format"),
+    "tree show": Command("tree_files", "Draw trees in the terminal or as an SVG"),
+    "reorder align": Command("reorder_align", "Align the words of a parallel corpus"),
+    "reorder train": Command("reorder_models", "Train a model that puts words in another language's order"),
+    "reorder apply": Command("reorder_models", "Reorder sentences with a model"),
+    "reorder oracle": Command("reorder_files", "Reorder sentences by their word alignments"),
+    "reorder score": Command("reorder_files", "Compare orders with those that the alignments give"),
+    "reorder show": Command("reorder_files", "Draw reorderings"),
+    "check": Command("check", "Verify the models on this machine's devices"),
+    "benchmark": Command("benchmark", "Time training and search on this machine's devices"),
 }
 
-_BAD_INPUT, _INTERRUPTED = 2, 130
+_BAD_INPUT = 2
+_INTERRUPTED = 130
 _XLA_OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory")
 
 
@@ -68,19 +73,17 @@ def _run(arguments: list[str]) -> None:
     command = next((name for name in COMMANDS if name.split() == arguments[: len(name.split())]), None)
     if command is None:
         return _list_commands(arguments)
-    import tyro
+    import tyro  # This and the command's module load only now, so that the list of commands is quick.
 
-    module, function, _ = COMMANDS[command]
-    run = getattr(import_module(f"drnn_jax.cli.{module}"), function)
+    from drnn_jax.cli.messages import log_to_stderr, option_names, with_flags
+
+    words = command.split()
+    run = getattr(import_module(f"drnn_jax.cli.{COMMANDS[command].module}"), words[-1])
     options = option_names(run)
-    _set_up_logging(options)
+    log_to_stderr(options)
+    config = (tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone, tyro.conf.PositionalMetavarFromFieldName)
     try:
-        tyro.cli(
-            run,
-            prog=f"drnn {command}",
-            args=arguments[len(command.split()) :],
-            config=(tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone, tyro.conf.PositionalMetavarFromFieldName),
-        )
+        tyro.cli(run, prog=f"drnn {command}", args=arguments[len(words) :], config=config)
     except InputError as error:
         raise InputError(with_flags(error.message, options), error.file, error.line) from None
 
@@ -93,33 +96,12 @@ def _list_commands(arguments: list[str]) -> None:
         return print(f"drnn {version('drnn-jax')}")
     group = [name for name in COMMANDS if name.split()[:1] == arguments[:1]]
     rest = arguments[1:] if group else arguments
-    listing = "\n".join(f"  {name:<18}{COMMANDS[name][2]}" for name in group or COMMANDS)
+    listing = "\n".join(f"  {name:<18}{COMMANDS[name].summary}" for name in group or COMMANDS)
     usage = f"usage: drnn COMMAND ...\n\n{listing}\n\n`drnn COMMAND --help` lists a command's options."
     if rest[:1] in (["-h"], ["--help"]):
         return print(f"Neural networks that write trees and permutations.\n\n{usage}")
     print(f"{rest[0]!r} is not a command.\n\n{usage}" if rest else usage, file=sys.stderr)
     sys.exit(_BAD_INPUT)
-
-
-class _StderrHandler(logging.Handler):
-    """Prints log messages with options spelled as flags.
-
-    It looks up `sys.stderr` for each message, because a progress bar replaces that stream to print above itself.
-    """
-
-    def __init__(self, options: Collection[str]) -> None:
-        super().__init__()
-        self.options = options
-
-    def emit(self, record: logging.LogRecord) -> None:
-        prefix = "warning: " if record.levelno == logging.WARNING else ""
-        print(printable(prefix + with_flags(self.format(record), self.options), but="\n"), file=sys.stderr)
-
-
-def _set_up_logging(options: Collection[str]) -> None:
-    logger = logging.getLogger("drnn_jax")
-    logger.handlers, logger.propagate = [_StderrHandler(options)], False
-    logger.setLevel(logging.INFO)
 
 
 def _set_up_output() -> None:

@@ -5,12 +5,12 @@ import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NoReturn, TextIO, cast
+from typing import NoReturn
 
 from drnn_jax.data.drawing import printable
 from drnn_jax.errors import InputError
-from drnn_jax.formats.losses import replaced_inputs
 from drnn_jax.formats.output import write_files
+from drnn_jax.formats.replacing import replaced_inputs
 
 
 class ClosedOutput(io.TextIOBase):
@@ -24,22 +24,14 @@ class ClosedOutput(io.TextIOBase):
         return self
 
 
-class _Terminal(io.TextIOBase):
-    def write(self, text: str) -> int:
-        return sys.stdout.write(printable(text, but="\t\n"))
-
-
-def safe_stdout() -> TextIO:
-    """Return standard output for text from users' files. Control characters are escaped only if it is a terminal."""
-    return cast(TextIO, _Terminal()) if sys.stdout.isatty() else sys.stdout
-
-
-def write_text(parts: Iterable[str], out: str | None) -> None:
-    """Write text atomically to the file `out`, or to standard output if that is None or `-`."""
+def write_text(parts: Iterable[str], out: str | None = None) -> None:
+    """Write text atomically to the file `out`, or else to standard output. A terminal gets no control characters."""
     if out and out != "-":
         write_files({out: "".join(parts)})
+    elif sys.stdout.isatty():
+        sys.stdout.writelines(printable(part, but="\t\n") for part in parts)
     else:
-        safe_stdout().writelines(parts)
+        sys.stdout.writelines(parts)
 
 
 def refuse_to_replace_input(flag: str, out: str | None, *inputs: str | None) -> None:

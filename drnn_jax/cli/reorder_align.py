@@ -1,4 +1,4 @@
-"""`drnn reorder align`. It does not import JAX."""
+"""`drnn reorder align`."""
 
 import logging
 import os
@@ -6,14 +6,13 @@ from typing import Annotated
 
 from tyro.conf import UseAppendAction, arg
 
+import drnn_jax
 from drnn_jax.cli.output import refuse_to_replace_input
-from drnn_jax.data.links import Link
 from drnn_jax.errors import InputError
 from drnn_jax.formats.alignments import format_links
+from drnn_jax.formats.lines import File
 from drnn_jax.formats.output import is_stream, write_files
-from drnn_jax.formats.text import File
 from drnn_jax.formats.tokenized import read_parallel
-from drnn_jax.training.aligner import Aligner
 
 log = logging.getLogger(__name__)
 
@@ -30,13 +29,14 @@ def align(source: str, target: str, /, also: Others = (), seed: int = 0) -> None
         seed: Decides the aligner's random choices.
     """
     _check_outputs([out for *_, out in also], [source, target, *(path for paths in also for path in paths[:2])])
-    pairs, others = read_parallel(source, target), {out: read_parallel(*files) for *files, out in also}
-    aligner = Aligner(pairs, seed=seed)
-    print(_lines(aligner.links), end="")
+    pairs = read_parallel(source, target)
+    other_corpora = {out: read_parallel(*files) for *files, out in also}
+    aligner = drnn_jax.Aligner(pairs, seed=seed)
+    print("".join(map(format_links, aligner.links)), end="")
     outputs: dict[File, str] = {}
-    for out, own in others.items():
+    for out, other_pairs in other_corpora.items():
         log.info("Aligning the pairs for %s.", out)
-        outputs[out] = _lines(aligner.align(own))
+        outputs[out] = "".join(map(format_links, aligner.align(other_pairs)))
     write_files(outputs)
 
 
@@ -48,7 +48,3 @@ def _check_outputs(outputs: list[str], inputs: list[str]) -> None:
             raise InputError("other links are written here already. Give each corpus a file of its own.", out)
         if not is_stream(out) and (os.path.isdir(out) or not os.access(os.path.dirname(out) or ".", os.W_OK)):
             raise InputError("cannot write this file. Check the path and its permissions.", out)
-
-
-def _lines(links: list[list[Link]]) -> str:
-    return "".join(format_links(own) + "\n" for own in links)

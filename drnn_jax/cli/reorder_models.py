@@ -1,27 +1,29 @@
-"""`drnn reorder train` and `apply`. Each imports JAX only once its arguments have been read."""
+"""`drnn reorder train` and `apply`."""
 
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from tyro.conf import arg
 
+import drnn_jax
 from drnn_jax.cli.flags import Switch, given, overrides
-from drnn_jax.cli.output import refuse_stdout_as_folder, safe_stdout
-from drnn_jax.cli.reorder_files import check_output, write_reordered
+from drnn_jax.cli.output import refuse_stdout_as_folder, write_text
+from drnn_jax.cli.reorder_files import check_output
+from drnn_jax.cli.streaming import arrived
 from drnn_jax.data.links import Link
 from drnn_jax.data.parse import Parse
 from drnn_jax.data.reorder_config import ReorderConfig
 from drnn_jax.errors import InputError
 from drnn_jax.formats.alignments import Input, Output, format_scored_orders, read_aligned, read_references, read_source
+from drnn_jax.predict.streams import with_answers
 from drnn_jax.runtime import tune_process
 from drnn_jax.training.config import Job, Recipe
 
-if TYPE_CHECKING:
-    from drnn_jax.engines.jax.order_search import ScoredOrder
-
-ModelFlags, RecipeFlags, JobFlags = map(overrides, (ReorderConfig, Recipe, Job))
+ModelFlags = overrides(ReorderConfig)
+RecipeFlags = overrides(Recipe)
+JobFlags = overrides(Job)
 
 
 def train(
@@ -47,11 +49,10 @@ def train(
     """
     refuse_stdout_as_folder(out)
     format = ReorderConfig(**given(config)).format
-    pairs, held_out = read_references(parses, alignments, format), read_references(*dev, format) if dev else []
+    pairs = read_references(parses, alignments, format)
+    held_out = read_references(*dev, format) if dev else []
     tune_process()
-    from drnn_jax.training.recipes.train_reorderer import train_reorderer
-
-    train_reorderer(pairs, dev=held_out, folder=out, job=Job(**given(job)), **given(config, recipe))
+    drnn_jax.train_reorderer(pairs, dev=held_out, folder=out, job=Job(**given(job)), **given(config, recipe))
 
 
 def apply(
@@ -80,27 +81,22 @@ def apply(
     if (to == "alignment") != (alignments is not None):
         raise InputError("--to alignment and --alignments FILE go together. Give both or neither.")
     tune_process()
-    from drnn_jax.cli.streaming import arrived
-    from drnn_jax.predict.load import load
-    from drnn_jax.predict.streams import with_answers
-
-    reorderer = load(model, "reordering")
+    reorderer = drnn_jax.load(model, "reordering")
     if format == "text" and reorderer.module.config.format != "text":
         raise InputError("this model needs dependency parses. Give it CoNLL-U, or train one with --format text.", model)
-    check_output(to, format := format or reorderer.module.config.format)
-    records: Iterator[tuple[Parse, Sequence[Link]]] = (
-        ((parse, ()) for parse in read_source(parses, format))
-        if alignments is None
-        else read_aligned(parses, alignments, format)
-    )
+    format = format or reorderer.module.config.format
+    check_output(to, format)
+    if alignments is None:
+        windows = arrived(((parse, list[Link]()) for parse in read_source(parses, format)), parses)
+    else:
+        windows = arrived(read_aligned(parses, alignments, format), parses, alignments)
 
-    def search(windows: Iterator[Sequence[tuple[Parse, Sequence[Link]]]]) -> Iterator[list[list["ScoredOrder"]]]:
+    def search(windows: Iterator[Sequence[tuple[Parse, list[Link]]]]) -> Iterator[list[list["drnn_jax.ScoredOrder"]]]:
         return reorderer.search_windows(([parse for parse, _ in window] for window in windows), beam, n_best)
 
-    for window in with_answers(arrived(records, parses, *filter(None, [alignments])), search):
-        answers = [(parse, links, own) for (parse, links), own in window]
+    for window in with_answers(windows, search):
         if scores or n_best > 1:
-            safe_stdout().writelines(format_scored_orders(parse, own, to, links) for parse, links, own in answers)
+            write_text(format_scored_orders(parse, found, to, links) for (parse, links), found in window)
         else:
-            write_reordered(((parse, links, own[0].order) for parse, links, own in answers), to)
+            write_text(drnn_jax.format_reordered(parse, found[0].order, to, links) for (parse, links), found in window)
         sys.stdout.flush()

@@ -3,16 +3,19 @@
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from queue import Empty, Queue
 from threading import Thread
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from drnn_jax.predict.streams import SEARCH_WINDOW, windows
 
 T = TypeVar("T")
 
 # A list ends when no record has come for this many seconds. A writer that has just sent many gets more time.
-_SHORT_PAUSE, _LONG_PAUSE, _MANY_RECORDS = 0.001, 0.05, 16
+_SHORT_PAUSE = 0.001
+_LONG_PAUSE = 0.05
+_MANY_RECORDS = 16
 
 
 def arrived(records: Iterator[T], *paths: str) -> Iterator[list[T]]:
@@ -20,29 +23,25 @@ def arrived(records: Iterator[T], *paths: str) -> Iterator[list[T]]:
     if all(os.path.isfile("/dev/stdin" if path == "-" else path) or os.path.isdir(path) for path in paths):
         yield from windows(records)
         return
-    queue: Queue[Any] = Queue(SEARCH_WINDOW)
+    queue: Queue[T | BaseException] = Queue(SEARCH_WINDOW)
     Thread(target=_read_into, args=(queue, records, sys.stdin), daemon=True).start()
-    window: list[T] = []
     while True:
-        try:
-            pause = _SHORT_PAUSE if len(window) < _MANY_RECORDS else _LONG_PAUSE
-            item = queue.get(timeout=pause if window else None)
-        except Empty:
-            yield window
-            window = []
-            continue
-        if isinstance(item, BaseException):
-            yield from [window] * bool(window)
-            if isinstance(item, StopIteration):
-                return
-            raise item
-        window.append(item)
-        if len(window) == SEARCH_WINDOW:
-            yield window
-            window = []
+        window: list[T] = []
+        with suppress(Empty):
+            while len(window) < SEARCH_WINDOW:
+                pause = _SHORT_PAUSE if len(window) < _MANY_RECORDS else _LONG_PAUSE
+                item = queue.get(timeout=pause if window else None)
+                if isinstance(item, BaseException):
+                    if window:
+                        yield window
+                    if isinstance(item, StopIteration):
+                        return
+                    raise item
+                window.append(item)
+        yield window
 
 
-def _read_into(queue: Queue[Any], records: Iterator[Any], stdin: object) -> None:
+def _read_into(queue: Queue[T | BaseException], records: Iterator[T], stdin: object) -> None:
     """Put each record on the queue, and then the exception that ended them, which is usually StopIteration.
 
     Holding `stdin` keeps Python from closing it at exit, which would abort the process if this is still reading.

@@ -1,43 +1,48 @@
-"""`drnn tree train`, `predict` and `export`. They import JAX only once their arguments and files have been read."""
+"""`drnn tree train`, `predict` and `export`."""
 
 import json
 import logging
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from tyro.conf import Positional, arg
 
-from drnn_jax.cli.flags import Arities, Columns, Switch, given, overrides, read_format, refuse_file_as_label
-from drnn_jax.cli.output import refuse_stdout_as_folder, safe_stdout
+import drnn_jax
+from drnn_jax.cli import flags
+from drnn_jax.cli.flags import given, overrides
+from drnn_jax.cli.output import refuse_stdout_as_folder, write_text
+from drnn_jax.cli.streaming import arrived
 from drnn_jax.data.tree import Tree
 from drnn_jax.data.tree_config import Search, TreeConfig
-from drnn_jax.errors import InputError
-from drnn_jax.formats.dependencies import words
+from drnn_jax.errors import InputError, errors_at
+from drnn_jax.formats.dependencies import format_words
 from drnn_jax.formats.json_values import JsonRecord, read_json_file
-from drnn_jax.formats.notations import Format, Notation, format_of
+from drnn_jax.formats.notations import Notation, format_of
 from drnn_jax.formats.output import is_stream, write_files
-from drnn_jax.formats.record import Record, join_words
-from drnn_jax.formats.records import format_record, pairs_of, parse_tree, read_examples
+from drnn_jax.formats.record import Record
 from drnn_jax.formats.sentences import read_sentence_records, read_sentences
 from drnn_jax.formats.sources import SourceFormat, source_format_for, with_source_trees
 from drnn_jax.formats.tables import normalize_column
-from drnn_jax.formats.text import errors_at
+from drnn_jax.formats.tree_files import format_record, pairs_of, parse_tree, read_examples
 from drnn_jax.runtime import tune_process
-from drnn_jax.schema.automaton import Automaton
 from drnn_jax.training.config import Job, Recipe
-
-if TYPE_CHECKING:
-    from drnn_jax.predict.json_parser import JsonParser
 
 log = logging.getLogger(__name__)
 
-RecipeFlags, JobFlags, SearchFlags = map(overrides, (Recipe, Job, Search))
-ModelFlags, ExportFlags = overrides(TreeConfig, but=["autodiff", "spans"]), overrides(Search, but=["n_best"])
+ModelFlags = overrides(TreeConfig, but=["autodiff", "spans"])
+RecipeFlags = overrides(Recipe)
+JobFlags = overrides(Job)
+SearchFlags = overrides(Search)
+ExportFlags = overrides(Search, but=["n_best"])
+
+_TEMPLATE = 'Write only trees that fill the holes of this one, such as "(and (call _) ...)".'
+Template = Annotated[str | None, arg(metavar="TREE", help=_TEMPLATE)]
+Narrowing = Annotated[str | None, arg(metavar="FILE", help="For a JSON model, a schema that narrows its own.")]
 
 
 def train(
@@ -45,17 +50,17 @@ def train(
     *,
     out: Path,
     dev: str | None = None,
-    source: str | None = None,
+    source: flags.Source = None,
     dev_source: str | None = None,
-    format: Format | None = None,
-    columns: Columns = None,
-    dev_columns: Columns = None,
+    format: flags.TreeFormat = None,
+    columns: flags.Columns = None,
+    dev_columns: Annotated[tuple[str, str] | None, arg(metavar="SOURCE TREE")] = None,
     preset: Literal["default", "paper"] = "default",
     vectors: str | None = None,
     schema: Annotated[str | None, arg(metavar="FILE")] = None,
     init: Annotated[Path | None, arg(metavar="MODEL")] = None,
     grammar: Literal["trees"] | None = None,
-    arities: Arities = None,
+    arities: flags.Arities = None,
     source_format: SourceFormat | None = None,
     model: ModelFlags,  # type: ignore[valid-type]
     recipe: RecipeFlags,  # type: ignore[valid-type]
@@ -67,96 +72,80 @@ def train(
         trees: The training trees, with their sentences.
         out: The model's folder.
         dev: Held-out trees. The epoch that scores best on them is kept.
-        source: The training sentences, one on each line, if the trees do not come with them.
         dev_source: The sentences of --dev, one on each line.
-        format: The trees' format. By default the suffix decides, or else it is brackets.
-        columns: Read a table, with the sentence and the tree in these columns: header names, or numbers from 1.
         dev_columns: The columns of --dev, if they differ from --columns.
         preset: Our default model and recipe, or the published ones. The options below override either.
         vectors: Word vectors in GloVe's text format.
         schema: The JSON Schema of the targets, for JSON data. By default it is inferred from them.
         init: Start from this trained model. It gives the model's options, and gains any new words and labels.
         grammar: Let the model write only the patterns of parents, siblings and arities that the training trees have.
-        arities: For format prefix, more operators and their numbers of operands, as in "sin=1 ^=2".
         source_format: With --encoder tree, the notation of the source trees. By default it is that of --format.
     """
-    refuse_file_as_label(given(model).get("unordered"), trees)
-    if dev_source and not dev:
-        raise InputError("--dev-source holds the sentences of --dev. Give --dev too.")
-    if dev_columns and not dev:
-        raise InputError("--dev-columns names the columns of --dev. Give --dev too.")
+    options = given(model, recipe)
+    flags.refuse_file_as_label(options.get("unordered"), trees)
     refuse_stdout_as_folder(out)
-    if schema and (format or "json") not in ("json", "jsonl"):
+    if (dev_source or dev_columns) and not dev:
+        raise InputError("--dev-source and --dev-columns describe --dev. Give --dev too.")
+    if schema and format not in (None, "json", "jsonl"):
         raise InputError("--schema describes JSON values. Leave it or --format out.")
-    format = "json" if schema else read_format(format, arities)
-    first, records = _peek(read_examples(trees, format, source, columns))
-    format = "json" if isinstance(first, JsonRecord) else format
-    written: Any = (format or "brackets") if columns else format_of(trees, format)
+    format = "json" if schema else flags.read_format(format, arities)
+    records = read_examples(trees, format, source, columns)
+    first = next(records)
+    if isinstance(first, JsonRecord):
+        format = "json"
+    notation = format_of(trees, format, is_table=columns is not None)
 
-    def convert(records: Iterator[Record], sources: str) -> list[Any]:
+    def examples_of(records: Iterable[Record], sentences_file: str) -> list[Any]:
         if format == "json":
             return list(records)
-        if given(model).get("encoder") != "tree":
+        if options.get("encoder") != "tree":
             return pairs_of(records)
-        records = with_source_trees(records, source_format_for(written, source_format), sources)
-        return [(record.sentence, record.tree) for record in records]
+        return list(with_source_trees(records, source_format_for(notation, source_format), sentences_file))
 
-    examples = convert(records, source or trees)
+    examples = examples_of(chain([first], records), source or trees)
     try:
-        held_out = (
-            convert(read_examples(dev, format, dev_source, dev_columns or columns), dev_source or dev) if dev else []
-        )
+        if dev:
+            dev_records = read_examples(dev, format, dev_source, dev_columns or columns)
+            options["dev"] = examples_of(dev_records, dev_source or dev)
     except InputError as error:  # The dev file has flags of its own.
         raise InputError(re.sub(r"`(?=(source|columns)[`=])", "`dev_", error.message), error.file, error.line) from None
-    options: dict[str, Any] = {
-        "dev": held_out,
-        "folder": out,
-        "vectors": vectors,
-        "init": init,
-        "job": Job(**given(job)),
-    }
-    options |= {"column": normalize_column(columns[0]) if columns else None, **given(model, recipe)}
+    column = normalize_column(columns[0]) if columns else None
+    options |= {"folder": out, "vectors": vectors, "init": init, "job": Job(**given(job)), "column": column}
     tune_process()
-    if isinstance(first, JsonRecord):
-        if preset != "default" or grammar or source_format:
-            raise InputError("--preset, --grammar and --source-format do not apply to JSON. Leave them out.")
-        from drnn_jax.training.recipes.train_json import train_json
-
-        train_json(examples, schema=schema, **options)
+    if format != "json":
+        options |= {"preset": preset, "grammar": grammar, "source_format": source_format}
+        drnn_jax.train_parser(examples, format=notation, **options)
+    elif preset != "default" or grammar or source_format:
+        raise InputError("--preset, --grammar and --source-format do not apply to JSON. Leave them out.")
     else:
-        from drnn_jax.training.recipes.train_parser import train_parser
-
-        train_parser(examples, preset=preset, format=written, grammar=grammar, source_format=source_format, **options)
+        drnn_jax.train_json(examples, schema=schema, **options)
 
 
 def predict(
-    model: Positional[Path],
+    model: flags.Model,
     sentences: Positional[str] = "-",
     *,
     to: Literal[Notation, "text"] | None = None,
-    scores: Switch = False,
-    column: Annotated[str | None, arg(metavar="SOURCE")] = None,
-    schema: Annotated[str | None, arg(metavar="FILE")] = None,
-    template: Annotated[str | None, arg(metavar="TREE")] = None,
+    scores: flags.Switch = False,
+    column: flags.Column = None,
+    schema: Narrowing = None,
+    template: Template = None,
     min_confidence: Annotated[float | None, arg(metavar="P")] = None,
-    offsets: Switch = False,
+    offsets: flags.Switch = False,
     search: SearchFlags,  # type: ignore[valid-type]
 ) -> None:
     """Write a tree or a JSON value for each sentence, or an empty record or an abstention where there is none.
 
     Args:
-        model: The model's folder.
         sentences: One sentence on each line. Text after a tab is ignored, except by a JSON model.
         to: The notation to write. The default is that of the training data. `text` is a tree's words.
         scores: Write each sentence's trees as one line of JSON, with their log-probabilities. --n-best implies it.
             A JSON model adds the score and the confidence to its records.
-        column: A table's column of sentences: a header name, or a number from 1. By default, the one trained on.
-        schema: For a JSON model, a schema that narrows the one it was trained with.
-        template: Write only trees that fill the holes of this one, such as "(and (call _) ...)".
         min_confidence: For a JSON model, abstain where the confidence is lower than this.
         offsets: For a JSON model, say where each copied value stands in the request.
     """
-    options, parser = given(search), load_tree_model(model)
+    options = given(search)
+    parser = load_tree_model(model)
     if writes_json(parser):
         if to or template:
             raise InputError("this model writes JSON, so --to and --template do not apply. See --schema.", model)
@@ -166,32 +155,29 @@ def predict(
     if schema or offsets or min_confidence is not None:
         raise InputError("--schema, --offsets and --min-confidence are for models that were trained on JSON.", model)
     scores = scores or Search(**options).n_best > 1
-    notation: Any = parser.format if to in (None, parser.format) else to
+    notation = parser.format if to in (None, parser.format) else to  # The model's own format knows its arities.
 
     def format_tree(tree: Tree | None) -> str:
-        return format_record(tree, notation) if notation != "text" else join_words(words(tree) if tree else ()) + "\n"
+        return format_words(tree) if notation == "text" else format_record(tree, notation)
 
-    from drnn_jax.cli.streaming import arrived
+    def format_scores(predictions: Sequence["drnn_jax.Prediction"]) -> str:
+        entries = [
+            {"tree": format_tree(prediction.tree).rstrip("\n"), "score": prediction.score, "cut": prediction.cut}
+            for prediction in predictions
+            if not prediction.blocked
+        ]
+        return json.dumps(entries) + "\n"
 
     grammar = _template(template)
     ranking = parser.ranking(Search(**options), False, grammar)
-    out = safe_stdout()
     number = 0
     unfinished = []
     windows = arrived(read_inputs(parser, sentences, column), sentences)
     for window in parser.search_windows(windows, grammar=grammar, **options):
-        for found in window:
-            if scores:
-                trees = [
-                    {"tree": format_tree(one.tree).rstrip("\n"), "score": one.score, "cut": one.cut}
-                    for one in found
-                    if not one.blocked
-                ]
-                print(json.dumps(trees))
-            else:
-                out.write(format_tree(ranking.answer(found)))
+        write_text(format_scores(found) if scores else format_tree(ranking.answer(found)) for found in window)
+        for predictions in window:
             number += 1
-            if found and not scores and ranking.is_unfinished(found[0]):
+            if predictions and not scores and ranking.is_unfinished(predictions[0]):
                 unfinished.append(number)
         sys.stdout.flush()
     if unfinished:
@@ -200,72 +186,62 @@ def predict(
 
 
 def export(
-    model: Positional[Path],
+    model: flags.Model,
     *,
     out: Annotated[str, arg(metavar="PATH")],
     sentences: int = 32,
     length: int = 64,
-    schema: Annotated[str | None, arg(metavar="FILE")] = None,
-    template: Annotated[str | None, arg(metavar="TREE")] = None,
+    schema: Narrowing = None,
+    template: Template = None,
     search: ExportFlags,  # type: ignore[valid-type]
 ) -> None:
     """Serialise a model's search with jax.export, so that it can be called without this package.
 
     Args:
-        model: The model's folder.
         out: The file to write, which must be new. `-` is standard output.
         sentences: How many sentences one call takes.
         length: How many words each sentence may have.
-        schema: For a JSON model, a schema that narrows the one it was trained with.
-        template: Write only trees that fill the holes of this one, such as "(and (call _) ...)".
     """
     if os.path.exists(out) and not is_stream(out):
         raise InputError("this exists already. Choose another --out.", out)
     if out == "-" and sys.stdout.isatty():
         raise InputError("an export is binary, and standard output is a terminal. Redirect it, or name a file.")
-    parser, options = load_tree_model(model), given(search)
+    parser = load_tree_model(model)
     if template if writes_json(parser) else schema:
         raise InputError("--schema narrows a JSON model, and --template any other. Give the one that fits.", model)
     if writes_json(parser):
         parser = _narrowed(parser, schema).parser
-    write_files({out: parser.export(sentences=sentences, length=length, grammar=_template(template), **options)})
+    write_files({out: parser.export(sentences=sentences, length=length, grammar=_template(template), **given(search))})
 
 
 def load_tree_model(model: Path) -> Any:
     """Open a model that writes trees or JSON."""
     tune_process()
-    from drnn_jax.predict.load import load
-
-    return load(model, "trees")
+    return drnn_jax.load(model, "trees")
 
 
-def writes_json(model: Any) -> bool:
+def writes_json(model: object) -> bool:
     """Return whether a loaded model is a `JsonParser`."""
     return hasattr(model, "schema")  # Asking for its class would make every model wait for the schema library.
 
 
-def read_inputs(parser: Any, path: str, column: str | None) -> Iterator[Any]:
+def read_inputs(parser: "drnn_jax.Parser", path: str, column: str | None) -> Iterator[Sequence[str]]:
     """Yield the sentences of a file, or its source trees if the model reads those."""
     if not parser.source_format:
         return read_sentences(path, column, parser.column)
     records = read_sentence_records(path, column, parser.column)
-    return (record.sentence for record in with_source_trees(records, parser.source_format, path))
+    return (source for source, _ in with_source_trees(records, parser.source_format, path))
 
 
-def _narrowed(parser: "JsonParser", schema: str | None) -> "JsonParser":
+def _narrowed(parser: "drnn_jax.JsonParser", schema: str | None) -> "drnn_jax.JsonParser":
     if schema is None:
         return parser
     with errors_at(schema, None):
         return parser.with_schema(read_json_file(schema))
 
 
-def _template(text: str | None) -> Automaton | None:
+def _template(text: str | None) -> "drnn_jax.Automaton | None":
     try:
-        return None if text is None else Automaton.from_template(parse_tree(text))
+        return None if text is None else drnn_jax.Automaton.from_template(parse_tree(text))
     except InputError as error:
         raise InputError(f"--template is no tree in brackets: {error.message}") from None
-
-
-def _peek(records: Iterator[Record]) -> tuple[Record | None, Iterator[Record]]:
-    first = next(records, None)
-    return first, chain([first] if first else [], records)

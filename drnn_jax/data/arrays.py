@@ -53,8 +53,11 @@ def resolve_capacity(needed: Mapping[str, SupportsInt], wanted: Mapping[str, int
 def depths(predecessor: Int[np.ndarray, "items"]) -> tuple[Int[np.ndarray, "items"], Int[np.ndarray, "items"]]:
     """Return each item's distance from its root, and that root, by pointer doubling. A root is its own predecessor."""
     depth = (predecessor != np.arange(len(predecessor))).astype(np.int32)
-    while (further := depth[predecessor]).any():
-        depth, predecessor = depth + further, predecessor[predecessor]
+    further = depth[predecessor]
+    while further.any():
+        depth = depth + further
+        predecessor = predecessor[predecessor]
+        further = depth[predecessor]
     return depth, predecessor
 
 
@@ -67,10 +70,12 @@ def breadth_first_order(parent: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarr
     parent_row = np.arange(len(tree)) - position + np.maximum(parent, 0)
     depth = depths(parent_row)[0]
     levels = np.split(np.argsort(depth, kind="stable"), np.cumsum(np.bincount(depth))[:-1])
+    # From the top down, sort each level by where its nodes' parents stand in the level above.
     place_in_level = np.arange(len(tree))
     for level in levels[1:]:
         level[:] = level[np.argsort(place_in_level[parent_row[level]], kind="stable")]
         place_in_level[level] = np.arange(len(level))
+    # A level holds the nodes of all the trees, so a stable sort separates them again.
     order = np.concatenate(levels)
     order = order[np.argsort(tree[order], kind="stable")]
     new_position = np.empty_like(position)

@@ -4,13 +4,7 @@ from collections.abc import Iterable, Sequence
 
 
 def corpus_bleu(hypotheses: Sequence[Sequence[str]], references: Sequence[Sequence[str]]) -> float:
-    """Return sacrebleu's corpus BLEU in percent, with one reference for each sentence.
-
-    The score is case-sensitive, and the words are not tokenized again.
-
-    >>> round(corpus_bleu([["a", "b", "c", "d"]], [["a", "b", "c", "d"]]))
-    100
-    """
+    """Return sacrebleu's corpus BLEU in percent, with one reference each. It is cased, and not tokenized again."""
     from sacrebleu.metrics import BLEU  # It is slow to import, and most commands never need it.
 
     if not hypotheses:

@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from drnn_jax.data.drawing import draw_text, printable, svg_page, text_width
-from drnn_jax.data.tree import Tree
+from drnn_jax.data.drawing import Picture, draw_text, printable, svg_page, text_width
+from drnn_jax.data.tree import Tree, depth_first_order
 
-_NOTABLE_WEIGHT, _NOTABLE_WORDS = 0.1, 3  # The text names only the words that a node attends to most.
-_CELL, _BASELINE, _MARGIN, _INK = 22, 16, 20, "#1d4ed8"
+# The text names only the words that a node attends to most.
+_NOTABLE_WEIGHT = 0.1
+_NOTABLE_WORDS = 3
+_CELL = 22  # in pixels
+_BASELINE = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,11 +43,11 @@ class Inspection:
 
     def __str__(self) -> str:
         rows = self._rows()
-        drawn, reads = _aligned([line for _, line in rows]), _aligned([self._reads(node) for node, _ in rows])
-        lines = (
-            "  ".join(filter(None, [line, f"{self.probability[node]:.2f}", read, self._others(node)])).rstrip()
-            for (node, _), line, read in zip(rows, drawn, reads, strict=True)
-        )
+        lines = []
+        reads = _aligned([self._reads(node) for node in rows])
+        for node, drawn, read in zip(rows, _aligned(list(rows.values())), reads, strict=True):
+            cells = [drawn, f"{self.probability[node]:.2f}", read, _listed("or", self.alternatives[node])]
+            lines.append("  ".join(filter(None, cells)).rstrip())
         return "\n".join([printable(" ".join(self.words)), *lines])
 
     def _repr_svg_(self) -> str:
@@ -58,16 +61,15 @@ class Inspection:
                 "parent": self.tree.parents[node],
                 "probability": float(self.probability[node]),
                 "attention": None if self.attention is None else self.attention[node].tolist(),
-                "alternatives": [{"label": label, "probability": own} for label, own in self.alternatives[node]],
+                "alternatives": [{"label": label, "probability": share} for label, share in self.alternatives[node]],
             }
             for node in range(len(self.tree))
         ]
         return {"words": list(self.words), "nodes": nodes}
 
-    def _rows(self) -> list[tuple[int, str]]:
-        """Return each node with its line of the tree's drawing, from the top down."""
-        order = (node for node, entering in self.tree.walk() if entering)
-        return list(zip(order, draw_text(self.tree).split("\n"), strict=True))
+    def _rows(self) -> dict[int, str]:
+        """Return each node's line of the tree's drawing, from the top down."""
+        return dict(zip(depth_first_order(self.tree), draw_text(self.tree).split("\n"), strict=True))
 
     def _reads(self, node: int) -> str:
         if self.attention is None:
@@ -76,40 +78,42 @@ class Inspection:
         most = np.argsort(-weights, kind="stable")[:_NOTABLE_WORDS]
         return _listed("reads", [(self.words[at], weights[at]) for at in most if weights[at] >= _NOTABLE_WEIGHT])
 
-    def _others(self, node: int) -> str:
-        return _listed("or", self.alternatives[node])
-
 
 def draw_inspections(inspections: Sequence[Inspection]) -> str:
     """Draw each tree beside a heat map of its attention, with a row for each node and a column for each word."""
-    shapes, width, top = [], 0.0, _MARGIN
-    for one in inspections:
-        rows, words = one._rows(), [printable(word) for word in one.words]
-        left = _MARGIN + max(text_width(line) for _, line in rows) + _CELL
-        right = left + _CELL * len(words) + _CELL / 2
-        top += round(max(map(text_width, words), default=0)) + _CELL // 2
-        for at, word in enumerate(words):
-            shapes.append(_text(word, left + _CELL * at + _BASELINE, top - _CELL // 4, " rotate(-90)"))
-        for node, line in rows:
-            note = f"{one.probability[node]:.2f}  {one._others(node)}"
-            shapes += [_text(line, _MARGIN, top + _BASELINE), _text(note, right, top + _BASELINE)]
-            for at, weight in enumerate([] if one.attention is None else one.attention[node].tolist()):
-                if weight >= 0.005:
-                    box = f'x="{left + _CELL * at:.1f}" y="{top}" width="{_CELL - 1}" height="{_CELL - 1}"'
-                    shapes.append(f'<rect {box} fill="{_INK}" fill-opacity="{weight:.2f}"/>')
-            width, top = max(width, right + text_width(note)), top + _CELL
-        top += _MARGIN
-    return svg_page(shapes, width + _MARGIN, top)
+    return svg_page(map(_draw, inspections), anchor="start")
 
 
-def _text(text: str, x: float, y: float, turn: str = "") -> str:
+def _draw(inspection: Inspection) -> Picture:
+    rows = inspection._rows()
+    words = [printable(word) for word in inspection.words]
+    # The heat map has the tree on its left, the words above it, and the probabilities on its right.
+    left = max(map(text_width, rows.values())) + _CELL
+    right = left + _CELL * len(words) + _CELL / 2
+    top = round(max(map(text_width, words), default=0)) + _CELL // 2
+    shapes = [_text(word, left + _CELL * at + _BASELINE, top - _CELL // 4, -90) for at, word in enumerate(words)]
+    width = 0.0
+    for node, line in rows.items():
+        note = f"{inspection.probability[node]:.2f}  {_listed('or', inspection.alternatives[node])}"
+        shapes += [_text(line, 0, top + _BASELINE), _text(note, right, top + _BASELINE)]
+        for at, weight in enumerate([] if inspection.attention is None else inspection.attention[node].tolist()):
+            if weight >= 0.005:
+                box = f'x="{left + _CELL * at:.1f}" y="{top}" width="{_CELL - 1}" height="{_CELL - 1}"'
+                shapes.append(f'<rect {box} fill="#1d4ed8" fill-opacity="{weight:.2f}"/>')
+        width = max(width, right + text_width(note))
+        top += _CELL
+    return Picture(shapes, width, top)
+
+
+def _text(text: str, x: float, y: float, degrees: int = 0) -> str:
+    turn = f" rotate({degrees})" if degrees else ""
     return f'<text transform="translate({x:.1f} {y}){turn}" xml:space="preserve">{escape(text)}</text>'
 
 
 def _listed(heading: str, entries: Sequence[tuple[str, float]]) -> str:
-    return f"{heading} {', '.join(f'{printable(name)} {own:.2f}' for name, own in entries)}" if entries else ""
+    return f"{heading} {', '.join(f'{printable(name)} {share:.2f}' for name, share in entries)}" if entries else ""
 
 
 def _aligned(cells: Sequence[str]) -> list[str]:
-    widest, space = max(map(text_width, cells)), text_width(" ")
-    return [cell + " " * round((widest - text_width(cell)) / space) for cell in cells]
+    widest = max(map(text_width, cells))
+    return [cell + " " * round((widest - text_width(cell)) / text_width(" ")) for cell in cells]

@@ -29,10 +29,6 @@ def reference_order(length: int, links: Iterable[Link]) -> list[int]:
 
 
 def carry_links(links: Iterable[Link], order: Sequence[int]) -> list[Link]:
-    """Return the same alignment with its source positions renumbered, after the words are moved into `order`.
-
-    >>> carry_links([(0, 1), (1, 0)], [1, 0])
-    [(0, 0), (1, 1)]
-    """
+    """Return the same alignment with its source positions renumbered, after the words are moved into `order`."""
     new_position = {word: position for position, word in enumerate(order)}
     return sorted((new_position[source], target) for source, target in links)

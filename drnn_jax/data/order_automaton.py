@@ -34,9 +34,11 @@ def execution_of(parse: Parse, order: Sequence[int]) -> list[Action]:
         >>> [action.kind for action in execution_of(parse, [2, 0, 1])]
         ['EMIT', 'DOWN', 'DOWN', 'EMIT', 'UP', 'EMIT']
     """
-    actions, here = [], _start(parse)
+    actions = []
+    here = parse.heads.index(NO_PARENT) if parse.heads.count(NO_PARENT) == 1 else NO_PARENT
     for word in order:
-        rising, falling = _path_to_root(parse, here), _path_to_root(parse, word)
+        rising = _path_to_root(parse, here)
+        falling = _path_to_root(parse, word)
         shared = set(rising) & set(falling)
         actions += [Action("UP", node) for node in rising if node not in shared]
         actions += [Action("DOWN", node) for node in reversed(falling) if node not in shared]
@@ -69,23 +71,12 @@ def order_of(parse: Parse, execution: Sequence[Action]) -> list[int]:
 
 
 def format_execution(parse: Parse, execution: Iterable[Action]) -> str:
-    """Write an execution as text, with one line for each fragment, which is the actions up to an `EMIT`.
-
-    >>> parse = Parse(("die", "Frau", "lacht"), ("ART", "NN", "VVFIN"), ("nk", "sb", "root"), (1, 2, NO_PARENT))
-    >>> print(format_execution(parse, execution_of(parse, [2, 0, 1])))
-    EMIT lacht
-    DOWN Frau  DOWN die  EMIT die
-    UP  EMIT Frau
-    """
+    """Write an execution as text, with one line for each fragment, which is the actions up to an `EMIT`."""
     parts = (
         "UP  " if kind == "UP" else f"{kind} {parse.forms[word]}" + ("\n" if kind == "EMIT" else "  ")
         for kind, word in execution
     )
     return "".join(parts).rstrip()
-
-
-def _start(parse: Parse) -> int:
-    return parse.heads.index(NO_PARENT) if parse.heads.count(NO_PARENT) == 1 else NO_PARENT
 
 
 def _path_to_root(parse: Parse, word: int) -> list[int]:

@@ -11,12 +11,9 @@ from drnn_jax.errors import InputError
 
 
 def kendall_tau(order: Sequence[int], reference: Sequence[int]) -> float:
-    """Return the share of word pairs that the two orders put the same way round.
-
-    >>> kendall_tau([0, 1, 2, 3], [3, 0, 1, 2])
-    0.5
-    """
-    inversions, seen = 0, list[int]()
+    """Return the share of word pairs that the two orders put the same way round."""
+    inversions = 0
+    seen: list[int] = []
     for rank in _ranks(order, reference):
         inversions += len(seen) - bisect(seen, rank)
         insort(seen, rank)
@@ -24,11 +21,7 @@ def kendall_tau(order: Sequence[int], reference: Sequence[int]) -> float:
 
 
 def fuzzy_reordering_score(order: Sequence[int], reference: Sequence[int]) -> float:
-    """Return the share of the reference's bigrams that `order` keeps, counting those with the sentence's two ends.
-
-    >>> fuzzy_reordering_score([0, 1, 2, 3], [3, 0, 1, 2])
-    0.4
-    """
+    """Return the share of the reference's bigrams that `order` keeps, counting those with the sentence's two ends."""
     return fmean(after == before + 1 for before, after in pairwise([-1, *_ranks(order, reference), len(order)]))
 
 
@@ -54,13 +47,13 @@ def score_orders(
     if not len(sentences) == len(orders) == len(references) > 0:
         counts = f"{len(sentences)} sentences, {len(orders)} orders and {len(references)} references"
         raise InputError(f"there are {counts}. Give equally many of each, and at least one.")
+    hypotheses = []
+    targets = []
     for index, (words, order, reference) in enumerate(zip(sentences, orders, references, strict=True)):
         check_order(order, len(words), f"order {index}")
         check_order(reference, len(words), f"reference {index}")
-    hypotheses, targets = (
-        [[words[word] for word in order] for words, order in zip(sentences, side, strict=True)]
-        for side in (orders, references)
-    )
+        hypotheses.append([words[word] for word in order])
+        targets.append([words[word] for word in reference])
     return {
         "bleu": corpus_bleu(hypotheses, targets),
         "tau": fmean(map(kendall_tau, orders, references)),

@@ -8,6 +8,9 @@ from drnn_jax.data.drawing import draw_svg
 from drnn_jax.data.tree import NO_PARENT, Tree
 from drnn_jax.errors import InputError
 
+VIRTUAL_ROOT = "<roots>"
+"""The node above the roots of a sentence that has several. It comes first in the word order."""
+
 _WORD_COLUMNS = ("forms", "tags", "relations", "heads", "lemmas", "upos", "xpos", "features", "enhanced", "misc")
 _TEXT_COMMENT = re.compile(r"#\s*text\s*=")
 _SPACING = re.compile(r"SpaceAfter=No$|Spaces(After|Before)=")
@@ -64,7 +67,8 @@ class Parse:
             size = len(getattr(self, name))
             if size != len(self) and (size or index < 4):
                 raise InputError(f"the parse has {len(self)} forms but {size} {name}. Give one for each word.")
-        if bad_head := find_bad_head(self.forms, self.heads):
+        bad_head = find_bad_head(self.forms, self.heads)
+        if bad_head:
             raise InputError(bad_head[1])
 
     @classmethod
@@ -88,7 +92,7 @@ class Parse:
     @property
     def is_parsed(self) -> bool:
         """Whether there is any tag, relation or arc, which `of_words` does not give."""
-        return any(head != NO_PARENT for head in self.heads) or any(one != "_" for one in (*self.tags, *self.relations))
+        return any(head != NO_PARENT for head in self.heads) or not {*self.tags, *self.relations} <= {"_"}
 
     def __len__(self) -> int:
         return len(self.forms)
@@ -96,10 +100,7 @@ class Parse:
     def _repr_svg_(self) -> str:
         """Return the picture that a notebook shows: each word with its relation, under its head, in sentence order."""
         labels = [f"{form} ({relation})" for form, relation in zip(self.forms, self.relations, strict=True)]
-        heads = list(self.heads)
-        if heads.count(NO_PARENT) != 1:  # A tree has one root, so one more node stands before the sentence.
-            labels, heads = ["<roots>", *labels], [NO_PARENT, *(head + 1 for head in heads)]
-        return draw_svg([Tree(labels, heads, range(len(labels)))])
+        return draw_svg([tree_of_heads(labels, self.heads)])
 
     def reordered(self, order: Sequence[int]) -> "Parse":
         """Move the words into a new order.
@@ -120,12 +121,14 @@ class Parse:
         order = [int(position) for position in order]
         check_order(order, len(self), "the order")
         new_id = {old + 1: new + 1 for new, old in enumerate(order)}
-        columns = {name: [old[i] for i in order] for name in _WORD_COLUMNS if (old := getattr(self, name))}
-        columns["heads"] = [new_id.get(self.heads[i] + 1, 0) - 1 for i in order]
+        columns = {name: [getattr(self, name)[word] for word in order] for name in _WORD_COLUMNS if getattr(self, name)}
+        columns["heads"] = [new_id.get(self.heads[word] + 1, 0) - 1 for word in order]
         columns["enhanced"] = [_renumber_arcs(arcs, new_id) for arcs in columns.get("enhanced", ())]
         columns["misc"] = [_without_spacing(misc) for misc in columns.get("misc", ())]
 
-        tokens, multiwords = dict(enumerate(columns.get("forms", ()), 1)), []
+        # In the text, a multiword token that is kept takes the place of its words.
+        tokens = dict(enumerate(columns.get("forms", ()), 1))
+        multiwords = []
         for span, form, *middle, misc in self.multiwords:
             first, last = map(int, span.split("-"))
             ids = [new_id[word] for word in range(first, last + 1)]
@@ -143,6 +146,14 @@ class Parse:
                 for node, *middle, arcs, misc in self.empty_nodes
             ],
         )
+
+
+def tree_of_heads(labels: Sequence[str], heads: Sequence[int], has_word_order: bool = True) -> Tree:
+    """Return the dependency tree of a sentence's words, under `VIRTUAL_ROOT` unless exactly one of them is a root."""
+    if heads.count(NO_PARENT) != 1:
+        labels = [VIRTUAL_ROOT, *labels]
+        heads = [NO_PARENT, *(head + 1 for head in heads)]
+    return Tree(labels, heads, range(len(labels)) if has_word_order else None)
 
 
 def find_bad_head(forms: Sequence[str], heads: Sequence[int]) -> tuple[int, str] | None:
@@ -167,7 +178,8 @@ def _renumber_arcs(arcs: str, new_id: dict[int, int]) -> str:
     """Renumber `7`, `7.1` or `7:nsubj|8.1:obj`. CoNLL-U requires the arcs to be sorted by head."""
     renumbered = []
     for arc in arcs.split("|"):
-        if not (head := _NODE_ID.match(arc)):
+        head = _NODE_ID.match(arc)
+        if not head:
             return arcs
         word = new_id.get(int(head[1]), int(head[1]))
         renumbered.append((word, int(head[2] or 0), f"{word}{arc[head.end(1) :]}"))

@@ -1,4 +1,4 @@
-"""Split raw text into tokens, and describe each token's shape. This module imports no JAX."""
+"""Split raw text into tokens, and describe each token's shape."""
 
 import re
 import unicodedata
@@ -49,7 +49,8 @@ def word_features(words: Sequence[str]) -> Iterator[str]:
     """
     offsets = words.offsets if isinstance(words, Tokens) else None
     for index, word in enumerate(words):
-        yield from _features(word, bool(offsets and index and offsets[index - 1][1] == offsets[index][0]))
+        is_attached = bool(offsets and index and offsets[index - 1][1] == offsets[index][0])
+        yield from _features(word, is_attached)
 
 
 @lru_cache(maxsize=1 << 16)

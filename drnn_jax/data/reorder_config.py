@@ -1,4 +1,4 @@
-"""The options of a reordering model, and the defaults that suit a corpus. This module imports no JAX."""
+"""The options of a reordering model, and the defaults that suit a corpus."""
 
 from dataclasses import dataclass
 from typing import Any, Literal

@@ -1,8 +1,8 @@
-"""A tree as a model's input: its labels take the place of a sentence's words. This module imports no JAX."""
+"""A tree as a model's input: its labels take the place of a sentence's words."""
 
 from collections.abc import Sequence
 
-from drnn_jax.data.tree import NO_PARENT, Tree
+from drnn_jax.data.tree import NO_PARENT, Tree, depth_first_order
 
 
 class SourceTree(tuple[str, ...]):
@@ -21,7 +21,7 @@ class SourceTree(tuple[str, ...]):
     @classmethod
     def of(cls, tree: Tree) -> "SourceTree":
         """Lay a tree out."""
-        order = [node for node, entering in tree.walk() if entering]
+        order = depth_first_order(tree)
         position = {node: index for index, node in enumerate(order)}
         source = cls(tree.labels[node] for node in order)
         source.parents = tuple(position.get(tree.parents[node], NO_PARENT) for node in order)

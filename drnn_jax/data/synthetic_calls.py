@@ -27,7 +27,8 @@ def synthetic_calls(count: int, seed: int = 0) -> list[dict[str, Any]]:
         >>> sorted(synthetic_calls(1)[0])
         ['source', 'target']
     """
-    rng, examples = random.Random(seed), []
+    rng = random.Random(seed)
+    examples = []
 
     def word() -> str:
         return "".join(rng.choices(_SYLLABLES, k=rng.randint(1, 4)))

@@ -43,11 +43,13 @@ def synthetic_parses(count: int, seed: int = 0) -> list[tuple[Parse, list[int]]]
         >>> " ".join(parse.forms), " ".join(parse.reordered(order).forms)
         ('this clever woman has this garden followed', 'this garden has followed this clever woman')
     """
-    rng, pairs = random.Random(seed), []
+    rng = random.Random(seed)
+    pairs = []
     for _ in range(count):
         source, target = _clause(rng, None)
         heads = [source.index(word.head) if word.head else NO_PARENT for word in source]
-        parse = Parse([w.form for w in source], [w.tag for w in source], [w.relation for w in source], heads)
+        forms, tags, relations = zip(*((word.form, word.tag, word.relation) for word in source), strict=True)
+        parse = Parse(forms, tags, relations, heads)
         pairs.append((parse, [source.index(word) for word in target]))
     return pairs
 
@@ -65,7 +67,8 @@ def _noun_phrase(rng: random.Random, relation: str, head: _Word) -> list[_Word]:
 def _clause(rng: random.Random, head: _Word | None) -> _Phrase:
     auxiliary = _word(rng, "AUX", "advcl" if head else "root", head)
     verb = _word(rng, "VERB", "verb", auxiliary)
-    subject, thing = _noun_phrase(rng, "nsubj", auxiliary), _noun_phrase(rng, "obj", verb)
+    subject = _noun_phrase(rng, "nsubj", auxiliary)
+    thing = _noun_phrase(rng, "obj", verb)
     place = [_word(rng, "ADP", "obl", verb)] * (rng.random() < 0.4)
     place += _noun_phrase(rng, "pobj", place[0]) if place else []
     target = [*subject, auxiliary, verb, *thing, *place]

@@ -11,8 +11,8 @@ ROOT = "ROOT"
 
 _LETTERS = len(ascii_uppercase)
 _NO_LETTER = _LETTERS  # This stands for the root as a parent, and for the missing sibling before a first child.
-_CHILD_PRIOR, _SIBLING_PRIOR, _LABEL_PRIOR = (0.25, 1), (7, 2), 0.1
-_DEPTH_DECAY, _WIDTH_DECAY = 0.6, 0.9
+_DEPTH_DECAY = 0.6
+_WIDTH_DECAY = 0.9
 
 
 def synthetic_pairs(count: int, seed: int = 0) -> list[tuple[list[str], Tree]]:
@@ -33,18 +33,22 @@ def synthetic_pairs(count: int, seed: int = 0) -> list[tuple[list[str], Tree]]:
     True
     """
     random = np.random.default_rng(seed)
-    has_child = random.beta(*_CHILD_PRIOR, _LETTERS)
-    has_sibling = random.beta(*_SIBLING_PRIOR, _LETTERS)
-    letter_given = random.dirichlet(np.full(_LETTERS, _LABEL_PRIOR), (_LETTERS + 1, _LETTERS + 1))  # eq. 9
+    # The grammar is drawn once, from the paper's priors.
+    has_child = random.beta(0.25, 1, _LETTERS)
+    has_sibling = random.beta(7, 2, _LETTERS)
+    letter_given = random.dirichlet(np.full(_LETTERS, 0.1), (_LETTERS + 1, _LETTERS + 1))  # eq. 9
 
     def sample_tree() -> Tree:
-        labels, parents = [ROOT], [NO_PARENT]
+        labels = [ROOT]
+        parents = [NO_PARENT]
         queue = deque([(0, _NO_LETTER, 1)])  # Each entry is a parent, its letter and its children's depth.
         while queue:
             parent, parent_letter, depth = queue.popleft()
-            letter, width = _NO_LETTER, 0
+            letter = _NO_LETTER
+            width = 0
             while not width or random.random() < has_sibling[letter] * _WIDTH_DECAY**width:
-                letter, width = int(random.choice(_LETTERS, p=letter_given[parent_letter, letter])), width + 1
+                letter = int(random.choice(_LETTERS, p=letter_given[parent_letter, letter]))
+                width += 1
                 if random.random() < has_child[letter] * _DEPTH_DECAY**depth:
                     queue.append((len(labels), letter, depth + 1))
                 labels.append(ascii_uppercase[letter])

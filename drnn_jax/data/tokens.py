@@ -1,4 +1,4 @@
-"""Split text into words. This module imports no JAX, so the file formats can use it."""
+"""Split text into words."""
 
 import re
 from collections.abc import Sequence
@@ -52,7 +52,8 @@ class Tokens(tuple[str, ...]):
         return Tokens(map(str.lower, self))._of(self.text, self.offsets)
 
     def _of(self, text: str, offsets: Sequence[tuple[int, int]]) -> "Tokens":
-        self.text, self.offsets = text, offsets
+        self.text = text
+        self.offsets = offsets
         return self
 
 

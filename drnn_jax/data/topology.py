@@ -16,13 +16,13 @@ from drnn_jax.errors import InputError
 
 NO_SIBLING = NO_TREE = NO_LABEL = -1
 
-
 CHILD, SIBLING, LEFT_CHILD = range(3)
 """The edges that lead on from a node, and the columns of `Forest.has_edge`: to its first child, its next sibling, and
 its first left child. Where left children are told apart, `CHILD` leads to the first right child."""
 
-STOP, OPEN = 1, 2
-"""Reserved labels. STOP ends a list of siblings, or closes a bracket of a flattened tree. OPEN opens a bracket."""
+# These labels are reserved.
+STOP = 1  # It ends a list of siblings, or closes a bracket of a flattened tree.
+OPEN = 2  # It opens a bracket.
 
 
 class Nodes(NamedTuple):
@@ -56,7 +56,10 @@ def _plain(tree: Tree) -> Nodes:
 
 def _breadth_first(tree: Tree, family: Callable[[int, list[int]], Sequence[tuple[int | None, bool]]]) -> Nodes:
     """List the nodes, where `family(node, children)` gives a node's children and their sides. None is a stop token."""
-    children, order, parents, left = tree.children(), list[int | None]([0]), [NO_PARENT], [False]
+    children = tree.children()
+    order: list[int | None] = [0]
+    parents = [NO_PARENT]
+    left = [False]
     for index, node in enumerate(order):
         for child, side in () if node is None else family(node, children[node]):
             order.append(child)
@@ -75,16 +78,15 @@ def _with_stops(under_leaves: bool) -> Callable[[Tree], Nodes]:
 def _without_stops(nodes: Nodes) -> Tree:
     kept = [node for node, label in enumerate(nodes.labels) if label != STOP]
     place = {node: index for index, node in enumerate(kept)}
-    return Tree.build(
-        [str(nodes.labels[node]) for node in kept], [place.get(nodes.parents[node], NO_PARENT) for node in kept]
-    )
+    parents = [place.get(nodes.parents[node], NO_PARENT) for node in kept]
+    return Tree.build([str(nodes.labels[node]) for node in kept], parents)
 
 
 def _unfold_sides(tree: Tree) -> Nodes:
-    if (positions := tree.positions) is None:
-        raise InputError(
-            "left and right children need dependency trees. Train on CoNLL-U, or choose another `topology`."
-        )
+    positions = tree.positions
+    if positions is None:
+        remedy = "Train on CoNLL-U, or choose another `topology`."
+        raise InputError(f"left and right children need dependency trees. {remedy}")
 
     def family(head: int, children: list[int]) -> Sequence[tuple[int | None, bool]]:
         before = sum(positions[child] < positions[head] for child in children)
@@ -106,7 +108,8 @@ def _chain(tokens: Sequence[str | int]) -> Nodes:
 
 
 def _flatten(tree: Tree) -> Nodes:
-    inner, tokens = set(tree.parents), list[str | int]()
+    inner = set(tree.parents)
+    tokens: list[str | int] = []
     for node, entering in tree.walk():
         if node in inner:
             tokens += [OPEN, tree.labels[node]] if entering else [STOP]
@@ -117,13 +120,16 @@ def _flatten(tree: Tree) -> Nodes:
 
 def _unflatten(nodes: Nodes) -> Tree:
     """Rebuild a tree. A sequence model may leave its brackets unbalanced, so what falls outside goes under the root."""
-    labels, parents, opened = list[str](), list[int](), list[int]()
+    labels: list[str] = []
+    parents: list[int] = []
+    opened: list[int] = []
     for token, before in zip(nodes.labels, [None, *nodes.labels], strict=False):
         if token == STOP:
             del opened[-1:]
         elif isinstance(token, str):
             parents.append(opened[-1] if opened else 0 if labels else NO_PARENT)
-            opened += [len(labels)] * (before == OPEN)
+            if before == OPEN:
+                opened.append(len(labels))
             labels.append(token)
     return Tree.build(labels or ["<unk>"], parents or [NO_PARENT])
 

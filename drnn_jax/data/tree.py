@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from drnn_jax.errors import InputError
 
@@ -44,21 +45,19 @@ class Tree:
         children: list[list[int]] = [[] for _ in range(size + 1)]  # The last list holds the roots.
         for node in range(size) if positions is None else sorted(range(size), key=positions.__getitem__):
             if not NO_PARENT <= parents[node] < size:
-                raise InputError(
-                    f"the parent of {labels[node]!r} is not one of the tree's {size} nodes. Check the parents."
-                )
+                cause = f"the parent of {labels[node]!r} is not one of the tree's {size} nodes"
+                raise InputError(f"{cause}. Check the parents.")
             children[parents[node]].append(node)
         order = children.pop()
         if len(order) > 1 or not size:
             raise InputError(f"the tree has {len(order)} roots. Give exactly one node no parent.")
-        for node in order:
+        for node in order:  # The list is its own queue, so it ends up breadth-first.
             order.extend(children[node])
         new_index = {node: index for index, node in enumerate(order)}
         if len(order) < size:
             unreachable = next(node for node in range(size) if node not in new_index)
-            raise InputError(
-                f"the parents form a cycle, so {labels[unreachable]!r} never reaches a root. Break the cycle."
-            )
+            cause = f"the parents form a cycle, so {labels[unreachable]!r} never reaches a root"
+            raise InputError(f"{cause}. Break the cycle.")
         object.__setattr__(self, "labels", tuple(sys.intern(str(labels[node])) for node in order))
         object.__setattr__(self, "parents", tuple(new_index.get(parents[node], NO_PARENT) for node in order))
         object.__setattr__(self, "positions", None if positions is None else tuple(positions[node] for node in order))
@@ -85,7 +84,8 @@ class Tree:
         >>> Tree.node("f", Tree.node("g", "a"), "b").labels
         ('f', 'g', 'b', 'a')
         """
-        labels, parents = [label], [NO_PARENT]
+        labels = [label]
+        parents = [NO_PARENT]
         for child in children:
             subtree = cls([child], [NO_PARENT]) if isinstance(child, str) else child
             parents += [0, *(parent + len(labels) for parent in subtree.parents[1:])]
@@ -155,7 +155,8 @@ class Tree:
         >>> list(Tree.node("f", "a").walk())
         [(0, True), (1, True), (1, False), (0, False)]
         """
-        children, stack = self.children(), [(0, True)]
+        children = self.children()
+        stack = [(0, True)]
         while stack:
             node, entering = stack.pop()
             yield node, entering
@@ -174,7 +175,7 @@ class Tree:
         if self.positions is not None:
             return [label for _, label in sorted(zip(self.positions, self.labels, strict=True))]
         inner = set(self.parents)
-        return [self.labels[node] for node, entering in self.walk() if entering and node not in inner]
+        return [self.labels[node] for node in depth_first_order(self) if node not in inner]
 
     def projective(self) -> "Tree":
         """Remove the crossing arcs of a dependency tree, and keep its sentence.
@@ -224,7 +225,8 @@ class Tree:
         >>> Tree.node("and", "b", "a").sorted(["and"]) == Tree.node("and", "a", "b")
         True
         """
-        if (order := self.sorting_order(unordered)) == list(range(len(self))):
+        order = self.sorting_order(unordered)
+        if order == list(range(len(self))):
             return self
         new_index = {node: index for index, node in enumerate(order)}
         parents = tuple(new_index.get(self.parents[node], NO_PARENT) for node in order)
@@ -235,25 +237,26 @@ class Tree:
         unordered = [unordered] if isinstance(unordered, str) else unordered
         if self.positions is not None or not any(label in unordered for label in self.labels):
             return list(range(len(self)))
-        children, depths = self.children(), self.depths()
-        levels: list[list[int]] = [[] for _ in range(depths[-1] + 1)]
-        for node, depth in enumerate(depths):
-            levels[depth].append(node)
         # Ranking each level's subtrees from the bottom up compares them without recursion.
-        rank = [0] * len(self)
-        for level in reversed(levels):
+        children = self.children()
+        rank: dict[int, int] = {}
+        for _, level in groupby(reversed(range(len(self))), key=self.depths().__getitem__):
             keys = {}
             for node in level:
                 if self.labels[node] in unordered:
                     children[node].sort(key=rank.__getitem__)
                 keys[node] = (self.labels[node], tuple(rank[child] for child in children[node]))
-            ranks = {key: index for index, key in enumerate(sorted(set(keys.values())))}
-            for node in level:
-                rank[node] = ranks[keys[node]]
+            rank_of_key = {key: index for index, key in enumerate(sorted(set(keys.values())))}
+            rank |= {node: rank_of_key[key] for node, key in keys.items()}
         order = [0]
         for node in order:
             order.extend(children[node])
         return order
+
+
+def depth_first_order(tree: Tree) -> list[int]:
+    """Return the nodes in the order in which a depth-first walk enters them."""
+    return [node for node, entering in tree.walk() if entering]
 
 
 def positions_from_sides(parents: Sequence[int], left: Sequence[bool]) -> list[int]:
@@ -262,6 +265,7 @@ def positions_from_sides(parents: Sequence[int], left: Sequence[bool]) -> list[i
     after: list[list[int]] = [[] for _ in parents]
     for node in range(1, len(parents)):
         (before if left[node] else after)[parents[node]].append(node)
+    # Read the tree in order: a word comes up once to be put between its dependents, and again to take its position.
     positions = [0] * len(parents)
     next_position = 0
     stack = [(0, False)]

@@ -1,4 +1,4 @@
-"""The options of a sentence-to-tree model. This module imports no JAX."""
+"""The options of a sentence-to-tree model."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Literal

@@ -53,7 +53,8 @@ def is_exact_match(gold: Tree | None, predicted: Tree | None, unordered: Collect
     if gold is None or predicted is None:
         return gold is predicted
     if (gold.positions is None) != (predicted.positions is None):  # Word order counts only if both trees have one.
-        gold, predicted = Tree(gold.labels, gold.parents), Tree(predicted.labels, predicted.parents)
+        gold = Tree(gold.labels, gold.parents)
+        predicted = Tree(predicted.labels, predicted.parents)
     return gold.sorted(unordered) == predicted.sorted(unordered)
 
 

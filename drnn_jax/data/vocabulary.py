@@ -1,4 +1,4 @@
-"""Map strings to numbers and back. This module imports no JAX."""
+"""Map strings to numbers and back."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -25,7 +25,8 @@ class Vocabulary:
     """
 
     def __init__(self, entries: Iterable[str], reserved: int = 1) -> None:
-        self.entries, self.reserved = tuple(entries), reserved
+        self.entries = tuple(entries)
+        self.reserved = reserved
         self._numbers = {entry: number for number, entry in enumerate(self.entries, reserved)}
 
     @classmethod

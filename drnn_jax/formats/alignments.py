@@ -1,19 +1,19 @@
 """Pharaoh word alignments and permutations. Line N of either file belongs to sentence N of a file of sentences."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Literal, NamedTuple
 
 from drnn_jax.data.bleu import spaced
 from drnn_jax.data.links import Link, carry_links, reference_order
 from drnn_jax.data.parse import Parse, check_order
 from drnn_jax.data.tokens import split_words
-from drnn_jax.errors import InputError
+from drnn_jax.errors import InputError, errors_at
 from drnn_jax.formats.conllu import format_parse, read_parses
 from drnn_jax.formats.limits import REORDERED_WORDS
+from drnn_jax.formats.lines import File, display_name, read_lines, zip_records
 from drnn_jax.formats.quoting import to_json
-from drnn_jax.formats.text import File, display_name, errors_at, read_lines, zip_records
 from drnn_jax.formats.tokenized import read_tokenized
 
 Input = Literal["conllu", "text"]
@@ -24,8 +24,7 @@ _LINK = re.compile(r"([0-9]{1,9})[-?ps]([0-9]{1,9})(?:-?[SP])?", re.IGNORECASE)
 _SENTENCE_ID = re.compile(r"\s*(?:\S+ *\t|(?:[0-9]+|[A-Za-z][\w.]*):?(?:\s|$))")
 _POSITION = re.compile(r"[0-9]{1,9}")
 _NUMBERED_ID = re.compile(r"(.*?)([0-9]{1,18})")
-_COUNTED_FROM_ONE = "no link in the file uses position 0, so the positions seem to be counted from 1"
-_SUBTRACT_ONE = "Subtract 1 from each."
+_COUNTED_FROM_ONE = "no link uses position 0, so the positions seem to be counted from 1. Subtract 1 from each."
 _CONVINCING_LINES = 20  # A file with fewer lines of links may lack position 0 by chance.
 
 
@@ -34,13 +33,11 @@ class _Alignment(NamedTuple):
 
     line: int
     id: str | None
-    links: list[tuple[int, int]]
+    links: list[Link]
+    file_lacks_zero: bool = False
 
     def __bool__(self) -> bool:
         return self.id is not None or bool(self.links)
-
-    def uses_zero(self) -> bool:
-        return any(0 in link for link in self.links)
 
 
 class _IdChecker:
@@ -54,18 +51,18 @@ class _IdChecker:
     def check(self, link_id: str | None, parse: Parse) -> None:
         if link_id is None:
             return
-        own_ids = set(re.findall(r"(?m)^# *sent_id *= *(\S+)", "\n".join(parse.comments)))
+        parse_ids = set(re.findall(r"(?m)^# *sent_id *= *(\S+)", "\n".join(parse.comments)))
         # If the files have the same ids in two orders, then at some line each has the id that the other had earlier.
-        is_misplaced = link_id in self.sentence_ids and bool(own_ids & self.link_ids)
+        is_misplaced = link_id in self.sentence_ids and bool(parse_ids & self.link_ids)
         numbered = _NUMBERED_ID.fullmatch(link_id)
         if numbered:
             is_misplaced = is_misplaced or int(numbered[2]) <= self.last_numbers.get(numbered[1], -1)
             self.last_numbers[numbered[1]] = int(numbered[2])
-        if is_misplaced and link_id not in own_ids:
+        if is_misplaced and link_id not in parse_ids:
             remedy = "Line N belongs to sentence N, so sort the lines. If they are in that order, remove the ids."
             raise InputError(f"the id {link_id!r} is out of order. {remedy}")
         self.link_ids.add(link_id)
-        self.sentence_ids |= own_ids
+        self.sentence_ids |= parse_ids
 
 
 def read_source(path: File, format: Input) -> Iterator[Parse]:
@@ -80,9 +77,7 @@ def read_source(path: File, format: Input) -> Iterator[Parse]:
         raise InputError(f"`format` is {format!r}. Choose conllu or text.")
 
 
-def read_aligned(
-    parses: File, alignments: File, format: Input = "conllu"
-) -> Iterator[tuple[Parse, list[tuple[int, int]]]]:
+def read_aligned(parses: File, alignments: File, format: Input = "conllu") -> Iterator[tuple[Parse, list[Link]]]:
     r"""Read source sentences with their word alignments, one at a time.
 
     Args:
@@ -94,32 +89,25 @@ def read_aligned(
     Returns:
         An iterator of `(parse, links)` pairs. A link is `(source position, target position)`, counted from 0.
 
-    >>> import pathlib, tempfile
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     parses, links = pathlib.Path(folder, "de.conllu"), pathlib.Path(folder, "de-en.align")
-    ...     _ = parses.write_text("1\tja\t_\tX\t_\t_\t0\troot\t_\t_\n"), links.write_text("0-0 0-1\n")
-    ...     [(parse.forms, links) for parse, links in read_aligned(parses, links)]
+    >>> from pathlib import Path
+    >>> _ = Path("example.de").write_text("ja\n"), Path("example.align").write_text("0-0 0-1\n")
+    >>> [(parse.forms, links) for parse, links in read_aligned("example.de", "example.align", "text")]
     [(('ja',), [(0, 0), (0, 1)])]
     """
     _check_two_files(parses, alignments, "alignments")
     file = display_name(alignments)
-    # Reading up to the first 0 refuses a file that counts from 1 before any output. A pipe is refused at its end.
-    if os.path.isfile(alignments):
-        any(alignment.uses_zero() for alignment in _read_alignments(alignments))
-    lines = _read_alignments(alignments)
-    uses_zero = False
+    lines = _refuse_counting_from_one(_read_alignments(alignments), file)
     ids = _IdChecker()
     for parse, alignment in zip_records(read_source(parses, format), lines, parses, alignments):
         with errors_at(file, alignment.line):
             ids.check(alignment.id, parse)
-        uses_zero = uses_zero or alignment.uses_zero()
         source, target = max(alignment.links, default=(-1, -1))
         if source >= len(parse):
             sentence = f"sentence {alignment.line} of {display_name(parses)}"
             cause = f"link {source}-{target} needs {source + 1} source words, but {sentence} has {len(parse)}"
             remedy = "Were the two files tokenized alike, and does the source position come first?"
-            if source == len(parse) and not uses_zero and not any(later.uses_zero() for later in lines):
-                remedy = f"{_COUNTED_FROM_ONE.capitalize()}. {_SUBTRACT_ONE}"
+            if source == len(parse) and alignment.file_lacks_zero:
+                remedy = f"In this file {_COUNTED_FROM_ONE}"
             raise InputError(f"{cause}. {remedy}", file, alignment.line)
         yield parse, alignment.links
 
@@ -136,12 +124,9 @@ def read_references(parses: File, alignments: File, format: Input = "conllu") ->
         A list of `(parse, order)` pairs, where the order is that of `reference_order`. The parses keep only the
         fields that models read, which takes less than half the memory.
 
-    >>> import pathlib, tempfile
-    >>> rows = "1\tihn\t_\tX\t_\t_\t2\tobj\t_\t_\n2\tsehen\t_\tX\t_\t_\t0\troot\t_\t_\n"
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     parses, links = pathlib.Path(folder, "de.conllu"), pathlib.Path(folder, "de-en.align")
-    ...     _ = parses.write_text(rows), links.write_text("0-1 1-0\n")
-    ...     [(parse.forms, order) for parse, order in read_references(parses, links)]
+    >>> from pathlib import Path
+    >>> _ = Path("example.de").write_text("ihn sehen\n"), Path("example.align").write_text("0-1 1-0\n")
+    >>> [(parse.forms, order) for parse, order in read_references("example.de", "example.align", "text")]
     [(('ihn', 'sehen'), [1, 0])]
     """
     pairs = [
@@ -158,9 +143,10 @@ def read_orders(parses: Iterable[Parse], parses_path: File, permutations: File) 
     _check_two_files(parses_path, permutations, "permutations")
     file = display_name(permutations)
     for parse, (number, line) in zip_records(parses, read_lines(permutations), parses_path, permutations):
-        if text := next((text for text in line.split() if not _POSITION.fullmatch(text)), None):
-            remedy = "A permutation is a line of numbers from 0, as in the output format 'permutation'."
-            raise InputError(f"{text[:40]!r} is not a position. {remedy}", file, number)
+        for text in line.split():
+            if not _POSITION.fullmatch(text):
+                remedy = "A permutation is a line of numbers from 0, as in the output format 'permutation'."
+                raise InputError(f"{text[:40]!r} is not a position. {remedy}", file, number)
         order = [int(text) for text in line.split()]
         with errors_at(file, number):
             check_order(order, len(parse), f"the order of sentence {number} of {display_name(parses_path)}")
@@ -195,7 +181,7 @@ def format_reordered(parse: Parse, order: Sequence[int], to: Output = "text", li
         case "conllu":
             return format_parse(parse.reordered(order))
         case "alignment":
-            return format_links(carry_links(links, order)) + "\n"
+            return format_links(carry_links(links, order))
     raise InputError(f"an order cannot be written as {to!r}. Choose text, permutation, conllu or alignment.")
 
 
@@ -210,9 +196,9 @@ def format_scored_orders(
     return to_json({"orders": entries}) + "\n"
 
 
-def format_links(links: Iterable[tuple[int, int]]) -> str:
-    """Return a line of a Pharaoh file, without its ending."""
-    return " ".join(f"{source}-{target}" for source, target in links)
+def format_links(links: Iterable[Link]) -> str:
+    """Return a line of a Pharaoh file."""
+    return " ".join(f"{source}-{target}" for source, target in links) + "\n"
 
 
 def _check_two_files(parses: File, other: File, role: str) -> None:
@@ -224,8 +210,6 @@ def _read_alignments(path: File) -> Iterator[_Alignment]:
     """Yield each line's links. If the file's first field is an id and not a link, every line starts with an id."""
     file = display_name(path)
     has_ids: bool | None = None
-    lines_with_links = 0
-    uses_zero = False
     for number, line in read_lines(path):
         fields = line.split()
         if fields and has_ids is None:
@@ -233,15 +217,24 @@ def _read_alignments(path: File) -> Iterator[_Alignment]:
         if fields and has_ids and _LINK.fullmatch(fields[0]):
             raise InputError("the first line starts with an id, but this one does not. Add it.", file, number)
         sentence_id = fields.pop(0).removesuffix(":") if fields and has_ids else None
-        alignment = _Alignment(number, sentence_id, [_parse_link(text, file, number) for text in fields])
-        lines_with_links += bool(alignment.links)
-        uses_zero = uses_zero or alignment.uses_zero()
-        yield alignment
-    if lines_with_links >= _CONVINCING_LINES and not uses_zero:
-        raise InputError(f"{_COUNTED_FROM_ONE}. {_SUBTRACT_ONE}", file)
+        yield _Alignment(number, sentence_id, [_parse_link(text, file, number) for text in fields])
 
 
-def _parse_link(text: str, file: str, line: int) -> tuple[int, int]:
-    if not (link := _LINK.fullmatch(text)):
+def _refuse_counting_from_one(alignments: Iterator[_Alignment], file: str) -> Iterator[_Alignment]:
+    """Hold the lines back until one uses position 0, so that a file that counts from 1 gives no output."""
+    held = []
+    for alignment in alignments:
+        held.append(alignment)
+        if any(0 in link for link in alignment.links):
+            yield from chain(held, alignments)
+            return
+    if sum(bool(alignment.links) for alignment in held) >= _CONVINCING_LINES:
+        raise InputError(_COUNTED_FROM_ONE, file)
+    yield from (alignment._replace(file_lacks_zero=True) for alignment in held)
+
+
+def _parse_link(text: str, file: str, line: int) -> Link:
+    link = _LINK.fullmatch(text)
+    if not link:
         raise InputError(f"{text[:40]!r} is not a link. Write source-target with both from 0, such as 3-5.", file, line)
     return int(link[1]), int(link[2])

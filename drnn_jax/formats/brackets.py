@@ -1,25 +1,16 @@
 """S-expressions and Penn Treebank brackets: `sentence TAB (label child ...)`."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain, pairwise
 
 from drnn_jax.data.tree import NO_PARENT, Tree
 from drnn_jax.errors import InputError
-from drnn_jax.formats import conllu, lookalikes
+from drnn_jax.formats import lookalikes, quoting, rows
 from drnn_jax.formats.limits import NODES
-from drnn_jax.formats.quoting import ESCAPED, QUOTED, to_json, unquote, word_pattern
+from drnn_jax.formats.lines import Lines
+from drnn_jax.formats.quoting import ESCAPED, QUOTED, SPREADSHEET_QUOTING, word_pattern
 from drnn_jax.formats.record import Record, join_words
-from drnn_jax.formats.rows import (
-    SWAPPED_COLUMNS,
-    format_row,
-    likelier_cause,
-    refuse_header,
-    resembles_header,
-    split_row,
-)
-from drnn_jax.formats.tables import SPREADSHEET_QUOTING, are_all_quoted
-from drnn_jax.formats.text import Lines, peek
 
 # In a treebank's `(P ") (W hi) (P ")` each quotation mark is a word, so the text between them is not a quoted atom.
 _BETWEEN_QUOTE_WORDS = r'\s*\)[^"]*\([^\s()"]+\s+"'
@@ -29,7 +20,9 @@ _NEXT_RECORD = re.compile(r"[^\s()][^\t]*\t\s*\S")
 # A line that ends in a bracket may be a record that has lost its tab. AMR's `# ::` fields are always comments.
 _HASH_COMMENT = re.compile(r" *#( *::[^\t]*|[^\t]*[^\s)])?\s*$")
 _NOT_PLAINLY_AN_ATOM = re.compile(r"[,;(\uff08]|\A[\[{#]|\A[%*=-]{3}|\A\*x\*|\A(nlu|version|%YAML)")
-_WIDE_OPENING, _WIDE_CLOSING = "\uff08\uff09"
+_WIDE_OPENING = "\uff08"
+_WIDE_CLOSING = "\uff09"
+_COMMA_OUTSIDE_NUMBER = re.compile(r"(?<!\d),|,(?!\d)")
 _UNCLOSED = "a bracket that opens in this tree is never closed. Add the missing ')'."
 _UNOPENED = "a closing bracket has no opening one. Delete it, or put a label that holds it in quotes."
 
@@ -41,11 +34,11 @@ _PARENTHESIS_ADVICE = (
 )
 
 # How the other formats begin. Nearly any text is valid as brackets, so they have to be recognised and refused.
-OTHER_FORMATS = {
+_OTHER_FORMATS = {
     "top": re.compile(r"\[ ?[^\s\[\]]+\s.*\]\Z|\[(IN|SL):"),
-    "jsonl": re.compile(r'\{\s*"'),
-    "ifttt": re.compile(r"Filename\tUrl\t"),
     "prolog": re.compile(r"[^\s()\"]+\(.*,"),
+    "jsonl": re.compile(r'(?s)\{\s*(?=").*"labels"'),
+    "json": re.compile(r'\{\s*"'),
 }
 
 
@@ -53,11 +46,7 @@ def read(lines: Lines, file: str) -> Iterator[Record]:
     """Yield the records of a file. If any tree spans several lines, blank lines are separators and not records."""
     pending: list[Record] = []  # Records wait here from the first blank line until its meaning is known.
     has_multiline_tree = False
-    first, lines = peek(lines)
-    first_row, lines = peek(lines, skip=_HASH_COMMENT)
-    if conllu.starts_conllu(first, first_row):
-        raise InputError(wrong_format("conllu"), file, 1)
-    for record, last_line in _read_records(refuse_header(lines, file), file):
+    for record, last_line in _read_records(rows.refuse_table(lines, file), file):
         has_multiline_tree = has_multiline_tree or last_line > record.line
         pending.append(record)
         if has_multiline_tree or pending[0]:
@@ -69,16 +58,18 @@ def read(lines: Lines, file: str) -> Iterator[Record]:
 def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
     """Return the line of one record."""
     if tree is None:
-        return format_row(sentence, "")
-    if len(tree) == 1 and _needs_brackets(_atom(tree.labels[0]), sentence):
-        return format_row(sentence, f"({_atom(tree.labels[0])})")
-    inner, parts = set(tree.parents), []
+        return rows.format_row(sentence, "")
+    atoms = [quote(label) if _NEEDS_QUOTES.search(label) else label for label in tree.labels]
+    bracketed = set(tree.parents)
+    if len(tree) == 1 and _needs_brackets(atoms[0], sentence):
+        bracketed.add(0)
+    parts = []
     for node, entering in tree.walk():
         if entering:
-            parts.append(f"{' ' if node else ''}{'(' if node in inner else ''}{_atom(tree.labels[node])}")
-        elif node in inner:
+            parts.append(f" ({atoms[node]}" if node in bracketed else f" {atoms[node]}")
+        elif node in bracketed:
             parts.append(")")
-    return format_row(sentence, "".join(parts))
+    return rows.format_row(sentence, "".join(parts).removeprefix(" "))
 
 
 def parse(text: str) -> Tree:
@@ -98,29 +89,30 @@ def parse_expression(text: str) -> Tree:
 
 def quote(label: str) -> str:
     """Return a label as an atom in double quotes."""
-    quoted = to_json(label)
+    quoted = quoting.to_json(label)
     if re.match(_BETWEEN_QUOTE_WORDS, quoted[1:]):
         return quoted.replace(")", r"\u0029", 1)
     return quoted
 
 
-def check_row(sentence: str, text: str) -> None:
+def check_cells(sentence: str, text: str) -> None:
     """Refuse a sentence and the text of a tree that would parse, but probably not as they were meant."""
     _check_notation(text)
-    if are_all_quoted([sentence, text]):
+    if quoting.are_all_quoted([sentence, text]):
         raise InputError(f"every cell {SPREADSHEET_QUOTING}")
     is_bracketed = sentence.startswith("(") or ("(" in sentence and " " in text)
     if text and "(" not in text and is_bracketed and sentence.endswith(")"):
-        raise InputError(f"{SWAPPED_COLUMNS} If they are in order, put the tree in brackets.")
+        raise InputError(f"{rows.SWAPPED_COLUMNS} If they are in order, put the tree in brackets.")
 
 
-def _atom(label: str) -> str:
-    return quote(label) if _NEEDS_QUOTES.search(label) else label
+def wrong_format(format: str) -> str:
+    """Return the message for text that is in another format."""
+    return f"this looks like the {format} format, not brackets. Read it with `format={format!r}`."
 
 
 def _needs_brackets(atom: str, sentence: Sequence[str] | None) -> bool:
     """Return whether the reader might refuse or misread this atom as a whole tree."""
-    if _NOT_PLAINLY_AN_ATOM.search(atom) or resembles_header(sentence, atom):
+    if _NOT_PLAINLY_AN_ATOM.search(atom) or rows.resembles_header(sentence, atom):
         return True
     return join_words(sentence or ()).endswith((")", '"'))
 
@@ -134,13 +126,13 @@ def _read_records(lines: Lines, file: str) -> Iterator[tuple[Record, int]]:
         end = start
         texts = [first_line]
         try:
-            _refuse_formats(first_line.strip(), ["ifttt"] if start == 1 else [])
-            sentence, text = split_row(first_line, _parse_alone, _continues(first_line, next_line))
+            sentence, text = rows.split_row(first_line, _parse_alone, _continues(first_line, next_line))
             texts = [text]
-            check_row(" ".join(sentence or ()), text)
+            check_cells(" ".join(sentence or ()), text)
             tokens = _TOKEN.findall(text)
             if sentence is None:
                 _check_alone(tokens)
+            # The tree goes on over lines until its brackets close.
             depth = _open_brackets(tokens)
             while depth > 0:
                 if not next_number or _NEXT_RECORD.match(next_line):
@@ -157,10 +149,9 @@ def _read_records(lines: Lines, file: str) -> Iterator[tuple[Record, int]]:
         except InputError as error:
             if error.file is not None:
                 raise
-            message = likelier_cause(first_line) or error.message
-            if error.message in (_UNCLOSED, _UNOPENED):
-                message = _PARENTHESIS_ADVICE if any(_parentheses_as_words(" ".join(texts))) else message
-            raise InputError(message, file, start) from None
+            if error.message in (_UNCLOSED, _UNOPENED) and any(_parentheses_as_words(" ".join(texts))):
+                raise InputError(_PARENTHESIS_ADVICE, file, start) from None
+            raise InputError(rows.likelier_cause(first_line) or error.message, file, start) from None
         yield Record(sentence, tree, start), end
 
 
@@ -205,19 +196,11 @@ def _check_parentheses(text: str) -> None:
         raise InputError(_PARENTHESIS_ADVICE)
 
 
-def wrong_format(format: str) -> str:
-    return f"this looks like the {format} format, not brackets. Read it with `format={format!r}`."
-
-
-def _refuse_formats(text: str, formats: Iterable[str]) -> None:
-    for format in formats:
-        if OTHER_FORMATS[format].match(text):
-            raise InputError(wrong_format(format))
-
-
 def _check_notation(text: str) -> None:
     """Refuse text that would parse as a valid tree, but not as the one that was meant."""
-    _refuse_formats(text, ["top", "prolog", "jsonl"])
+    for format, beginning in _OTHER_FORMATS.items():
+        if beginning.match(text):
+            raise InputError(wrong_format(format))
     _check_parentheses(text)
     if re.fullmatch(QUOTED, text) and "(" in text and text.endswith(')"'):
         raise InputError(f"the whole tree {SPREADSHEET_QUOTING}")
@@ -226,13 +209,24 @@ def _check_notation(text: str) -> None:
 
 
 def _build_tree(tokens: list[str]) -> Tree:
-    _check_top_level(tokens)
-    if tokens[0] != "(":
+    if not tokens:
+        raise InputError("there is no tree here. Write one such as (label child child).")
+    if _open_brackets(tokens):
+        raise InputError(_UNCLOSED if _open_brackets(tokens) > 0 else _UNOPENED)
+    has_outer_brackets = tokens[0] == "("
+    if not has_outer_brackets:
         tokens = ["(", *tokens, ")"]
-    labels: list[str] = []
-    parents: list[int] = []
-    ancestors, previous = [NO_PARENT], ""
-    for token in tokens:
+    labels = [""]
+    parents = [NO_PARENT]
+    ancestors = [0]  # the nodes whose brackets are open
+    for previous, token in pairwise(tokens):
+        is_outside = len(ancestors) <= (0 if has_outer_brackets else 1)
+        if is_outside and token[0] != '"' and _COMMA_OUTSIDE_NUMBER.search(token):
+            cause = "a comma is outside all parentheses, as in Prolog"
+            raise InputError(f"{cause}. Read the file with `format='prolog'`, or put a tab between sentence and tree.")
+        if not ancestors:
+            cause = "text follows the bracket that closes the tree"
+            raise InputError(f"{cause}. Check the brackets, and give one tree a line.")
         if token == ")":
             ancestors.pop()
         elif token == "(":
@@ -244,30 +238,9 @@ def _build_tree(tokens: list[str]) -> Tree:
         else:
             parents.append(ancestors[-1])
             labels.append(_label(token))
-        previous = token
     if tokens[1] == "(" and parents.count(0) == 1:  # Drop the Penn Treebank's unlabelled outer pair.
         return Tree.build(labels[1:], [parent - 1 for parent in parents[1:]])
     return Tree.build(labels, parents)
-
-
-def _check_top_level(tokens: list[str]) -> None:
-    """Check that the brackets balance, and that the tokens outside them make one tree."""
-    depth, outside = 0, []
-    for token in tokens:
-        if token == ")" and not depth:
-            raise InputError(_UNOPENED)
-        if not depth:
-            outside.append(token)
-        depth += (token == "(") - (token == ")")
-    if depth:
-        raise InputError(_UNCLOSED)
-    if not outside:
-        raise InputError("there is no tree here. Write one such as (label child child).")
-    if any(token[0] != '"' and re.search(r"(?<!\d),|,(?!\d)", token) for token in outside):
-        cause = "a comma is outside all parentheses, as in Prolog"
-        raise InputError(f"{cause}. Read the file with `format='prolog'`, or put a tab between sentence and tree.")
-    if outside[0] == "(" and len(outside) > 1:
-        raise InputError("text follows the bracket that closes the tree. Check the brackets, and give one tree a line.")
 
 
 def _label(token: str) -> str:
@@ -275,4 +248,4 @@ def _label(token: str) -> str:
         return token
     if not re.fullmatch(QUOTED, token):
         raise InputError(f'the quotes in {token[:40]} do not enclose a whole atom. Close them, or write \\" in quotes.')
-    return unquote(token)
+    return quoting.unquote(token)

@@ -8,7 +8,7 @@ from itertools import chain
 from drnn_jax.data.parse import Parse, find_bad_head
 from drnn_jax.errors import InputError
 from drnn_jax.formats.limits import NODES, REORDERED_WORDS
-from drnn_jax.formats.text import File, Lines, display_name, read_lines
+from drnn_jax.formats.lines import File, Lines, display_name, read_lines
 
 # The format has no way to write an empty sentence, but output record N must answer input record N.
 EMPTY_SENTENCE = "# text ="
@@ -22,7 +22,8 @@ FIRST_ROW = re.compile(r"1(-\d+)?(\t[^\t]+){9}")
 _COLUMNS = ["ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC"]
 _GLOBAL_COLUMNS = re.compile(r"#\s*global\.columns\s*=(.*)")
 _MULTIWORD = re.compile(r"([0-9]{1,9})-([0-9]{1,9})")
-_IDENTIFIER, _NO_TEXT = re.compile(r"#\s*sent_id\b"), re.compile(r"#\s*text\s*=$")
+_IDENTIFIER = re.compile(r"#\s*sent_id\b")
+_NO_TEXT = re.compile(r"#\s*text\s*=$")
 _EMPTY_NODE = re.compile(r"([0-9]{1,9})\.[0-9]{1,9}")
 
 
@@ -35,11 +36,9 @@ def read_parses(path: File) -> Iterator[Parse]:
     Returns:
         An iterator of parses, each with all of CoNLL-U's columns and its comments.
 
-    >>> import pathlib, tempfile
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     path = pathlib.Path(folder, "en.conllu")
-    ...     _ = path.write_text("1\tHello\t_\tINTJ\tUH\t_\t0\troot\t_\t_\n")
-    ...     [(parse.forms, parse.tags, parse.heads) for parse in read_parses(path)]
+    >>> from pathlib import Path
+    >>> _ = Path("example.conllu").write_text("1\tHello\t_\tINTJ\tUH\t_\t0\troot\t_\t_\n")
+    >>> [(parse.forms, parse.tags, parse.heads) for parse in read_parses("example.conllu")]
     [(('Hello',), ('UH',), (-1,))]
     """
     for parse in split_parses(read_lines(path), display_name(path)):
@@ -59,30 +58,35 @@ def starts_conllu(first_line: str, first_row: str) -> bool:
 def split_parses(lines: Lines, file: str) -> Iterator[Parse]:
     """Yield the parses in the lines of a file that is already open."""
     comments: list[str] = []
-    rows: list[list[str]] = []
-    numbers: list[int] = []
-    start, max_rows = 0, NODES.maximum
+    rows: dict[int, list[str]] = {}  # the cells of each line
+    start = 0
     plus_columns: list[str] = []
+    max_rows = NODES.maximum
     for number, line in chain(lines, [(0, "")]):
-        if line := line.strip():
-            if not rows and _IDENTIFIER.match(line) and any(map(_IDENTIFIER.match, comments)):
-                yield _build_parse([], [], comments, file, start)  # This sentence has an id but no words.
-                comments, start = [], 0
-            start = start or number
-            if line[0] == "#":
-                if declared := _GLOBAL_COLUMNS.match(line):
-                    plus_columns = _check_plus_columns(declared[1].upper().split(), file, number)
-                if not (declared and plus_columns):  # Parses are written in ten columns, which would contradict it.
-                    comments.append(line)
-            else:
-                row = line.split("\t")
-                rows.append(_to_ten_columns(row, plus_columns, file, number) if plus_columns else row)
-                numbers.append(number)
-                if len(rows) > max_rows:
-                    NODES.check(len(rows), file, start)
-        elif rows or any(map(_NO_TEXT.match, comments)):  # Other comments on their own join the next sentence.
-            yield _build_parse(rows, numbers, comments, file, start)
-            comments, rows, numbers, start = [], [], [], 0
+        line = line.strip()
+        if line:  # A second id ends a sentence that has no words.
+            has_ended = not rows and bool(_IDENTIFIER.match(line)) and any(map(_IDENTIFIER.match, comments))
+        else:  # Other comments on their own join the next sentence.
+            has_ended = bool(rows) or any(map(_NO_TEXT.match, comments))
+        if has_ended:
+            yield _build_parse(rows, comments, file, start)
+            comments = []
+            rows = {}
+            start = 0
+        if not line:
+            continue
+        start = start or number
+        if line[0] == "#":
+            declared = _GLOBAL_COLUMNS.match(line)
+            if declared:
+                plus_columns = _check_plus_columns(declared[1].upper().split(), file, number)
+            if not (declared and plus_columns):  # Parses are written in ten columns, which would contradict it.
+                comments.append(line)
+        else:
+            row = line.split("\t")
+            rows[number] = _to_ten_columns(row, plus_columns, file, number) if plus_columns else row
+            if len(rows) > max_rows:
+                NODES.check(len(rows), file, start)
 
 
 def format_parse(parse: Parse) -> str:
@@ -111,9 +115,10 @@ def _check_plus_columns(names: list[str], file: str, line: int) -> list[str]:
     """Return the columns that a CoNLL-U Plus file declares, or none if its rows can be read as plain CoNLL-U."""
     if len(names) == len(_COLUMNS) and (names[:2], names[6]) == (["ID", "FORM"], "HEAD"):
         return []
-    if missing := [name for name in ("ID", "FORM", "HEAD") if name not in names]:
-        message = f"this CoNLL-U Plus file has no {missing[0]} column. Give one with at least ID, FORM and HEAD."
-        raise InputError(message, file, line)
+    for name in ("ID", "FORM", "HEAD"):
+        if name not in names:
+            message = f"this CoNLL-U Plus file has no {name} column. Give one with at least ID, FORM and HEAD."
+            raise InputError(message, file, line)
     return names
 
 
@@ -138,31 +143,29 @@ def _row_order(row: tuple[str, ...]) -> tuple[int, int]:
     return int(word), int(empty_node or 0)
 
 
-def _build_parse(rows: list[list[str]], numbers: list[int], comments: list[str], file: str, start: int) -> Parse:
-    words: list[list[str]] = []
-    word_lines, heads, multiwords, empty_nodes = [], [], [], []
-    multiword_end, multiword_line = 0, 0
-    for row, number in zip(rows, numbers, strict=True):
-        if len(row) != 10:
-            cause = f"a CoNLL-U row has 10 columns, but this one has {len(row)}"
-            remedy = "Separate them with tabs, and write _ in an empty one."
-            if len(row) == 1 and all(map(_MULTIWORD.fullmatch, row[0].split())):
-                remedy = "If these are alignments, name the parses first."
-            elif len(row) == 1 and not row[0].startswith("1 "):
-                remedy += " To reorder plain text, use `format='text'`."
-            raise InputError(f"{cause}. {remedy}", file, number)
+def _build_parse(rows: dict[int, list[str]], comments: list[str], file: str, start: int) -> Parse:
+    words: dict[int, list[str]] = {}
+    multiwords = []
+    empty_nodes = []
+    multiword_end = 0
+    multiword_line = 0
+    for number, row in rows.items():
+        if len(row) != len(_COLUMNS):
+            raise InputError(_describe_wrong_width(row), file, number)
         next_id = len(words) + 1
         if row[0] == str(next_id):
             if not row[6].isdecimal() or len(row[6]) > 9:
                 cause = f"the head of {row[1]!r} is {row[6]!r}"
                 raise InputError(f"{cause}. Give the ID of a word, or 0 for a root. Is the file parsed?", file, number)
-            words.append(row)
-            word_lines.append(number)
-            heads.append(int(row[6]) - 1)
-        elif (span := _MULTIWORD.fullmatch(row[0])) and multiword_end < int(span[1]) == next_id <= int(span[2]):
+            words[number] = row
+            continue
+        span = _MULTIWORD.fullmatch(row[0])
+        empty_node = _EMPTY_NODE.fullmatch(row[0])
+        if span and multiword_end < int(span[1]) == next_id <= int(span[2]):
             multiwords.append(tuple(row))
-            multiword_end, multiword_line = int(span[2]), number
-        elif (node := _EMPTY_NODE.fullmatch(row[0])) and int(node[1]) == next_id - 1:
+            multiword_end = int(span[2])
+            multiword_line = number
+        elif empty_node and int(empty_node[1]) == next_id - 1:
             empty_nodes.append(tuple(row))
         else:
             remedy = "Number each sentence's words from 1, and leave a blank line after it."
@@ -174,8 +177,9 @@ def _build_parse(rows: list[list[str]], numbers: list[int], comments: list[str],
         raise InputError(f"{cause}. Correct its range.", file, multiword_line)
 
     # Interning makes a corpus several times smaller in memory, because nearly every value recurs.
-    columns = [tuple(map(sys.intern, column)) for column in zip(*words, strict=True)] or [()] * 10
-    _, forms, lemmas, upos, xpos, features, _, relations, enhanced, misc = columns
+    columns = [tuple(map(sys.intern, column)) for column in zip(*words.values(), strict=True)] or [()] * len(_COLUMNS)
+    _, forms, lemmas, upos, xpos, features, head_ids, relations, enhanced, misc = columns
+    heads = [int(head_id) - 1 for head_id in head_ids]
     tags = [fine if fine != "_" else coarse for coarse, fine in zip(upos, xpos, strict=True)] if "_" in xpos else xpos
     try:
         return Parse(
@@ -196,4 +200,13 @@ def _build_parse(rows: list[list[str]], numbers: list[int], comments: list[str],
         )
     except InputError as error:
         word, message = find_bad_head(forms, heads) or (0, error.message)
-        raise InputError(message, file, word_lines[word]) from None
+        raise InputError(message, file, list(words)[word]) from None
+
+
+def _describe_wrong_width(row: list[str]) -> str:
+    remedy = "Separate them with tabs, and write _ in an empty one."
+    if len(row) == 1 and all(map(_MULTIWORD.fullmatch, row[0].split())):
+        remedy = "If these are alignments, name the parses first."
+    elif len(row) == 1 and not row[0].startswith("1 "):
+        remedy += " To reorder plain text, use `format='text'`."
+    return f"a CoNLL-U row has 10 columns, but this one has {len(row)}. {remedy}"

@@ -3,18 +3,16 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from drnn_jax.data.parse import Parse
+from drnn_jax.data.parse import VIRTUAL_ROOT, Parse, tree_of_heads
 from drnn_jax.data.tokens import split_words
-from drnn_jax.data.tree import NO_PARENT, Tree
+from drnn_jax.data.tree import NO_PARENT, Tree, depth_first_order
 from drnn_jax.errors import InputError
 from drnn_jax.formats.conllu import format_parse, split_parses
+from drnn_jax.formats.lines import Lines
 from drnn_jax.formats.quoting import escape, unescape
-from drnn_jax.formats.record import Record, join_words
-from drnn_jax.formats.text import Lines
+from drnn_jax.formats.record import Record, join_words, only_tree
 
 SUFFIX = ".conllu"
-VIRTUAL_ROOT = "<roots>"
-"""The node above the roots of a sentence that has several. It comes first in the word order."""
 
 # The key is not `source`, because treebanks use that for the document that a sentence came from.
 _SOURCE = re.compile(r"#\s*source_text\s*=(.*)")
@@ -24,7 +22,8 @@ _NO_WORD_ORDER = "# word_order = none"
 def read(lines: Lines, file: str) -> Iterator[Record]:
     """Yield the records of a file. A sentence is its `# source_text` comment, or else the tree's own words."""
     for parsed in split_parses(lines, file):
-        tree = _build_tree(parsed) if parsed.forms else None
+        labels = [unescape(form) for form in parsed.forms]
+        tree = tree_of_heads(labels, parsed.heads, _NO_WORD_ORDER not in parsed.comments) if labels else None
         source = next((comment[1] for comment in map(_SOURCE.match, parsed.comments) if comment), None)
         if source is None and tree and tree.positions:
             source = " ".join(words(tree))
@@ -37,7 +36,7 @@ def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
     if tree is None:
         return format_parse(Parse((), (), (), (), comments=comments))
     if tree.positions is None:
-        order = [node for node, entering in tree.walk() if entering]
+        order = depth_first_order(tree)
     else:
         order = sorted(range(len(tree)), key=tree.positions.__getitem__)[_has_virtual_root(tree) :]
     row_of = {node: index for index, node in enumerate(order)}
@@ -51,24 +50,19 @@ def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
 def parse(text: str) -> Tree:
     """Parse the rows of one sentence."""
     try:
-        trees = [record.tree for record in read(enumerate(text.split("\n"), 1), "the text") if record.tree]
+        return only_tree(read(enumerate(text.split("\n"), 1), "the text"))
     except InputError as error:
         raise InputError(error.message) from None  # The caller knows where the text is in its file.
-    if len(trees) != 1:
-        raise InputError(f"the text holds {len(trees)} trees. Give exactly one.")
-    return trees[0]
 
 
-def words(tree: Tree) -> list[str]:
+def words(tree: Tree | None) -> list[str]:
     """Return `tree.words()` without the virtual root, if there is one."""
-    return tree.words()[_has_virtual_root(tree) :]
+    return tree.words()[_has_virtual_root(tree) :] if tree else []
 
 
-def _build_tree(parse: Parse) -> Tree:
-    labels, parents = [unescape(form) for form in parse.forms], parse.heads
-    if parents.count(NO_PARENT) > 1:
-        labels, parents = [VIRTUAL_ROOT, *labels], [NO_PARENT, *(head + 1 for head in parents)]
-    return Tree(labels, parents, None if _NO_WORD_ORDER in parse.comments else range(len(labels)))
+def format_words(tree: Tree | None) -> str:
+    """Return the line that holds a tree's words."""
+    return join_words(words(tree)) + "\n"
 
 
 def _has_virtual_root(tree: Tree) -> bool:

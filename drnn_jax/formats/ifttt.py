@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from drnn_jax.data.tokens import split_words
 from drnn_jax.data.tree import Tree
-from drnn_jax.errors import InputError
+from drnn_jax.errors import InputError, errors_at
 from drnn_jax.formats import brackets
-from drnn_jax.formats.quoting import ESCAPED
+from drnn_jax.formats.lines import Lines
+from drnn_jax.formats.quoting import ESCAPED, quote_cell, split_tabs
 from drnn_jax.formats.record import Record, join_words
-from drnn_jax.formats.tables import quote_cell, split_tabs
-from drnn_jax.formats.text import Lines, errors_at
 
 COLUMNS = ("Filename", "Url", "ID", "Title", "Description", "Author", "Featured", "Uses", "Favorites", "Code")
 
@@ -29,9 +28,12 @@ def read(lines: Lines, file: str) -> Iterator[Record]:
         if is_header(line):
             columns = _column_names(line)
             continue
-        cells, sentence, code = split_tabs(line), None, line
+        cells = split_tabs(line)
+        sentence = None
+        code = line
         if len(cells) >= len(columns) and line.strip() and not "".join(cells[len(columns) :]).strip():
-            sentence, code = tuple(split_words(cells[columns.index("Title")])), cells[columns.index("Code")]
+            sentence = tuple(split_words(cells[columns.index("Title")]))
+            code = cells[columns.index("Code")]
         elif "\t" in line.rstrip():
             cause = f"the row has {len(cells)} columns"
             raise InputError(f"{cause}. Give these {len(columns)}, with tabs: {' '.join(columns)}.", file, number)

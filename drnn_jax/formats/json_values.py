@@ -12,14 +12,14 @@ from typing import Any
 
 from drnn_jax.data.tokens import Tokens, text_of
 from drnn_jax.data.tree import NO_PARENT, Tree
-from drnn_jax.errors import InputError
-from drnn_jax.formats import tables
-from drnn_jax.formats.json_rows import DECODER, describe_keys, parse_json, read_json_rows, with_keys
+from drnn_jax.errors import InputError, errors_at, excerpt
+from drnn_jax.formats.json_rows import describe_keys, matching_names, parse_json, read_json_rows, with_keys
+from drnn_jax.formats.lines import File, Lines, display_name, read_lines
 from drnn_jax.formats.quoting import to_json
 from drnn_jax.formats.record import Record
-from drnn_jax.formats.text import File, Lines, display_name, errors_at, read_lines
 
-OBJECT, ARRAY = "{}", "[]"
+OBJECT = "{}"
+ARRAY = "[]"
 MAX_DEPTH = 64
 """Schemas are checked by recursion, which allows no deeper values."""
 
@@ -37,16 +37,16 @@ class JsonRecord(Record):
     file: str
 
     @classmethod
-    def of(cls, source: str | None, target: Any, file: str, line: int) -> "JsonRecord":
+    def of(cls, source: str | None, target: object, file: str, line: int) -> "JsonRecord":
         sentence = None if source is None else Tokens.between_spaces(source)
         return cls(sentence, tree_of(target), line, target, file)
 
 
-def is_record(value: Any) -> bool:
+def is_record(value: object) -> bool:
     """Return whether a file that starts with this JSON value is in this format, and not in `jsonl`."""
     if not isinstance(value, dict) or value.keys() & {"labels", "parents"}:
         return False
-    return any(key.strip().casefold() == "target" for key in value)
+    return bool(matching_names(value, "target"))
 
 
 def read(lines: Lines, file: str) -> Iterator[Record]:
@@ -54,14 +54,6 @@ def read(lines: Lines, file: str) -> Iterator[Record]:
     for number, fields in read_json_rows(lines, file):
         with errors_at(file, number):
             record = Record(None, None, number) if fields is None else _build_record(fields, file, number)
-        yield record
-
-
-def read_table(lines: Lines, file: str, columns: Sequence[tables.Column]) -> Iterator[Record]:
-    """Yield the records of a table whose two columns hold a text and a JSON value."""
-    for number, (source, cell) in tables.read_columns(lines, file, columns, json_column=1):
-        with errors_at(file, number):
-            record = JsonRecord.of(source, load(cell), file, number) if source or cell else Record(None, None, number)
         yield record
 
 
@@ -78,12 +70,12 @@ def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
     return to_json(source | ({"target": value_of(tree)} if tree else {"target": None, "abstained": True})) + "\n"
 
 
-def load(text: str, remedy: str = "Write one JSON value, with double quotes around its strings.") -> Any:
-    """Parse JSON, and refuse a repeated key, of which all values but one would be lost."""
-    return parse_json(text, remedy)
+def load(text: str) -> Any:
+    """Return the JSON value in a table's cell."""
+    return parse_json(text, "Write one JSON value, with double quotes around its strings.")
 
 
-def canonical(value: Any) -> str:
+def canonical(value: object) -> str:
     """Return the one text that all equal JSON values share.
 
     >>> canonical({"b": 1.0, "a": [True]})
@@ -97,50 +89,50 @@ def json_pointer(path: Iterable[str | int]) -> str:
     return "".join("/" + str(key).replace("~", "~0").replace("/", "~1") for key in path)
 
 
-def shorten(value: Any) -> str:
+def shorten(value: object) -> str:
     """Return a value as JSON that is short enough for a message."""
-    return text if len(text := to_json(value)) <= 60 else text[:57] + "..."
+    return excerpt(to_json(value), 60)
 
 
 def read_json_file(path: File) -> Any:
     """Return the one JSON value that a whole file holds, such as a schema."""
-    text = "\n".join(line for _, line in read_lines(path))
-    try:
-        return DECODER.decode(text)
-    except (ValueError, RecursionError) as error:
-        message = getattr(error, "message", f"this is not JSON ({getattr(error, 'msg', error)}). Correct it.")
-        raise InputError(message, display_name(path), getattr(error, "lineno", None)) from None
+    return parse_json("\n".join(line for _, line in read_lines(path)), "Correct it.", display_name(path))
 
 
-def tree_of(value: Any) -> Tree:
+def tree_of(value: object) -> Tree:
     """Return the plain tree of a value, with its keys sorted. Refuse anything that is not JSON.
 
     >>> tree_of({"to": ["Ada", 2.0]}).labels
     ('{}', '"to":', '[]', '"Ada"', '2')
     """
-    labels, parents = list[str](), list[int]()
-    waiting: list[tuple[Any, int, tuple[str | int, ...]]] = [(value, NO_PARENT, ())]
-    for own, parent, path in waiting:
+    labels: list[str] = []
+    parents: list[int] = []
+
+    def add(inner: object, parent: int, path: tuple[str | int, ...]) -> None:
+        _check_value(inner, path)
         node = len(labels)
-        _check_value(own, path)
-        labels.append(OBJECT if type(own) is dict else ARRAY if type(own) is list else canonical(own))
         parents.append(parent)
-        for key in sorted(own) if type(own) is dict else ():
-            waiting.append((own[key], len(labels), (*path, key)))
-            labels.append(f"{canonical(key)}:")
-            parents.append(node)
-        waiting += [(item, node, (*path, index)) for index, item in enumerate(own)] if type(own) is list else []
+        if isinstance(inner, dict):
+            labels.append(OBJECT)
+            for key in sorted(inner):
+                parents.append(node)
+                labels.append(f"{canonical(key)}:")
+                add(inner[key], len(labels) - 1, (*path, key))
+        elif isinstance(inner, list):
+            labels.append(ARRAY)
+            for index, item in enumerate(inner):
+                add(item, node, (*path, index))
+        else:
+            labels.append(canonical(inner))
+
+    add(value, NO_PARENT, ())
     return Tree.build(labels, parents)
 
 
-def is_too_deep(value: Any) -> bool:
+def is_too_deep(value: object, depth: int = 0) -> bool:
     """Return whether a value is nested more deeply than a record may be."""
-    level = [value]
-    for _ in range(MAX_DEPTH + 1):
-        containers = (own.values() if isinstance(own, dict) else own for own in level if isinstance(own, dict | list))
-        if not (level := [inner for own in containers for inner in own]):
-            return False
-    return True
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return depth > MAX_DEPTH or any(is_too_deep(item, depth + 1) for item in items)
 
 
 def value_of(tree: Tree) -> Any:
@@ -148,10 +140,11 @@ def value_of(tree: Tree) -> Any:
     values: list[Any] = [None] * len(tree)
     try:
         for node, children in reversed(list(enumerate(tree.children()))):
-            label, inner = tree.labels[node], [values[child] for child in children]
+            label = tree.labels[node]
+            inner = [values[child] for child in children]
             if label in (OBJECT, ARRAY):
                 values[node] = dict(inner) if label == OBJECT else inner
-            else:
+            else:  # A key becomes a pair with its value.
                 values[node] = (json.loads(label[:-1]), *inner) if inner else json.loads(label)
         if tree_of(values[0]) == tree:
             return values[0]
@@ -160,7 +153,7 @@ def value_of(tree: Tree) -> Any:
     raise InputError("this tree does not stand for a JSON value. Format jsonl writes any tree as JSON.")
 
 
-def _check_value(value: Any, path: Sequence[str | int]) -> None:
+def _check_value(value: object, path: Sequence[str | int]) -> None:
     if len(path) > MAX_DEPTH:
         raise InputError(f"the target is nested over {MAX_DEPTH} levels deep. Flatten it.")
     if type(value) not in (dict, list, str, int, float, bool, type(None)):
@@ -174,10 +167,9 @@ def _check_value(value: Any, path: Sequence[str | int]) -> None:
     raise InputError(f"the value at {json_pointer(path) or 'the top'} {cause}, which JSON does not allow. Convert it.")
 
 
-def _build_record(fields: Any, file: str, number: int) -> Record:
-    if not isinstance(fields, dict):
+def _build_record(written: object, file: str, number: int) -> Record:
+    if not isinstance(written, dict):
         raise InputError(f"this is not a JSON object. Write records such as {_EXAMPLE}")
-    written = fields
     fields = with_keys(written, ["source", "target"])
     source = fields.get("source")
     if not isinstance(source, str | None):
@@ -190,7 +182,7 @@ def _build_record(fields: Any, file: str, number: int) -> Record:
     return JsonRecord.of(source, fields["target"], file, number)
 
 
-def _with_whole_numbers(value: Any) -> Any:
+def _with_whole_numbers(value: object) -> object:
     if isinstance(value, dict):
         return {key: _with_whole_numbers(inner) for key, inner in value.items()}
     if isinstance(value, list):

@@ -1,19 +1,21 @@
 """JSON Lines: `{"source": "a b", "labels": ["f", "x"], "parents": [-1, 0]}`, and "positions" in a dependency tree."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TypeVar
 
 from drnn_jax.data.tokens import split_words
 from drnn_jax.data.tree import Tree
-from drnn_jax.errors import InputError
+from drnn_jax.errors import InputError, errors_at
 from drnn_jax.formats.json_rows import describe_keys, parse_json, read_json_rows, with_keys
+from drnn_jax.formats.lines import Lines
 from drnn_jax.formats.quoting import to_json
-from drnn_jax.formats.record import Record, join_words
-from drnn_jax.formats.text import Lines, errors_at
+from drnn_jax.formats.record import Record, join_words, only_tree
+
+T = TypeVar("T")
 
 SUFFIX = ".jsonl"
-KEYS = {"source", "labels", "parents"}
 
+_KEYS = ("source", "labels", "parents")
 _EXAMPLE = '{"source": "a b", "labels": ["f", "x"], "parents": [-1, 0]}'
 
 
@@ -29,10 +31,7 @@ def parse(text: str) -> Tree:
     """Parse the tree in one JSON object."""
     if not text.startswith("{"):
         raise InputError("the tree is not a JSON object. `format` must name the notation of the tree itself.")
-    tree = _build_record(parse_json(text, f"Write an object such as {_EXAMPLE}"), 1).tree
-    if not tree:
-        raise InputError(f"this object has no tree. Write one such as {_EXAMPLE}")
-    return tree
+    return only_tree([_build_record(parse_json(text, f"Write an object such as {_EXAMPLE}"), 1)])
 
 
 def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
@@ -48,25 +47,26 @@ def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
     return to_json({key: value for key, value in fields.items() if value is not None}) + "\n"
 
 
-def _build_record(fields: Any, number: int) -> Record:
+def _build_record(fields: object, number: int) -> Record:
     if not isinstance(fields, dict):
         raise InputError(f"this is not a JSON object. Put one on each line, such as {_EXAMPLE}")
-    fields = with_keys(fields, [*KEYS, "positions"])
-    if not fields.keys() & KEYS:
+    fields = with_keys(fields, [*_KEYS, "positions"])
+    if not fields.keys() & _KEYS:
         remedy = f"Choose the sentence and the tree with `columns`, or write records such as {_EXAMPLE}"
         raise InputError(f'this record has {describe_keys(fields)}, and "labels" is missing. {remedy}')
     source = fields.get("source")
     if source is not None and not isinstance(source, str):
         source = " ".join(_list_field(fields, "source", str))
-    if source is not None and not fields.keys() & {"labels", "parents"}:
-        return Record(tuple(split_words(source)), None, number)
-    labels, parents = _list_field(fields, "labels", str), _list_field(fields, "parents", int)
+    sentence = None if source is None else tuple(split_words(source))
+    if sentence is not None and not fields.keys() & {"labels", "parents"}:
+        return Record(sentence, None, number)
+    labels = _list_field(fields, "labels", str)
+    parents = _list_field(fields, "parents", int)
     positions = None if fields.get("positions") is None else _list_field(fields, "positions", int)
-    tree = Tree(labels, parents, positions) if labels or parents else None
-    return Record(None if source is None else tuple(split_words(source)), tree, number)
+    return Record(sentence, Tree(labels, parents, positions) if labels or parents else None, number)
 
 
-def _list_field(fields: dict[str, Any], key: str, kind: type) -> list[Any]:
+def _list_field(fields: dict[str, object], key: str, kind: type[T]) -> list[T]:
     values = fields.get(key)
     if not isinstance(values, list) or any(type(value) is not kind for value in values):
         problem = f"is not a list of {'strings' if kind is str else 'whole numbers'}" if key in fields else "is missing"

@@ -24,9 +24,9 @@ class Limit(NamedTuple):
 
     def check(self, size: int, file: str | None = None, line: int | None = None) -> None:
         """Raise `InputError` if `size` exceeds the limit."""
-        if size > (maximum := self.maximum):
+        if size > self.maximum:
             remedy = f"{self.remedy}, or set the environment variable {self.variable} to a higher limit."
-            raise InputError(f"{self.cause.format(f'{maximum:,}')}. {remedy}", file, line)
+            raise InputError(f"{self.cause.format(f'{self.maximum:,}')}. {remedy}", file, line)
 
 
 LINE = Limit("DRNN_MAX_LINE", 4_000_000, "the line has over {} characters", "Put one record on each line")

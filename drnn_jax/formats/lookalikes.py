@@ -4,11 +4,12 @@ import re
 from collections.abc import Sequence
 
 from drnn_jax.errors import InputError
-from drnn_jax.formats.text import suffix
+from drnn_jax.formats.lines import suffix
 
 COMMENT = re.compile(r"\s*(\*x\*|(#|;|%|//|/\*|<!--|--|==|\*\*)\S*\s+\S|[#;%*=-]{4})[^\t]*$")
 """A line that looks like a comment or a banner."""
 
+HASH_COMMENT = re.compile(r"\s*#[^\t]*$")
 EXPECTED_PAIRS = 'a sentence, a tab and a tree on each line, or JSON records with a "source" and a "target"'
 
 _SENTENCE_HEADING = re.compile(

@@ -5,15 +5,14 @@ To add a format, write `formats/NAME.py` with the three functions of `NotationMo
 
 import os
 from collections.abc import Iterator, Sequence
-from functools import cache
 from importlib import import_module
 from typing import Literal, Protocol, cast, get_args
 
 from drnn_jax.data.tree import Tree
 from drnn_jax.errors import InputError
+from drnn_jax.formats.lines import File, Lines, suffix
 from drnn_jax.formats.prefix import PrefixFormat
 from drnn_jax.formats.record import Record
-from drnn_jax.formats.text import File, Lines, suffix
 
 Notation = Literal["brackets", "top", "prolog", "jsonl", "conllu", "ifttt", "prefix"]
 """The formats that fit in one file or stream."""
@@ -43,23 +42,21 @@ class NotationModule(Protocol):
 
 def notation_module(format: Format) -> NotationModule:
     """Return the module that reads and writes a format in a stream."""
-    return format if isinstance(format, PrefixFormat) else _import_notation(format)
-
-
-@cache
-def _import_notation(format: Format) -> NotationModule:
+    if format == "prefix":  # An object stands in for the module, because it also holds the operators.
+        return format if isinstance(format, PrefixFormat) else PrefixFormat()
     notation = stream_format(format)
     return cast(NotationModule, import_module(f"drnn_jax.formats.{_MODULE_NAMES.get(notation, notation)}"))
 
 
 def stream_format(format: Format) -> Format:
     """Return the format in which to print trees: `brackets` for the folder format, and otherwise the format itself."""
-    return "brackets" if format == "parents" else _check_format(format)
+    return "brackets" if format == "parents" else _checked(format)
 
 
-def format_of(path: File, format: Format | None = None) -> Format:
-    """Return `format` if it is given, or else the format that the path implies, or else `brackets`."""
-    return _check_format(format) if format else implied_format(path) or "brackets"
+def format_of(path: File, format: Format | None = None, is_table: bool = False) -> Format:
+    """Return `format`, or else the one that the path implies, or else `brackets`. A table's path implies none."""
+    implied = None if format or is_table else implied_format(path)
+    return _checked(format or implied or "brackets")
 
 
 def implied_format(path: File) -> Format | None:
@@ -70,7 +67,7 @@ def implied_format(path: File) -> Format | None:
     return suffixes.get(suffix(path))
 
 
-def _check_format(format: Format) -> Format:
+def _checked(format: Format) -> Format:
     if format not in get_args(Format):
         raise InputError(f"there is no format {format!r}. Choose one of {', '.join(get_args(Format))}.")
     return format

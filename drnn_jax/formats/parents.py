@@ -5,17 +5,18 @@ from pathlib import Path
 
 from drnn_jax.data.tokens import split_words
 from drnn_jax.data.tree import Tree
-from drnn_jax.errors import InputError
+from drnn_jax.errors import InputError, errors_at
+from drnn_jax.formats.lines import File, display_name, read_lines, zip_records
 from drnn_jax.formats.lookalikes import EXPECTED_PAIRS
 from drnn_jax.formats.output import write_files
 from drnn_jax.formats.quoting import escape, unescape
 from drnn_jax.formats.record import Record, join_words
-from drnn_jax.formats.text import File, display_name, errors_at, read_lines, zip_records
 
 
 def read(folder: File) -> Iterator[Record]:
     """Yield the trees of a folder, without their sentences. Parents count from 1, and 0 marks the root."""
-    labels_file, parents_file = _find(folder, "t.toks"), _find(folder, "t.parents")
+    labels_file = _find(folder, "t.toks")
+    parents_file = _find(folder, "t.parents")
     if not labels_file or not parents_file:
         cause = "this is not a folder with the files t.toks and t.parents"
         if _find(folder, "seq.in"):
@@ -32,11 +33,6 @@ def read(folder: File) -> Iterator[Record]:
 def sentences_file(folder: File) -> Path | None:
     """Return the folder's file of sentences, if it has one."""
     return _find(folder, "s.toks")
-
-
-def read_sentences(path: File) -> Iterator[Record]:
-    """Yield the sentences of `s.toks`, without their trees."""
-    return (Record(tuple(split_words(line)), None, number) for number, line in read_lines(path))
 
 
 def write(records: Iterable[Record], folder: File) -> None:
@@ -58,7 +54,7 @@ def write(records: Iterable[Record], folder: File) -> None:
 
 def input_files(folder: File) -> list[Path]:
     """Return the files that reading the folder opens."""
-    return [path for file in ("s.toks", "t.toks", "t.parents") if (path := _find(folder, file))]
+    return list(filter(None, (_find(folder, file) for file in ("s.toks", "t.toks", "t.parents"))))
 
 
 def _find(folder: File, file: str) -> Path | None:

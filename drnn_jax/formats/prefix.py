@@ -10,12 +10,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from drnn_jax.data.tokens import split_words
-from drnn_jax.data.tree import NO_PARENT, Tree
+from drnn_jax.data.tree import NO_PARENT, Tree, depth_first_order
 from drnn_jax.errors import InputError
+from drnn_jax.formats.lines import Lines
 from drnn_jax.formats.quoting import escape, unescape
 from drnn_jax.formats.record import Record
 from drnn_jax.formats.rows import format_row, read_rows, resembles_header
-from drnn_jax.formats.text import Lines
 
 _WITH_ARITY = re.compile(r"(.+)\\([0-9]{1,9})")
 _DECLARE = "Declare the other operators with `arities`."
@@ -37,8 +37,9 @@ class PrefixFormat(str):
 
     def __new__(cls, arities: Mapping[str, int] | None = None) -> "PrefixFormat":
         arities = arities or {}
-        if wrong := [label for label, arity in arities.items() if not isinstance(arity, int) or arity < 0]:
-            raise InputError(f"the arity of {wrong[0]!r} is {arities[wrong[0]]!r}. Give a whole number, from 0.")
+        for label, arity in arities.items():
+            if not isinstance(arity, int) or arity < 0:
+                raise InputError(f"the arity of {label!r} is {arity!r}. Give a whole number, from 0.")
         format = super().__new__(cls, "prefix")
         format.arities = dict.fromkeys("+-*/", 2) | dict(arities)
         return format
@@ -61,9 +62,11 @@ class PrefixFormat(str):
         """Return the line of one record."""
         if tree is None:
             return format_row(sentence, "")
-        counts, words = Counter(tree.parents), []
-        for node in (node for node, entering in tree.walk() if entering):
-            word = escape(label := tree.labels[node], r"[\s()\[\]]")
+        counts = Counter(tree.parents)
+        words = []
+        for node in depth_first_order(tree):
+            label = tree.labels[node]
+            word = escape(label, r"[\s()\[\]]")
             is_implied = counts[node] == self.arities.get(label, 0) and not _WITH_ARITY.fullmatch(word)
             words.append(word if is_implied else f"{word}\\{counts[node]}")
         if resembles_header(sentence, " ".join(words)):
@@ -72,22 +75,24 @@ class PrefixFormat(str):
 
     def parse(self, text: str) -> Tree:
         """Parse the text of one expression."""
-        labels, parents, missing = list[str](), list[int](), list[tuple[int, int]]()  # open nodes and their counts
-        for word in split_words(text):
-            if labels and not missing:
+        labels: list[str] = []
+        parents: list[int] = []
+        unfinished: list[int] = []  # the operators that lack operands, innermost last
+        missing: list[int] = []  # how many operands each node lacks
+        for node, word in enumerate(split_words(text)):
+            if labels and not unfinished:
                 raise InputError(f"the expression is complete before {word[:40]!r}. Is it in prefix order? {_DECLARE}")
-            parent, count = missing.pop() if missing else (NO_PARENT, 1)
-            missing += [(parent, count - 1)] if count > 1 else []
+            parents.append(unfinished[-1] if unfinished else NO_PARENT)
+            if unfinished:
+                missing[unfinished[-1]] -= 1
+                if not missing[unfinished[-1]]:
+                    unfinished.pop()
             stated = _WITH_ARITY.fullmatch(word)
             labels.append(unescape(stated[1] if stated else word))
-            parents.append(parent)
-            if arity := int(stated[2]) if stated else self.arities.get(labels[-1], 0):
-                missing.append((len(labels) - 1, arity))
-        if missing:
-            node, count = missing[-1]
-            raise InputError(f"{labels[node]!r} lacks {count} of its operands. Add them, or correct `arities`.")
+            missing.append(int(stated[2]) if stated else self.arities.get(labels[node], 0))
+            if missing[node]:
+                unfinished.append(node)
+        if unfinished:
+            cause = f"{labels[unfinished[-1]]!r} lacks {missing[unfinished[-1]]} of its operands"
+            raise InputError(f"{cause}. Add them, or correct `arities`.")
         return Tree.build(labels, parents)
-
-
-_ARITHMETIC = PrefixFormat()
-read, write, parse = _ARITHMETIC.read, _ARITHMETIC.write, _ARITHMETIC.parse

@@ -10,11 +10,10 @@ from dataclasses import dataclass, field
 
 from drnn_jax.data.tree import NO_PARENT, Tree
 from drnn_jax.errors import InputError
-from drnn_jax.formats.quoting import ESCAPED, QUOTED, to_json, unquote, word_pattern
+from drnn_jax.formats.lines import Lines
+from drnn_jax.formats.quoting import ESCAPED, QUOTED, SPREADSHEET_QUOTING, to_json, unquote, word_pattern
 from drnn_jax.formats.record import Record
 from drnn_jax.formats.rows import format_row, read_rows, resembles_header
-from drnn_jax.formats.tables import SPREADSHEET_QUOTING
-from drnn_jax.formats.text import Lines
 
 _NOT = "\\+"
 _SEPARATORS = {"and": ", ", "or": " ; "}
@@ -98,7 +97,9 @@ def parse(text: str) -> Tree:
         level.negations = 0
         level.goals.append(node)
 
-    levels, expects_goal = [_Level()], True
+    # Goals and the marks between them alternate. An opening parenthesis starts a level, and a closing one ends it.
+    levels = [_Level()]
+    expects_goal = True
     for atom, call, mark in _TOKEN.findall(text.removesuffix(".")):
         level = levels[-1]
         if expects_goal and (call or mark == "("):

@@ -1,7 +1,8 @@
-"""Write labels that contain a notation's special characters, either in double quotes or with escapes."""
+"""Quote or escape the labels and the tab-separated cells that contain special characters, and undo that."""
 
 import json
 import re
+from collections.abc import Sequence
 
 from drnn_jax.data.drawing import UNPRINTABLE
 from drnn_jax.data.tokens import NO_BREAK_SPACES
@@ -12,6 +13,9 @@ QUOTED = r'"(?:[^"\\]|\\.)*+"'
 ESCAPED = UNPRINTABLE + r"\u200b"
 """The characters that are written as escapes. A bare zero-width space would be dropped when the file is read."""
 
+SPREADSHEET_QUOTING = "is in quotes, as spreadsheets save it. Save the file without quoting, or as CSV."
+
+_QUOTED_CELL = re.compile(r'"[^"]*+(?:""[^"]*+)+"')
 _EMPTY_WORD = r"\&"
 _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})")
 
@@ -54,6 +58,26 @@ def unescape(word: str) -> str:
     if "\\" not in word:
         return word
     return "" if word == _EMPTY_WORD else _ESCAPE.sub(lambda code: chr(int(code[1], 16)), word)
+
+
+def split_tabs(line: str) -> list[str]:
+    """Return the cells of a line of tab-separated text."""
+    return [unquote_cell(cell.strip()) for cell in line.split("\t")]
+
+
+def unquote_cell(cell: str) -> str:
+    """Undo a spreadsheet's quoting of a tab-separated cell. Only doubled quotation marks prove that it is quoted."""
+    return cell[1:-1].replace('""', '"') if _QUOTED_CELL.fullmatch(cell) else cell
+
+
+def quote_cell(cell: str) -> str:
+    """Return the text that `unquote_cell` turns into `cell`."""
+    return '"' + cell.replace('"', '""') + '"' if _QUOTED_CELL.fullmatch(cell) else cell
+
+
+def are_all_quoted(cells: Sequence[str]) -> bool:
+    """Return whether every cell starts and ends with a quotation mark."""
+    return all(len(cell) > 1 and cell[0] == cell[-1] == '"' for cell in cells)
 
 
 def _unicode_escape(character: re.Match[str]) -> str:

@@ -1,10 +1,11 @@
 """The record that every tree format reads."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from drnn_jax.data.tokens import split_words
 from drnn_jax.data.tree import Tree
+from drnn_jax.errors import InputError
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,3 +32,11 @@ class Record:
 def join_words(sentence: Sequence[str]) -> str:
     """Join words with single spaces, so that no tab or line break in a word can end the sentence's column."""
     return " ".join(split_words(" ".join(sentence)))
+
+
+def only_tree(records: Iterable[Record]) -> Tree:
+    """Return the tree of a text that must hold exactly one."""
+    trees = [record.tree for record in records if record.tree]
+    if len(trees) != 1:
+        raise InputError(f"the text holds {len(trees)} trees. Give exactly one.")
+    return trees[0]

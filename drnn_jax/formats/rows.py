@@ -2,19 +2,22 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice, takewhile, tee
 from typing import TypeAlias
 
 from drnn_jax.data.tokens import split_words
 from drnn_jax.data.tree import Tree
 from drnn_jax.errors import InputError
 from drnn_jax.formats import lookalikes, tables
+from drnn_jax.formats.lines import Lines, suffix
+from drnn_jax.formats.quoting import SPREADSHEET_QUOTING, are_all_quoted, quote_cell, split_tabs, unquote_cell
 from drnn_jax.formats.record import Record, join_words
-from drnn_jax.formats.text import Lines, suffix
 
 ParseTree: TypeAlias = Callable[[str], Tree]
 """A function that parses the text of one tree, and raises `InputError` if it is malformed."""
 
 SWAPPED_COLUMNS = "the tree seems to come before the sentence. Swap the two, or use `columns=(2, 1)`."
+_CHOOSE_COLUMNS = "Choose the sentence and the tree with `columns`, by their names in a header row or by their numbers."
 
 _FIRST_WORD_OPENS = re.compile(r"[^\s(\[]*[(\[]")
 _STARTS_WITH_ASIDE = re.compile(r"[(\[][^()\[\]]*[)\]]\s")  # as in "(laughs) thanks :)"
@@ -22,7 +25,7 @@ _STARTS_WITH_ASIDE = re.compile(r"[(\[][^()\[\]]*[)\]]\s")  # as in "(laughs) th
 
 def read_rows(lines: Lines, file: str, parse: ParseTree) -> Iterator[Record]:
     """Yield the records of a file that has `sentence TAB tree`, or a tree alone, on each line."""
-    for number, line in refuse_header(lines, file):
+    for number, line in refuse_table(lines, file):
         try:
             sentence, text = split_row(line, parse)
             tree = parse(text) if text else None
@@ -31,36 +34,29 @@ def read_rows(lines: Lines, file: str, parse: ParseTree) -> Iterator[Record]:
         yield Record(sentence, tree, number)
 
 
-def refuse_header(lines: Lines, file: str) -> Iterator[tuple[int, str]]:
-    """Yield the lines, but refuse a file that starts as a table does, with a header or a row of CSV."""
-    first_pair: tables.Row | None = None
-    pairs = 0
-    for number, line in lines:
-        cells = tables.split_tabs(line.rstrip()) if pairs < 2 else []
-        if len(cells) == 1 and not pairs and suffix(file) == ".csv" and len(tables.split_line(line)) > 1:
-            raise InputError(_describe_csv(line), file, number)
-        if len(cells) == 2:
-            pairs += 1
-            next_tree = cells[1] if first_pair else ""
-            first_pair = first_pair or tables.Row(number, cells)
-            sentence, tree = first_pair.cells
-            if lookalikes.is_header(sentence, tree, next_tree):
-                names = sentence.strip('"'), tree.strip('"')
-                remedy = f"Read the file with `columns={names!r}`. If it is a record, move it further down."
-                raise InputError(f"this looks like a header row. {remedy}", file, first_pair.line)
-        yield number, line
-
-
-def resembles_header(sentence: Sequence[str] | None, tree: str) -> bool:
-    """Return whether `refuse_header` might refuse this record, so that a writer must spell its tree in another way."""
-    return lookalikes.is_header(join_words(sentence or ()), tree, next_tree="(any)")
-
-
 def format_row(sentence: Sequence[str] | None, tree: str) -> str:
     """Return the line for a sentence, which may be None, and the text of its tree."""
     if sentence is None or not (sentence or tree):
         return f"{tree}\n"
-    return f"{tables.quote_cell(join_words(sentence))}\t{tree}\n"
+    return f"{quote_cell(join_words(sentence))}\t{tree}\n"
+
+
+def refuse_table(lines: Lines, file: str) -> Lines:
+    """Return the lines, but refuse a file that starts as a table does, with a header or a row of CSV."""
+    ahead, lines = tee(lines)
+    content = ((number, text) for number, text in ahead if text.strip() and not lookalikes.HASH_COMMENT.match(text))
+    rows = (tables.Row(number, split_tabs(text.rstrip()), text) for number, text in content)
+    top_rows = list(islice(rows, tables.TOP_LINES))
+    for row in takewhile(lambda row: len(row.cells) == 1, top_rows):
+        if suffix(file) == ".csv" and len(tables.split_line(row.text)) > 1:
+            raise InputError(_describe_csv(row.text), file, row.line)
+    tables.refuse_header((row for row in top_rows if len(row.cells) == 2), file)
+    return lines
+
+
+def resembles_header(sentence: Sequence[str] | None, tree: str) -> bool:
+    """Return whether `refuse_table` might refuse this record, so that a writer must spell its tree in another way."""
+    return lookalikes.is_header(join_words(sentence or ()), tree, next_tree="(any)")
 
 
 def split_row(line: str, parse: ParseTree, continues: bool = False) -> tuple[tuple[str, ...] | None, str]:
@@ -69,35 +65,32 @@ def split_row(line: str, parse: ParseTree, continues: bool = False) -> tuple[tup
     A tab may also be white space inside or after a tree, so `parse` decides the doubtful cases. `continues` says
     that the tree goes on to the next line, and therefore cannot be parsed yet.
     """
-    before, tab, after = line.partition("\t")
-    before, after = before.strip(), after.strip()
-    if not tab or not (before or after):
-        return None, tables.unquote_cell(before)
+    before, _, after = map(str.strip, line.partition("\t"))
+    if "\t" not in line or not (before or after):
+        return None, unquote_cell(before)
     if not after and before.endswith((")", "]")) and (continues or _is_meant_as_tree(before, parse)):
         return None, before
     if _first_tab_is_inside_tree(line, parse, continues) and (continues or not _parses(after, parse)):
         return None, line.strip()
     if "\t" in after and not _first_tab_is_inside_tree(after, parse, continues):
-        columns = tables.describe_columns(line.rstrip().split("\t"))
-        raise InputError(f"the line has {columns}. {tables.CHOOSE_COLUMNS}")
-    return tuple(split_words(tables.unquote_cell(before))), tables.unquote_cell(after)
+        raise InputError(f"the line has {tables.describe_columns(split_tabs(line.rstrip()))}. {_CHOOSE_COLUMNS}")
+    return tuple(split_words(unquote_cell(before))), unquote_cell(after)
 
 
 def likelier_cause(line: str) -> str | None:
     """Return a better message for a line that failed to parse, if it looks like something other than a record."""
     if lookalikes.COMMENT.match(line):
         return "this line looks like a comment or a banner, and not like a tree. Delete it."
-    before, tab, after = line.strip().partition("\t")
-    if tab and "\t" not in after:
-        if tables.are_all_quoted([before, after]):
-            return f"every cell {tables.SPREADSHEET_QUOTING}"
-        if before.startswith("[") and before.endswith("]") and "[" not in after:
+    match line.strip().split("\t"):
+        case [before, after] if are_all_quoted([before, after]):
+            return f"every cell {SPREADSHEET_QUOTING}"
+        case [before, after] if before.startswith("[") and before.endswith("]") and "[" not in after:
             return SWAPPED_COLUMNS
     return _describe_csv(line) if lookalikes.looks_like_csv(line) else None
 
 
 def _describe_csv(line: str) -> str:
-    return f"this looks like CSV, with {tables.describe_columns(tables.split_line(line))}. {tables.CHOOSE_COLUMNS}"
+    return f"this looks like CSV, with {tables.describe_columns(tables.split_line(line))}. {_CHOOSE_COLUMNS}"
 
 
 def _is_meant_as_tree(text: str, parse: ParseTree) -> bool:

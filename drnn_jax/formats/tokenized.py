@@ -8,12 +8,11 @@ from collections.abc import Iterator, Sequence
 from drnn_jax.data.tokens import split_words
 from drnn_jax.errors import InputError
 from drnn_jax.formats import conllu, json_rows, lookalikes
-from drnn_jax.formats.text import File, display_name, read_lines, suffix, zip_records
+from drnn_jax.formats.lines import File, display_name, read_lines, suffix, zip_records
 
 _SAMPLE = 200  # This many sentences decide whether a file is tokenized.
 # Ten characters in a row of Thai, Lao, Burmese, Khmer, Japanese or Chinese are probably a sentence, and not a word.
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3001-\u30ff\u4e00-\u9fff\uff01-\uff1f]{10}")
-_ONE_ON_EACH_LINE = "one tokenized sentence on each line"
 
 
 def read_tokenized(path: File) -> Iterator[list[str]]:
@@ -27,7 +26,10 @@ def read_tokenized(path: File) -> Iterator[list[str]]:
             raise InputError(message, file, number)
         words = list(map(sys.intern, split_words(line)))
         if words and not sentences:
-            _check_first_line(line, file, number)
+            is_csv = suffix(file) == ".csv" or lookalikes.looks_like_csv(line)
+            if is_csv or json_rows.starts_json(line, file):
+                cause = f"this looks like {'CSV' if is_csv else 'JSON'}"
+                raise InputError(f"{cause}. Give one tokenized sentence on each line.", file, number)
         if "\t" in line.strip():
             remedy = "If this is a table, cut out its column of sentences. Otherwise write a space."
             raise InputError(f"this line has a tab. {remedy}", file, number)
@@ -50,22 +52,14 @@ def read_parallel(source: File, target: File) -> list[tuple[list[str], list[str]
     Returns:
         The source words and the target words of each line.
 
-    >>> import pathlib, tempfile
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     german, english = pathlib.Path(folder, "de"), pathlib.Path(folder, "en")
-    ...     _ = german.write_text("ja !\n"), english.write_text("yes !\n")
-    ...     read_parallel(german, english)
+    >>> from pathlib import Path
+    >>> _ = Path("example.de").write_text("ja !\n"), Path("example.en").write_text("yes !\n")
+    >>> read_parallel("example.de", "example.en")
     [(['ja', '!'], ['yes', '!'])]
     """
     if display_name(source) == display_name(target):
         raise InputError("this is given as both the source and the target. Give two files.", display_name(source))
     return list(zip_records(read_tokenized(source), read_tokenized(target), source, target))
-
-
-def _check_first_line(line: str, file: str, number: int) -> None:
-    is_csv = suffix(file) == ".csv" or lookalikes.looks_like_csv(line)
-    if is_csv or json_rows.starts_json(line, file):
-        raise InputError(f"this looks like {'CSV' if is_csv else 'JSON'}. Give {_ONE_ON_EACH_LINE}.", file, number)
 
 
 def _looks_raw(words: Sequence[str]) -> bool:

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from drnn_jax.data.tree import NO_PARENT, Tree
 from drnn_jax.errors import InputError
+from drnn_jax.formats.lines import Lines
 from drnn_jax.formats.quoting import escape, unescape, word_pattern
 from drnn_jax.formats.record import Record
 from drnn_jax.formats.rows import format_row, read_rows
-from drnn_jax.formats.text import Lines
 
 _TOKEN = re.compile(rf"(\[\s*)?({word_pattern('[]')})|([\[\]])")
 
@@ -23,7 +23,8 @@ def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
     if tree is None:
         return format_row(sentence, "")
     # An intent or a slot keeps its brackets when it holds no words.
-    bracketed = {0, *tree.parents, *(node for node, label in enumerate(tree.labels) if label[:3] in ("IN:", "SL:"))}
+    intents_and_slots = [node for node, label in enumerate(tree.labels) if label.startswith(("IN:", "SL:"))]
+    bracketed = {0, *tree.parents, *intents_and_slots}
     parts = []
     for node, entering in tree.walk():
         if entering:

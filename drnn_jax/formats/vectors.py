@@ -6,7 +6,7 @@ from collections.abc import Container
 import numpy as np
 
 from drnn_jax.errors import InputError
-from drnn_jax.formats.text import NOT_UTF8, File, display_name, read_raw_lines
+from drnn_jax.formats.lines import NOT_UTF8, File, display_name, read_raw_lines
 
 # word2vec cuts long words at a fixed number of bytes, which can fall inside a character. No sentence has such a word.
 _CUT_SHORT = re.compile("[^\udc80-\udcff]*[\udcc2-\udcf4][\udc80-\udcbf]{0,2}")
@@ -18,8 +18,10 @@ _BINARY = (
 
 def read_vectors(path: File, wanted: Container[str]) -> dict[str, np.ndarray]:
     """Return the vectors of the `wanted` words. The header of word2vec and fastText, two counts, is skipped."""
-    file, vectors, width = display_name(path), dict[str, np.ndarray](), 0
-    for number, line in read_raw_lines(path):
+    file = display_name(path)
+    vectors: dict[str, np.ndarray] = {}
+    width = 0
+    for number, line in enumerate(read_raw_lines(path), 1):
         fields = [field for field in line.rstrip("\r\n").replace("\t", " ").split(" ") if field]
         if not fields or (number == 1 and len(fields) == 2 and "".join(fields).isdigit()):
             continue
@@ -33,7 +35,8 @@ def read_vectors(path: File, wanted: Container[str]) -> dict[str, np.ndarray]:
         if not width or len(fields) <= width or (len(fields) > width + 1 and _is_number(fields[-width - 1])):
             cause = f"this vector has {len(fields) - 1} numbers" + (f", but the first has {width}" if width else "")
             raise InputError(f"{cause}. Give each word the same count of numbers.", file, number)
-        if (word := " ".join(fields[:-width]).removeprefix("\ufeff")) in wanted:
+        word = " ".join(fields[:-width]).removeprefix("\ufeff")
+        if word in wanted:
             if not all(map(_is_number, fields[-width:])):
                 raise InputError(f"the vector of {word!r} holds something that is no number. Correct it.", file, number)
             vectors.setdefault(word, np.array(fields[-width:], np.float32))

@@ -11,9 +11,8 @@ from typing import Any
 
 from jaxtyping import PyTree
 
-from drnn_jax.errors import InputError
+from drnn_jax.errors import InputError, errors_at
 from drnn_jax.formats.json_values import read_json_file
-from drnn_jax.formats.text import errors_at
 from drnn_jax.nn.decoder.grammar import Grammar
 from drnn_jax.predict.answers import Answer, AnswerRules, Uncalibrated
 from drnn_jax.predict.calibration import Calibration

@@ -3,8 +3,8 @@ import gzip
 import pytest
 
 from drnn_jax import InputError, read_pairs, read_parses, read_trees
+from drnn_jax.formats.lines import read_lines
 from drnn_jax.formats.sentences import read_sentences
-from drnn_jax.formats.text import read_lines
 
 ROW = "{}\ta\t_\t_\t_\t_\t{}\t_\t_\t_\n"
 PARSE = ROW.format(1, 0) + "\n" + "".join(ROW.format(word + 1, word) for word in range(5))

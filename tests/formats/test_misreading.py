@@ -6,11 +6,11 @@ from typing import get_args
 import pytest
 
 from drnn_jax import InputError, Tree, format_reordered, parse_tree, read_aligned, read_parses, read_trees
+from drnn_jax.formats.lines import read_lines
 from drnn_jax.formats.notations import Format
 from drnn_jax.formats.record import Record
-from drnn_jax.formats.records import read_predictions, write_trees
-from drnn_jax.formats.text import read_lines
 from drnn_jax.formats.tokenized import read_tokenized
+from drnn_jax.formats.tree_files import read_predictions, write_trees
 from drnn_jax.formats.vectors import read_vectors
 
 node = Tree.node

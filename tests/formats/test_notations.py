@@ -9,7 +9,7 @@ from hypothesis import given
 from drnn_jax.data.tree import Tree
 from drnn_jax.errors import InputError
 from drnn_jax.formats import brackets
-from drnn_jax.formats.records import format_record, read_trees
+from drnn_jax.formats.tree_files import format_record, read_trees
 from tests.trees.strategies import trees
 
 node = Tree.node

@@ -10,8 +10,7 @@ import pytest
 
 from drnn_jax import InputError, Tree, format_record, read_pairs, read_trees
 from drnn_jax.formats.notations import Notation
-from drnn_jax.formats.requests import read_requests
-from drnn_jax.formats.sentences import read_sentences
+from drnn_jax.formats.sentences import read_requests, read_sentences
 
 ROWS = [["7", 'say "hi", Ada', "(say hi Ada)"], ["8", "play jazz", "(play jazz)"]]
 PAIRS = [(["say", '"hi",', "Ada"], Tree.node("say", "hi", "Ada")), (["play", "jazz"], Tree.node("play", "jazz"))]

@@ -7,7 +7,7 @@ import pytest
 
 from drnn_jax.data.vocabulary import Vocabulary
 from drnn_jax.errors import InputError
-from drnn_jax.formats.records import parse_tree
+from drnn_jax.formats.tree_files import parse_tree
 from drnn_jax.nn.decoder.grammar import Grammar
 from drnn_jax.schema import automaton as automata
 from drnn_jax.schema.automaton import OTHER, Automaton, Copy

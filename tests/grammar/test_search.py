@@ -14,7 +14,7 @@ from drnn_jax.data.tree_config import Search
 from drnn_jax.engines.jax.export import export_for_all_platforms
 from drnn_jax.engines.jax.tree_search import search_all, search_batch
 from drnn_jax.errors import InputError
-from drnn_jax.formats.records import parse_tree
+from drnn_jax.formats.tree_files import parse_tree
 from drnn_jax.hardware import ACCELERATOR, CPU
 from drnn_jax.nn.decoder.grammar import Grammar
 from drnn_jax.nn.decoder.search.beam import beam_trees

@@ -5,7 +5,7 @@ from drnn_jax.data.bleu import corpus_bleu
 from drnn_jax.data.tree import Tree
 from drnn_jax.data.tree_metrics import score_trees
 from drnn_jax.errors import InputError
-from drnn_jax.formats.records import read_trees
+from drnn_jax.formats.tree_files import read_trees
 from tests.trees.strategies import trees
 
 node = Tree.node

@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 from drnn_jax.data.raw import tokenize
 from drnn_jax.data.tokens import text_of
 from drnn_jax.data.tree_config import TreeConfig
-from drnn_jax.errors import InputError
+from drnn_jax.errors import InputError, errors_at
 from drnn_jax.formats.json_values import JsonRecord, canonical, tree_of
 from drnn_jax.formats.output import write_files
-from drnn_jax.formats.text import errors_at
 from drnn_jax.predict.calibration import Calibration
 from drnn_jax.predict.codec import TreeCodec
 from drnn_jax.predict.json_parser import CALIBRATION, DEFAULT_BEAM, JsonParser

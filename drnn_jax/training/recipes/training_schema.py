@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 from drnn_jax.data.tokens import text_of
 from drnn_jax.data.vocabulary import Vocabulary
-from drnn_jax.errors import InputError
+from drnn_jax.errors import InputError, errors_at
 from drnn_jax.formats.json_values import JsonRecord, read_json_file
-from drnn_jax.formats.text import errors_at
 from drnn_jax.predict.json_parser import JsonParser, check_satisfiable
 from drnn_jax.schema.compiler import compile_layout
 from drnn_jax.schema.dialects import read_schema

@@ -1,27 +1,24 @@
 """Read and write files of trees in any format."""
 
-import os
-import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TextIO, TypeVar
+from itertools import tee
+from typing import TypeVar
 
 from drnn_jax.data.tokens import Tokens, split_words
 from drnn_jax.data.tree import Tree
-from drnn_jax.errors import InputError
+from drnn_jax.errors import InputError, errors_at
 from drnn_jax.formats import brackets, conllu, ifttt, json_rows, json_values, lookalikes, parents, tables
 from drnn_jax.formats.limits import NODES, WORDS
-from drnn_jax.formats.notations import Format, format_of, implied_format, notation_module, stream_format
+from drnn_jax.formats.lines import File, Lines, display_name, peek, read_lines, zip_records
+from drnn_jax.formats.notations import Format, format_of, implied_format, notation_module
 from drnn_jax.formats.output import write_files
-from drnn_jax.formats.record import Record
-from drnn_jax.formats.sentences import read_sentence_lines
+from drnn_jax.formats.record import Record, only_tree
+from drnn_jax.formats.sentences import read_source_lines
 from drnn_jax.formats.tables import Column
-from drnn_jax.formats.text import File, Lines, display_name, errors_at, peek, read_lines, zip_records
 
 Item = TypeVar("Item", Record, tuple[Record, Record])
-
-_HASH_COMMENT = re.compile(r"\s*#[^\t]*$")
 
 
 def read_trees(
@@ -41,23 +38,18 @@ def read_trees(
     Returns:
         An iterator of records. A blank line is a record too, except at the end of the file.
 
-    >>> import pathlib, tempfile
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     path = pathlib.Path(folder, "trees.txt")
-    ...     _ = path.write_text("call Ada\t(call Ada)\n")
-    ...     [(record.sentence, record.tree.labels) for record in read_trees(path)]
+    >>> from pathlib import Path
+    >>> _ = Path("example.txt").write_text("call Ada\t(call Ada)\n")
+    >>> [(record.sentence, record.tree.labels) for record in read_trees("example.txt")]
     [(('call', 'Ada'), ('call', 'Ada'))]
     """
-    format = format_of(path, format) if columns is None else format or "brackets"
-    _check_one_stdin(path, source)
+    format = format_of(path, format, is_table=columns is not None)
     records = _read(path, format, columns)
-    read_source = read_sentence_lines
-    if source is None and format == "parents":
-        source = parents.sentences_file(path)
-        read_source = parents.read_sentences
-    if source is not None:
-        pairs = zip_records(records, read_source(source), path, source)
-        records = (replace(record, sentence=line.sentence) for record, line in pairs)
+    sentences = source or (parents.sentences_file(path) if format == "parents" else None)
+    if sentences:
+        lines = read_source_lines(source) if source else read_lines(sentences)
+        pairs = zip_records(records, lines, path, sentences)
+        records = (replace(record, sentence=tuple(split_words(text))) for record, (_, text) in pairs)
     return _drop_trailing_blanks(records, path)
 
 
@@ -87,11 +79,9 @@ def read_pairs(
     Returns:
         A list of `(words, tree)` pairs. Blank records are left out.
 
-    >>> import pathlib, tempfile
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     path = pathlib.Path(folder, "train.csv")
-    ...     _ = path.write_text("id,text,parse\n7,play jazz,(play jazz)\n")
-    ...     read_pairs(path, columns=("text", "parse")) == [(["play", "jazz"], Tree.node("play", "jazz"))]
+    >>> from pathlib import Path
+    >>> _ = Path("example.csv").write_text("id,text,parse\n7,play jazz,(play jazz)\n")
+    >>> read_pairs("example.csv", columns=("text", "parse")) == [(["play", "jazz"], Tree.node("play", "jazz"))]
     True
     """
     return pairs_of(read_examples(path, format, source, columns))
@@ -101,13 +91,12 @@ def read_examples(
     path: File, format: Format | None = None, source: File | None = None, columns: Sequence[Column] | None = None
 ) -> Iterator[Record]:
     """Yield the records that are not blank, and refuse one that lacks its sentence or its tree."""
-    for record in read_with_sentences(path, format, source, columns):
-        if record.tree:
-            yield record
-        elif record.sentence:
+    for record in filter(None, read_with_sentences(path, format, source, columns)):
+        if not record.tree:
             lacking = '"target"' if isinstance(record, json_values.JsonRecord) else "tree"
             message = f"this sentence has no {lacking}. Give it one, or remove it."
             raise InputError(message, display_name(path), record.line)
+        yield record
 
 
 def pairs_of(records: Iterable[Record]) -> list[tuple[list[str], Tree]]:
@@ -122,9 +111,13 @@ def read_predictions(
 
     `format` applies to the files whose paths imply none, and `columns` applies to the gold file only.
     """
-    _check_one_stdin(gold, predicted)
     gold_format = (implied_format(gold) if columns is None else None) or format or "brackets"
-    predictions = _read_predicted(predicted, format or gold_format)
+    # Predictions are often saved under an arbitrary name. Their first lines show if they are JSON or CoNLL-U.
+    expected = format or gold_format
+    if expected in ("jsonl", "conllu", "parents"):
+        expected = "brackets"
+    implied = implied_format(predicted)
+    predictions = _read(predicted, implied or expected, None, is_a_guess=not implied)
     return _drop_trailing_blanks(zip_records(_read(gold, gold_format, columns), predictions, gold, predicted), gold)
 
 
@@ -142,13 +135,9 @@ def parse_tree(text: str, format: Format = "brackets") -> Tree:
     True
     """
     text = text.strip()
-    # A string has no title and no lost tab to be mistaken for a tree, so it may leave out the outer brackets.
-    has_no_sentence = format == "brackets" and "\t" not in text and not text.startswith("#")
-    lines = enumerate(("\t" * has_no_sentence + text).split("\n"), 1)
-    trees = [record.tree for record in notation_module(format).read(lines, "the text") if record.tree]
-    if len(trees) != 1:
-        raise InputError(f"the text holds {len(trees)} trees. Give exactly one.")
-    return trees[0]
+    if format == "brackets" and "\t" not in text and not text.startswith("#"):
+        text = "\t" + text  # After a tab, a tree may leave out its outer brackets.
+    return only_tree(notation_module(format).read(enumerate(text.split("\n"), 1), "the text"))
 
 
 def format_record(tree: Tree | None, format: Format, sentence: Sequence[str] | None = None) -> str:
@@ -171,16 +160,6 @@ def format_record(tree: Tree | None, format: Format, sentence: Sequence[str] | N
     return notation_module(format).write(tree, words)
 
 
-def write_trees(records: Iterable[Record], format: Format, out: TextIO | File) -> None:
-    """Write records to a stream, or atomically to a path. For the `parents` format the path is a folder."""
-    if not isinstance(out, str | os.PathLike):
-        out.writelines(format_records(records, format))
-    elif format == "parents":
-        parents.write(records, out)
-    else:
-        write_files({out: "".join(format_records(records, format))})
-
-
 def format_records(records: Iterable[Record], format: Format) -> Iterator[str]:
     """Yield the text of a file that holds these records, piece by piece."""
     for index, record in enumerate(records):
@@ -189,18 +168,24 @@ def format_records(records: Iterable[Record], format: Format) -> Iterator[str]:
         yield format_record(record.tree, format, record.sentence)
 
 
-def _read(path: File, format: Format, columns: Sequence[Column] | None = None) -> Iterator[Record]:
+def write_trees(records: Iterable[Record], format: Format, out: File) -> None:
+    """Write records atomically to a file or, for the `parents` format, to a folder."""
+    if format == "parents":
+        parents.write(records, out)
+    else:
+        write_files({out: "".join(format_records(records, format))})
+
+
+def _read(path: File, format: Format, columns: Sequence[Column] | None, is_a_guess: bool = False) -> Iterator[Record]:
     """Yield a file's records, with the checks that apply to every format."""
     file = display_name(path)
     if columns is not None:
-        records = _read_table(path, format, columns)
+        records = _read_table(read_lines(path), file, format, columns)
+    elif format == "parents":
+        records = parents.read(path)
     else:
-        records = parents.read(path) if format == "parents" else _read_stream(read_lines(path), file, format)
-    return _check_records(records, file)
+        records = _read_notation(read_lines(path), file, format, is_a_guess)
 
-
-def _check_records(records: Iterable[Record], file: str) -> Iterator[Record]:
-    """Refuse a tree that is too large, and a file in which only some trees have a sentence."""
     max_nodes = NODES.maximum
     has_sentences = False
     lone_tree: Record | None = None
@@ -216,67 +201,58 @@ def _check_records(records: Iterable[Record], file: str) -> Iterator[Record]:
         yield record
 
 
-def _read_stream(lines: Lines, file: str, format: Format) -> Iterator[Record]:
-    """Read a stream in a format. JSON values need no flag, so the two default formats give way to them."""
+def _read_notation(lines: Lines, file: str, format: Format, is_a_guess: bool) -> Iterator[Record]:
+    """Read a file that is no table, and compare `format` with what its first lines show.
+
+    A guess gives way to what they show. So do the default formats to JSON values, which need no flag. Nearly any text
+    is valid as brackets, so that format refuses a file that shows another.
+    """
     first, lines = peek(lines)
-    first_row, lines = peek(lines, skip=_HASH_COMMENT)
+    first_row, lines = peek(lines, skip=lookalikes.HASH_COMMENT)
     for line in (first, first_row):
         lookalikes.refuse_yaml(line, file, lookalikes.EXPECTED_PAIRS)
-    if format in ("brackets", "jsonl") and json_rows.starts_json(first, file):
-        record, lines = json_rows.peek_record(lines, file)
-        if json_values.is_record(record.value):
-            format = "json"
-        elif format == "brackets":
-            raise InputError(_describe_json(record.value), file, record.line)
+
+    shown: Format | None = None
+    may_give_way = format in ("brackets", "jsonl") or (is_a_guess and format != "json")
+    if may_give_way and json_rows.starts_json(first, file):
+        ahead, lines = tee(lines)
+        record = next((row.value for row in json_rows.read_json_rows(ahead, file) if row.value is not None), None)
+        shown = "json" if json_values.is_record(record) else "jsonl"
+        is_table = shown == "jsonl" and not (isinstance(record, dict) and "labels" in record)
+        if is_table and format == "brackets" and not is_a_guess:
+            remedy = f"Choose the sentence and the tree with `columns`, or give {lookalikes.EXPECTED_PAIRS}."
+            raise InputError(f'this is JSON with {json_rows.describe_keys(record)}, and no "target". {remedy}', file, 1)
+    elif conllu.starts_conllu(first, first_row):
+        shown = "conllu"
+    elif first.startswith("Filename\tUrl\t"):
+        shown = "ifttt"
+
+    if shown and (is_a_guess or shown == "json"):
+        format = shown
+    elif shown and format == "brackets":
+        raise InputError(brackets.wrong_format(shown), file, 1)
     return notation_module(format).read(lines, file)
 
 
-def _describe_json(record: object) -> str:
-    if not isinstance(record, dict):
-        return f"this is JSON, but its records are not objects. Give {lookalikes.EXPECTED_PAIRS}."
-    if "labels" in record:
-        return brackets.wrong_format("jsonl")
-    cause = f'this is JSON with {json_rows.describe_keys(record)}, but no "target"'
-    return f"{cause}. Choose the sentence and the tree with `columns`, or give {lookalikes.EXPECTED_PAIRS}."
-
-
-def _read_table(path: File, format: Format, columns: Sequence[Column]) -> Iterator[Record]:
+def _read_table(lines: Lines, file: str, format: Format, columns: Sequence[Column]) -> Iterator[Record]:
     if isinstance(columns, str) or len(columns) != 2:
         raise InputError(f"`columns` is {columns!r}. Give two columns: the sentence's and the tree's.")
     if tables.normalize_column(columns[0]) == tables.normalize_column(columns[1]):
         raise InputError(f"`columns` has {columns[0]!r} twice. Give the sentence's column, and then the tree's.")
-    if stream_format(format) != format:
+    if format == "parents":
         raise InputError("the parents format is a folder, so it has no columns. Leave out `columns` or `format`.")
-    file, parse = display_name(path), notation_module(format).parse
-    if format == "json":
-        yield from json_values.read_table(read_lines(path), file, columns)
-        return
-    for number, (sentence, text) in tables.read_columns(read_lines(path), file, columns):
-        with errors_at(file, number):
-            if format == "brackets" and brackets.OTHER_FORMATS["jsonl"].match(text) and '"labels"' not in text:
-                raise InputError("this column looks like JSON values, not brackets. Read it with `format='json'`.")
-            if format == "brackets":
-                brackets.check_row(sentence, text)
-            tree = parse(text) if text else None
-        yield Record(tuple(split_words(sentence)) if sentence or tree else None, tree, number)
-
-
-def _read_predicted(path: File, expected: Format) -> Iterator[Record]:
-    """Read predictions, which are often saved under an arbitrary name.
-
-    JSON and CoNLL-U are recognised by their first lines. Any other file is read in the `expected` notation, or as
-    brackets if the expected one is JSON, CoNLL-U or a folder.
-    """
-    if implied := implied_format(path):
-        return _read(path, implied)
-    first, lines = peek(read_lines(path))
-    first_row, lines = peek(lines, skip=_HASH_COMMENT)
-    notation: Format = "brackets" if expected in ("jsonl", "conllu") else expected
-    if expected != "json" and json_rows.starts_json(first, display_name(path)):
-        notation = "jsonl"
-    elif conllu.starts_conllu(first, first_row):
-        notation = "conllu"
-    return _check_records(_read_stream(lines, display_name(path), notation), display_name(path))
+    parse = notation_module(format).parse
+    for line, (sentence, text), _ in tables.read_columns(lines, file, columns, 1 if format == "json" else None):
+        with errors_at(file, line):
+            if not sentence and not text:
+                record = Record(None, None, line)
+            elif format == "json":
+                record = json_values.JsonRecord.of(sentence, json_values.load(text), file, line)
+            else:
+                if format == "brackets":
+                    brackets.check_cells(sentence, text)
+                record = Record(tuple(split_words(sentence)), parse(text) if text else None, line)
+        yield record
 
 
 def _drop_trailing_blanks(items: Iterable[Item], path: File) -> Iterator[Item]:
@@ -287,11 +263,7 @@ def _drop_trailing_blanks(items: Iterable[Item], path: File) -> Iterator[Item]:
         pending.append(item)
         if any(item) if isinstance(item, tuple) else item:
             yield from pending
-            pending, is_empty = [], False
+            pending.clear()
+            is_empty = False
     if is_empty:
         raise InputError("the file is empty. Give one that holds at least one tree.", display_name(path))
-
-
-def _check_one_stdin(first: File, second: File | None) -> None:
-    if second is not None and os.fspath(first) == os.fspath(second) == "-":
-        raise InputError("two files cannot both be standard input. Give a path for one of them.")

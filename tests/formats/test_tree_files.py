@@ -12,8 +12,8 @@ from drnn_jax.data.tree import Tree
 from drnn_jax.errors import InputError
 from drnn_jax.formats.notations import Format, format_of, stream_format
 from drnn_jax.formats.record import Record
-from drnn_jax.formats.records import format_record, read_predictions, read_trees, write_trees
 from drnn_jax.formats.sentences import read_sentences
+from drnn_jax.formats.tree_files import format_record, read_predictions, read_trees, write_trees
 from tests.trees.strategies import AWKWARD, awkward_labels, deep, trees, wide
 
 FORMATS = [format for format in get_args(Format) if format != "json"]  # That holds only the trees of JSON values.

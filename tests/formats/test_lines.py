@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from drnn_jax.errors import InputError
+from drnn_jax.formats.lines import read_lines, zip_records
 from drnn_jax.formats.sentences import read_sentences
-from drnn_jax.formats.text import read_lines, zip_records
 
 
 @pytest.mark.parametrize("text", ["a\n\né\n", "\ufeffa\r\n\r\né\r\n", "a\r\ré"])

@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from drnn_jax.errors import InputError
+from drnn_jax.errors import InputError, excerpt
 from drnn_jax.formats import parents
 from drnn_jax.formats.json_values import JsonRecord
+from drnn_jax.formats.lines import File, read_lines
 from drnn_jax.formats.notations import Format, format_of, stream_format
 from drnn_jax.formats.quoting import unescape
 from drnn_jax.formats.record import Record
-from drnn_jax.formats.records import format_records
-from drnn_jax.formats.text import File, excerpt, read_lines
+from drnn_jax.formats.tree_files import format_records
 
 _CONTENT = re.compile(r"""[^\s()\[\]{}"',:;.\\]+""")  # Any run of text other than a notation's punctuation.
 
