@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from drnn_jax.data.parse import Parse
 from drnn_jax.data.tree import NO_PARENT
@@ -25,7 +26,11 @@ class _Word:
     head: "_Word | None" = field(repr=False)
 
 
-_Phrase = tuple[list[_Word], list[_Word]]  # the same words in source order and in target order
+class _Phrase(NamedTuple):
+    """The same words in two orders."""
+
+    source: list[_Word]
+    target: list[_Word]
 
 
 def synthetic_parses(count: int, seed: int = 0) -> list[tuple[Parse, list[int]]]:
@@ -74,7 +79,8 @@ def _clause(rng: random.Random, head: _Word | None) -> _Phrase:
     target = [*subject, auxiliary, verb, *thing, *place]
     if head:
         mark = _word(rng, "SCONJ", "mark", auxiliary)
-        return [mark, *subject, *place, *thing, verb, auxiliary], [mark, *target]
-    first, second = (thing, subject) if rng.random() < 0.3 else (subject, thing)  # A fronted object crosses an arc.
-    source_tail, target_tail = _clause(rng, auxiliary) if rng.random() < 0.3 else ([], [])
-    return [*first, auxiliary, *second, *place, verb, *source_tail], [*target, *target_tail]
+        return _Phrase([mark, *subject, *place, *thing, verb, auxiliary], [mark, *target])
+    # A fronted object crosses an arc.
+    start = [*thing, auxiliary, *subject] if rng.random() < 0.3 else [*subject, auxiliary, *thing]
+    tail = _clause(rng, auxiliary) if rng.random() < 0.3 else _Phrase([], [])
+    return _Phrase([*start, *place, verb, *tail.source], [*target, *tail.target])

@@ -121,12 +121,11 @@ def zip_records(
         elif not (_is_blank(left) and _is_blank(right)):
             longer_length = number
     if longer_length:
-        short, long = (first_path, second_path) if left is None else (second_path, first_path)
-        cause = (
-            f"the file ends after {paired} record{'s' * (paired != 1)}, but {display_name(long)} has {longer_length}"
-        )
+        short = display_name(first_path if left is None else second_path)
+        long = display_name(second_path if left is None else first_path)
+        cause = f"the file ends after {paired} record{'s' * (paired != 1)}, but {long} has {longer_length}"
         remedy = "Make them equal in length: record N of each must belong together."
-        raise InputError(f"{cause}. {remedy}", display_name(short))
+        raise InputError(f"{cause}. {remedy}", short)
 
 
 def _is_blank(record: object) -> bool:

@@ -23,7 +23,7 @@ def write_files(contents: Mapping[File, str | bytes]) -> None:
     Devices, pipes and `-`, which is standard output, are written directly.
     Text is encoded as UTF-8, and is gzipped if the name ends in `.gz`.
     """
-    staged: list[tuple[File, Path, Path]] = []
+    temporaries: dict[File, Path] = {}
     try:
         for path, content in contents.items():
             data = _encode(content, path) if isinstance(content, str) else content
@@ -33,16 +33,14 @@ def write_files(contents: Mapping[File, str | bytes]) -> None:
                     continue
                 target = Path(os.path.realpath(path))
                 # A rename is atomic only within one file system, so the temporary file goes beside its target.
-                temporary = target.with_name(f".drnn-{secrets.token_hex(8)}.tmp")
-                staged.append((path, temporary, target))
-                _write_replacement(temporary, target, data)
-        for path, temporary, target in staged:
+                temporaries[path] = target.with_name(f".drnn-{secrets.token_hex(8)}.tmp")
+                _write_replacement(temporaries[path], target, data)
+        for path, temporary in temporaries.items():
             with _errors_about(path):
-                os.replace(temporary, target)
+                os.replace(temporary, os.path.realpath(path))
     finally:
-        for _, temporary, _ in staged:
-            if os.path.exists(temporary):
-                temporary.unlink()
+        for temporary in filter(os.path.exists, temporaries.values()):
+            temporary.unlink()
 
 
 def is_stream(path: File) -> bool:

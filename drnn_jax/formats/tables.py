@@ -241,7 +241,7 @@ def _choose_cells(
         first_row = first_row or cells
         record_width = record_width or len(cells)
         # Tabs at the end of a line are white space, but an extra comma has moved an empty last cell.
-        fits_first_row = len(cells) >= max(_filled_width(first_row), needed) and not any(cells[len(first_row) :])
+        fits_first_row = len(cells) >= needed and not any(first_row[len(cells) :]) and not any(cells[len(first_row) :])
         if not fits_first_row or (len(cells) != record_width and not has_tabs):
             width = record_width if fits_first_row else len(first_row)
             cause = f"an earlier row has {width} columns, but this one has {describe_columns(cells)}"
