@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from drnn_jax.data.parse import Parse
 from drnn_jax.data.tree import NO_PARENT
@@ -25,7 +26,11 @@ class _Word:
     head: "_Word | None" = field(repr=False)
 
 
-_Phrase = tuple[list[_Word], list[_Word]]  # the same words in source order and in target order
+class _Phrase(NamedTuple):
+    """The same words in two orders."""
+
+    source: list[_Word]
+    target: list[_Word]
 
 
 def synthetic_parses(count: int, seed: int = 0) -> list[tuple[Parse, list[int]]]:
@@ -43,11 +48,13 @@ def synthetic_parses(count: int, seed: int = 0) -> list[tuple[Parse, list[int]]]
         >>> " ".join(parse.forms), " ".join(parse.reordered(order).forms)
         ('this clever woman has this garden followed', 'this garden has followed this clever woman')
     """
-    rng, pairs = random.Random(seed), []
+    rng = random.Random(seed)
+    pairs = []
     for _ in range(count):
         source, target = _clause(rng, None)
         heads = [source.index(word.head) if word.head else NO_PARENT for word in source]
-        parse = Parse([w.form for w in source], [w.tag for w in source], [w.relation for w in source], heads)
+        forms, tags, relations = zip(*((word.form, word.tag, word.relation) for word in source), strict=True)
+        parse = Parse(forms, tags, relations, heads)
         pairs.append((parse, [source.index(word) for word in target]))
     return pairs
 
@@ -65,13 +72,15 @@ def _noun_phrase(rng: random.Random, relation: str, head: _Word) -> list[_Word]:
 def _clause(rng: random.Random, head: _Word | None) -> _Phrase:
     auxiliary = _word(rng, "AUX", "advcl" if head else "root", head)
     verb = _word(rng, "VERB", "verb", auxiliary)
-    subject, thing = _noun_phrase(rng, "nsubj", auxiliary), _noun_phrase(rng, "obj", verb)
+    subject = _noun_phrase(rng, "nsubj", auxiliary)
+    thing = _noun_phrase(rng, "obj", verb)
     place = [_word(rng, "ADP", "obl", verb)] * (rng.random() < 0.4)
     place += _noun_phrase(rng, "pobj", place[0]) if place else []
     target = [*subject, auxiliary, verb, *thing, *place]
     if head:
         mark = _word(rng, "SCONJ", "mark", auxiliary)
-        return [mark, *subject, *place, *thing, verb, auxiliary], [mark, *target]
-    first, second = (thing, subject) if rng.random() < 0.3 else (subject, thing)  # A fronted object crosses an arc.
-    source_tail, target_tail = _clause(rng, auxiliary) if rng.random() < 0.3 else ([], [])
-    return [*first, auxiliary, *second, *place, verb, *source_tail], [*target, *target_tail]
+        return _Phrase([mark, *subject, *place, *thing, verb, auxiliary], [mark, *target])
+    # A fronted object crosses an arc.
+    start = [*thing, auxiliary, *subject] if rng.random() < 0.3 else [*subject, auxiliary, *thing]
+    tail = _clause(rng, auxiliary) if rng.random() < 0.3 else _Phrase([], [])
+    return _Phrase([*start, *place, verb, *tail.source], [*target, *tail.target])
