@@ -1,0 +1,1 @@
+"""The native engine: greedy and beam search on a CPU, in C++. It imports no JAX."""
