@@ -1,7 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: demo test test-slow lint
+NATIVE := drnn_jax/engines/native
+NATIVE_SOURCES := $(wildcard $(NATIVE)/src/*)
+SANITIZED := build/sanitized/library.so
+
+.PHONY: demo test test-slow lint lint-native sanitize
 
 demo: $(VENV)/.base
 	$(VENV)/bin/drnn demo
@@ -17,10 +21,28 @@ lint: $(VENV)/.lint
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 
+lint-native: $(VENV)/.lint
+	$(VENV)/bin/clang-format --dry-run --Werror $(NATIVE_SOURCES)
+	$(CXX) -std=c++17 -fsyntax-only -DDRNN_CHECKSUM=0 -Wall -Wextra -Wpedantic -Wshadow=local -Wfloat-conversion -Werror \
+	  $(filter %.cpp,$(NATIVE_SOURCES))
+
+# The native engine's tests that need no JAX, under GCC's AddressSanitizer and UBSan. Python was not built with them, so
+# their runtime is preloaded, and the C++ one for its exceptions. Python's own leaks would hide any of ours.
+sanitize: $(VENV)/.test $(SANITIZED)
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	  ASAN_OPTIONS=detect_leaks=0 DRNN_TEST_LIBRARY=$(abspath $(SANITIZED)) \
+	  $(VENV)/bin/pytest -q --capture=sys --confcutdir tests/native --ignore tests/native/test_against_jax.py tests/native
+
+$(SANITIZED): $(NATIVE_SOURCES)
+	mkdir -p $(@D)
+	$(CXX) -std=c++17 -O0 -g1 -shared -fPIC -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all \
+	  -D_GLIBCXX_ASSERTIONS -DDRNN_CHECKSUM=$$($(PYTHON) $(NATIVE)/checksum.py)u $(filter %.cpp,$^) -o $@
+
 $(VENV)/bin/pip:
 	$(PYTHON) -m venv $(VENV)
 
 # A marker for each set of dependencies that is installed: the package's own, or one of its extras.
-$(VENV)/.%: setup.cfg | $(VENV)/bin/pip
+# Installing also builds the native engine.
+$(VENV)/.%: setup.cfg setup.py $(NATIVE_SOURCES) | $(VENV)/bin/pip
 	$(VENV)/bin/pip install -q -e ".$(if $(filter base,$*),,[$*])"
 	touch $@

@@ -15,11 +15,14 @@ is_limited = not sysconfig.get_config_var("Py_GIL_DISABLED")
 library = Extension(
     "drnn_jax.engines.native._library",
     sources=sorted(glob(f"{FOLDER}/src/*.cpp")),
-    depends=sorted(glob(f"{FOLDER}/src/*")),
     define_macros=[("DRNN_CHECKSUM", f"{checksum}u")],
     extra_compile_args=["-std=c++17", "-O3", "-g0", "-ffp-contract=fast", "-fno-math-errno", "-fvisibility=hidden"],
     language="c++",
     optional=True,
     py_limited_api=is_limited,
 )
-setup(ext_modules=[library], options={"bdist_wheel": {"py_limited_api": "cp311"}} if is_limited else {})
+options = {
+    "build_ext": {"force": True},  # The files' dates cannot tell whether an earlier build had these sources.
+    "bdist_wheel": {"py_limited_api": "cp311"} if is_limited else {},
+}
+setup(ext_modules=[library], options=options)

@@ -10,7 +10,7 @@ namespace drnn {
 namespace {
 
 // A group should give each product enough rows, while its states stay in the cache.
-constexpr int64_t kGroupSentences = 48;
+constexpr int64_t kGroupSentences = 24;
 constexpr int64_t kFewestForThread = 8;
 constexpr double kGroupBytes = 1 << 28;  // at worst, unless one sentence needs more
 

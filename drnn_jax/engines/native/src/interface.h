@@ -90,7 +90,7 @@ const char* drnn_load(const Config* config, const Parameter* parameters, int64_t
                       Model** model);
 void drnn_free_model(Model* model);
 
-// Checks a request, which needs no results' arrays yet, and says what it costs.
+// Checks a request, and says what it costs. The arrays for its results need not exist yet.
 const char* drnn_plan(const Model* model, const Request* request, Plan* plan, Job** job);
 
 // Searches groups until none is left. Several threads may call it at once. The model and the request must still exist.

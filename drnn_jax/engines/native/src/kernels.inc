@@ -42,7 +42,7 @@ inline float largest_lane(Vector vector) {
 // series to reach float32's precision. A NaN stays one.
 inline Vector exp(Vector x) {
   x = maximum(splat(-80), x);
-  x = splat(80) < x ? splat(80) : x;
+  x = splat(40) < x ? splat(40) : x;   // A sigmoid has long been flat there, and a product of two results stays finite.
   constexpr float kRounder = 3 << 22;  // Adding this leaves n in the lowest bits of the sum.
   const Vector rounded = x * 1.44269504f + kRounder;
   const Vector n = rounded - kRounder;
@@ -109,19 +109,24 @@ void multiply(const Matrix& matrix, const Row* rows, int count) {
   }
 }
 
+// Returns sigmoid(gate) tanh(x), with one division.
+inline Vector gated_tanh(Vector gate, Vector x) {
+  const Vector growth = exp(x + x);
+  return (growth - 1.f) / ((growth + 1.f) * (1.f + exp(-gate)));
+}
+
 void lstm(const float* from_input, const float* from_output, const float* old, float* state, int width) {
   for (int i = 0; i < width; i += kLanes) {
     const float* input = from_input + i;
     const float* output = from_output + i;
-    const Vector input_gate = sigmoid(load(input) + load(output));
+    const Vector added = gated_tanh(load(input) + load(output), load(input + 2 * width) + load(output + 2 * width));
     const Vector forget_gate = sigmoid(load(input + width) + load(output + width));
-    const Vector candidate = tanh(load(input + 2 * width) + load(output + 2 * width));
-    store(state + width + i, forget_gate * load(old + width + i) + input_gate * candidate);
+    store(state + width + i, forget_gate * load(old + width + i) + added);
   }
   // In one loop, the chain of dependent instructions would be too long for the processor to overlap its turns.
   for (int i = 0; i < width; i += kLanes) {
-    const Vector output_gate = sigmoid(load(from_input + 3 * width + i) + load(from_output + 3 * width + i));
-    store(state + i, output_gate * tanh(load(state + width + i)));
+    const Vector output_gate = load(from_input + 3 * width + i) + load(from_output + 3 * width + i);
+    store(state + i, gated_tanh(output_gate, load(state + width + i)));
   }
 }
 
@@ -144,12 +149,19 @@ void tanh_of_sum(const float* first, const float* second, float* output, int wid
   for (int i = 0; i < width; i += kLanes) store(output + i, tanh(load(first + i) + load(second + i)));
 }
 
-void dots(const float* query, const float* rows, int count, float* output, int width) {
-  for (int row = 0; row < count; ++row, rows += width) {
-    Vector sum = {};
-    for (int i = 0; i < width; i += kLanes) sum += load(query + i) * load(rows + i);
-    output[row] = sum_of_lanes(sum);
+template <int kRows>
+inline void dot_rows(const float* query, const float* rows, float* output, size_t width) {
+  Vector sums[kRows] = {};
+  for (size_t i = 0; i < width; i += kLanes) {
+    UNROLLED for (int r = 0; r < kRows; ++r) sums[r] += load(query + i) * load(rows + r * width + i);
   }
+  UNROLLED for (int r = 0; r < kRows; ++r) output[r] = sum_of_lanes(sums[r]);
+}
+
+void dots(const float* query, const float* rows, int count, float* output, int width) {
+  for (; count >= 4; count -= 4, rows += 4 * width, output += 4) dot_rows<4>(query, rows, output, width);
+  for (; count >= 2; count -= 2, rows += 2 * width, output += 2) dot_rows<2>(query, rows, output, width);
+  if (count) dot_rows<1>(query, rows, output, width);
 }
 
 // Sums kVectors vectors of each row, from `column` on. Several sums hide the latency of each.
@@ -167,6 +179,7 @@ inline void sum_columns(const float* weights, const float* const* rows, int coun
 void weighted_sum(const float* weights, const float* const* rows, int count, const float* addend, float* output,
                   int width) {
   int i = 0;
+  for (; i + 8 * kLanes <= width; i += 8 * kLanes) sum_columns<8>(weights, rows, count, addend, output, i);
   for (; i + 4 * kLanes <= width; i += 4 * kLanes) sum_columns<4>(weights, rows, count, addend, output, i);
   for (; i < width; i += kLanes) sum_columns<1>(weights, rows, count, addend, output, i);
 }

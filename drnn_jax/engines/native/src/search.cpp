@@ -51,7 +51,8 @@ struct Site;
 struct Candidate {
   Site* site;
   int label;
-  Scores scores;                     // minus infinity where the grammar forbids the choice
+  Scores scores;  // minus infinity where the grammar forbids the choice
+  float best_score = *std::max_element(scores.begin(), scores.end());
   int states[kEdges] = {};           // the grammar's, across each edge
   Site* successors[kEdges][2] = {};  // across each edge, by the other edge's bit if the model reads that
 
@@ -271,8 +272,11 @@ class Search {
     const int first = grammar_ ? kUnknown + 1 : 0;
     const int likeliest = outcomes.model.kernels.argmax(outcomes.bound, outcomes.labels);
     if (likeliest >= first) offer(likeliest);
-    for (int label = first; label < outcomes.labels; ++label) {
-      if (outcomes.bound[label] > labels_.threshold() && label != likeliest) offer(label);
+    const float* const end = outcomes.bound + outcomes.labels;
+    for (const float* next = outcomes.bound + first;; ++next) {
+      next = std::find_if(next, end, [least = labels_.threshold()](float bound) { return bound > least; });
+      if (next == end) break;
+      if (next != outcomes.bound + likeliest) offer(int(next - outcomes.bound));
     }
     const bool blocked = grammar_ && order == Order::kByOutcome && labels_.ranked().empty();
     if (blocked) offer(kUnknown);
@@ -290,7 +294,7 @@ class Search {
 
   static bool underflows(const Candidates& candidates) {
     return std::all_of(candidates.begin(), candidates.end(),
-                       [](const Candidate& own) { return own.scores[own.best_choice()] < kUnderflow; });
+                       [](const Candidate& own) { return own.best_score < kUnderflow; });
   }
 
   // Finds all that a beam may need of a node. Where the label comes first, labels are ranked without their bits,
@@ -375,6 +379,9 @@ class Search {
     const Site& site = *site_of(task, tree.nodes[tree.labelled]);
     bool is_stuck = true;
     for (Candidate& candidate : site.best) {
+      // Most candidates cannot enter the beam with any bits. Under a grammar, even those count if they are refused.
+      const float most = candidate.best_score + kEdges * std::max(request_.length_reward, 0.f);
+      if (!grammar_ && tree.rank + most <= options_.threshold()) continue;
       for (int choice = 0; choice < kChoices; ++choice) {
         if (candidate.scores[choice] == -INFINITY) continue;
         const int64_t extra = extra_nodes(candidate, choice);
