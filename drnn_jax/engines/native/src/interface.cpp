@@ -59,7 +59,8 @@ class Job {
     const int64_t threads = std::max(request_.threads, 1);
     const int64_t share = (int64_t(sentences_.size()) + threads - 1) / threads;
     const size_t most = std::clamp(share, kFewestForThread, kGroupSentences);
-    Plan plan = {0, 0, 16. * double(request_.sentences) * request_.n_best, 0};
+    Plan plan = {};
+    plan.result_bytes = 16. * request_.sentences * request_.n_best + 4. * request_.tokens * model_.config.tags;
     double group_bytes = 0;
     for (size_t i = 0; i < sentences_.size(); ++i) {
       const Sentence& sentence = sentences_[i];
