@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 from jaxtyping import install_import_hook
 
+from tests.promises.archives import saved_models
 from tests.text.tiny import write_tiny_encoder
 
 # Set through the environment, which the tests' own processes inherit. JAX reads it when it is first imported.
@@ -43,7 +44,8 @@ def data():
 def example_models(request):
     """Run each docstring's example in a folder that holds tiny models: `model`, `calls`, `reorderer`, `encoder`."""
     if isinstance(request.node, pytest.DoctestItem):
-        folder, saved = request.getfixturevalue("tmp_path"), Path(__file__).parent / "tests/promises/format-1"
+        folder = request.getfixturevalue("tmp_path")
+        saved = saved_models(1)  # These never change, so neither does what the examples print.
         (folder / "model").symlink_to(saved / "trees")
         (folder / "reorderer").symlink_to(saved / "gru")
         (folder / "calls").symlink_to(saved / "json")

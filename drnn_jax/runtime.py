@@ -13,7 +13,10 @@ import sys
 from drnn_jax.errors import InputError
 from drnn_jax.hardware import available_cores
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
+# These three are from glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
+_M_ARENA_MAX = -8
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _forked_after_start = False
 

@@ -4,21 +4,25 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import TypeVar
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 
 def prefetch(items: Iterator[T], depth: int = 4) -> Iterator[T]:
     """Yield the items, while a background thread produces up to `depth` of them in advance."""
     with ThreadPoolExecutor(1) as thread:
         waiting = deque(thread.submit(next, items, None) for _ in range(depth))
-        while (item := waiting.popleft().result()) is not None:
+        while True:
+            item = waiting.popleft().result()
+            if item is None:
+                return
             waiting.append(thread.submit(next, items, None))
             yield item
 
 
-def map_in_threads(function: Callable[[Any], T], items: Iterable[Any], threads: int) -> Iterator[T]:
+def map_in_threads(function: Callable[[Item], T], items: Iterable[Item], threads: int) -> Iterator[T]:
     """Like `map`, but with up to `threads` calls running at once. A single item starts no thread.
 
     NumPy and XLA release the interpreter's lock while they work, so the calls can use several cores.

@@ -26,7 +26,7 @@ from drnn_jax.schema.json_schema import Schema
 from drnn_jax.schema.layout import Layout
 from drnn_jax.schema.privacy import with_private_values_withheld
 from drnn_jax.store.folder import Description, save_model
-from drnn_jax.training.checkpoints import checksum
+from drnn_jax.store.weights import checksum
 
 FAMILY, SCHEMA, CALIBRATION = "json", "schema.json", "calibration.json"
 DEFAULT_BEAM = 5

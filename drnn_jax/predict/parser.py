@@ -46,7 +46,7 @@ from drnn_jax.predict.ranking import Ranking, ranked_predictions
 from drnn_jax.predict.streams import check_warm_up, windows
 from drnn_jax.schema.automaton import Automaton
 from drnn_jax.store.folder import Description, save_model
-from drnn_jax.training.checkpoints import LARGE_MODEL_BYTES, size_in_bytes
+from drnn_jax.store.weights import LARGE_MODEL_BYTES, size_in_bytes
 
 FAMILY = "trees"
 

@@ -1,1 +1,1 @@
-"""The model folder, and the migration of its older versions. No JAX."""
+"""The model folder. Only `migration` imports Orbax and JAX, and only when it meets a folder of format 1."""

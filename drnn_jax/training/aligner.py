@@ -1,4 +1,4 @@
-"""Word alignment of a parallel corpus, by the port of eflomal in the Thot toolkit. This module imports no JAX."""
+"""Word alignment of a parallel corpus, by the port of eflomal in the Thot toolkit."""
 
 import logging
 import time
@@ -50,7 +50,8 @@ class Aligner:
         usable = _usable(pairs)
         if not usable:
             raise InputError("no pair can be aligned. Give sentences that have words on both sides.")
-        sources, targets = zip(*(map(_for_thot, pairs[index]) for index in usable), strict=True)
+        sources = [_for_thot(pairs[index][0]) for index in usable]
+        targets = [_for_thot(pairs[index][1]) for index in usable]
         # The symmetrised model does not keep these two alive.
         self._directions = (
             _train(thot.EflomalAlignmentModel(), sources, targets, seed, "source to target"),
@@ -85,7 +86,8 @@ def _usable(pairs: Sequence[Pair]) -> list[int]:
     for index, (source, target) in enumerate(pairs):
         if isinstance(source, str) or isinstance(target, str):
             raise TypeError("give each sentence as a list of words, not as a string")
-        if (longest := max(len(source), len(target))) > _LONGEST:
+        longest = max(len(source), len(target))
+        if longest > _LONGEST:
             cause = f"line {index + 1} has {longest:,} words, and the aligner takes at most {_LONGEST:,}"
             raise InputError(f"{cause}. Split that pair into sentences, or remove it from both sides.")
         if source and target:
@@ -99,11 +101,14 @@ def _for_thot(words: Sequence[str]) -> list[str]:
 
 
 def _train(model: Any, sources: Sequence[list[str]], targets: Sequence[list[str]], seed: int, direction: str) -> Any:
-    model.seed, model.deterministic, model.emit_training_alignments = seed, True, True
+    model.seed = seed
+    model.deterministic = True
+    model.emit_training_alignments = True
     for source, target in zip(sources, targets, strict=True):
         model.add_sentence_pair(source, target)
     model.start_training()
-    sweeps, reported = model.scheduled_iterations, time.monotonic()
+    sweeps = model.scheduled_iterations
+    reported = time.monotonic()
     log.info("Aligning %s pairs from %s, in %d sweeps.", f"{len(sources):,}", direction, sweeps)
     for sweep in range(1, sweeps + 1):
         model.train()

@@ -4,14 +4,22 @@ Every host derives the same plan, whatever its number of devices, and a resumed 
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import PyTree
 
 from drnn_jax.data.batching import cut_into_batches
 from drnn_jax.errors import InputError
 from drnn_jax.hardware import available_cores
 from drnn_jax.threads import map_in_threads
+
+
+class PackedBatch(NamedTuple):
+    """The number of examples in a batch, and the arrays of some or all of its equally shaped parts."""
+
+    examples: int
+    parts: list[PyTree]
 
 
 class Batches:
@@ -45,7 +53,7 @@ class Batches:
 
     def __init__(
         self,
-        pack: Callable[..., Any],
+        pack: Callable[..., PyTree],
         *,
         totals: Mapping[str, np.ndarray],
         longest: Mapping[str, np.ndarray] | None = None,
@@ -58,13 +66,19 @@ class Batches:
     ) -> None:
         if min(size, epochs) < 1:
             raise InputError(f"`size` is {size} and `epochs` is {epochs}. Both must be at least 1.")
-        self.pack, self.epochs, self.seed, self.unit, self.threads = pack, epochs, seed, unit, threads
-        self._names, self._longest = ["examples", *totals], dict(longest or {})
+        self.pack = pack
+        self.epochs = epochs
+        self.seed = seed
+        self.unit = unit
+        self.threads = threads
         sizes = np.stack(list(totals.values()), axis=1)
         if not len(sizes):
             raise InputError("there is nothing to train on. Give at least one example.")
+        # Each example has a row of sizes, whose first column is 1 and so counts the examples.
         self._sizes = np.pad(sizes, ((0, 0), (1, 0)), constant_values=1)
-        self._bucket = np.unique(np.zeros(len(sizes)) if bucket is None else bucket, return_inverse=True)[1]
+        self._names = ["examples", *totals]
+        self._longest = dict(longest or {})
+        _, self._bucket = np.unique(np.zeros(len(sizes)) if bucket is None else bucket, return_inverse=True)
         self._members = [np.flatnonzero(self._bucket == index) for index in range(self._bucket.max() + 1)]
         self._batch_capacity = [self._capacity_for(members, size) for members in self._members]
         self._part_capacities: dict[int, list[dict[str, int]]] = {}
@@ -74,28 +88,31 @@ class Batches:
     def __len__(self) -> int:
         return self.steps
 
-    def __iter__(self) -> Iterator[Any]:
-        return (batch for _, (batch,) in self.packed())
+    def __iter__(self) -> Iterator[PyTree]:
+        return (batch.parts[0] for batch in self.packed())
 
     def plan(self, epoch: int) -> list[np.ndarray]:
         """Return the examples of each of an epoch's batches."""
-        rng, batches = np.random.default_rng([self.seed, epoch]), []
+        rng = np.random.default_rng([self.seed, epoch])
+        batches = []
         for members, capacity in zip(self._members, self._batch_capacity, strict=True):
             batches += cut_into_batches(rng.permutation(members), self._sizes, capacity)
         return [batches[index] for index in rng.permutation(len(batches))]
 
-    def packed(self, first_step: int = 0, parts: int = 1, own: slice = slice(None)) -> Iterator[tuple[int, list[Any]]]:
-        """Yield each batch from `first_step` on: its size, and the `own` of its equally shaped `parts`."""
+    def packed(self, first_step: int = 0, parts: int = 1, wanted: slice = slice(None)) -> Iterator[PackedBatch]:
+        """Yield each batch from `first_step` on. It is dealt into `parts`, of which the `wanted` are packed."""
         capacities = self.capacities(parts)
 
-        def pack_parts(batch: np.ndarray) -> tuple[int, list[Any]]:
-            capacity, part = capacities[self._bucket[batch[0]]], self._deal([batch], parts)
-            return len(batch), [self.pack(batch[part == index], **capacity) for index in range(parts)[own]]
+        def pack_parts(batch: np.ndarray) -> PackedBatch:
+            capacity = capacities[self._bucket[batch[0]]]
+            part_of = self._deal([batch], parts)
+            packed = [self.pack(batch[part_of == part], **capacity) for part in range(parts)[wanted]]
+            return PackedBatch(len(batch), packed)
 
         def remaining() -> Iterator[np.ndarray]:
             for epoch, end in enumerate(self.epoch_ends):
-                plan = self.plan(epoch) if end > first_step else []
-                yield from plan[max(first_step - end + len(plan), 0) :]
+                if end > first_step:
+                    yield from self.plan(epoch)[first_step - end :]
 
         return map_in_threads(pack_parts, remaining(), min(self.threads, available_cores()))
 
@@ -113,6 +130,7 @@ class Batches:
         """Return the capacity to which the batches of one bucket are filled."""
         sizes = self._sizes[members]
         mean = sizes.mean(axis=0)
+        # A bucket whose examples are larger than the average has fewer of them in a batch.
         count = size * min(1, self._sizes[:, 1].mean() / max(mean[1], 1))
         # The first total decides when a batch is full. The count and the others get slack, so that they seldom do.
         _, first_varies, *others_vary = sizes.std(axis=0) > 0
@@ -125,17 +143,23 @@ class Batches:
             return np.stack(self._batch_capacity)
         largest = np.ones_like(self._batch_capacity)
         for plan in map(self.plan, range(self.epochs)):
+            # Number all the parts of the epoch, add up the sizes in each, and keep each bucket's largest sums.
             examples = np.concatenate(plan)
-            part = np.repeat(np.arange(len(plan)), [len(batch) for batch in plan]) * parts + self._deal(plan, parts)
-            used = np.stack([np.bincount(part, column) for column in self._sizes[examples].T], axis=1).astype(int)
-            np.maximum.at(largest, self._bucket[examples], used[part])
+            batch_of = np.repeat(np.arange(len(plan)), [len(batch) for batch in plan])
+            part_of = batch_of * parts + self._deal(plan, parts)
+            sums = np.stack([np.bincount(part_of, column) for column in self._sizes[examples].T], axis=1).astype(int)
+            np.maximum.at(largest, self._bucket[examples], sums[part_of])
         return largest
 
     def _deal(self, batches: list[np.ndarray], parts: int) -> np.ndarray:
         """Return a part for each example. Each batch is dealt largest first, back and forth, to even the parts out."""
-        examples, lengths = np.concatenate(batches), [len(batch) for batch in batches]
+        examples = np.concatenate(batches)
         if parts == 1:
             return np.zeros(len(examples), int)
-        order = np.lexsort((-self._sizes[examples, 1], np.repeat(np.arange(len(batches)), lengths)))
-        turn = (np.argsort(order) - np.repeat(np.cumsum(lengths) - lengths, lengths)) % (2 * parts)
+        lengths = [len(batch) for batch in batches]
+        batch_of = np.repeat(np.arange(len(batches)), lengths)
+        batch_start = np.cumsum(lengths) - lengths
+        order = np.lexsort((-self._sizes[examples, 1], batch_of))
+        rank_in_batch = np.argsort(order) - batch_start[batch_of]
+        turn = rank_in_batch % (2 * parts)
         return np.minimum(turn, 2 * parts - 1 - turn)

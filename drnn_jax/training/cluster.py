@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -102,10 +102,8 @@ def _has_tpu() -> bool:
 
 def require_connected(job: Job) -> None:
     """Raise InputError if the job asks for other processes that this one has not joined."""
-    asks_for_detection = job.cluster in ("detect", "mpi4py")
-    if job.processes not in (None, jax.process_count()) or (
-        asks_for_detection and not jax.distributed.is_initialized()
-    ):
+    lacks_detection = job.cluster in ("detect", "mpi4py") and not jax.distributed.is_initialized()
+    if lacks_detection or job.processes not in (None, jax.process_count()):
         raise InputError("`fit` cannot join other processes. Call jax.distributed.initialize before making parameters.")
 
 
@@ -127,7 +125,7 @@ def broadcast_from_main_process(value: T, main: int) -> T:
     return multihost_utils.broadcast_one_to_all(value, is_source=jax.process_index() == main)
 
 
-def broadcast_json(value: Any, main: int) -> Any:
+def broadcast_json(value: T, main: int) -> T:
     """Like `broadcast_from_main_process`, for a JSON value, whose size the other processes do not know."""
     encoded = np.frombuffer(json.dumps(value).encode(), np.uint8)
     size = int(broadcast_from_main_process(len(encoded), main))

@@ -1,10 +1,10 @@
-"""The options of a training run. This module imports no JAX."""
+"""The options of a training run. The command line reads them before it imports JAX."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from drnn_jax.errors import InputError
 from drnn_jax.options import check, option
@@ -41,7 +41,7 @@ class Recipe:
         check(self)
 
 
-def check_optimizer_options(recipe: Recipe, options: Mapping[str, Any]) -> None:
+def check_optimizer_options(recipe: Recipe, options: Mapping[str, object]) -> None:
     """Refuse the options of the built-in optimisers beside an optimiser of the user's own, which would ignore them."""
     ignored = sorted(_OPTIMIZER_OPTIONS & options.keys())
     if ignored and not isinstance(recipe.optimizer, str):

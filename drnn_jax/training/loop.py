@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -17,20 +17,30 @@ from jaxtyping import PyTree
 from drnn_jax.engines.jax.devices import REPLICATED, SHARDED, StackedBatches, fetch, make_mesh, place
 from drnn_jax.hardware import select_tuning
 from drnn_jax.runtime import refuse_forked_process
-from drnn_jax.store.folder import Description, Run, digest, local_folder, newest_step, open_run, shapes_of
+from drnn_jax.store.folder import Description, digest, local_folder, shapes_of
+from drnn_jax.store.weights import LARGE_MODEL_BYTES, size_in_bytes
 from drnn_jax.threads import prefetch
 from drnn_jax.training import cluster
 from drnn_jax.training.batches import Batches
-from drnn_jax.training.checkpoints import LARGE_MODEL_BYTES, Checkpoint, Progress, size_in_bytes
+from drnn_jax.training.checkpoints import Checkpoint, Progress
 from drnn_jax.training.config import Job
 from drnn_jax.training.report import Reporter
-from drnn_jax.training.saver import BackgroundSaver, all_finite, divergence_error
+from drnn_jax.training.run_folder import newest_step, open_run
+from drnn_jax.training.saver import BackgroundSaver, all_finite
 from drnn_jax.training.step import Loss, State, make_step
 from drnn_jax.training.stopping import SAVE_FAILED, STOP_CODES, catch_signals, exception_for
 
 log = logging.getLogger(__name__)
 
 _STEPS_IN_FLIGHT = 3  # A loss is read this many steps late, so that the device always has work queued.
+
+
+class _RunningStep(NamedTuple):
+    """A step that the devices may still be computing. Its `outputs` are its mean loss and the highest stop code."""
+
+    step: int
+    examples: int
+    outputs: jax.Array
 
 
 def fit(
@@ -58,7 +68,7 @@ def fit(
             parameters with the highest `"score"` are the best. Without it, the last parameters are.
         patience: Stop after this many epochs without a better score. 0 never stops early.
         average: Whether to evaluate and return a running average of the parameters.
-        folder: A local folder for checkpoints and metrics. A run that finds its own checkpoints there resumes.
+        folder: A local folder for the best parameters, checkpoints and metrics. The same call again resumes the run.
         description: Any JSON value. It is saved in the folder, and a call with a different one refuses to resume. Put
             in it whatever you may change between calls, because otherwise only the plan of batches and the
             parameters' shapes are compared.
@@ -81,92 +91,107 @@ def fit(
         >>> round(float(drnn.fit(np.float32(0), loss, batches, optax.sgd(0.1))), 2)
         3.0
     """
-    job, path = job or Job(), None if folder is None else local_folder(folder)
+    job = job or Job()
+    path = None if folder is None else local_folder(folder)
     refuse_forked_process()
     cluster.require_connected(job)
-    tuning, mesh, params = select_tuning(), make_mesh(jax.devices()), jax.device_get(params)
+    tuning = select_tuning()
+    mesh = make_mesh(jax.devices())
+    params = jax.device_get(params)
     main = cluster.choose_main_process(newest_step(path) if path else 0)
     is_main = jax.process_index() == main
 
     with ExitStack() as stack:
-        # The main process resumes or starts the run, and sends its state to the others.
+        # The main process starts or resumes the run, and sends its state to the others.
+        state = State(np.int32(0), params, jax.device_get(jax.jit(optimizer.init)(params)), params if average else None)
+        start = Checkpoint(params, state, Progress(batches.epochs))
         run = None
         with cluster.share_errors(main):
             if path and is_main:
                 described = _describe_run(description, params, batches)
                 run = stack.enter_context(open_run(path, described, batches.epochs, job.overwrite))
-            start = _starting_checkpoint(run, params, optimizer, average, batches.epochs)
+                start = run.resume(start)
         best, state, progress = cluster.broadcast_from_main_process(start, main)
         progress = progress.with_epochs(batches.epochs)
+        del start  # It would keep a copy of the whole state on the host.
         if progress.finished:
-            log.info("This run has already finished. More `epochs` would extend it.")
+            log.info("This run has already finished. While it has its checkpoints, more `epochs` would extend it.")
             return best
 
-        start_step, state = int(state.step), place(mesh, REPLICATED, state)
+        # Put on the devices all that the steps need, apart from their batches.
+        start_step = int(state.step)
+        state = place(mesh, REPLICATED, state)
         train_step = make_step(loss, optimizer, mesh, job.precision)
         seed_and_steps = place(mesh, REPLICATED, np.array([batches.seed, batches.steps], np.int32))
-        stop_codes = {n: place(mesh, SHARDED, np.full(jax.local_device_count(), n, np.float32)) for n in STOP_CODES}
-        reporter = stack.enter_context(
-            Reporter(batches, start_step, run.path if run else None, job, tuning, silent=not is_main)
-        )
+        for_each_device = np.ones(jax.local_device_count(), np.float32)
+        stop_codes = {code: place(mesh, SHARDED, int(code) * for_each_device) for code in STOP_CODES}
+
+        reporter = Reporter(batches, start_step, run.path if run else None, job, tuning, silent=not is_main)
+        stack.enter_context(reporter)
         signals = stack.enter_context(catch_signals())
-        saver = stack.enter_context(closing(BackgroundSaver(run))) if run else None
-        in_flight: deque[tuple[int, int, jax.Array]] = deque()
-        stop_code, last_saved = 0, time.monotonic()
-        checkpoint_seconds = job.checkpoint_seconds * max(size_in_bytes(params) / LARGE_MODEL_BYTES, 1)
+        saver = stack.enter_context(closing(BackgroundSaver(run)))
+        model_bytes = size_in_bytes(jax.tree.leaves(params))
+        seconds_between_saves = job.checkpoint_seconds * max(model_bytes / LARGE_MODEL_BYTES, 1)
+        last_saved = time.monotonic()
+        in_flight: deque[_RunningStep] = deque()
+        stop_code = 0
 
         for step, (examples, batch) in enumerate(prefetch(transfers(batches, start_step, mesh, job)), start_step + 1):
-            own_code = SAVE_FAILED if saver and saver.failure else signals[-1]
-            state, outputs = train_step(state, batch, seed_and_steps, stop_codes[own_code])
-            in_flight.append((step, examples, outputs))
+            local_code = SAVE_FAILED if saver.failure else signals[-1]
+            state, outputs = train_step(state, batch, seed_and_steps, stop_codes[local_code])
+            in_flight.append(_RunningStep(step, examples, outputs))
 
             # Read the losses of earlier steps. Wait for this step too if its parameters are needed, if the run is
             # stopping, or if it is the first, after which the reporter starts its clock.
             ends_epoch = step in batches.epoch_ends
             needs_model = step == batches.steps or (ends_epoch and evaluate is not None)
-            while len(in_flight) > (0 if needs_model or stop_code or step == start_step + 1 else _STEPS_IN_FLIGHT):
-                finished_step, examples, outputs = in_flight.popleft()
-                mean_loss, highest_code = fetch(outputs).tolist()
+            must_wait = needs_model or step == start_step + 1
+            while len(in_flight) > (0 if must_wait or stop_code else _STEPS_IN_FLIGHT):
+                done = in_flight.popleft()
+                mean_loss, highest_code = fetch(done.outputs).tolist()
                 if not math.isfinite(mean_loss):
-                    raise _diverged(finished_step, saver)
+                    raise saver.divergence_error(done.step)
                 stop_code = stop_code or int(highest_code)
-                reporter.step(finished_step, examples, mean_loss)
-                if evaluate is None and finished_step in batches.epoch_ends:
-                    reporter.epoch(finished_step, {}, best=False)
+                reporter.step(done.step, done.examples, mean_loss)
+                if evaluate is None and done.step in batches.epoch_ends:
+                    reporter.epoch(done.step, {}, best=False)
+            if needs_model:
+                model = fetch(state.model)
+                if not all_finite(model):
+                    raise saver.divergence_error(step)
 
             # At the end of an epoch, choose the best model and decide whether to go on.
-            if needs_model and not all_finite(model := fetch(state.model)):
-                raise _diverged(step, saver)
             if ends_epoch and evaluate is not None:
                 with reporter.paused():
                     scores = evaluate(model)
-                    score = float(cluster.broadcast_from_main_process(scores["score"], main))
-                progress, is_best = progress.after_epoch(score)
-                best = model if is_best else best
-                out_of_patience = 0 < patience <= progress.epochs_since_best
-                progress = progress._replace(finished=step == batches.steps or out_of_patience)
-                reporter.epoch(step, scores, best=is_best)
+                    # Hosts exchange a score in float32, so a single host rounds it too.
+                    score = float(np.float32(cluster.broadcast_from_main_process(scores["score"], main)))
+                if progress.keeps(score):
+                    best = model
+                reporter.epoch(step, scores, best=progress.keeps(score))
+                progress = progress.after_epoch(score, patience)
             elif ends_epoch:
-                progress = Progress(batches.epochs, finished=step == batches.steps)
-                best = model if progress.finished else best
+                progress = Progress(batches.epochs)  # Forget any score from before resuming.
+            if step == batches.steps:
+                progress = progress._replace(finished=True)
+                best = model if evaluate is None else best
 
             # Save. The first epoch always has a checkpoint, so that a folder that cannot be written is noticed early.
             is_last = stop_code or progress.finished
-            is_due = step == batches.epoch_ends[0] or time.monotonic() - last_saved > checkpoint_seconds
-            if saver and (is_due or is_last):
+            if is_last or step == batches.epoch_ends[0] or time.monotonic() - last_saved > seconds_between_saves:
                 saver.save(step, Checkpoint(best, state, progress))
                 last_saved = time.monotonic()
             if is_last:
                 break
 
-        if saver:
-            saver.wait()
-            if saver.failure:
-                raise saver.failure
+        saver.wait()
+        if saver.failure:
+            raise saver.failure
 
     if stop_code == SAVE_FAILED:
         raise cluster.main_process_error(main)
-    if stop_code := stop_code or signals[-1]:  # A signal may arrive after the last step.
+    stop_code = stop_code or signals[-1]  # A signal may arrive after the last step.
+    if stop_code:
         if run and not progress.finished:
             log.info("Stopped at step %d and saved. The same command goes on from there.", step)
         raise exception_for(stop_code)
@@ -176,33 +201,14 @@ def fit(
 def transfers(batches: Batches, first: int, mesh: jax.sharding.Mesh, job: Job) -> Iterator[tuple[int, StackedBatches]]:
     """Yield, for each step after `first`, the number of examples and this process's share of them on its devices."""
     share = len(mesh.local_devices) * job.accumulate
-    own = slice(jax.process_index() * share, (jax.process_index() + 1) * share)
-    for examples, parts in batches.packed(first, mesh.size * job.accumulate, own):
+    local_parts = slice(jax.process_index() * share, (jax.process_index() + 1) * share)
+    for examples, parts in batches.packed(first, mesh.size * job.accumulate, local_parts):
         yield examples, place(mesh, SHARDED, StackedBatches.of(parts))
 
 
-def _describe_run(description: Mapping[str, Any] | None, params: PyTree, batches: Batches) -> dict[str, Any]:
+def _describe_run(description: Mapping[str, Any] | None, params: PyTree, batches: Batches) -> Description:
     """Return the entries of `model.json`, which tell this run from a different one."""
     if not isinstance(description, Description):
-        description = {"description": description, "batches": digest(batch.tolist() for batch in batches.plan(0))}
-    return Description({**description, "shapes": shapes_of(params)}, getattr(description, "files", None))
-
-
-def _starting_checkpoint(
-    run: Run | None, params: PyTree, optimizer: optax.GradientTransformation, average: bool, epochs: int
-) -> Checkpoint:
-    """Return the run's newest checkpoint if it has one, and otherwise the state before the first step."""
-
-    def initial(optimizer_state: optax.OptState) -> Checkpoint:
-        state = State(np.int32(0), params, optimizer_state, params if average else None)
-        return Checkpoint(params, state, Progress(epochs))
-
-    if run and run.has_checkpoint:
-        return run.resume(like=initial(jax.eval_shape(optimizer.init, params)))
-    return initial(jax.device_get(jax.jit(optimizer.init)(params)))
-
-
-def _diverged(step: int, saver: BackgroundSaver | None) -> Exception:
-    if saver:
-        saver.wait()  # The message says whether there is a checkpoint.
-    return divergence_error(step, saver.run if saver else None)
+        plan = digest(batch.tolist() for batch in batches.plan(0))
+        description = Description({"description": description, "batches": plan})
+    return Description({**description, "shapes": shapes_of(jax.tree.leaves(params))}, description.files)

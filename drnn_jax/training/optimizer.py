@@ -1,11 +1,10 @@
 """The Optax optimiser that a recipe describes."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array
+from jax.tree_util import KeyPath
+from jaxtyping import Array, PyTree
 
 from drnn_jax.hardware import select_tuning
 from drnn_jax.training.config import Recipe
@@ -22,20 +21,21 @@ def make_optimizer(recipe: Recipe) -> optax.GradientTransformationExtraArgs:
     encoder_ratio = recipe.encoder_learning_rate / (recipe.learning_rate or 1)
 
     def apply_schedule(
-        updates: Any, state: Any, params: Any, *, step: Array, steps: Array, **_: Any
-    ) -> tuple[Any, Any]:
+        updates: PyTree, state: optax.OptState, params: PyTree, *, step: Array, steps: Array, **_: object
+    ) -> tuple[PyTree, optax.OptState]:
         rising = (step + 1) / jnp.maximum(jnp.minimum(recipe.warmup, steps // 4), 1)
         falling = (steps - step) / jnp.maximum(recipe.decay * steps, 1)
         share = jnp.clip(jnp.minimum(rising, falling), 0, 1)
         # Large early steps would undo pretraining, while the new layers above the transformer are still random.
         of_transformer = jnp.minimum(share, 10 * (step + 1) / steps) * encoder_ratio
 
-        def scale(path: Any, update: Array) -> Array:
-            return update * (of_transformer if "['pretrained']['transformer']" in jax.tree_util.keystr(path) else share)
+        def scale(path: KeyPath, update: Array) -> Array:
+            is_pretrained = "['pretrained']['transformer']" in jax.tree_util.keystr(path)
+            return update * (of_transformer if is_pretrained else share)
 
         return jax.tree.map_with_path(scale, updates), state
 
-    def clip_norm(updates: Any, params: Any) -> Any:
+    def clip_norm(updates: PyTree, params: PyTree) -> PyTree:
         # XLA fuses a single factor into Adam's passes over the gradient. It does not fuse `optax.clip_by_global_norm`.
         return optax.tree.scale(recipe.clip_norm / jnp.maximum(_norm(updates), recipe.clip_norm), updates)
 
@@ -52,7 +52,7 @@ def make_optimizer(recipe: Recipe) -> optax.GradientTransformationExtraArgs:
     )
 
 
-def _norm(gradient: Any) -> Array:
+def _norm(gradient: PyTree) -> Array:
     """Return the length of the whole gradient."""
     leaves = jax.tree.leaves(gradient)
     if select_tuning().merge_kernels:

@@ -1,4 +1,4 @@
-"""Check that all the processes of a job are there, before JAX joins them. This module imports no JAX.
+"""Check that all the processes of a job are there, before JAX joins them.
 
 JAX cannot report that a job is incomplete. It aborts the interpreter if a process does not arrive, and crashes if the
 coordinator's port is taken. So the processes first meet on that port: each sends process 0 a line with its number,
@@ -25,7 +25,8 @@ def meet(coordinator: str, processes: int, process: int) -> None:
     deadline = time.monotonic() + WAIT_SECONDS
     greetings = [f"process {number} of {processes}" for number in range(processes)]
     if process == 0:
-        return _gather(coordinator, greetings[1:], deadline)
+        _gather(coordinator, greetings[1:], deadline)
+        return
     with _connect(coordinator, deadline) as connection:
         connection.sendall(f"{greetings[process]}\n".encode())
         if _read_line(connection, WAIT_SECONDS + _GREETING_SECONDS) != _READY:
@@ -63,8 +64,8 @@ def _gather(coordinator: str, awaited: list[str], deadline: float) -> None:
 
 
 def _listen(coordinator: str) -> socket.socket:
-    address = bind_address(coordinator)
-    host, port = _split(address) if address else ("", _split(coordinator)[1])
+    _, port = _split(coordinator)
+    host, port = _split(bind_address(coordinator) or f":{port}")
     both_families = host in ("", "::") and socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if both_families or ":" in host else socket.AF_INET
     try:

@@ -17,11 +17,13 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from drnn_jax.engines.jax import devices
 from drnn_jax.hardware import Tuning
-from drnn_jax.store.folder import METRICS, TENSORBOARD
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.config import Job
 
 log = logging.getLogger(__name__)
+
+METRICS = "metrics.jsonl"
+TENSORBOARD = "tensorboard"
 
 _SECONDS_BETWEEN_LINES = 30
 _TRACED_STEPS = 10
@@ -40,26 +42,25 @@ class _Timestamp(NamedTuple):
 class Reporter(ExitStack):
     """A context manager that reports at the end of each epoch, and twice a minute within a long one.
 
-    Args:
-        batches: The run's plan of batches.
-        start_step: The number of steps that were done before this process started.
-        folder: The model folder, if metrics are to be written.
-        job: The options of the run.
-        tuning: The hardware settings, which the first line names.
-        silent: Whether to report nothing, as every process but the main one does.
+    It writes metrics if it has a `folder`. Every process but the main one is `silent`, and reports nothing.
     """
 
     def __init__(
         self, batches: Batches, start_step: int, folder: Path | None, job: Job, tuning: Tuning, *, silent: bool
     ) -> None:
         super().__init__()
-        self.batches, self.start_step, self.folder = batches, start_step, folder
-        self.job, self.tuning, self.silent = job, tuning, silent
+        self.batches = batches
+        self.start_step = start_step
+        self.folder = folder
+        self.job = job
+        self.tuning = tuning
+        self.silent = silent
         self.bar: Progress | None = None
-        self.board: Any = None
+        self.board: Any = None  # TensorBoard's writer, if it is installed and wanted
         self.trace = ExitStack()
         self.losses: list[float] = []  # since the last line
-        self.examples_per_second, self.paused_seconds = 0.0, 0.0
+        self.paused_seconds = 0.0
+        self.examples_per_second = 0.0
         self.latest = _Timestamp(start_step, 0, time.perf_counter())
         self.timestamps = [self.latest]  # of the start, and of each line since
 
@@ -79,9 +80,8 @@ class Reporter(ExitStack):
                 self.board = self.enter_context(closing(Writer(str(self.folder / TENSORBOARD))))
         if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
             columns = BarColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
-            self.bar = self.enter_context(
-                Progress(*columns, console=Console(file=sys.stderr, soft_wrap=True), transient=True)
-            )
+            console = Console(file=sys.stderr, soft_wrap=True)
+            self.bar = self.enter_context(Progress(*columns, console=console, transient=True))
             self.task = self.bar.add_task("compiling", total=self.batches.steps, completed=self.start_step)
         self.enter_context(self.trace)
         return self
@@ -91,8 +91,9 @@ class Reporter(ExitStack):
         if self.silent:
             return
         self.losses.append(loss)
-        self.latest = now = _Timestamp(step, self.latest.examples + examples, time.perf_counter() - self.paused_seconds)
-        old_enough = (one for one in reversed(self.timestamps) if step - one.step >= _MIN_TIMED_STEPS)
+        now = _Timestamp(step, self.latest.examples + examples, time.perf_counter() - self.paused_seconds)
+        self.latest = now
+        old_enough = (earlier for earlier in reversed(self.timestamps) if step - earlier.step >= _MIN_TIMED_STEPS)
         since = next(old_enough, self.timestamps[0])
         self.examples_per_second = (now.examples - since.examples) / (now.seconds - since.seconds)
         if step == self.start_step + 1:
@@ -128,7 +129,7 @@ class Reporter(ExitStack):
         }
 
     def _format(self, metrics: Mapping[str, float]) -> str:
-        dev = [f"dev {name[4:]} {value:.2f}" for name, value in metrics.items() if name.startswith("dev_")]
+        dev = [f"{name.replace('_', ' ', 1)} {value:.2f}" for name, value in metrics.items() if name.startswith("dev_")]
         where = f"epoch {metrics['epoch']}/{self.batches.epochs}  step {metrics['step']}"
         speed = f"{metrics['examples_per_second']:,.0f} {self.batches.unit}/s"
         return "  ".join([where, f"loss {metrics['loss']:.3f}", speed, *dev])
@@ -150,4 +151,5 @@ def _truncate_metrics(path: Path, step: int) -> None:
     """Remove the metrics that a killed run wrote after its last checkpoint, because those steps are run again."""
     with path.open("a+b") as file:
         file.seek(0)
-        file.truncate(sum(len(line) for line in file if line.endswith(b"}\n") and json.loads(line)["step"] <= step))
+        kept = [line for line in file if line.endswith(b"}\n") and json.loads(line)["step"] <= step]
+        file.truncate(sum(map(len, kept)))

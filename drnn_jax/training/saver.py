@@ -9,19 +9,22 @@ from jaxtyping import PyTree
 
 from drnn_jax.engines.jax.devices import fetch, snapshot
 from drnn_jax.errors import InputError
-from drnn_jax.store.folder import Run
+from drnn_jax.store.folder import holds_model
 from drnn_jax.training.checkpoints import Checkpoint
+from drnn_jax.training.run_folder import Run
 
 
 class BackgroundSaver:
     """A thread that copies checkpoints off the device, checks them and writes them, one at a time.
 
+    Without a run, it saves nothing.
+
     Attributes:
         failure: The error that a save met, if one did. No checkpoint is saved after it.
     """
 
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    def __init__(self, run: Run | None) -> None:
+        self._run = run
         self.failure: InputError | None = None
         self._thread = ThreadPoolExecutor(1)
         self._pending: Future[None] | None = None
@@ -32,10 +35,9 @@ class BackgroundSaver:
         This waits only if the previous save is unfinished, so that at most one copy of the state is held.
         """
         self.wait()
-        if not self.failure:
-            self._pending = self._thread.submit(
-                self._write, step, checkpoint._replace(state=snapshot(checkpoint.state))
-            )
+        if self._run and not self.failure:
+            copy = checkpoint._replace(state=snapshot(checkpoint.state))
+            self._pending = self._thread.submit(self._write, self._run, step, copy)
 
     def wait(self) -> None:
         """Wait until the last save has been written or has failed."""
@@ -46,14 +48,20 @@ class BackgroundSaver:
         """Let the last save finish, and end the thread."""
         self._thread.shutdown()
 
-    def _write(self, step: int, checkpoint: Checkpoint) -> None:
-        best, state, progress = checkpoint.model, fetch(checkpoint.state), checkpoint.progress
+    def divergence_error(self, step: int) -> InputError:
+        """Return the error for a run whose loss or parameters are no longer finite."""
+        self.wait()  # The message says whether there is a checkpoint.
+        return _divergence_error(step, self._run)
+
+    def _write(self, run: Run, step: int, checkpoint: Checkpoint) -> None:
+        state = fetch(checkpoint.state)
         if not all_finite(state.params):
-            self.failure = divergence_error(step, self.run)
+            self.failure = _divergence_error(step, run)
             return
+        # Until there is a dev score to choose by, the latest model is the best.
+        best = checkpoint.model if isfinite(checkpoint.progress.score) else state.model
         try:
-            # Until there is a dev score to choose by, the latest model is the best.
-            self.run.save(step, Checkpoint(best if isfinite(progress.score) else state.model, state, progress))
+            run.save(step, Checkpoint(best, state, checkpoint.progress))
         except InputError as error:
             self.failure = error
 
@@ -63,10 +71,9 @@ def all_finite(params: PyTree) -> bool:
     return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(params))
 
 
-def divergence_error(step: int, run: Run | None) -> InputError:
-    """Return the error for a run whose loss or parameters are no longer finite."""
+def _divergence_error(step: int, run: Run | None) -> InputError:
     cause = f"the loss stopped being a number at step {step}."
     if run and run.is_replacement:
         return InputError(f"{cause} The earlier model is kept. Try a lower `learning_rate`.")
-    kept = " The last good checkpoint is kept." if run and run.has_checkpoint else ""
+    kept = " The last good checkpoint is kept." if run and holds_model(run.path) else ""
     return InputError(f"{cause}{kept} Try a lower `learning_rate`, with another `folder`.")

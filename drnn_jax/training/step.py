@@ -1,12 +1,14 @@
 """One step of training on every device."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.sharding import Mesh
+from jax.tree_util import KeyPath
 from jax.typing import ArrayLike
 from jaxtyping import Array, PyTree
 
@@ -14,7 +16,7 @@ from drnn_jax.engines.jax.devices import AXIS, REPLICATED, SHARDED, StackedBatch
 from drnn_jax.errors import InputError
 from drnn_jax.nn.compiler import jit
 
-Loss = Callable[[PyTree, Any, Array], tuple[Array, Array]]
+Loss = Callable[[PyTree, PyTree, Array], tuple[Array, Array]]
 """`loss(params, batch, key)` returns the sum of a batch's losses, and the count to divide that sum by."""
 
 
@@ -24,14 +26,14 @@ class PartlyRounded(NamedTuple):
     loss: Loss
     is_rounded: Callable[[str], bool]
 
-    def __call__(self, params: PyTree, batch: Any, key: Array) -> tuple[Array, Array]:
+    def __call__(self, params: PyTree, batch: PyTree, key: Array) -> tuple[Array, Array]:
         return self.loss(params, batch, key)
 
 
 class State(NamedTuple):
     """Everything that a training step changes."""
 
-    step: Any
+    step: Array | np.int32
     params: PyTree
     optimizer: optax.OptState
     average: PyTree  # None if the weights are not averaged
@@ -54,38 +56,37 @@ def make_step(
     their long sums in float32 themselves, as `drnn_jax.nn.precision` explains.
     """
 
-    def step(state: State, batches: StackedBatches, run: Array, signal: Array) -> tuple[State, Array]:
-        seed, steps = run
+    def step(state: State, batches: StackedBatches, seed_and_steps: Array, signal: Array) -> tuple[State, Array]:
+        seed, steps = seed_and_steps
         key = jax.random.fold_in(jax.random.key(seed), state.step)
 
-        def gradient(index: Any) -> Any:
-            return jax.value_and_grad(sum_and_count, has_aux=True)(state.params, batches.batch(index), key)
+        def gradient(part: Array | int) -> PyTree:
+            return jax.value_and_grad(sum_and_count, has_aux=True)(state.params, batches.batch(part), key)
 
-        parts = len(jax.tree.leaves(batches)[0])
-        if parts == 1:
-            sums = gradient(0)
-        else:
-            zeros = optax.tree.zeros_like(jax.eval_shape(gradient, 0))
-            sums = jax.lax.fori_loop(0, parts, lambda index, sums: optax.tree.add(sums, gradient(index)), zeros)
+        # Add up the loss, the count and the gradient over this device's parts, and then over the devices.
+        sums = _sum_over(gradient, len(jax.tree.leaves(batches)[0]))
         (total, count), gradients = jax.lax.psum(sums, AXIS) if mesh.size > 1 else sums
         scale = 1 / jnp.maximum(count, 1)
-        extra = {"value": total * scale, "step": state.step, "steps": steps}
+        mean_loss = total * scale
+        gradients = optax.tree.scale(scale, gradients)
+
         updates, optimizer_state = optax.with_extra_args_support(optimizer).update(
-            optax.tree.scale(scale, gradients), state.optimizer, state.params, **extra
+            gradients, state.optimizer, state.params, value=mean_loss, step=state.step, steps=steps
         )
-        params, average = optax.apply_updates(state.params, updates), state.average
+        params = optax.apply_updates(state.params, updates)
+        average = state.average
         if average is not None:
             # The average spans about the last tenth of the steps so far, however long the run turns out to be.
             average = optax.incremental_update(params, average, 10 / (state.step + 10))
-        report = jnp.stack([extra["value"], jax.lax.pmax(signal[0], AXIS)])
-        return State(state.step + 1, params, optimizer_state, average), report
+        outputs = jnp.stack([mean_loss, jax.lax.pmax(signal[0], AXIS)])
+        return State(state.step + 1, params, optimizer_state, average), outputs
 
-    def in_precision(path: Any, parameter: Array) -> Array:
+    def in_precision(path: KeyPath, parameter: Array) -> Array:
         name = jax.tree_util.keystr(path, simple=True, separator="/")
         stays = isinstance(loss, PartlyRounded) and not loss.is_rounded(name)
         return parameter if stays else parameter.astype(precision)
 
-    def sum_and_count(params: PyTree, batch: Any, key: Array) -> tuple[Array, Array]:
+    def sum_and_count(params: PyTree, batch: PyTree, key: Array) -> tuple[Array, Array]:
         result = loss(jax.tree.map_with_path(in_precision, params), batch, key)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise InputError("the loss must return two numbers: the batch's summed loss, and a count to divide it by.")
@@ -95,3 +96,11 @@ def make_step(
         step, mesh=mesh, in_specs=(REPLICATED, SHARDED, REPLICATED, SHARDED), out_specs=REPLICATED, check_vma=False
     )
     return jit(sharded, donate_argnums=0)
+
+
+def _sum_over(function: Callable[[Array | int], PyTree], parts: int) -> PyTree:
+    """Return the sum of `function(part)`. The parts run in turn, so that only one of them takes memory."""
+    if parts == 1:
+        return function(0)
+    zeros = optax.tree.zeros_like(jax.eval_shape(function, 0))
+    return jax.lax.fori_loop(0, parts, lambda part, sums: optax.tree.add(sums, function(part)), zeros)

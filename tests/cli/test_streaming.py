@@ -1,6 +1,5 @@
 import subprocess
 import sys
-from pathlib import Path
 from queue import Queue
 from threading import Timer
 
@@ -9,8 +8,9 @@ import pytest
 from drnn_jax import InputError, Parse
 from drnn_jax.cli.streaming import SEARCH_WINDOW, arrived
 from drnn_jax.formats.conllu import format_parse
+from tests.promises.archives import saved_models
 
-MODELS = Path(__file__).parents[1] / "promises/format-1"
+MODELS = saved_models(1)
 PARSE = format_parse(Parse(["Ada", "bread", "eats"], ["NOUN", "NOUN", "VERB"], ["nsubj", "obj", "root"], [2, 2, -1]))
 
 

@@ -2,7 +2,6 @@
 
 import json
 from collections import Counter
-from pathlib import Path
 from shutil import copytree
 from types import SimpleNamespace
 
@@ -17,8 +16,9 @@ from drnn_jax.diagnostics.benchmark import run_benchmark
 from drnn_jax.diagnostics.data import atis_like_pairs
 from drnn_jax.diagnostics.steps import TrainingSteps
 from drnn_jax.formats.conllu import format_parse
+from tests.promises.archives import saved_models
 
-MODELS = Path(__file__).parents[1] / "promises" / "format-1"
+MODELS = saved_models(1)
 FIGURES = [f"{name}_per_second" for name in ("train", "greedy", "beam", "packed")] + ["latency_ms", "compile_seconds"]
 PAIRS = [pair for pair in synthetic_parses(30) if len(pair[0]) < 9]
 

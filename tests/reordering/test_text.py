@@ -2,15 +2,15 @@
 
 import json
 from itertools import permutations
-from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 
 from drnn_jax import Parse, load, train_reorderer
+from tests.promises.archives import saved_models
 
-SAVED = Path(__file__).parents[1] / "promises" / "format-1"
+SAVED = saved_models(1)
 
 
 def test_a_model_of_text_needs_no_flag_and_answers_every_line(drnn):

@@ -3,7 +3,6 @@
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
 import flax.linen as nn
 import jax
@@ -17,6 +16,7 @@ from drnn_jax import InputError, Tree, parse_tree
 from drnn_jax.data.tree_config import Search
 from drnn_jax.options import from_saved
 from tests.decoder.samples import random_model, random_pairs, random_params, small
+from tests.promises.archives import saved_models
 
 KEY = jax.random.key(0)
 REQUEST = "ring Ada and Bob"
@@ -25,7 +25,7 @@ PAIRS = [("call Ada", Tree.node("call", "Ada"))]
 
 @pytest.fixture(scope="module")
 def parser():
-    return drnn.load(Path(__file__).parents[1] / "promises/format-1/trees")
+    return drnn.load(saved_models(1) / "trees")
 
 
 @pytest.fixture

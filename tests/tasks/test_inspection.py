@@ -8,8 +8,9 @@ import pytest
 import drnn_jax as drnn
 from drnn_jax.cli.main import main
 from drnn_jax.diagnostics.workloads import untrained_parser
+from tests.promises.archives import saved_models
 
-MODEL = Path(__file__).parents[1] / "promises/format-1/trees"
+MODEL = saved_models(1) / "trees"
 PAIRS = [("call Ada and Bo now", drnn.parse_tree("(and (call Ada) (call Bo))")), ("Zed", drnn.parse_tree("(call Zed)"))]
 
 

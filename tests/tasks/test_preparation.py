@@ -8,9 +8,9 @@ import optax
 import pytest
 
 from drnn_jax import InputError, Job, Tree, load, read_pairs, train_parser
-from drnn_jax.store.folder import open_run
 from drnn_jax.training.recipes.data_options import is_raw_text
 from drnn_jax.training.recipes.own_optimizer import fingerprint
+from drnn_jax.training.run_folder import open_run
 
 NAMES = ["Ada", "Bob", "Eve", "Max"]
 RAW = [(f"Call {name}, please.", Tree.node("call", name)) for name in NAMES]
@@ -37,7 +37,7 @@ def prepare(monkeypatch):
 
     is_older = False
     monkeypatch.setattr("drnn_jax.training.recipes.train_parser.fit_parser", fit_parser)
-    monkeypatch.setattr("drnn_jax.training.checkpoints.require_sound_checkpoint", lambda folder: None)
+    monkeypatch.setattr("drnn_jax.training.checkpoints.read_newest", lambda folder: None)
     return call
 
 

@@ -1,7 +1,6 @@
 """A search and its export give the same answers, and neither gives a tree that is forbidden or unfinished."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -10,8 +9,9 @@ import pytest
 from drnn_jax import InputError, Tree, load
 from drnn_jax.cli import tree_models
 from drnn_jax.engines.jax.tree_search import Found
+from tests.promises.archives import saved_models
 
-SAVED = Path(__file__).parents[1] / "promises/format-1"
+SAVED = saved_models(1)
 TEXTS = ["ring Max and Ada", "", "call Zoe and", "and ring"]
 
 

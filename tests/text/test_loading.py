@@ -15,7 +15,7 @@ import pytest
 import drnn_jax as drnn
 from drnn_jax.errors import InputError
 from drnn_jax.nn.pretrained.model import load_pretrained
-from drnn_jax.store.folder import open_run
+from drnn_jax.training.run_folder import open_run
 from tests.text.tiny import write_tiny_encoder
 
 hub = pytest.importorskip("huggingface_hub")

@@ -10,11 +10,13 @@ from drnn_jax import InputError, Job
 from drnn_jax.engines.jax.devices import DataParallel
 from drnn_jax.store.folder import read_folder
 from drnn_jax.training.cluster import connect
+from tests.promises.archives import saved_models
 from tests.training.toy import train
 
+OLD_MODEL = saved_models(1) / "trees"  # Reading it starts JAX.
 TASKS = {
     "train": lambda: train(1, folder=sys.argv[1]),
-    "load": lambda: read_folder(sys.argv[1]),
+    "load": lambda: read_folder(OLD_MODEL),
     "search": lambda: list(DataParallel(lambda params, batch: params * batch)(np.ones(2), [np.ones(2)])),
     "connect": lambda: connect(Job(cluster="none")),
 }
@@ -35,5 +37,5 @@ def in_forked_worker(name):
 
 if __name__ == "__main__":
     before = in_forked_worker("train")
-    read_folder(sys.argv[1])
+    read_folder(OLD_MODEL)
     print(json.dumps([before, *map(in_forked_worker, TASKS)]))

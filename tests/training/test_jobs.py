@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from drnn_jax.store.folder import read_folder
-from drnn_jax.training.checkpoints import steps_in
+from drnn_jax.store.migration import checkpoint_steps
 
 pytestmark = pytest.mark.slow
 
@@ -43,8 +43,8 @@ def two_processes():
 
 
 def await_progress(process, folder):
-    before = steps_in(folder / "checkpoints")[:1]
-    while steps_in(folder / "checkpoints")[:1] == before and process.poll() is None:
+    before = checkpoint_steps(folder)[:1]
+    while checkpoint_steps(folder)[:1] == before and process.poll() is None:
         time.sleep(0.01)
 
 

@@ -12,15 +12,20 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 import chex
+import jax
 import numpy as np
 import optax
 import pytest
+from safetensors.numpy import save_file
 
 from drnn_jax import Batches, InputError, Job, fit, load
 from drnn_jax.hardware import CPU
-from drnn_jax.store.folder import Description, local_folder, open_run, read_folder
+from drnn_jax.store import folder as store
+from drnn_jax.store.folder import Description, local_folder, read_folder
+from drnn_jax.store.migration import checkpoint_steps
 from drnn_jax.training import checkpoints, loop, report, saver
-from drnn_jax.training.checkpoints import steps_in
+from drnn_jax.training.run_folder import open_run
+from tests.promises.archives import saved_models
 from tests.training.toy import evaluate, loss, pack, train
 
 
@@ -126,9 +131,10 @@ def test_a_folder_of_other_files_and_a_folder_in_use_are_refused(tmp_path):
 
 def test_another_programs_model_is_left_untouched(tmp_path):
     (tmp_path / "model.json").write_text('{"format_version": 1, "trees": []}')
+    save_file({"kernel": np.ones(2)}, tmp_path / "model.safetensors")
     with pytest.raises(InputError, match="no model folder"):
         train(folder=tmp_path, job=Job(overwrite=True))
-    assert [path.name for path in tmp_path.iterdir()] == ["model.json"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.json", "model.safetensors"]
 
 
 def damage(checkpoint):
@@ -136,20 +142,79 @@ def damage(checkpoint):
         path.write_bytes(path.read_bytes()[:-9])
 
 
-def test_a_damaged_checkpoint_is_refused_for_prediction_and_training_makes_it_again(tmp_path, caplog):
+def test_training_mends_a_damaged_model_and_a_damaged_checkpoint(tmp_path, caplog):
     weights = train(1, folder=tmp_path, job=Job(checkpoint_seconds=0))
-    newest, older = (tmp_path / "checkpoints" / str(step) for step in steps_in(tmp_path / "checkpoints"))
+    newest, older = (tmp_path / "checkpoints" / str(step) for step in checkpoint_steps(tmp_path))
+    model_file = tmp_path / "model.safetensors"
+    whole = model_file.read_bytes()
     damage(newest)
-    with pytest.raises(InputError, match="this checkpoint is damaged"):
-        read_folder(tmp_path)
-    np.testing.assert_array_equal(train(1, folder=tmp_path), weights)
+    np.testing.assert_array_equal(read_folder(tmp_path)[1]["weights"], weights)
+    model_file.write_bytes(whole[:-1])
+    train(1, folder=tmp_path)
+    assert model_file.read_bytes() == whole
     assert f"{newest} is damaged" in caplog.text
     assert newest.with_suffix(".damaged").is_dir()
+
     damage(newest)
     damage(older)
     with pytest.raises(InputError, match="every checkpoint here is damaged"):
-        read_folder(tmp_path)
+        train(2, folder=tmp_path)
+    assert read_folder(tmp_path)[0]["epochs"] == 1
+    model_file.write_bytes(b"")
     np.testing.assert_array_equal(train(1, folder=tmp_path, job=Job(overwrite=True)), weights)
+
+
+def test_a_finished_run_needs_its_checkpoints_only_for_more_epochs(tmp_path):
+    weights = train(1, folder=tmp_path)
+    shutil.rmtree(tmp_path / "checkpoints")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    for job in (Job(), Job(overwrite=True)):
+        np.testing.assert_array_equal(train(1, folder=tmp_path, evaluate=pytest.fail, job=job), weights)
+    with pytest.raises(InputError, match="checkpoints were deleted, so it cannot train for more `epochs`"):
+        train(2, folder=tmp_path)
+    with pytest.raises(InputError, match="a different run"):
+        train(1, folder=tmp_path, description="other")
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    np.testing.assert_array_equal(train(2, folder=tmp_path, job=Job(overwrite=True)), train(2))
+    np.testing.assert_array_equal(read_folder(tmp_path)[1]["weights"], train(2))
+
+
+def test_a_kill_between_the_last_checkpoint_and_the_model_is_made_good(tmp_path, caplog):
+    train(1, folder=tmp_path)
+    earlier = (tmp_path / "model.safetensors").read_bytes()
+    weights = train(2, folder=tmp_path)
+    (tmp_path / "model.safetensors").write_bytes(earlier)
+    read_folder(tmp_path)
+    assert "training has not finished" in caplog.text
+    train(2, folder=tmp_path, evaluate=pytest.fail)
+    np.testing.assert_array_equal(read_folder(tmp_path)[1]["weights"], weights)
+
+
+def test_a_run_of_format_1_opens_and_resumes_after_a_kill_at_any_moment_of_its_upgrade(tmp_path, monkeypatch):
+    folder = shutil.copytree(saved_models(1, "unfinished") / "context", tmp_path / "run")
+    description, params = read_folder(folder)
+    entries = {name: entry for name, entry in description.items() if name != "format_version"}
+    _, leaves = checkpoints.read_newest(folder)
+    like = checkpoints.Checkpoint(params, leaves[len(jax.tree.leaves(params)) : -4], checkpoints.Progress(0))
+
+    def resume(path):
+        with open_run(path, entries, entries["epochs"], False) as run:
+            return jax.tree.leaves(run.resume(like))
+
+    def replace_and_copy(path, content, replace_file=store.replace_file):
+        replace_file(path, content)
+        moments.append(shutil.copytree(folder, tmp_path / path.name))
+
+    moments = []
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "replace_file", replace_and_copy)
+        resume(folder)
+    assert [read_folder(moment)[0]["format_version"] for moment in moments] == [1, 2]
+    for moment in moments:
+        chex.assert_trees_all_equal(read_folder(moment)[1], params)
+        chex.assert_trees_all_equal(resume(moment), leaves)
+        shutil.rmtree(moment / "checkpoints")
+        chex.assert_trees_all_equal(read_folder(moment)[1], params)
 
 
 def test_a_loss_that_is_no_number_ends_the_run_and_keeps_the_last_good_model(tmp_path):
@@ -157,27 +222,6 @@ def test_a_loss_that_is_no_number_ends_the_run_and_keeps_the_last_good_model(tmp
     with pytest.raises(InputError, match=r"stopped being a number.*is kept"):
         train(3, rate=1e12, folder=tmp_path)
     np.testing.assert_array_equal(read_folder(tmp_path)[1]["weights"], weights)
-
-
-@pytest.mark.parametrize(("text", "message"), [("{", "damaged"), ('{"format_version": 99}', "newer format")])
-def test_a_damaged_or_newer_description_is_named(tmp_path, text, message):
-    (tmp_path / "model.json").write_text(text)
-    with pytest.raises(InputError, match=message):
-        read_folder(tmp_path)
-
-
-def test_an_edited_description_and_another_models_checkpoints_are_named(tmp_path):
-    train(1, folder=tmp_path / "one")
-    with open_run(tmp_path / "other", {"shapes": "other"}, 1, False):
-        shutil.copytree(tmp_path / "one/checkpoints", tmp_path / "other/checkpoints")
-    with pytest.raises(InputError, match="of different models"):
-        read_folder(tmp_path / "other")
-    path = tmp_path / "one/model.json"
-    path.write_text(json.dumps(json.loads(path.read_text()), indent=2, sort_keys=True))
-    read_folder(tmp_path / "one")
-    path.write_text(path.read_text().replace('"epochs": 1', '"epochs": 2'))
-    with pytest.raises(InputError, match="damaged or was edited"):
-        read_folder(tmp_path / "one")
 
 
 class Line(NamedTuple):
@@ -195,12 +239,17 @@ def test_parameters_of_any_kind_and_an_optimiser_that_reads_the_loss_resume(tmp_
     def line_loss(params, batch, key):
         return loss({"weights": params[10].weights + params[10].bias * params[2]}, batch, key)
 
-    params = {10: Line(np.zeros(3, np.float32), np.ones(3, np.float32)), 2: np.float32(0.5)}
+    params = {10: Line(np.zeros(3, np.float32), np.ones(3, np.float32)), 2: np.array(0.5, "bfloat16")}
     optimizer = optax.chain(optax.adam(0.1, mu_dtype="bfloat16"), optax.contrib.reduce_on_plateau())
     batches = Batches(pack, totals={"size": np.ones(90, int)}, size=8, epochs=1)
-    first, again = (fit(params, line_loss, batches, optimizer, folder=tmp_path) for _ in range(2))
+    first = fit(params, line_loss, batches, optimizer, folder=tmp_path)
     assert first[10].weights.all()
-    chex.assert_trees_all_equal(first, again)
+    (tmp_path / "model.safetensors").unlink()
+    from_checkpoint = fit(params, line_loss, batches, optimizer, folder=tmp_path)
+    shutil.rmtree(tmp_path / "checkpoints")
+    from_model = fit(params, line_loss, batches, optimizer, folder=tmp_path)
+    chex.assert_trees_all_equal(first, from_checkpoint, from_model)
+    chex.assert_trees_all_equal_dtypes(first, from_checkpoint, from_model)
 
 
 @pytest.mark.parametrize("job", [Job(coordinator="localhost:1", processes=2, process=0), Job(cluster="detect")])
@@ -272,9 +321,10 @@ def test_training_goes_on_while_a_checkpoint_is_copied_and_that_checkpoint_resum
 
     monkeypatch.setattr(saver, "fetch", late_fetch)
     weights = train(folder=tmp_path, evaluate=count_epochs)
-    last, first = steps_in(tmp_path / "checkpoints")
+    last, first = checkpoint_steps(tmp_path)
     assert first == metrics(tmp_path)[0]["step"]
     shutil.rmtree(tmp_path / "checkpoints" / str(last))
+    (tmp_path / "model.safetensors").unlink()
     np.testing.assert_array_equal(train(folder=tmp_path), weights)
 
 

@@ -9,10 +9,11 @@ import pytest
 
 from drnn_jax import InputError, Job, load, parse_tree, train_parser
 from drnn_jax.store.folder import Description, read_folder
+from tests.promises.archives import saved_models
 from tests.training.toy import evaluate, train
 
 NEW = {"epochs": 2, "rate": 0.01, "description": "new", "job": Job(overwrite=True)}
-FILES = [".lock", "checkpoints", "metrics.jsonl", "model.json", "notes.txt"]
+FILES = [".lock", "checkpoints", "metrics.jsonl", "model.json", "model.safetensors", "notes.txt"]
 
 
 @pytest.fixture(scope="module")
@@ -87,9 +88,10 @@ def test_a_kill_at_any_moment_of_the_exchange_leaves_a_whole_model(folder, tmp_p
 
     with monkeypatch.context() as patch:
         patch.setattr(Path, "rename", with_snapshot(Path.rename))
+        patch.setattr(Path, "replace", with_snapshot(Path.replace))
         new = train(folder=folder, **NEW).tolist()
-    assert len(moments) == 3
-    for moment in moments:
+    assert len(moments) > 6
+    for moment in moments[:: len(moments) // 6] + moments[-2:]:
         assert weights(moment) == new
         assert train(folder=moment, evaluate=pytest.fail, **NEW).tolist() == new
         assert sorted(path.name for path in moment.iterdir()) == FILES
@@ -97,7 +99,7 @@ def test_a_kill_at_any_moment_of_the_exchange_leaves_a_whole_model(folder, tmp_p
 
 @pytest.mark.slow
 def test_a_model_that_replaces_its_own_initial_model_resumes_from_it(tmp_path, monkeypatch):
-    folder = shutil.copytree(Path(__file__).parents[1] / "promises/format-1/trees", tmp_path / "model")
+    folder = shutil.copytree(saved_models(1) / "trees", tmp_path / "model")
     pairs = [("ring Ada", parse_tree("(dial Ada)"))] * 8
     options = {"init": folder, "folder": folder, "epochs": 9, "batch": 4, "job": Job(overwrite=True)}
     with monkeypatch.context() as patch, pytest.raises(SystemExit):

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 from drnn_jax.data.encoder_names import is_pretrained
 from drnn_jax.nn.pretrained.files import FOLDER_REVISION
-from drnn_jax.store.folder import earlier_descriptions, newest_step
 from drnn_jax.training.cluster import broadcast_json, choose_main_process
+from drnn_jax.training.run_folder import earlier_descriptions, newest_step
 
 Encoder = TypeVar("Encoder")
 

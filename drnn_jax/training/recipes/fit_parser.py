@@ -24,7 +24,7 @@ from drnn_jax.predict.load import load
 from drnn_jax.predict.parser import Parser, check_can_be_saved
 from drnn_jax.schema.automaton import Automaton
 from drnn_jax.store.folder import Description, digest
-from drnn_jax.training.checkpoints import checksum
+from drnn_jax.store.weights import checksum
 from drnn_jax.training.config import Job, Recipe
 from drnn_jax.training.recipes.earlier_run import pinned_encoder
 from drnn_jax.training.recipes.run import run_training

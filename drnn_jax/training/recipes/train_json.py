@@ -25,12 +25,13 @@ from drnn_jax.schema.encoding import Encoded, count_unwritable, encode
 from drnn_jax.schema.layout import Layout
 from drnn_jax.schema.privacy import FEWEST_REQUESTS, with_private_values_withheld, with_public_values
 from drnn_jax.schema.spans import has_overlap
-from drnn_jax.store.folder import digest, earlier_descriptions, local_folder, newest_step
+from drnn_jax.store.folder import digest, local_folder
 from drnn_jax.training.cluster import connect
 from drnn_jax.training.config import Job
 from drnn_jax.training.recipes.fit_parser import check_vectors, dev_scores, fit_codec, fit_parser, load_initial
 from drnn_jax.training.recipes.train_parser import parser_settings
 from drnn_jax.training.recipes.training_schema import GivenSchema, starting_layout
+from drnn_jax.training.run_folder import earlier_descriptions, newest_step
 
 log = logging.getLogger(__name__)
 
