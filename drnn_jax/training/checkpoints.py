@@ -84,7 +84,7 @@ def restore(folder: Path, like: Checkpoint) -> Checkpoint:
         log.info("%s is damaged, so training repeats the steps after %d.", damaged, step)
         shutil.rmtree(damaged.with_suffix(".damaged"), ignore_errors=True)
         damaged.rename(damaged.with_suffix(".damaged"))  # Keep it, because the disk's fault may be temporary.
-    return jax.tree.structure(like).unflatten(leaves)
+    return jax.tree.unflatten(jax.tree.structure(like), leaves)
 
 
 def write(folder: Path, step: int, checkpoint: Checkpoint) -> None:
@@ -136,8 +136,10 @@ def _type_handlers() -> Any:
             files = {"driver": "file", "path": f"{infos[0].parent_dir}/ocdbt.process_0/"}
             store = await tensorstore.KvStore.open({"driver": "ocdbt", "base": files})
             for array, info in zip(values, infos, strict=True):
-                layout = {"dtype": array.dtype, "shape": array.shape, "kvstore": store / f"{info.name}/"}
-                stored = await tensorstore.open({"driver": "zarr"}, create=True, **layout)
+                place = store / f"{info.name}/"
+                stored = await tensorstore.open(
+                    {"driver": "zarr"}, create=True, dtype=array.dtype, shape=array.shape, kvstore=place
+                )
                 await stored.write(array)
             return []
 

@@ -204,7 +204,7 @@ def _in_structure(weights: Weights, like: PyTree) -> PyTree:
     if any(name not in saved or saved[name].shape != np.shape(leaf) for name, leaf in wanted.items()):
         raise InputError(f"the finished run has other parameters. {_OTHER_FOLDER}")
     leaves = [saved[name].astype(jax.numpy.result_type(leaf)) for name, leaf in wanted.items()]
-    return jax.tree.structure(like).unflatten(leaves)
+    return jax.tree.unflatten(jax.tree.structure(like), leaves)
 
 
 def _move_in(folder: Path) -> None:

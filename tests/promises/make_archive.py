@@ -86,9 +86,10 @@ def keep(folder, model, checkpoints):
         (folder / spare).unlink(missing_ok=True)
 
 
-def stop_at_step_five(reporter, step, *_, report=Reporter.step):
+def stop_early(reporter, step, *_, report=Reporter.step):
+    """Send a signal after the first step, which the loop obeys after the fifth."""
     report(reporter, step, *_)
-    if step == 5:
+    if step == 1:
         os.kill(os.getpid(), signal.SIGTERM)
 
 
@@ -106,7 +107,7 @@ if __name__ == "__main__":
             keep(folder, train(folder=folder), checkpoints=0)
         for name, train in UNFINISHED.items():
             folder = Path("unfinished", name)
-            with mock.patch.object(Reporter, "step", stop_at_step_five), suppress(SystemExit):
+            with mock.patch.object(Reporter, "step", stop_early), suppress(SystemExit):
                 train(folder=folder)
             keep(folder, train(), checkpoints=1)
         pack(archive(FORMAT_VERSION))
