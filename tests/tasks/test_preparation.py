@@ -8,8 +8,8 @@ import optax
 import pytest
 
 from drnn_jax import InputError, Job, Tree, load, read_pairs, train_parser
-from drnn_jax.training.recipes.data_options import is_raw_text
-from drnn_jax.training.recipes.own_optimizer import fingerprint
+from drnn_jax.training.recipes.run import fingerprint
+from drnn_jax.training.recipes.tree_settings import is_raw_text
 from drnn_jax.training.run_folder import open_run
 
 NAMES = ["Ada", "Bob", "Eve", "Max"]
