@@ -71,7 +71,12 @@ def orbax_alone() -> Iterator[Any]:
         return "orbax" not in Path(record.pathname).parts
 
     logging.getLogger("absl").addFilter(is_not_from_orbax)
+    # Orbax would configure a root logger that has no handler, and the user's `basicConfig` would then do nothing.
+    stand_in = logging.StreamHandler()
+    if not logging.root.handlers:
+        logging.root.addHandler(stand_in)
     try:
         yield MultiprocessingOptions(primary_host=jax.process_index(), active_processes={jax.process_index()})
     finally:
         logging.getLogger("absl").removeFilter(is_not_from_orbax)
+        logging.root.removeHandler(stand_in)

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import logging
 import os
 import shutil
 import zlib
@@ -122,6 +123,12 @@ def test_a_description_may_be_reformatted_but_not_edited(folder):
     path.write_text(path.read_text().replace('"yes"', '"ja"'))
     with pytest.raises(InputError, match="damaged or was edited"):
         read_folder(folder)
+
+
+def test_reading_format_1_leaves_logging_for_the_user_to_configure():
+    with mock.patch.object(logging.root, "handlers", []):
+        read_folder(saved_models(1) / "gru")
+        assert not logging.root.handlers
 
 
 def test_a_damaged_or_mismatched_folder_of_format_1_is_refused(tmp_path, capfd):
