@@ -6,7 +6,6 @@ Training checkpoints still have that format's layout, so an old run resumes thro
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -19,19 +18,18 @@ CHECKPOINTS = "checkpoints"
 
 def read_format_1(folder: Path) -> tuple[dict[str, Any], bool]:
     """Return the best parameters in a model folder's newest checkpoint, and whether its training had finished."""
+    steps = checkpoint_steps(folder)
+    if not steps:
+        raise InputError("this has no checkpoint. Restore a copy, or repeat the training command.", folder)
+    newest = folder / CHECKPOINTS / str(steps[0])
     try:
-        import_module("orbax.checkpoint")
+        model = read_item(newest / "model")
     except ImportError as error:
         raise InputError(
             "this model has format 1, which only Orbax can read. Run pip install orbax-checkpoint, or upgrade the "
             "model where drnn-jax is installed in full, with drnn_jax.load(OLD).save(NEW).",
             folder,
         ) from error
-    steps = checkpoint_steps(folder)
-    if not steps:
-        raise InputError("this has no checkpoint. Restore a copy, or repeat the training command.", folder)
-    newest = folder / CHECKPOINTS / str(steps[0])
-    model = read_item(newest / "model")
     if model is None or model.keys() != {"parameters", "finished"}:
         remedy = "Restore a copy, or repeat the training command. To use an earlier checkpoint, move this one away."
         raise InputError(f"this checkpoint is damaged. {remedy}", newest)
@@ -64,8 +62,6 @@ def read_item(path: Path) -> dict[str, Any] | None:
 @contextmanager
 def orbax_alone() -> Iterator[Any]:
     """Yield the options under which Orbax waits for no other process, and hide its log, which has tracebacks."""
-    import jax
-    from orbax.checkpoint.options import MultiprocessingOptions
 
     def is_not_from_orbax(record: logging.LogRecord) -> bool:
         return "orbax" not in Path(record.pathname).parts
@@ -76,6 +72,9 @@ def orbax_alone() -> Iterator[Any]:
     if not logging.root.handlers:
         logging.root.addHandler(stand_in)
     try:
+        import jax
+        from orbax.checkpoint.options import MultiprocessingOptions
+
         yield MultiprocessingOptions(primary_host=jax.process_index(), active_processes={jax.process_index()})
     finally:
         logging.getLogger("absl").removeFilter(is_not_from_orbax)

@@ -89,17 +89,17 @@ def restore(folder: Path, like: Checkpoint) -> Checkpoint:
 
 def write(folder: Path, step: int, checkpoint: Checkpoint) -> None:
     """Write a checkpoint of NumPy arrays in a model folder, and delete all but the newest two."""
-    import orbax.checkpoint as ocp
-
     training = numbered((checkpoint.state, checkpoint.progress))
     trees = {"model": {"parameters": numbered(checkpoint.model)}, "training": training}
-    items = {
-        name: ocp.args.PyTreeSave({"arrays": tree, "checksum": np.asarray(checksum(tree))})
-        for name, tree in trees.items()
-    }
     keeps_one = checkpoint.progress.finished and size_in_bytes(trees["model"]) > LARGE_MODEL_BYTES
     # Every process has all the parameters, so one writes them without waiting for the others.
     with orbax_alone() as alone:
+        import orbax.checkpoint as ocp
+
+        items = {
+            name: ocp.args.PyTreeSave({"arrays": tree, "checksum": np.asarray(checksum(tree))})
+            for name, tree in trees.items()
+        }
         options = ocp.CheckpointManagerOptions(
             max_to_keep=1 if keeps_one else 2,
             create=False,
