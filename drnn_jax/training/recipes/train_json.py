@@ -24,7 +24,7 @@ from drnn_jax.schema.encoding import Encoded, count_unwritable, encode
 from drnn_jax.schema.layout import Layout
 from drnn_jax.schema.privacy import FEWEST_REQUESTS, with_private_values_withheld, with_public_values
 from drnn_jax.schema.spans import has_overlap
-from drnn_jax.store.folder import digest, local_folder, newest_step
+from drnn_jax.store.folder import digest, holds_model, local_folder
 from drnn_jax.training.cluster import connect
 from drnn_jax.training.config import Job
 from drnn_jax.training.recipes.earlier_run import find_earlier_run
@@ -144,7 +144,7 @@ def train_json(
     # Calibrate the confidence before narrowing, since the dev examples need not satisfy the masks.
     layout = with_private_values_withheld(layout, codec.labels, codec.tags)
     model = _calibrated(JsonParser(parser, layout), dev_records)
-    if model.calibrations and folder and newest_step(folder):  # In a cluster, some processes have no such folder.
+    if model.calibrations and folder and holds_model(folder):  # In a cluster, some processes have no such folder.
         write_files({folder / CALIBRATION: model.calibration_file()})
     return narrowed(model)
 
