@@ -33,9 +33,10 @@ def _control_group_limits(root: Path) -> Iterator[int]:
         # Version 2 has one hierarchy, which names no controller. Version 1 has one for memory.
         if controllers and "memory" not in controllers.split(","):
             continue
-        mount, name = ("memory", "memory.limit_in_bytes") if controllers else ("", "memory.max")
-        own = Path(group.lstrip("/"))
-        for folder in (own, *own.parents):  # In a container, only the last of these may exist.
+        mount = "memory" if controllers else ""
+        name = "memory.limit_in_bytes" if controllers else "memory.max"
+        innermost = Path(group.lstrip("/"))
+        for folder in (innermost, *innermost.parents):  # In a container, only the last of these may exist.
             limit = root / "sys/fs/cgroup" / mount / folder / name
             if limit.exists() and limit.read_text().strip() != "max":
                 yield int(limit.read_text())

@@ -1,4 +1,4 @@
-"""The sizes of a transformer, and how they are read from a model's `config.json`. This module imports no JAX."""
+"""The sizes of a transformer, and how they are read from a model's `config.json`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -9,6 +9,9 @@ from drnn_jax.options import check, option
 
 TopologyName = Literal["bits", "width-token", "tokens", "left-right", "sequence"]
 
+LAST_PLACE = -1e3
+"""What a tree's ranking score gains for a flaw that puts it behind every sound tree."""
+
 
 @dataclass(frozen=True)
 class TreeConfig:

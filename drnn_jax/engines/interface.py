@@ -3,6 +3,7 @@
 An engine knows configs and arrays. It knows nothing of strings, of JSON or of reranking.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -10,7 +11,8 @@ import numpy as np
 
 from drnn_jax.data.architecture import Architecture
 from drnn_jax.data.batching import padded_length
-from drnn_jax.data.numbered import NumberedSentences
+from drnn_jax.data.numbered import NumberedSentences, Words
+from drnn_jax.data.reorder_config import ReorderConfig
 from drnn_jax.data.tree_config import Search, TreeConfig
 from drnn_jax.schema.tables import GrammarTables
 
@@ -98,4 +100,40 @@ class TreeEngine(Protocol):
 
     def search(self, sentences: NumberedSentences, query: TreeQuery) -> FoundTrees:
         """Find the best trees of some sentences. Those of one sentence do not depend on the others."""
+        ...
+
+    def warm_up_calls(self, length: int, sentences: int) -> Iterable[list[int]]:
+        """Return the sentences' lengths of some calls, after which no call within these limits has to prepare more."""
+        ...
+
+
+@dataclass(frozen=True)
+class OrderModelSpec:
+    """All that decides the shapes of a reordering model's parameters."""
+
+    config: ReorderConfig
+    features: int
+    tags: int
+    relations: int
+    words: int = 0
+    pretrained: Architecture | None = None
+
+
+class FoundOrders(NamedTuple):
+    """The `n_best` orders of each sentence, best first.
+
+    Attributes:
+        order: The position that each order takes at each step, as `[words, n_best]` with the sentences end to end.
+        score: Each order's log-probability, as `[sentences, n_best]`. It is `-inf` where a sentence has no more.
+    """
+
+    order: np.ndarray
+    score: np.ndarray
+
+
+class OrderEngine(Protocol):
+    """Runs one reordering model, given its `OrderModelSpec` and parameters. Several threads may call it at once."""
+
+    def search(self, words: Words, beam: int, n_best: int) -> FoundOrders:
+        """Find the best orders of some sentences. The beam is at least `n_best` wide."""
         ...

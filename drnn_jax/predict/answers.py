@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from drnn_jax.data.raw import tokenize
+from drnn_jax.predict.calibration import Calibration
 from drnn_jax.predict.candidates import Candidate, choose, distinct
 from drnn_jax.predict.predictions import Prediction
 from drnn_jax.schema.decoding import decode
@@ -51,6 +52,19 @@ class Uncalibrated(NamedTuple):
 
     answer: Answer
     features: Sequence[float] = ()
+
+    def calibrated(self, calibration: Calibration | None, min_confidence: float | None) -> Answer:
+        """Return the answer with its confidence, or an abstention if that is too low."""
+        answer = self.answer
+        if not calibration or answer.score is None:
+            return answer
+        if answer.abstained:
+            return replace(answer, confidence=0.0)
+        confidence = calibration(self.features)
+        if confidence >= (min_confidence or 0):
+            return replace(answer, confidence=confidence)
+        reason = f"the confidence is below {min_confidence}"
+        return replace(answer, target=None, abstained=True, confidence=confidence, offsets={}, errors=(reason,))
 
 
 @dataclass(frozen=True)
@@ -113,7 +127,8 @@ class AnswerRules:
 
 def confidence_features(best: Prediction, rivals: Sequence[Prediction], unknown_share: float) -> list[float]:
     """Describe the best tree, and how far it leads the trees of other values. Saved models depend on this list."""
-    margin = min([_LARGEST_MARGIN, *(max(best.ranking_score - one.ranking_score, 0) for one in rivals)])
+    leads = (max(best.ranking_score - rival.ranking_score, 0) for rival in rivals)
+    margin = min([_LARGEST_MARGIN, *leads])
     return [
         best.score,
         best.score / len(best.tree),

@@ -24,17 +24,21 @@ class Calibration:
         >>> fitted([0.0]) < 0.1 and fitted([1.0]) > 0.9
         True
         """
-        rows, right = np.array(features, float), sum(is_right)
-        mean, scale = rows.mean(0), np.maximum(rows.std(0), 1e-3)
+        rows = np.array(features, float)
+        mean = rows.mean(0)
+        scale = np.maximum(rows.std(0), 1e-3)
         inputs = np.column_stack([(rows - mean) / scale, np.ones(len(rows))])
         # Platt's targets keep a small dev set from promising certainty.
+        right = sum(is_right)
         targets = np.where(is_right, (right + 1) / (right + 2), 1 / (len(rows) - right + 2))
-        penalty, weights = np.diag([_PENALTY] * len(mean) + [1e-6]), np.zeros(inputs.shape[1])
+        penalty = np.diag([_PENALTY] * len(mean) + [1e-6])
+        weights = np.zeros(inputs.shape[1])
         for _ in range(_NEWTON_STEPS):
             predicted = _sigmoid(inputs @ weights)
             curvature = inputs.T * (predicted * (1 - predicted)) @ inputs + penalty
             step = np.linalg.solve(curvature, inputs.T @ (predicted - targets) + penalty @ weights)
             weights -= step / max(1, abs(step).max())  # A full step can overshoot where the classes barely overlap.
+        # Fold the standardisation into the weights.
         return cls((weights[:-1] / scale).tolist(), float(weights[-1] - weights[:-1] @ (mean / scale)))
 
     def __call__(self, features: Sequence[float]) -> float:

@@ -58,7 +58,7 @@ class Candidate:
 
 
 def distinct(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """Keep the first candidate for each value. Equal words at two positions, for one, give the same value."""
+    """Keep the first candidate for each value. For example, equal words at two positions give the same value."""
     first: dict[object, Candidate] = {}
     for candidate in candidates:
         value = candidate.decoded.value
@@ -97,4 +97,4 @@ def _differ_only_in_bounds(first: Candidate, second: Candidate) -> bool:
     if first.tree.parents != second.tree.parents or labels(first.tree) != labels(second.tree):
         return False
     pairs = zip(spans_of(first.tree), spans_of(second.tree), strict=True)
-    return all(max(one.first, other.first) <= min(one.last, other.last) for one, other in pairs)
+    return all(max(span.first, other.first) <= min(span.last, other.last) for span, other in pairs)

@@ -1,35 +1,36 @@
-"""Convert sentences and trees to arrays, and back."""
+"""A tree model's vocabularies, and the public ways to pack sentences and trees with them.
 
-from array import array
+`numbering.py` does the conversion itself. The methods that return JAX's types import `nn` when they are called.
+"""
+
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, pairwise
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
-from jaxtyping import PyTree
 
-from drnn_jax.data.arrays import breadth_first_order, segment_starts
-from drnn_jax.data.raw import FEATURES_PER_WORD, word_features
-from drnn_jax.data.source_trees import SourceTree
+from drnn_jax.data.arrays import resolve_capacity
+from drnn_jax.data.batching import largest_capacity
+from drnn_jax.data.numbered import NumberedTrees
 from drnn_jax.data.tokens import NO_BREAK_SPACES, as_tokens, split_words
 from drnn_jax.data.topology import NO_TREE, SENTENCE, TOPOLOGIES, Nodes, Topology
-from drnn_jax.data.tree import NO_PARENT, Tree, breadth_first_tree
+from drnn_jax.data.tree import NO_PARENT, Tree
 from drnn_jax.data.tree_config import TreeConfig
 from drnn_jax.data.vocabulary import UNKNOWN, Vocabulary
+from drnn_jax.engines.interface import TreeModelSpec
 from drnn_jax.errors import InputError
 from drnn_jax.hardware import select_tuning
-from drnn_jax.nn.decoder.model import Ensemble, TreeModel
-from drnn_jax.nn.packing.examples import Examples
-from drnn_jax.nn.packing.forest import Forest
-from drnn_jax.nn.packing.sentences import SentenceArrays, Sentences
-from drnn_jax.nn.packing.structure import StructureArrays
-from drnn_jax.nn.packing.trees import TreeArrays
-from drnn_jax.predict.counts import Counts, Sentence, copy_names, first_rare, words_of
+from drnn_jax.predict.counts import Counts, Sentence, first_rare, words_of
 from drnn_jax.predict.front_end import FrontEnd
-from drnn_jax.schema.spans import position_kinds, tags_of
+from drnn_jax.predict.numbering import build_trees, number_pairs
+
+if TYPE_CHECKING:
+    from drnn_jax.nn.decoder.model import TreeModel
+    from drnn_jax.nn.packing.examples import Examples
+    from drnn_jax.nn.packing.forest import Forest
+    from drnn_jax.nn.packing.sentences import Sentences
 
 T = TypeVar("T")
 Pair: TypeAlias = tuple[Sentence, Tree]
@@ -117,10 +118,11 @@ class TreeCodec:
             entries = enumerate(vocabulary.entries, vocabulary.reserved) if vocabulary else ()
             return Counter({entry: 1 + (number < first_rare) for number, entry in entries})
 
-        words, features = counted(self.words, self.first_rare), counted(self.features, self.first_rare_feature)
+        words = counted(self.words, self.first_rare)
+        features = counted(self.features, self.first_rare_feature)
         return Counts(words, counted(self.labels), features, counted(self.tags), self.lower, self.dependencies)
 
-    def model(self) -> TreeModel:
+    def model(self) -> "TreeModel":
         """Build the Flax module for these vocabularies.
 
         Returns:
@@ -130,14 +132,25 @@ class TreeCodec:
             >>> TreeCodec.fit([("a b", Tree.node("f"))]).model().words
             3
         """
-        kind = Ensemble if self.config.ensemble > 1 else TreeModel
-        pretrained = self.front_end.encoder.architecture if self.front_end else None
-        sizes = len(self.features or ()), len(self.tags or ()), pretrained
-        return kind(len(self.labels), len(self.words), self.config, None, *sizes)
+        from drnn_jax.engines.jax.tree_engine import tree_module
+
+        return tree_module(self.spec)
+
+    @property
+    def spec(self) -> TreeModelSpec:
+        """What an engine needs to know of the model."""
+        return TreeModelSpec(
+            self.config,
+            labels=len(self.labels),
+            words=len(self.words),
+            features=len(self.features or ()),
+            tags=len(self.tags or ()),
+            pretrained=self.front_end.architecture if self.front_end else None,
+        )
 
     def pack(
         self, pairs: Sequence[Pair], *, capacity: dict[str, int] | None = None, tile: int | None = None
-    ) -> tuple[Sentences, Forest]:
+    ) -> tuple["Sentences", "Forest"]:
         """Pack sentences and their trees into one batch.
 
         Args:
@@ -150,7 +163,8 @@ class TreeCodec:
             The arguments of the model: the packed sentences and the forest.
 
         Example:
-            >>> codec = TreeCodec.fit(pairs := [("a b", Tree.node("f", "a"))])
+            >>> pairs = [("a b", Tree.node("f", "a"))]
+            >>> codec = TreeCodec.fit(pairs)
             >>> sentences, forest = codec.pack(pairs, capacity={"nodes": 4})
             >>> forest.tree.tolist()
             [0, 0, -1, -1]
@@ -160,7 +174,7 @@ class TreeCodec:
 
     def pack_sentences(
         self, sentences: Sequence[Sentence], *, capacity: dict[str, int] | None = None, tile: int | None = None
-    ) -> Sentences:
+    ) -> "Sentences":
         """Pack sentences without trees, for a search.
 
         Args:
@@ -180,7 +194,7 @@ class TreeCodec:
 
     def pack_trees(
         self, trees: Sequence[Tree], *, capacity: dict[str, int] | None = None, tile: int | None = None
-    ) -> Forest:
+    ) -> "Forest":
         """Pack trees that have no sentences, for a decoder on an encoding of your own.
 
         Args:
@@ -192,7 +206,8 @@ class TreeCodec:
             The forest.
 
         Example:
-            >>> codec = TreeCodec.fit(trees := [Tree.node("f", "a")])
+            >>> trees = [Tree.node("f", "a")]
+            >>> codec = TreeCodec.fit(trees)
             >>> codec.unpack(codec.pack_trees(trees)) == trees
             True
         """
@@ -209,14 +224,14 @@ class TreeCodec:
             A value for the `capacity` of the packing methods.
 
         Example:
-            >>> small, large = [Tree.node("f")], [Tree.node("f", "a", "b")]
+            >>> small = [Tree.node("f")]
+            >>> large = [Tree.node("f", "a", "b")]
             >>> TreeCodec.fit(large).capacity(small, large)["nodes"]
             3
         """
-        each = [self.examples(pairs).capacity() for pairs in batches]
-        return {name: max(capacity[name] for capacity in each) for name in each[0]}
+        return largest_capacity([_capacity(self.examples(pairs), None) for pairs in batches])
 
-    def unpack(self, forest: Forest, sentences: Sequence[Sentence] | None = None) -> list[Tree | None]:
+    def unpack(self, forest: "Forest", sentences: Sequence[Sentence] | None = None) -> list[Tree | None]:
         """Convert a forest back to Python trees.
 
         Args:
@@ -227,107 +242,34 @@ class TreeCodec:
             A tree for each sentence, or without them for each place in the forest. None stands for a missing tree.
 
         Example:
-            >>> codec = TreeCodec.fit(pairs := [("call Ada", Tree.node("call", "Ada"))])
+            >>> pairs = [("call Ada", Tree.node("call", "Ada"))]
+            >>> codec = TreeCodec.fit(pairs)
             >>> codec.unpack(codec.pack(pairs)[1], ["call Bob"])[0].labels
             ('call', 'Bob')
         """
-        tree = np.asarray(forest.tree)
-        real = np.flatnonzero(tree != NO_TREE)
-        label, parent, left = (np.asarray(column)[real] for column in (forest.label, forest.parent, forest.left))
+        real = np.flatnonzero(np.asarray(forest.tree) != NO_TREE)
+        columns = forest.tree, forest.label, forest.parent, forest.left
+        tree, label, parent, left = (np.asarray(column)[real] for column in columns)
         if sentences is None and label.max(initial=0) >= len(self.labels):
             raise InputError("these trees copy words from their sentences. Give `unpack` the sentences too.")
         words = [()] * forest.trees if sentences is None else [self.normalise(sentence) for sentence in sentences]
+
         # A tree's nodes lie together, so a parent's index in its tree is its distance from the root.
-        parent = np.where(parent == NO_PARENT, NO_PARENT, parent - real[np.searchsorted(tree[real], tree[real])])
-        if (label - len(self.labels) >= np.array([*map(len, words), *[np.inf] * forest.trees])[tree[real]]).any():
+        root = real[np.searchsorted(tree, tree)]
+        parent = np.where(parent == NO_PARENT, NO_PARENT, parent - root)
+        kept = tree < len(words)  # A search also writes trees for the padding sentences.
+        lengths = np.array([len(sentence) for sentence in words], int)
+        if (label[kept] >= len(self.labels) + lengths[tree[kept]]).any():
             raise InputError("a tree copies a word from past its sentence's end. Give the sentences that were packed.")
-        return self.to_trees(label, parent, left, np.bincount(tree[real], minlength=len(words)), words)
+        sizes = np.bincount(tree[kept], minlength=len(words))
+        return build_trees(self, NumberedTrees(label[kept], parent[kept], left[kept], sizes[:, None]), words)
 
-    def to_trees(
-        self, label: np.ndarray, parent: np.ndarray, left: np.ndarray, sizes: np.ndarray, words: Sequence[Sequence[str]]
-    ) -> list[Tree | None]:
-        """Build a tree for each normalised sentence, from nodes that lie end to end. Parents count from each root."""
-        sizes = sizes[: len(words)]
-        label, parent, left = (column[: sizes.sum()] for column in (label, parent, left))
-        # The vocabulary's labels, and then the words of all the sentences.
-        copies = chain.from_iterable(copy_names(own, self.config) for own in words)
-        names = np.concatenate([self.label_names, np.fromiter(map(str, copies), object)])
-        first_word = np.repeat(segment_starts(np.array([len(own) for own in words], int)), sizes)
-        label = np.where(label < len(self.labels), label, label + first_word)
-        spans = list(pairwise([0, *np.cumsum(sizes).tolist()]))
-        if self.topology is TOPOLOGIES["bits"]:  # Its nodes are the tree's own, so all the trees are sorted at once.
-            order, parent = breadth_first_order(parent, sizes)
-            labels, parents = tuple(names[label[order]].tolist()), tuple(parent.tolist())
-            return [
-                breadth_first_tree(labels[start:end], parents[start:end]) if end > start else None
-                for start, end in spans
-            ]
-        columns = names[label].tolist(), parent.tolist(), left.tolist()
-        fold = self.topology.fold
-        return [
-            fold(Nodes(*(column[start:end] for column in columns))) if end > start else None for start, end in spans
-        ]
-
-    def examples(self, pairs: Iterable[tuple[Sentence, Tree | None] | Tree]) -> Examples:
+    def examples(self, pairs: Iterable[tuple[Sentence, Tree | None] | Tree]) -> "Examples":
         """Convert pairs to numbers, ready to be packed many times."""
-        label, parent, left, sizes, tag = (array("i") for _ in range(5))
+        from drnn_jax.nn.packing.examples import Examples
 
-        def number_trees() -> Iterator[Sequence[str]]:
-            for sentence, tree in map(_as_pair, pairs):
-                yield (words := self.normalise(sentence))
-                names = copy_names(words, self.config) if self.config.copy else ()
-                copies = dict(
-                    zip(names[::-1], range(len(self.labels), len(self.labels) + len(names))[::-1], strict=True)
-                )
-                nodes = self.unfold(tree) if tree else Nodes((), (), ())
-                label.extend(
-                    name if isinstance(name, int) else self.labels.number(name) or copies.get(name, UNKNOWN)
-                    for name in nodes.labels
-                )
-                parent.extend(nodes.parents)
-                left.extend(nodes.left)
-                sizes.append(len(nodes.labels))
-                if self.tags:
-                    tag.extend(self.tags.numbers(tags_of(tree, len(words))) if tree else [UNKNOWN] * len(words))
-
-        sentences = self.sentence_arrays(number_trees())
-        return Examples(
-            replace(sentences, columns={**sentences.columns, "tag": _int32(tag)}) if self.tags else sentences,
-            TreeArrays(_int32(label), _int32(parent), _int32(left) > 0, _int32(sizes), self.topology.sides),
-        )
-
-    def sentence_arrays(self, sentences: Iterable[Sequence[str]], params: PyTree = None) -> SentenceArrays:
-        """Convert normalised sentences to numbers. With the model's `params`, a pretrained encoder is run on them."""
-        sentences = list(sentences) if self.front_end else sentences
-        word, copy_labels, lengths, features, kind, parent = (array("i") for _ in range(6))
-        for words in sentences:
-            numbers = self.words.numbers(words)
-            if UNKNOWN in numbers:
-                numbers = [own or self.words.number(form.lower()) for own, form in zip(numbers, words, strict=True)]
-            word.extend(numbers)
-            # A word that is no label gets the vocabulary's size plus the position where it first occurs.
-            names, copies = copy_names(words, self.config), dict[str, int]()
-            known = enumerate(zip(self.labels.numbers(names), names, strict=True), len(self.labels))
-            copy_labels.extend([label or copies.setdefault(name, position) for position, (label, name) in known])
-            lengths.append(len(words))
-            if isinstance(words, SourceTree):
-                parent.extend(words.parents)
-            if self.features:
-                features.extend(self.features.numbers(word_features(words)))
-            if self.config.spans:
-                kind.extend(position_kinds(as_tokens(words)))
-        columns = {"kind": _int32(kind)} if self.config.spans else {}
-        if self.features:
-            columns["features"] = _int32(features).reshape(-1, FEATURES_PER_WORD)
-            columns["rare_features"] = columns["features"] >= self.first_rare_feature
-        arrays = SentenceArrays(_int32(word), _int32(copy_labels), _int32(lengths), self.first_rare, columns)
-        if self.config.reads_trees:
-            arrays = replace(arrays, structure=StructureArrays(_int32(parent), arrays.lengths))
-        return self.front_end.attach(arrays, list(sentences), params) if self.front_end else arrays
-
-    def split(self, text: str) -> list[str]:
-        """Split a sentence at spaces, as the training sentences were split."""
-        return split_words(text) if self.no_break else text.split()
+        sentences, trees = number_pairs(self, map(_as_pair, pairs))
+        return Examples.of(sentences, trees, self.config)
 
     def normalise(self, sentence: Sentence) -> Sequence[str]:
         """Return a sentence's words as the model reads and copies them."""
@@ -337,7 +279,8 @@ class TreeCodec:
             tokens = as_tokens(words_of(sentence, self.config))
             return tokens.lower() if self.lower else tokens
         if isinstance(sentence, str):
-            return self.split(sentence.lower() if self.lower else sentence)
+            text = sentence.lower() if self.lower else sentence
+            return split_words(text) if self.no_break else text.split()
         return [word.lower() for word in sentence] if self.lower else sentence
 
     def unfold(self, tree: Tree) -> Nodes:
@@ -346,7 +289,9 @@ class TreeCodec:
 
     def written_nodes(self, tree: Tree) -> list[int | None]:
         """Return the index in `tree` of each node of `unfold(tree)`, or None for a token that the topology adds."""
-        in_order, order = tree.sorted(self.config.unordered), tree.sorting_order(self.config.unordered)
+        in_order = tree.sorted(self.config.unordered)
+        order = tree.sorting_order(self.config.unordered)
+        # Unfold a copy whose labels are the nodes' indices.
         numbered = Tree([str(node) for node in order], in_order.parents, in_order.positions)
         return [int(label) if isinstance(label, str) else None for label in self.topology.unfold(numbered).labels]
 
@@ -360,10 +305,13 @@ class TreeCodec:
         saved: dict[str, Any] = {"words": self.words.entries, "labels": self.labels.entries}
         saved |= {name: getattr(self, name) for name in ("first_rare", "lower", "dependencies")}
         # A run resumes only if this entry is unchanged, so a field that older runs lack is written only when it is set.
-        saved |= {"no_break": True} if self.no_break else {}
+        if self.no_break:
+            saved["no_break"] = True
         if self.features:
             saved |= {"features": self.features.entries, "first_rare_feature": self.first_rare_feature}
-        return saved | {"tags": self.tags.entries} if self.tags else saved
+        if self.tags:
+            saved["tags"] = self.tags.entries
+        return saved
 
     @classmethod
     def from_json(cls, config: TreeConfig, saved: dict[str, Any], front_end: FrontEnd | None = None) -> "TreeCodec":
@@ -380,15 +328,16 @@ class TreeCodec:
         return np.array([self.labels.string(UNKNOWN), *range(1, self.labels.reserved), *self.labels.entries], object)
 
 
-def _pack_all(examples: Examples, pack: Callable[..., T], wanted: dict[str, int] | None, tile: int | None) -> T:
+def _pack_all(examples: "Examples", pack: Callable[..., T], wanted: dict[str, int] | None, tile: int | None) -> T:
     """Pack all the examples into one batch, with one of their `pack` methods."""
-    capacity = examples.capacity(wanted)
+    capacity = _capacity(examples, wanted)
     return pack(np.arange(len(examples.trees.sizes)), capacity, tile or select_tuning().tree_tile(capacity["examples"]))
+
+
+def _capacity(examples: "Examples", wanted: dict[str, int] | None) -> dict[str, int]:
+    """Return the capacity of one batch of all the examples: what they need, or more where that is `wanted`."""
+    return resolve_capacity(examples.needed([np.arange(len(examples.trees.sizes))]), wanted)
 
 
 def _as_pair(example: Any) -> tuple[Sentence, Any]:
     return ((), example) if isinstance(example, Tree) else example
-
-
-def _int32(column: array) -> np.ndarray:
-    return np.asarray(column, np.int32)

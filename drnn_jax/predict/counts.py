@@ -51,9 +51,12 @@ class Counts(NamedTuple):
     @classmethod
     def of(cls, pairs: Iterable[tuple[Sentence, Tree]], config: TreeConfig) -> "Counts":
         """Count some data. With copying, a leaf that occurs in its sentence is not counted as a label."""
-        words, labels, features, tags, dependencies = *(Counter[str]() for _ in range(3)), Counter([OUTSIDE]), True
-        for sentence, tree in pairs:
-            words.update(sentence := words_of(sentence, config))
+        words, labels, features = (Counter[str]() for _ in range(3))
+        tags = Counter([OUTSIDE])
+        dependencies = True
+        for source, tree in pairs:
+            sentence = words_of(source, config)
+            words.update(sentence)
             copyable = set(copy_names(sentence, config) if config.copy else ())
             inner = () if config.spans else set(tree.parents)
             labels.update(label for node, label in enumerate(tree.labels) if node in inner or label not in copyable)
@@ -69,5 +72,11 @@ class Counts(NamedTuple):
 
     def merged(self, other: "Counts") -> "Counts":
         """Return the counts of two data sets together."""
-        counters = (ours + theirs for ours, theirs in zip(self[:4], other[:4], strict=True))
-        return Counts(*counters, self.lower and other.lower, self.dependencies and other.dependencies)  # type: ignore[arg-type, call-arg]
+        return Counts(
+            self.words + other.words,
+            self.labels + other.labels,
+            self.features + other.features,
+            self.tags + other.tags,
+            self.lower and other.lower,
+            self.dependencies and other.dependencies,
+        )

@@ -16,7 +16,9 @@ import numpy as np
 from drnn_jax.data.tree import Tree
 from drnn_jax.data.vocabulary import Vocabulary
 
-_ROUNDS, _SMOOTHING, _LEAST_COUNT = 6, 0.003, 0.02
+_ROUNDS = 6
+_SMOOTHING = 0.003
+_LEAST_COUNT = 0.02  # A link with a lower expected count is not kept.
 _MOST_LINKS = 5_000_000  # The word-label pairs to learn from. More would cost memory and change little.
 
 
@@ -31,43 +33,50 @@ class Coverage:
     @classmethod
     def fit(cls, pairs: Iterable[tuple[Sequence[str], Tree]]) -> "Coverage":
         """Estimate the probabilities by expectation maximisation."""
-        sample, links_left = [], _MOST_LINKS
+        sample = []
+        links_left = _MOST_LINKS
         for sentence, tree in pairs:
-            if len(sentence) * (len(own := sorted(set(tree.labels))) + 1) <= links_left and sentence:
-                sample.append((sentence, own))
-                links_left -= len(sentence) * (len(own) + 1)
+            names = sorted(set(tree.labels))
+            link_count = len(sentence) * (len(names) + 1)
+            if 0 < link_count <= links_left:
+                sample.append((sentence, names))
+                links_left -= link_count
         if not sample:
             return cls({}, {}, {})
         words = Vocabulary.of((word for sentence, _ in sample for word in sentence), reserved=0)
-        labels = Vocabulary.of(label for _, own in sample for label in own)  # number 0 is no label
-        rows = [
-            np.add.outer(np.multiply(words.numbers(s), len(labels)), [0, *labels.numbers(own)]) for s, own in sample
+        labels = Vocabulary.of(label for _, names in sample for label in names)  # Number 0 is no label.
+
+        # Each token may come from any label of its tree. A link is such a word and label, and has one number as key.
+        tables = [
+            np.add.outer(np.multiply(words.numbers(sentence), len(labels)), [0, *labels.numbers(names)])
+            for sentence, names in sample
         ]
-        widths = np.concatenate([np.full(*row.shape) for row in rows])
-        token = np.repeat(np.arange(len(widths)), widths)
-        keys, link = np.unique(np.concatenate([row.ravel() for row in rows]), return_inverse=True)
+        links_per_token = np.concatenate([np.full(*table.shape) for table in tables])
+        token = np.repeat(np.arange(len(links_per_token)), links_per_token)
+        keys, link = np.unique(np.concatenate([table.ravel() for table in tables]), return_inverse=True)
         word, label = np.divmod(keys, len(labels))
 
         probability = np.ones(len(keys))
         for _ in range(_ROUNDS):
+            # Share each token among its links, and then normalise the shares of each label.
             counts = np.bincount(link, probability[link] / np.bincount(token, probability[link])[token])
             totals = np.bincount(label, counts) + _SMOOTHING * len(words)
             probability = (counts + _SMOOTHING) / totals[label]
 
         links: dict[str, dict[str, float]] = defaultdict(dict)
         for index in np.flatnonzero((counts > _LEAST_COUNT) & (label > 0)):
-            links[labels.string(label[index])][words.string(word[index])] = _rounded(
-                counts[index] / totals[label[index]]
-            )
+            above_floor = counts[index] / totals[label[index]]
+            links[labels.string(label[index])][words.string(word[index])] = _rounded(above_floor)
         background = dict(zip(words.entries, map(_rounded, probability[label == 0]), strict=True))
-        return cls(
-            background, dict(links), dict(zip(labels.entries, map(_rounded, _SMOOTHING / totals[1:]), strict=True))
-        )
+        floors = dict(zip(labels.entries, map(_rounded, _SMOOTHING / totals[1:]), strict=True))
+        return cls(background, dict(links), floors)
 
     def score(self, sentence: Sequence[str], tree: Tree) -> float:
         """Return the log-probability of the words, when each is drawn from one of the tree's labels or from none."""
         labels = sorted(self.floors.keys() & tree.labels)
-        floor, by_word, total = sum(map(self.floors.__getitem__, labels)), self._links_by_word, 0.0
+        floor = sum(map(self.floors.__getitem__, labels))
+        by_word = self._links_by_word
+        total = 0.0
         for word in sentence:
             if word in by_word:
                 linked = sum(map(by_word[word].get, labels, repeat(0.0)))
@@ -77,8 +86,8 @@ class Coverage:
     @cached_property
     def _links_by_word(self) -> dict[str, dict[str, float]]:
         by_word: dict[str, dict[str, float]] = {word: {} for word in self.background}
-        for label, own in self.links.items():
-            for word, probability in own.items():
+        for label, links in self.links.items():
+            for word, probability in links.items():
                 by_word[word][label] = probability
         return by_word
 

@@ -1,34 +1,41 @@
 """A trained model that answers raw text with JSON values, each of which satisfies a schema, or abstains."""
 
 import json
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property, partial
-from itertools import chain
+from functools import cached_property
+from itertools import chain, starmap
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from jaxtyping import PyTree
+from numpy.typing import ArrayLike
 
+from drnn_jax.data.vocabulary import Vocabulary
 from drnn_jax.errors import InputError
 from drnn_jax.formats.json_values import read_json_file
 from drnn_jax.formats.text import errors_at
-from drnn_jax.nn.decoder.grammar import Grammar
-from drnn_jax.predict.answers import Answer, AnswerRules, Uncalibrated
+from drnn_jax.predict.answers import Answer, AnswerRules
 from drnn_jax.predict.calibration import Calibration
 from drnn_jax.predict.parser import Parser, check_can_be_saved
 from drnn_jax.predict.predictions import Prediction
-from drnn_jax.predict.streams import windows, with_answers
+from drnn_jax.predict.streams import windows, with_first_records
+from drnn_jax.schema.automaton import Automaton
 from drnn_jax.schema.compiler import compile_layout
 from drnn_jax.schema.dialects import read_schema, standard_schema
 from drnn_jax.schema.json_schema import Schema
 from drnn_jax.schema.layout import Layout
 from drnn_jax.schema.privacy import with_private_values_withheld
+from drnn_jax.schema.tables import compile_tables
 from drnn_jax.store.folder import Description, save_model
-from drnn_jax.training.checkpoints import checksum
+from drnn_jax.store.weights import checksum
 
-FAMILY, SCHEMA, CALIBRATION = "json", "schema.json", "calibration.json"
+FAMILY = "json"
+SCHEMA = "schema.json"
+CALIBRATION = "calibration.json"
 DEFAULT_BEAM = 5
 
 
@@ -94,45 +101,25 @@ class JsonParser:
             >>> answer.offsets, 0 < answer.confidence < 1
             ({'/name': (12, 15)}, True)
         """
-        if isinstance(texts, str):
-            raise TypeError("give a list of texts, not one string")
         return chain.from_iterable(self.search_windows(windows(texts), min_confidence, **options))
 
     def search_windows(
         self, text_lists: Iterable[Sequence[str]], min_confidence: float | None = None, **options: Any
     ) -> Iterator[list[Answer]]:
         """Like `search`, but answer each list of texts before reading the next."""
-        if min_confidence is not None and not 0 <= min_confidence <= 1:
-            raise InputError(f"`min_confidence` is {min_confidence}. It must be from 0 to 1.")
-        if min_confidence is not None and not self.calibrations:
-            raise InputError("`min_confidence` needs a confidence, which this model lacks. Train it with dev data.")
-        calibration = self.calibrations.get("beam" if _search_options(options)["beam"] > 1 else "greedy")
+        plan = self.searcher.plan(**_search_options(options))
+        calibration = self._calibration(plan.query.search.beam, min_confidence)
+        rules = self.answer_rules(options.get("n_best", 1), allows_cut=plan.ranking.has_limit)
 
-        def finish(answer: Answer, features: Sequence[float]) -> Answer:
-            if not calibration or answer.score is None:
-                return answer
-            if answer.abstained:
-                return replace(answer, confidence=0.0)
-            confidence = calibration(features)
-            if confidence >= (min_confidence or 0):
-                return replace(answer, confidence=confidence)
-            reason = f"the confidence is below {min_confidence}"
-            return replace(answer, target=None, abstained=True, confidence=confidence, offsets={}, errors=(reason,))
+        def answers(texts: Sequence[str], first_record: int) -> list[Answer]:
+            trees = self.searcher.run(plan, _checked_texts(texts), first_record)
+            return [found.calibrated(calibration, min_confidence) for found in map(rules.answer, texts, trees)]
 
-        return ([finish(*found) for found in window] for window in self.uncalibrated(text_lists, **options))
+        return starmap(answers, with_first_records(text_lists))
 
-    def uncalibrated(self, text_lists: Iterable[Sequence[str]], **options: Any) -> Iterator[list[Uncalibrated]]:
-        """Yield the answers to each list of texts, each with the features from which its confidence follows."""
-        rules = self.answer_rules(options.get("n_best", 1), allows_cut=bool(options.get("max_nodes")))
-        for window in self.trees(text_lists, **options):
-            yield [rules.answer(text, predictions) for text, predictions in window]
-
-    def trees(
-        self, text_lists: Iterable[Sequence[str]], **options: Any
-    ) -> Iterator[list[tuple[str, list[Prediction]]]]:
-        """Yield the texts of each list, each with the model's best trees, of which nothing has been checked."""
-        search = partial(self.searcher.search_windows, **_search_options(options))
-        return with_answers(map(_checked_texts, text_lists), search)
+    def trees(self, texts: Iterable[str], **options: Any) -> list[list[Prediction]]:
+        """Return the model's best trees for each text, of which nothing has been checked."""
+        return list(self.searcher.search(texts, **_search_options(options)))
 
     def answer_rules(self, n_best: int = 1, allows_cut: bool = False) -> AnswerRules:
         """Return what turns this model's trees into its answers."""
@@ -162,10 +149,9 @@ class JsonParser:
         automaton = compile_layout(self.layout, mask)
         if self.masks and self.parser.grammar:
             automaton &= self.parser.grammar
-        check_satisfiable(
-            automaton, self.parser.codec.labels, "no value that this model can write satisfies the schema"
-        )
-        return replace(self, parser=replace(self.parser, grammar=automaton), masks=(*self.masks, mask))
+        cause = "no value that this model can write satisfies the schema"
+        check_satisfiable(automaton, self.parser.codec.labels, cause)
+        return replace(self, parser=replace(self.parser, grammar=automaton, is_narrowed=True), masks=(*self.masks, mask))
 
     def warm_up(self, length: int = 64, sentences: int = 1, **options: Any) -> None:
         """Compile the searches that later calls will need, so that no request waits for the compiler.
@@ -180,6 +166,81 @@ class JsonParser:
             >>> load("calls").warm_up(length=20)
         """
         self.searcher.warm_up(length, sentences, **_search_options(options))
+
+    def export(self, *, sentences: int = 32, length: int = 64, **options: Any) -> bytes:
+        """Serialise the search and the parameters with `jax.export`, for CPU, CUDA and TPU.
+
+        The search finds what the model understood. Only `export_answers` checks that against the schema.
+
+        Args:
+            sentences: How many requests one call takes.
+            length: How many tokens each request may have.
+            **options: As for `search`, but without `n_best` and `min_confidence`.
+
+        Returns:
+            Bytes for `jax.export.deserialize`. The function takes the arrays that `export_inputs` makes.
+
+        Example:
+            >>> import jax
+            >>> from drnn_jax import load
+            >>> model = load("calls")
+            >>> sizes = {"sentences": 1, "length": 4}
+            >>> search = jax.export.deserialize(bytearray(model.export(**sizes)))
+            >>> results = search.call(*model.export_inputs(["Please call Zoë!"], **sizes))
+            >>> model.export_answers(["Please call Zoë!"], results)
+            [{'action': 'dial', 'name': 'Zoë'}]
+        """
+        plan = self.searcher.plan(**_search_options(options))._replace(n_best=options.get("n_best", 1))
+        # A narrowed model's first tree may be a value that it must not give, so nothing offers that as an answer.
+        return self.searcher.export_plan(plan, sentences, length, not self.masks, schema=self._schema_mark)
+
+    def export_inputs(self, texts: Sequence[str], *, sentences: int = 32, length: int = 64) -> list[np.ndarray]:
+        """Make the arguments of an exported search.
+
+        Args:
+            texts: Requests, as they were typed.
+            sentences: As for `export`.
+            length: As for `export`.
+
+        Returns:
+            The arrays, in the order in which the export takes them.
+
+        Example:
+            >>> from drnn_jax import load
+            >>> len(load("calls").export_inputs(["Please call Zoë!"]))
+            4
+        """
+        return self.parser.export_inputs(_checked_texts(texts), sentences=sentences, length=length)
+
+    def export_answers(
+        self, texts: Sequence[str], results: Mapping[str, ArrayLike], *, min_confidence: float | None = None
+    ) -> list[Any]:
+        """Turn the results of an exported search into values, with all the checks that `predict` makes.
+
+        Args:
+            texts: The requests that were given to `export_inputs`.
+            results: The dictionary of arrays that the export returned for them.
+            min_confidence: As for `search`.
+
+        Returns:
+            What `predict` returns under the options of the export.
+
+        Example:
+            >>> from drnn_jax import load
+            >>> load("calls").export_answers(["Please call Zoë!"], {})  # doctest: +IGNORE_EXCEPTION_DETAIL
+            Traceback (most recent call last):
+            InputError: these results were not exported for this model's schema.
+        """
+        if not np.array_equal(np.unique(results.get("schema", ())), [self._schema_mark]):
+            raise InputError(
+                "these results were not exported for this model's schema. "
+                "Narrow the model as it was for the export, or export it again with its own `export`."
+            )
+        trees, ranking = self.parser.export_predictions(_checked_texts(texts), results)
+        beam = np.shape(results["beam_size"])[1] if "beam_size" in results else 1
+        calibration = self._calibration(beam, min_confidence)
+        answers = map(self.answer_rules(allows_cut=ranking.has_limit).answer, texts, trees)
+        return [found.calibrated(calibration, min_confidence).target for found in answers]
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write this model to a folder, which `load` and the command line open.
@@ -198,15 +259,17 @@ class JsonParser:
 
     def describe(self) -> Description:
         """Return what a model folder needs in order to make this model again, apart from the parameters."""
-        own = replace(self.parser, grammar=None).describe()
+        entries = replace(self.parser, grammar=None).describe()
         schema = json.dumps(self.schema, indent=2, ensure_ascii=False).encode("utf-8", "backslashreplace") + b"\n"
-        files = {**own.files, SCHEMA: schema} | ({CALIBRATION: self.calibration_file()} if self.calibrations else {})
+        files = {**entries.files, SCHEMA: schema}
+        if self.calibrations:
+            files[CALIBRATION] = self.calibration_file()
         earlier = [mask.document for mask in self.masks[:-1]] or None
-        return Description(own | {"family": FAMILY, "layout": self.layout.to_json(), "narrowed": earlier}, files)
+        return Description(entries | {"family": FAMILY, "layout": self.layout.to_json(), "narrowed": earlier}, files)
 
     def calibration_file(self) -> bytes:
         """Return the calibrations, with a checksum of the parameters for which they hold."""
-        searches = {name: asdict(own) for name, own in self.calibrations.items()}
+        searches = {name: asdict(calibration) for name, calibration in self.calibrations.items()}
         return json.dumps({"parameters": checksum(self.parser.params), "searches": searches}).encode()
 
     @classmethod
@@ -218,21 +281,37 @@ class JsonParser:
         model = cls(parser, layout, _read_calibrations(folder / CALIBRATION, params))
         for earlier in description.get("narrowed") or ():
             model = model.narrowed(standard_schema(earlier))
-        if not (folder / SCHEMA).exists() or (schema := read_json_file(folder / SCHEMA)) == layout.schema.document:
+        path = folder / SCHEMA
+        schema = read_json_file(path) if path.exists() else layout.schema.document
+        if schema == layout.schema.document:
             return model
-        with errors_at(str(folder / SCHEMA), None):
+        with errors_at(str(path), None):
             return model.with_schema(schema)
 
     @cached_property
     def searcher(self) -> Parser:
         """The tree model under a grammar that lets it show what it understood, even if that cannot be given."""
-        return replace(self.parser, grammar=compile_layout(self.layout, numbers_anywhere=True))
+        return replace(self.parser, grammar=compile_layout(self.layout, numbers_anywhere=True), is_narrowed=False)
+
+    def _calibration(self, beam: int, min_confidence: float | None) -> Calibration | None:
+        """Return what gives the confidence under a beam of this width, after checking the threshold."""
+        if min_confidence is not None and not 0 <= min_confidence <= 1:
+            raise InputError(f"`min_confidence` is {min_confidence}. It must be from 0 to 1.")
+        if min_confidence is not None and not self.calibrations:
+            raise InputError("`min_confidence` needs a confidence, which this model lacks. Train it with dev data.")
+        return self.calibrations.get("beam" if beam > 1 else "greedy")
+
+    @cached_property
+    def _schema_mark(self) -> int:
+        """A fingerprint of the schemas, so that no export is read as if it had been narrowed less. It fits an int32."""
+        documents = [schema.document for schema in (self.layout.schema, *self.masks)]
+        return zlib.crc32(json.dumps(documents, sort_keys=True).encode()) >> 1
 
 
-def check_satisfiable(automaton: Any, labels: Any, cause: str) -> None:
+def check_satisfiable(automaton: Automaton, labels: Vocabulary, cause: str) -> None:
     """Refuse a schema's automaton if it allows no finite tree."""
     try:
-        Grammar.compile(automaton, labels)
+        compile_tables(automaton, labels)
     except InputError as error:
         if "no finite tree" not in error.message:
             raise InputError(error.message.replace("the grammar", "the schema")) from None
@@ -241,8 +320,9 @@ def check_satisfiable(automaton: Any, labels: Any, cause: str) -> None:
 
 def _search_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """Return the options of the tree search, which keeps its whole beam, since rivals are evidence for confidence."""
-    if unsupported := sorted(options.keys() & {"max_depth", "grammar"}):
-        raise InputError(f"`{unsupported[0]}` does not apply to JSON, which follows its schema. Leave it out.")
+    for name in ("grammar", "max_depth"):
+        if name in options:
+            raise InputError(f"`{name}` does not apply to JSON, which follows its schema. Leave it out.")
     n_best = options.get("n_best", 1)
     beam = options.get("beam", 1 if options.get("samples") else max(DEFAULT_BEAM, n_best))
     return {"rerank": True, **options, "beam": beam, "n_best": n_best if n_best < 1 else max(beam, n_best)}
@@ -259,7 +339,7 @@ def _read_calibrations(path: Path, params: PyTree) -> dict[str, Calibration]:
         return {}
     saved = read_json_file(path)
     try:
-        calibrations = {name: Calibration(**own) for name, own in saved["searches"].items()}
+        calibrations = {name: Calibration(**fields) for name, fields in saved["searches"].items()}
         # A run that went on after this file was written has other parameters.
         return calibrations if saved["parameters"] == checksum(params) else {}
     except (KeyError, TypeError, AttributeError):

@@ -3,16 +3,22 @@
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from drnn_jax.errors import InputError
 from drnn_jax.store.folder import model_files, read_folder
 
-# The classes are imported on demand, so that using one family does not wait for the other's modules.
+
+class _Family(NamedTuple):
+    module: str  # It is imported on demand, so that using one family does not wait for the other's modules.
+    class_name: str
+    command: str
+
+
 _FAMILIES = {
-    "trees": ("parser", "Parser", "tree predict"),
-    "json": ("json_parser", "JsonParser", "tree predict"),
-    "reordering": ("reorderer", "Reorderer", "reorder apply"),
+    "trees": _Family("parser", "Parser", "tree predict"),
+    "json": _Family("json_parser", "JsonParser", "tree predict"),
+    "reordering": _Family("reorderer", "Reorderer", "reorder apply"),
 }
 
 
@@ -34,10 +40,10 @@ def load(folder: str | PathLike[str], family: str | None = None) -> Any:
     found = description.get("family")
     if found not in _FAMILIES:
         raise InputError("this holds the checkpoints of a call to `fit`. Make the same call to get them back.", folder)
-    module, name, command = _FAMILIES[found]
+    module, class_name, command = _FAMILIES[found]
     if family not in (None, found, "trees" if found == "json" else found):
         raise InputError(
             f"this model is for {found}, not {family}. On the command line, use it with `drnn {command}`.", folder
         )
-    kind = getattr(import_module(f"drnn_jax.predict.{module}"), name)
+    kind = getattr(import_module(f"drnn_jax.predict.{module}"), class_name)
     return kind.from_saved(description, params, model_files(Path(folder)))

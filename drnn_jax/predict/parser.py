@@ -2,53 +2,54 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import jax
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import PyTree
 from numpy.typing import ArrayLike
 
-from drnn_jax.data.batching import padded_length
 from drnn_jax.data.inspection import Inspection
+from drnn_jax.data.numbered import NumberedSentences, NumberedTrees
 from drnn_jax.data.tree import Tree
 from drnn_jax.data.tree_config import Search, TreeConfig
-from drnn_jax.engines.jax.export import export_for_all_platforms
-from drnn_jax.engines.jax.export_inputs import export_inputs, sentences_from_inputs
-from drnn_jax.engines.jax.export_outputs import from_outputs, to_outputs
-from drnn_jax.engines.jax.teacher_forcing import inspections, node_scores
-from drnn_jax.engines.jax.tree_search import (
-    FEW_SENTENCES,
-    MANY_SENTENCES,
-    check_search_size,
-    default_node_limit,
-    search_all,
-    search_batch,
-)
+from drnn_jax.engines.interface import TreeQuery
 from drnn_jax.errors import InputError
 from drnn_jax.formats.prefix import PrefixFormat
 from drnn_jax.formats.sources import read_source, source_format_for
-from drnn_jax.hardware import Tuning
-from drnn_jax.nn.decoder.constraint import Constraint, Rescore, StaticConstraint, as_constraint
-from drnn_jax.nn.decoder.grammar import Grammar
-from drnn_jax.nn.decoder.model import TreeModel
 from drnn_jax.options import check_type, from_saved, override
+from drnn_jax.predict import exports
 from drnn_jax.predict.codec import Pair, TreeCodec
 from drnn_jax.predict.counts import Sentence
 from drnn_jax.predict.coverage import Coverage
+from drnn_jax.predict.engines import TreeEngines
 from drnn_jax.predict.front_end import FrontEnd
+from drnn_jax.predict.grammars import Grammars
+from drnn_jax.predict.known_trees import inspection, node_scores
+from drnn_jax.predict.numbering import number_pairs, number_sentences
 from drnn_jax.predict.predictions import NodeScore, Prediction
 from drnn_jax.predict.ranking import Ranking, ranked_predictions
-from drnn_jax.predict.streams import check_warm_up, windows
+from drnn_jax.predict.streams import check_warm_up, windows, with_first_records
 from drnn_jax.schema.automaton import Automaton
 from drnn_jax.store.folder import Description, save_model
-from drnn_jax.training.checkpoints import LARGE_MODEL_BYTES, size_in_bytes
+
+if TYPE_CHECKING:
+    from drnn_jax.nn.decoder.constraint import Constraint, Rescore
+    from drnn_jax.nn.decoder.model import TreeModel
 
 FAMILY = "trees"
+_GREEDY = Search()
+
+
+class SearchPlan(NamedTuple):
+    """The options of a call, once they have been checked."""
+
+    query: TreeQuery  # what the engine is asked
+    ranking: Ranking  # what becomes of its trees
+    n_best: int  # how many of those the caller gets
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,6 +68,7 @@ class Parser:
         column: The column of a table that the training sentences came from.
         grammar: The grammar that every search follows, if the model was trained with one.
         source_format: For a model whose inputs are trees, the notation of those that are given as text.
+        is_narrowed: Whether `grammar` is that of a JSON model's narrowed schema.
 
     Example:
         >>> from drnn_jax import load
@@ -84,11 +86,12 @@ class Parser:
     column: str | int | None = None
     grammar: Automaton | None = None
     source_format: Any = None
+    is_narrowed: bool = False
 
-    @cached_property
-    def module(self) -> TreeModel:
+    @property
+    def module(self) -> "TreeModel":
         """The Flax module, for use as pure functions."""
-        return self.codec.model()
+        return self._engines.jax.module
 
     def predict(self, sentences: Iterable[Sentence], **options: Any) -> list[Tree | None]:
         """Find the best tree for each sentence.
@@ -106,18 +109,19 @@ class Parser:
             >>> load("model").predict(["", "call Ada"]) == [None, Tree.node("call", "Ada")]
             True
         """
-        found = list(self.search(sentences, **options))
-        constraint = as_constraint(options.pop("constraint", None), options.pop("rescore", None))
-        grammar = options.pop("grammar", None)
-        ranking = self.ranking(Search(**options), bool(constraint), grammar)
-        return [ranking.answer(ranked) for ranked in found]
+        plan = self.plan(**options)
+        return [
+            plan.ranking.answer(ranked)
+            for window, first_record in with_first_records(windows(sentences))
+            for ranked in self.run(plan, window, first_record)
+        ]
 
     def search(
         self,
         sentences: Iterable[Sentence],
         *,
-        rescore: Rescore | None = None,
-        constraint: Constraint | None = None,
+        rescore: "Rescore | None" = None,
+        constraint: "Constraint | None" = None,
         grammar: Automaton | None = None,
         **options: Any,
     ) -> Iterator[list[Prediction]]:
@@ -142,42 +146,44 @@ class Parser:
             >>> best.tree.labels, best.score < 0
             (('call', 'Ada'), True)
         """
-        if isinstance(sentences, str):
-            raise TypeError("give a list of sentences, not one string")
-        constraint = as_constraint(constraint, rescore)
-        yield from chain.from_iterable(self.search_windows(windows(sentences), constraint, grammar, **options))
+        options |= {"rescore": rescore, "constraint": constraint, "grammar": grammar}
+        return chain.from_iterable(self.search_windows(windows(sentences), **options))
 
     def search_windows(
-        self,
-        sentence_lists: Iterable[Sequence[Sentence]],
-        constraint: Constraint | None = None,
-        grammar: Automaton | None = None,
-        **options: Any,
+        self, sentence_lists: Iterable[Sequence[Sentence]], **options: Any
     ) -> Iterator[list[list[Prediction]]]:
         """Like `search`, but answer each list of sentences before reading the next."""
-        (search,) = override(options, Search())
+        plan = self.plan(**options)
+        return (self.run(plan, window, first_record) for window, first_record in with_first_records(sentence_lists))
+
+    def plan(
+        self,
+        rescore: "Rescore | None" = None,
+        constraint: "Constraint | None" = None,
+        grammar: Automaton | None = None,
+        **options: Any,
+    ) -> SearchPlan:
+        """Check the options of `search`, and work out what they ask of an engine."""
+        if rescore is not None:
+            from drnn_jax.nn.decoder.constraint import as_constraint
+
+            constraint = as_constraint(constraint, rescore)
+        (search,) = override(options, _GREEDY)
         ranking = self.ranking(search, bool(constraint), grammar)
         n_best = search.n_best
-        search = replace(search, n_best=search.beam if ranking.reranks else n_best, rerank=None)
-        params = self._device_params
-        settings: dict[str, Any] = {
-            "typical_nodes": self.typical_nodes,
-            "largest_nodes": self.largest_nodes,
-            "constraint": constraint and StaticConstraint(constraint),
-            "grammar": self._compile(grammar),
-            "first_record": 0,
-        }
-        for sentences in sentence_lists:
-            words = [self.codec.normalise(self.read(sentence)) for sentence in sentences]
-            found = [list[Prediction]() for _ in words]
-            arrays = self.codec.sentence_arrays(words, params)
-            for indices, by_rank in search_all(self.module, params, arrays, search, **settings):
-                batch = [words[index] for index in indices.tolist()]
-                rows = ranked_predictions(self.codec, self.coverage, ranking, by_rank, batch)
-                for index, ranked in zip(indices.tolist(), rows, strict=True):
-                    found[index] = ranked[:n_best]
-            settings["first_record"] += len(words)
-            yield found
+        if ranking.reranks and n_best < search.beam:
+            search = replace(search, n_best=search.beam)
+        query = TreeQuery(search, self.largest_nodes, self.typical_nodes, self._grammars.tables(grammar), constraint)
+        return SearchPlan(query, ranking, n_best)
+
+    def run(self, plan: SearchPlan, sentences: Sequence[Sentence], first_record: int = 0) -> list[list[Prediction]]:
+        """Take one list of sentences down to an engine, and its trees back up. Every search comes through here."""
+        words = self._words(sentences)
+        numbered = number_sentences(self.codec, words, self.params)
+        query = replace(plan.query, first_record=first_record) if first_record else plan.query
+        found = self._engines.for_search(query, len(words)).search(numbered, query)
+        ranked = ranked_predictions(self.codec, self.coverage, plan.ranking, found, words)
+        return [predictions[: plan.n_best] for predictions in ranked]
 
     def warm_up(self, length: int = 64, sentences: int = 1, **options: Any) -> None:
         """Compile the searches that later calls will need, so that no request waits for the compiler.
@@ -192,15 +198,10 @@ class Parser:
             >>> load("model").warm_up(length=20)
         """
         check_warm_up(length, sentences)
-        counts = [count for count in (1, FEW_SENTENCES + 1, MANY_SENTENCES + 1) if count <= sentences]
-
-        def sentence(words: int) -> Sentence:
-            return Tree.node(*"a" * words) if self.codec.config.reads_trees else ["a"] * words
-
-        for words in sorted({padded_length(own) for own in range(1, length + 1)}):
-            for count in counts:
-                # Sentences of up to 64 words share the shape of the longest among them.
-                self.predict([sentence(words)] + [sentence(words if words > 64 else 1)] * (count - 1), **options)
+        plan = self.plan(**options)
+        reads_trees = self.codec.config.reads_trees
+        for lengths in self._engines.for_search(plan.query, sentences).warm_up_calls(length, sentences):
+            self.run(plan, [Tree.node(*"a" * words) if reads_trees else ["a"] * words for words in lengths])
 
     def likelihood(self, pairs: Sequence[Pair]) -> list[list[NodeScore]]:
         """Score known trees, node by node.
@@ -219,7 +220,9 @@ class Parser:
             >>> [(term.node, term.label) for term in terms]
             [(0, 'call'), (1, 'Ada')]
         """
-        return node_scores(self.codec, self.params, [(self.read(sentence), tree) for sentence, tree in pairs])
+        pairs = list(pairs)
+        by_tree = self._engines.jax.likelihood(*self._number(pairs))
+        return [node_scores(self.codec, tree, terms) for (_, tree), terms in zip(pairs, by_tree, strict=True)]
 
     def inspect(self, pairs: Sequence[Pair], alternatives: int = 3) -> list[Inspection]:
         """Look inside the model at each node of some trees, which may be its own predictions or any others.
@@ -240,8 +243,11 @@ class Parser:
         check_type("alternatives", alternatives, int)
         if alternatives < 0:
             raise InputError(f"`alternatives` is {alternatives}. It must be at least 0.")
-        pairs = [(self.read(sentence), tree) for sentence, tree in pairs]
-        return inspections(self.codec, self.params, pairs, alternatives)
+        pairs = list(pairs)
+        by_tree = self._engines.jax.inspect(*self._number(pairs), alternatives)
+        words = self._words([sentence for sentence, _ in pairs])
+        trees = [tree for _, tree in pairs]
+        return list(map(partial(inspection, self.codec), words, trees, by_tree))
 
     def export(self, *, sentences: int = 32, length: int = 64, **options: Any) -> bytes:
         """Serialise the search and the parameters with `jax.export`, for CPU, CUDA and TPU.
@@ -256,32 +262,33 @@ class Parser:
             a dictionary of arrays, from which `export_answers` makes the answers of `predict`.
 
         Example:
+            >>> import jax
             >>> from drnn_jax import load
             >>> jax.export.deserialize(bytearray(load("model").export(sentences=1, length=4))).platforms
             ('cpu', 'cuda', 'tpu')
         """
-        constraint = as_constraint(options.pop("constraint", None), options.pop("rescore", None))
-        automaton = options.pop("grammar", None)
-        grammar = self._compile(automaton)
-        (search,) = override(options, Search())
-        ranking = self.ranking(search, bool(constraint), automaton)
+        if self.is_narrowed:
+            raise InputError(
+                "under a narrowed schema, this search would replace a forbidden value by another. "
+                "Call `export` on the JSON model itself, and read the results with its `export_answers`."
+            )
+        return self.export_plan(self.plan(**options), sentences, length)
+
+    def export_plan(
+        self, plan: SearchPlan, sentences: int, length: int, offers_first_tree: bool = True, **marks: int
+    ) -> bytes:
+        """Like `export`. The results also hold the `marks`, and may lack the arrays of the first tree alone."""
         check_type("sentences", sentences, int)
         check_type("length", length, int)
-        if min(sentences, length) < 1 or search.n_best > 1:
+        if min(sentences, length) < 1 or plan.n_best > 1:
             raise InputError("an export gives one tree for each sentence. Give sizes of at least 1, and no `n_best`.")
-        largest_nodes = max(self.largest_nodes, grammar.smallest_tree if grammar else 0)
-        max_nodes = search.max_nodes or default_node_limit(largest_nodes, length)
-        check_search_size(self.module, search, sentences, length, max_nodes)
-        examples = export_inputs(self.codec, [], sentences, length)
-
-        def exported(tuning: Tuning, *arrays: Array) -> dict[str, Any]:
-            packed = sentences_from_inputs(self.codec, self.params, dict(zip(examples, arrays, strict=True)))
-            module, inputs = self.module.clone(tuning=tuning), (packed, np.arange(sentences))
-            whole_beam = replace(search, n_best=search.beam)
-            by_rank = search_batch(module, whole_beam, constraint, max_nodes, self.params, inputs, grammar)
-            return to_outputs(by_rank, ranking)
-
-        return export_for_all_platforms(exported, *examples.values())
+        search = plan.query.search
+        whole_beam = replace(plan.query, search=replace(search, n_best=search.beam))
+        inputs = exports.make_inputs(self.codec, [], sentences, length)
+        constants = plan.ranking._asdict() | marks
+        name_results = partial(exports.name_results, constants=constants, offers_first_tree=offers_first_tree)
+        transformer = self.codec.front_end.all_weights(self.params) if self.codec.front_end else None
+        return self._engines.jax.export(whole_beam, inputs, name_results, transformer)
 
     def export_inputs(self, texts: Sequence[Sentence], *, sentences: int = 32, length: int = 64) -> list[np.ndarray]:
         """Make the arguments of an exported search.
@@ -299,7 +306,7 @@ class Parser:
             >>> [array.shape for array in load("model").export_inputs(["call Ada"], sentences=1, length=4)]
             [(1, 4), (1, 4)]
         """
-        return list(export_inputs(self.codec, list(map(self.read, texts)), sentences, length).values())
+        return list(exports.make_inputs(self.codec, self._words(texts), sentences, length).values())
 
     def export_answers(self, texts: Sequence[Sentence], results: Mapping[str, ArrayLike]) -> list[Tree | None]:
         """Turn the results of an exported search into trees. A beam is reranked as `predict` reranks it.
@@ -312,28 +319,25 @@ class Parser:
             What `predict` returns under the options of the export.
 
         Example:
+            >>> import jax
             >>> from drnn_jax import load
-            >>> parser, sizes = load("model"), {"sentences": 1, "length": 4}
+            >>> parser = load("model")
+            >>> sizes = {"sentences": 1, "length": 4}
             >>> search = jax.export.deserialize(bytearray(parser.export(**sizes)))
             >>> results = search.call(*parser.export_inputs(["call Ada"], **sizes))
             >>> parser.export_answers(["call Ada"], results)[0].labels
             ('call', 'Ada')
         """
-        _, ranking = from_outputs(results, len(texts))
-        return [ranking.answer(ranked) for ranked in self.export_predictions(texts, results)]
+        ranked, ranking = self.export_predictions(texts, results)
+        return [ranking.answer(predictions) for predictions in ranked]
 
-    def export_predictions(self, texts: Sequence[Sentence], results: Mapping[str, ArrayLike]) -> list[list[Prediction]]:
-        """Like `export_answers`, but give each sentence's whole beam, as `search` does."""
-        if isinstance(texts, str):
-            raise TypeError("give a list of sentences, not one string")
-        by_rank, ranking = from_outputs(results, len(texts))
-        words = [self.codec.normalise(self.read(text)) for text in texts]
-        # An export searches every row, also that of an empty sentence.
-        rows = np.flatnonzero([len(own) for own in words])
-        by_rank = jax.tree.map(lambda column: column[rows], by_rank)
-        batch = [words[row] for row in rows]
-        ranked = iter(ranked_predictions(self.codec, self.coverage, ranking, by_rank, batch))
-        return [next(ranked) if own else [] for own in words]
+    def export_predictions(
+        self, texts: Sequence[Sentence], results: Mapping[str, ArrayLike]
+    ) -> tuple[list[list[Prediction]], Ranking]:
+        """Return each sentence's whole beam from the results of an export, and how the export's options rank it."""
+        words = self._words(texts)
+        found, ranking = exports.read_results(results, np.array([len(sentence) for sentence in words], int))
+        return ranked_predictions(self.codec, self.coverage, ranking, found, words), ranking
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write this model to a folder, which `load` and the command line open.
@@ -399,22 +403,21 @@ class Parser:
         """Return an input as the codec takes it. That differs only for the text of a source tree."""
         return read_source(source, self.source_format) if self.source_format else source
 
-    @cached_property
-    def _own_grammar(self) -> Grammar | None:
-        return jax.device_put(Grammar.compile(self.grammar, self.codec.labels)) if self.grammar else None
+    def _words(self, sentences: Sequence[Sentence]) -> list[Sequence[str]]:
+        if isinstance(sentences, str):
+            raise TypeError("give a list of sentences, not one string")
+        return [self.codec.normalise(self.read(sentence)) for sentence in sentences]
+
+    def _number(self, pairs: Sequence[Pair]) -> tuple[NumberedSentences, NumberedTrees]:
+        return number_pairs(self.codec, ((self.read(sentence), tree) for sentence, tree in pairs), self.params)
 
     @cached_property
-    def _device_params(self) -> PyTree:
-        """The parameters on a device, so that a request does not copy them. Only a large model keeps such a copy."""
-        return jax.device_put(self.params) if size_in_bytes(self.params) > LARGE_MODEL_BYTES else self.params
+    def _engines(self) -> TreeEngines:
+        return TreeEngines(self.codec.spec, self.params)
 
-    def _compile(self, grammar: Automaton | None) -> Grammar | None:
-        """Return the grammar of the trees that both the model's own grammar and this one allow."""
-        if grammar is None:
-            return self._own_grammar
-        if not isinstance(grammar, Automaton):
-            raise InputError("`grammar` must be an Automaton. The parser compiles it for its own labels.")
-        return Grammar.compile(self.grammar & grammar if self.grammar else grammar, self.codec.labels)
+    @cached_property
+    def _grammars(self) -> Grammars:
+        return Grammars(self.grammar, self.codec.labels)
 
 
 def check_can_be_saved(config: TreeConfig) -> None:

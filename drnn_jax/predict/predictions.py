@@ -1,4 +1,4 @@
-"""What a `Parser` returns. These are tuples that callers unpack, so later additions are attributes, not fields."""
+"""What a `Parser` and a `Reorderer` return. Callers unpack these tuples, so additions are attributes, not fields."""
 
 from typing import NamedTuple
 
@@ -71,3 +71,19 @@ class NodeScore(_NodeScoreFields):
     """
 
     node: int | None = None
+
+
+class ScoredOrder(NamedTuple):
+    """One of a sentence's best orders.
+
+    Attributes:
+        order: The sentence's positions in their new order.
+        score: The order's log-probability under the model.
+
+    Example:
+        >>> ScoredOrder([1, 0], -0.1).order
+        [1, 0]
+    """
+
+    order: list[int]
+    score: float

@@ -1,19 +1,16 @@
-"""Turn the arrays of a tree search into ranked predictions, and those into an answer.
-
-`Parser.search` and an exported search share this, so that they give the same trees.
-"""
+"""Turn an engine's arrays into ranked predictions, and those into an answer. Searches and exports share this."""
 
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
+from drnn_jax.data.numbered import NumberedTrees
 from drnn_jax.data.tree import Tree
-from drnn_jax.engines.jax.tree_search import Found
-from drnn_jax.nn.decoder.search.beam import LAST_PLACE
+from drnn_jax.data.tree_config import LAST_PLACE, TreeConfig
+from drnn_jax.engines.interface import FoundTrees
 from drnn_jax.predict.codec import TreeCodec
 from drnn_jax.predict.coverage import Coverage
+from drnn_jax.predict.numbering import build_trees
 from drnn_jax.predict.predictions import Prediction
 from drnn_jax.schema.spans import tagging_score
 
@@ -37,46 +34,39 @@ class Ranking(NamedTuple):
 
 
 def ranked_predictions(
-    codec: TreeCodec,
-    coverage: Coverage | None,
-    ranking: Ranking,
-    by_rank: Sequence[Found],
-    sentences: Sequence[Sequence[str]],
+    codec: TreeCodec, coverage: Coverage | None, ranking: Ranking, found: FoundTrees, sentences: Sequence[Sequence[str]]
 ) -> list[list[Prediction]]:
-    """Return the predictions for each normalised sentence of a batch, best first."""
-    columns = [_predictions(codec, found, sentences) for found in by_rank]
-    rows = []
-    for row, words in enumerate(sentences):
-        predictions = list(filter(None, (column[row] for column in columns)))
-        if codec.tags:
+    """Return the predictions for each normalised sentence, best first."""
+    trees = build_trees(codec, NumberedTrees(found.label, found.parent, found.left, found.size), sentences)
+    columns = (column.ravel().tolist() for column in (found.score, found.cut, found.blocked, found.ranking_score))
+    all_predictions = [
+        None if tree is None else Prediction(tree, score, cut, blocked).ranked(ranking_score)
+        for tree, score, cut, blocked, ranking_score in zip(trees, *columns, strict=True)
+    ]
+    n_best = found.size.shape[1]
+    first_token = 0
+    ranked = []
+    for index, words in enumerate(sentences):
+        predictions = list(filter(None, all_predictions[index * n_best : (index + 1) * n_best]))
+        if codec.tags and found.tags is not None:
+            tags = found.tags[first_token : first_token + len(words)]
+            first_token += len(words)
             for prediction in predictions:
-                tags = by_rank[0].tags[row, : len(words)]
                 prediction.tagging_score = tagging_score(prediction.tree, tags, codec.tags)
         if ranking.reranks:
-            predictions = _reranked(codec, coverage, words, predictions, ranking.has_limit)
-        rows.append(predictions)
-    return rows
+            _rerank(codec.config, coverage, words, predictions, ranking.has_limit)
+        ranked.append(predictions)
+    return ranked
 
 
-def _predictions(codec: TreeCodec, found: Found, sentences: Sequence[Sequence[str]]) -> list[Prediction | None]:
-    """Return the trees of one rank. A score of -inf means that the search found no tree that was allowed."""
-    is_real = np.arange(found.label.shape[1]) < found.size[:, None]
-    trees = codec.to_trees(found.label[is_real], found.parent[is_real], found.left[is_real], found.size, sentences)
-    columns = (column.tolist() for column in (found.score, found.cut, found.blocked, found.ranking_score))
-    return [
-        None if tree is None or score == -math.inf else Prediction(tree, score, cut, blocked).ranked(ranking_score)
-        for tree, score, cut, blocked, ranking_score in zip(trees, *columns, strict=False)
-    ]
-
-
-def _reranked(
-    codec: TreeCodec, coverage: Coverage | None, words: Sequence[str], predictions: list[Prediction], has_limit: bool
-) -> list[Prediction]:
-    config = codec.config
+def _rerank(
+    config: TreeConfig, coverage: Coverage | None, words: Sequence[str], predictions: list[Prediction], has_limit: bool
+) -> None:
+    """Add the reranker's terms to each ranking score, and sort the list by it."""
     smoothing_per_node = -math.log(1 - config.smoothing)  # Label smoothing would otherwise favour small trees.
     for prediction in predictions:
         bonus = config.coverage * coverage.score(words, prediction.tree) if coverage else 0
         bonus += config.tag_reranking * prediction.tagging_score + smoothing_per_node * len(prediction.tree)
         penalty = LAST_PLACE if prediction.cut and not has_limit else 0
         prediction.ranked(prediction.ranking_score + bonus + penalty)
-    return sorted(predictions, key=lambda prediction: -prediction.ranking_score)
+    predictions.sort(key=lambda prediction: -prediction.ranking_score)

@@ -4,38 +4,32 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from itertools import chain
+from math import inf
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 from jaxtyping import PyTree
 
 from drnn_jax.data.arrays import resolve_capacity
-from drnn_jax.data.batching import padded_length
+from drnn_jax.data.batching import needed_capacity, padded_length
 from drnn_jax.data.parse import Parse
 from drnn_jax.data.reorder_config import ReorderConfig
 from drnn_jax.data.tree import NO_PARENT
-from drnn_jax.engines.jax.export import export_for_all_platforms
-from drnn_jax.engines.jax.order_search import (
-    ScoredOrder,
-    batch_sizes,
-    check_beam,
-    check_search_size,
-    search_all,
-    search_batch,
-    search_class,
-)
 from drnn_jax.errors import InputError
 from drnn_jax.hardware import Tuning, select_tuning
-from drnn_jax.nn.reordering.models import make_model
-from drnn_jax.nn.reordering.packing import PackedParses, pack_parses, sentence_sizes
 from drnn_jax.options import check_type, from_saved
+from drnn_jax.predict.engines import OrderEngines
 from drnn_jax.predict.front_end import FrontEnd
+from drnn_jax.predict.predictions import ScoredOrder
 from drnn_jax.predict.streams import check_warm_up, windows
-from drnn_jax.predict.word_features import Features, Words
+from drnn_jax.predict.word_features import Features
 from drnn_jax.store.folder import Description, save_model
+
+if TYPE_CHECKING:
+    from drnn_jax.nn.reordering.model import ReorderModel
+    from drnn_jax.nn.reordering.packing import PackedParses
 
 _FEW_VALUES = 2  # A short sentence in the right scheme may consist of this many tags that training lacked.
 
@@ -58,25 +52,36 @@ class Reorderer:
     """
 
     def __init__(self, config: ReorderConfig, features: Features, params: PyTree) -> None:
-        self.module, self.features, self.params = make_model(config, features), features, params
+        self.config = config
+        self.features = features
+        self.params = params
+
+    @property
+    def params(self) -> PyTree:
+        return self._engines.params
+
+    @params.setter
+    def params(self, params: PyTree) -> None:
+        self._engines = OrderEngines(self.features.spec(self.config), params)
+
+    @property
+    def module(self) -> "ReorderModel":
+        return self._engines.jax.module
 
     @classmethod
     def from_saved(cls, description: Mapping[str, Any], params: PyTree, folder: Path) -> "Reorderer":
         """Rebuild a model from a folder's description and parameters."""
-        features = Features.from_json(
-            description["features"], FrontEnd.from_saved(description.get("pretrained"), folder)
-        )
+        front_end = FrontEnd.from_saved(description.get("pretrained"), folder)
+        features = Features.from_json(description["features"], front_end)
         return cls(from_saved(ReorderConfig, description["config"]), features, params)
 
     def describe(self) -> Description:
         """Return what a model folder needs in order to make this model again, apart from the parameters."""
+        entries = {"family": "reordering", "config": asdict(self.config), "features": self.features.to_json()}
         front_end = self.features.front_end
-        entries = {"family": "reordering", "config": asdict(self.module.config), "features": self.features.to_json()}
-        return (
-            Description(entries | {"pretrained": front_end.to_json()}, front_end.files)
-            if front_end
-            else Description(entries)
-        )
+        if not front_end:
+            return Description(entries)
+        return Description(entries | {"pretrained": front_end.to_json()}, front_end.files)
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write this model to a folder, which `load` and the command line open.
@@ -90,12 +95,12 @@ class Reorderer:
             >>> load("copy").module.config.model
             'gru'
         """
-        check_can_be_saved(self.module.config)
+        check_can_be_saved(self.config)
         save_model(folder, self.describe(), self.params)
 
     def pack(
         self, parses: Sequence[Parse], *, capacity: Mapping[str, int] | None = None, tuning: Tuning | None = None
-    ) -> PackedParses:
+    ) -> "PackedParses":
         """Turn parses into the arrays that `module` reads.
 
         Args:
@@ -113,12 +118,13 @@ class Reorderer:
             >>> load("reorderer").pack([parse], capacity={"examples": 2}).length.tolist()
             [2, 0]
         """
-        words, tile = self.features.words(parses), (tuning or select_tuning()).order_tile
-        totals, longest = sentence_sizes(words)
-        needed = {"examples": len(parses)} | {name: size.sum() for name, size in totals.items()}
-        needed |= {name: size.max(initial=0) for name, size in longest.items()}
-        capacity = resolve_capacity(needed, capacity)
-        return pack_parses(words, np.arange(len(parses)), model=self.module.config.model, tile=tile, **capacity)
+        from drnn_jax.nn.reordering.packing import pack_parses, sentence_sizes
+
+        words = self.features.words(parses)
+        everything = np.arange(len(parses))
+        capacity = resolve_capacity(needed_capacity(everything, *sentence_sizes(words)), capacity)
+        tile = (tuning or select_tuning()).order_tile
+        return pack_parses(words, everything, model=self.config.model, tile=tile, **capacity)
 
     def reorder(self, parses: Iterable[Parse], beam: int = 4) -> Iterator[list[int]]:
         """Find the best order of each parse by beam search, on all devices, lazily and in constant memory.
@@ -195,13 +201,23 @@ class Reorderer:
             >>> list(load("reorderer").search_windows([[Parse(["Stop"], ["VERB"], ["root"], [-1])]]))
             [[[ScoredOrder(order=[0], score=0.0)]]]
         """
-        check_type("beam", beam, int)
-        check_type("n_best", n_best, int)
-        check_beam(self.module, beam)
-        if n_best < 1:
-            raise InputError(f"`n_best` is {n_best}. It must be at least 1.")
-        check_beam(self.module, beam := max(beam, n_best))
-        return (search_all(self.module, self.params, self._words(parses), beam, n_best) for parses in parse_lists)
+        self._check_beam(beam)
+        self._check_beam(n_best, "n_best")
+        beam = max(beam, n_best)
+        return (self.best_orders(self._checked(parses), beam, n_best) for parses in parse_lists)
+
+    def best_orders(self, parses: Sequence[Parse], beam: int, n_best: int) -> list[list[ScoredOrder]]:
+        """Search one list of parses, of which nothing is checked."""
+        found = self._engines.jax.search(self.features.words(parses, self.params), beam, n_best)
+        by_rank = found.order.T.tolist()  # Each has one order of every sentence, end to end.
+        orders = []
+        start = 0
+        for parse, scores in zip(parses, found.score.tolist(), strict=True):
+            end = start + len(parse)
+            ranks = zip(by_rank, scores, strict=True)
+            orders.append([ScoredOrder(positions[start:end], score) for positions, score in ranks if score != -inf])
+            start = end
+        return orders
 
     def warm_up(self, length: int, sentences: int = 1, beam: int = 4) -> None:
         """Compile the searches that later calls will need, so that no request waits for the compiler.
@@ -216,14 +232,11 @@ class Reorderer:
             >>> load("reorderer").warm_up(length=16)
         """
         check_warm_up(length, sentences)
-        check_beam(self.module, beam)
-        check_search_size(self.module, beam, 1, length)
-        words = self.features.words([Parse(["a"], ["a"], ["a"], [NO_PARENT])], self.params)
-        for longest in sorted({padded_length(own) for own in range(1, length + 1)}):
-            for examples in batch_sizes(sentences, longest, beam):
-                list(search_class(self.module, self.params, words, np.arange(1), beam, examples, longest))
+        self._check_beam(beam)
+        example = self.features.words([Parse(["a"], ["a"], ["a"], [NO_PARENT])], self.params)
+        self._engines.jax.warm_up(example, length, sentences, beam)
 
-    def export(self, sentences: PackedParses, beam: int = 4) -> bytes:
+    def export(self, sentences: "PackedParses", beam: int = 4) -> bytes:
         """Serialise the beam search and the parameters with `jax.export`, for CPU, CUDA and TPU.
 
         Args:
@@ -235,6 +248,7 @@ class Reorderer:
             `jax.tree.leaves(batch)`, and returns the orders and their log-probabilities, best first.
 
         Example:
+            >>> import jax
             >>> from drnn_jax import load
             >>> reorderer = load("reorderer")
             >>> sentences = reorderer.pack([Parse(["Ada", "eats"], ["NOUN", "VERB"], ["nsubj", "root"], [1, -1])])
@@ -242,23 +256,22 @@ class Reorderer:
             >>> search.call(*jax.tree.leaves(sentences))[0].tolist()
             [[[0, 1], [1, 0]]]
         """
-        check_beam(self.module, beam)
-        check_search_size(self.module, beam, len(sentences.length), sentences.longest)
-        leaves, structure = jax.tree.flatten(sentences)
+        self._check_beam(beam)
+        return self._engines.jax.export(sentences, beam)
 
-        def search(tuning: Tuning, *arrays: jax.Array) -> tuple[jax.Array, ...]:
-            batch = jax.tree.unflatten(structure, arrays)
-            return tuple(search_batch(self.module.clone(tuning=tuning), beam, self.params, batch))
+    def _check_beam(self, width: int, name: str = "beam") -> None:
+        """Refuse a width that is no positive whole number, or that is too wide for even the shortest sentence."""
+        check_type(name, width, int)
+        if width < 1:
+            raise InputError(f"`{name}` is {width}. It must be at least 1.")
+        self._engines.jax.check_size(width, 1, padded_length(1))
 
-        return export_for_all_platforms(search, *leaves)
-
-    def _words(self, parses: Sequence[Parse]) -> Words:
-        """Look up the words' features."""
+    def _checked(self, parses: Sequence[Parse]) -> Sequence[Parse]:
         if not all(isinstance(parse, Parse) for parse in parses):
             raise TypeError("give parses. `Parse.of_words` makes one from a list of words, for a model of text")
-        if self.module.config.format != "text":
+        if self.config.format != "text":
             check_scheme(self.features, parses, "sentences")
-        return self.features.words(parses, self.params)
+        return parses
 
 
 def check_scheme(features: Features, parses: Sequence[Parse], role: str) -> None:

@@ -1,4 +1,4 @@
-"""Group the sentences of a search into batches of few shapes, for either model family."""
+"""Answer a stream of any length one list at a time, for either model family."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,10 +16,19 @@ SEARCH_WINDOW = 4096
 
 
 def windows(records: Iterable[T]) -> Iterator[list[T]]:
-    """Yield the records in lists of `SEARCH_WINDOW`."""
+    """Return the records in lists of `SEARCH_WINDOW`."""
+    if isinstance(records, str):
+        raise TypeError("give a list of sentences, not one string")
     records = iter(records)
-    while window := list(islice(records, SEARCH_WINDOW)):
-        yield window
+    return iter(lambda: list(islice(records, SEARCH_WINDOW)), [])
+
+
+def with_first_records(record_lists: Iterable[Sequence[T]]) -> Iterator[tuple[Sequence[T], int]]:
+    """Yield each list with the number of the records that came before it."""
+    first_record = 0
+    for records in record_lists:
+        yield records, first_record
+        first_record += len(records)
 
 
 def with_answers(

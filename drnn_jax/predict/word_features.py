@@ -9,20 +9,22 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int, PyTree
 
 from drnn_jax.data.arrays import segment_starts
+from drnn_jax.data.numbered import NumberedSentences, Words
 from drnn_jax.data.parse import Parse
 from drnn_jax.data.reorder_config import ReorderConfig
 from drnn_jax.data.tree import NO_PARENT
 from drnn_jax.data.vocabulary import UNKNOWN, Vocabulary
-from drnn_jax.nn.packing.sentences import SentenceArrays
+from drnn_jax.engines.interface import OrderModelSpec
 from drnn_jax.predict.front_end import FrontEnd
 
-_VIRTUAL, _RESERVED = 1, 2  # In every column's vocabulary, the virtual root's number follows UNKNOWN.
+_VIRTUAL = 1  # In every column's vocabulary, the virtual root's number follows UNKNOWN.
+_RESERVED = 2
 # The columns that are computed from a word's form. Its shape is the Unicode category of its first character, which
 # tells capitals, digits and punctuation apart in any script.
 _SPELLINGS: dict[str, Callable[[str], str]] = {
@@ -52,18 +54,6 @@ _CONTEXT = ("tag", "relation side", "tag relation head.tag side", "form", "suffi
 _TEXT = ("form", "suffix", "prefix", "shape")
 
 
-class Words(NamedTuple):
-    """The rows of any number of sentences, laid end to end on the host."""
-
-    length: Int[np.ndarray, "sentences"]  # in words, so one less than the sentence's rows
-    start: Int[np.ndarray, "sentences"]  # the row of the virtual root
-    head: Int[np.ndarray, "rows"]  # a position in the sentence, or NO_PARENT
-    tag: Int[np.ndarray, "rows"]
-    relation: Int[np.ndarray, "rows"]
-    features: Int[np.ndarray, "rows templates"]  # UNKNOWN where the feature was rare in training
-    text: SentenceArrays | None = None  # the input of the sentence encoder, if the model has one
-
-
 @dataclass(frozen=True, eq=False)
 class Features:
     """A model's feature set: a vocabulary for each column of a parse, and the conjunctions that are common.
@@ -91,6 +81,7 @@ class Features:
         templates = _TEXT if config.format == "text" else templates
         least = {"tag": 1, "relation": 1} | {name: config.min_count for name in _SPELLINGS if name in templates}
         vocabularies = {name: Vocabulary.of(_column(parses, name), count, _RESERVED) for name, count in least.items()}
+        # Count the keys one chunk at a time, merging each chunk into the distinct keys so far.
         keys, counts = np.zeros((2, 0), np.int64)
         for start in range(0, len(parses), _CHUNK_SENTENCES):
             more = _words_with_keys(parses[start : start + _CHUNK_SENTENCES], templates, vocabularies).features.ravel()
@@ -100,15 +91,17 @@ class Features:
         if config.encoder is None:
             return cls(templates, vocabularies, keys)
         forms = Counter(_column(parses, "form"))
-        text = Vocabulary.of(forms), len(Vocabulary.of(forms, min_count=2))
-        return cls(templates, vocabularies, keys, *text, FrontEnd.named(config.encoder, config.freeze_encoder))
+        first_rare = len(Vocabulary.of(forms, min_count=2))
+        front_end = FrontEnd.named(config.encoder, config.freeze_encoder)
+        return cls(templates, vocabularies, keys, Vocabulary.of(forms), first_rare, front_end)
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any], front_end: FrontEnd | None = None) -> "Features":
         """Undo `to_json`."""
         vocabularies = {name: Vocabulary(entries, _RESERVED) for name, entries in saved["vocabularies"].items()}
-        text = Vocabulary(saved["words"]) if "words" in saved else None, saved.get("first_rare", 0)
-        return cls(tuple(saved["templates"]), vocabularies, np.array(saved["keys"], np.int64), *text, front_end)
+        keys = np.array(saved["keys"], np.int64)
+        words = Vocabulary(saved["words"]) if "words" in saved else None
+        return cls(tuple(saved["templates"]), vocabularies, keys, words, saved.get("first_rare", 0), front_end)
 
     def to_json(self) -> dict[str, Any]:
         """Return the features as plain data, for a model folder."""
@@ -121,6 +114,17 @@ class Features:
     def __len__(self) -> int:
         return len(self.keys) + 1
 
+    def spec(self, config: ReorderConfig) -> OrderModelSpec:
+        """Return what an engine needs to know of a model with these features."""
+        return OrderModelSpec(
+            config,
+            features=len(self),
+            tags=len(self.vocabularies["tag"]),
+            relations=len(self.vocabularies["relation"]),
+            words=len(self.text_vocabulary or ()),
+            pretrained=self.front_end.architecture if self.front_end else None,
+        )
+
     def words(self, parses: Sequence[Parse], params: PyTree = None) -> Words:
         """Look up the features of every word. With the model's `params`, a pretrained encoder is run on them."""
         starts = range(0, max(len(parses), 1), _CHUNK_SENTENCES)
@@ -129,8 +133,9 @@ class Features:
         text = None
         if self.text_vocabulary is not None:
             word = np.array(self.text_vocabulary.numbers(_column(parses, "form")), np.int32)
-            text = SentenceArrays(word, np.full_like(word, UNKNOWN), length, self.first_rare)  # Nothing is copied.
-            text = self.front_end.attach(text, [parse.forms for parse in parses], params) if self.front_end else text
+            text = NumberedSentences(word, np.full_like(word, UNKNOWN), length, self.first_rare)  # Nothing is copied.
+            if self.front_end:
+                text = self.front_end.attach(text, [parse.forms for parse in parses], params)
         return Words(length, segment_starts(length + 1), head, tag, relation, features, text)
 
     def _look_up(self, parses: Sequence[Parse]) -> Words:
@@ -152,7 +157,8 @@ def _words_with_keys(
     """Return words whose features are keys. A key has the template and its parts as the digits of one number."""
     length = np.array([len(parse.heads) for parse in parses], np.int32)
     start = segment_starts(length + 1)
-    first, row = np.repeat(start, length + 1), np.arange(len(length) + length.sum())
+    first = np.repeat(start, length + 1)  # the virtual root of each row's sentence
+    row = np.arange(len(first))
 
     def rows(values: Sequence[int], virtual: int) -> np.ndarray:
         result = np.full(len(row), virtual, np.int32)

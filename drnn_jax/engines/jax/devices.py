@@ -13,16 +13,19 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from drnn_jax.hardware import select_tuning
 from drnn_jax.nn.compiler import jit
 from drnn_jax.runtime import refuse_forked_process
+from drnn_jax.store.weights import LARGE_MODEL_BYTES, size_in_bytes
 from drnn_jax.threads import map_in_threads
 
 T = TypeVar("T")
 AXIS = "data"
-SHARDED, REPLICATED = PartitionSpec(AXIS), PartitionSpec()
+SHARDED = PartitionSpec(AXIS)
+REPLICATED = PartitionSpec()
 
 
 def describe() -> str:
     """Describe the job's devices, as in "8 x NVIDIA H100 in 2 processes"."""
-    kinds = ", ".join(f"{count} x {kind}" for kind, count in Counter(d.device_kind for d in jax.devices()).items())
+    counts = Counter(device.device_kind for device in jax.devices())
+    kinds = ", ".join(f"{count} x {kind}" for kind, count in counts.items())
     return kinds + (f" in {jax.process_count()} processes" if jax.process_count() > 1 else "")
 
 
@@ -36,6 +39,11 @@ def place(mesh: Mesh, spec: PartitionSpec, arrays: T) -> T:
     """Put this process's arrays on its devices. `REPLICATED` copies them to each, and `SHARDED` divides their rows."""
     sharding = NamedSharding(mesh, spec)
     return jax.tree.map(lambda array: jax.make_array_from_process_local_data(sharding, np.asarray(array)), arrays)
+
+
+def kept_on_device(params: T) -> T:
+    """Return a large model's parameters on a device, so that no request copies them. Small ones are not worth it."""
+    return jax.device_put(params) if size_in_bytes(params) > LARGE_MODEL_BYTES else params
 
 
 def fetch(arrays: T) -> T:
@@ -119,6 +127,7 @@ class DataParallel:
             params = jax.device_put(params, NamedSharding(self.mesh, REPLICATED))
 
         def run(group: list[Any]) -> list[Any]:
+            # A short group is filled with copies of its last batch, since every device needs one.
             stacked = StackedBatches.of(group + group[-1:] * (self.mesh.size - len(group)))
             results = self.compiled(params, stacked if self.is_on_host else place(self.mesh, SHARDED, stacked))
             leaves, structure = jax.tree.flatten(results)

@@ -1,78 +1,107 @@
 """Search for the orders of many sentences, in batches of few shapes, on every device."""
 
 from collections.abc import Iterator
-from functools import lru_cache, partial
-from math import inf
-from numbers import Integral
-from typing import NamedTuple
+from functools import cached_property, lru_cache, partial
 
+import jax
 import numpy as np
-from jaxtyping import PyTree
+from jaxtyping import Array, PyTree
 
-from drnn_jax.data.batching import length_classes, padded_length, search_batches
-from drnn_jax.engines.jax.devices import DataParallel
-from drnn_jax.errors import InputError
+from drnn_jax.data.arrays import segment_positions, segment_starts
+from drnn_jax.data.batching import length_classes, padded_lengths, search_batches
+from drnn_jax.data.numbered import Words
+from drnn_jax.engines.interface import FoundOrders, OrderModelSpec
+from drnn_jax.engines.jax.devices import DataParallel, kept_on_device
+from drnn_jax.engines.jax.export import export_for_all_platforms
 from drnn_jax.hardware import Tuning, select_tuning
 from drnn_jax.memory_limit import require_memory
 from drnn_jax.nn.reordering.compact_beam import compact_beam_orders
+from drnn_jax.nn.reordering.context import ContextModel
 from drnn_jax.nn.reordering.model import ReorderModel
 from drnn_jax.nn.reordering.packing import PackedParses, pack_parses
+from drnn_jax.nn.reordering.rnn_rm import BaseModel, FragmentModel
 from drnn_jax.nn.reordering.search import Orders, beam_orders
-from drnn_jax.predict.word_features import Words
+from drnn_jax.runtime import refuse_forked_process
 
-# Wide batches are faster, but a few sentences should not pay for them. Up to the first number, sentences are searched
-# one at a time. From the second on, each length class that is not small gets the widest batches.
-_FEW_SENTENCES, _MANY_SENTENCES = 3, 512
+_MODELS = {"base": BaseModel, "gru": BaseModel, "fragment": FragmentModel, "context": ContextModel}
+
+# Wide batches are faster, but a few sentences should not pay for them.
+_FEW_SENTENCES = 3  # Up to this many sentences are searched one at a time.
+_MANY_SENTENCES = 512  # From this many on, each length class that is not small gets the widest batches.
 _SMALL_CLASS = 64  # sentences
 _NARROW_BATCH_WORDS = 1 << 11  # over all the hypotheses of a batch
 
 
-class ScoredOrder(NamedTuple):
-    """One of a sentence's best orders.
+class JaxOrderEngine:
+    """The `OrderEngine` that serves every reordering model. It also exports."""
 
-    Attributes:
-        order: The sentence's positions in their new order.
-        score: The order's log-probability under the model.
+    def __init__(self, spec: OrderModelSpec, params: PyTree) -> None:
+        kind = _MODELS[spec.config.model]
+        self.module: ReorderModel = kind(
+            spec.config, spec.features, spec.tags, spec.relations, vocabulary_size=spec.words, pretrained=spec.pretrained
+        )
+        self._params = params
 
-    Example:
-        >>> ScoredOrder([1, 0], -0.1).order
-        [1, 0]
-    """
+    def search(self, words: Words, beam: int, n_best: int) -> FoundOrders:
+        """Find the best orders of some sentences."""
+        order = np.zeros((words.length.sum(), n_best), np.int32)
+        score = np.full((len(words.length), n_best), -np.inf, np.float32)
+        score[:, 0] = 0  # An empty sentence is in no length class, and has one order.
+        first_word = segment_starts(words.length)
+        for longest, indices in length_classes(words.length):
+            examples = _batch_size(len(words.length), len(indices), longest, beam)
+            for group, found in self._search_class(words, indices, beam, examples, longest):
+                row, step = segment_positions(words.length[group])
+                order[first_word[group][row] + step] = found.order[row, :n_best, step]
+                score[group] = found.score[: len(group), :n_best]
+        return FoundOrders(order, score)
 
-    order: list[int]
-    score: float
+    def warm_up(self, example: Words, length: int, sentences: int, beam: int) -> None:
+        """Compile each shape that `search` needs within these limits, by searching the first `example` in it."""
+        self.check_size(beam, 1, length)
+        counts = [count for count in (1, _FEW_SENTENCES + 1, _MANY_SENTENCES) if count <= sentences]
+        for longest in padded_lengths(length):
+            for examples in {_batch_size(count, count, longest, beam) for count in counts}:
+                list(self._search_class(example, np.arange(1), beam, examples, longest))
 
+    def export(self, sentences: PackedParses, beam: int) -> bytes:
+        """Serialise the search for batches of this shape. The function takes a batch's leaves."""
+        self.check_size(beam, len(sentences.length), sentences.longest)
+        leaves, structure = jax.tree.flatten(sentences)
 
-def search_all(module: ReorderModel, params: PyTree, words: Words, beam: int, n_best: int) -> list[list[ScoredOrder]]:
-    """Return the `n_best` best orders of each sentence, or all its orders if it has fewer."""
-    lengths = words.length.tolist()
-    orders: list[list[ScoredOrder]] = [[] for _ in lengths]
-    for longest, indices in length_classes(words.length):
-        examples = _batch_size(len(lengths), len(indices), longest, beam)
-        for group, found in search_class(module, params, words, indices, beam, examples, longest):
-            lanes, scores = (np.asarray(array)[: len(group), :n_best].tolist() for array in found)
-            for index, own_lanes, own_scores in zip(group.tolist(), lanes, scores, strict=True):
-                scored = zip(own_lanes, own_scores, strict=True)
-                orders[index] = [ScoredOrder(lane[: lengths[index]], score) for lane, score in scored if score != -inf]
-    # The search takes a sentence of no words for padding.
-    return [own or [ScoredOrder([], 0.0)] for own in orders]
+        def search(tuning: Tuning, *arrays: Array) -> tuple[Array, ...]:
+            batch = jax.tree.unflatten(structure, arrays)
+            return tuple(search_batch(self.module.clone(tuning=tuning), beam, self._params, batch))
 
+        return export_for_all_platforms(search, *leaves)
 
-def search_class(
-    module: ReorderModel, params: PyTree, words: Words, indices: np.ndarray, beam: int, examples: int, longest: int
-) -> Iterator[tuple[np.ndarray, Orders]]:
-    """Search the sentences at `indices` in batches of one shape, and yield each batch's indices and orders."""
-    check_search_size(module, beam, examples, longest)
-    tuning, rows = select_tuning(), examples * (longest + 1)
-    if tuning.skip_padding and examples > 1:
-        # The search skips absent sentences but the encoder pays for every row, so let the rows run out first.
-        examples *= 2
-    groups = search_batches(indices, words.length + 1, examples, rows)
-    capacity = {"examples": examples, "longest": longest, "rows": rows, "choices": 0}
-    batches = (
-        pack_parses(words, group, model=module.config.model, tile=tuning.order_tile, **capacity) for group in groups
-    )
-    yield from zip(groups, _compiled_search(module, tuning, beam)(params, batches), strict=True)
+    def check_size(self, beam: int, sentences: int, longest: int) -> None:
+        """Refuse a search whose candidates cannot fit on a device."""
+        hypotheses = sentences * int(beam)
+        # Each candidate has a hidden vector, the terms that are summed into it, and about 16 scores and indices.
+        needed = 4 * hypotheses * longest * (3 * self.module.config.state_size + 16)
+        require_memory(needed, f"a search for {hypotheses:,} orders of {longest:,} words", "Lower `beam`.")
+
+    def _search_class(
+        self, words: Words, indices: np.ndarray, beam: int, examples: int, longest: int
+    ) -> Iterator[tuple[np.ndarray, Orders]]:
+        """Search the sentences at `indices` in batches of one shape, and yield each batch's indices and orders."""
+        refuse_forked_process()
+        self.check_size(beam, examples, longest)
+        tuning = select_tuning()
+        rows = examples * (longest + 1)
+        if tuning.skip_padding and examples > 1:
+            # The search skips absent sentences but the encoder pays for every row, so let the rows run out first.
+            examples *= 2
+        groups = search_batches(indices, words.length + 1, examples, rows)
+        pack = partial(pack_parses, words, model=self.module.config.model, tile=tuning.order_tile)
+        batches = (pack(group, examples=examples, longest=longest, rows=rows, choices=0) for group in groups)
+        results = _compiled_search(self.module, tuning, beam)(self._device_params, batches)
+        yield from zip(groups, results, strict=True)
+
+    @cached_property
+    def _device_params(self) -> PyTree:
+        return kept_on_device(self._params)
 
 
 def search_batch(module: ReorderModel, beam: int, params: PyTree, sentences: PackedParses) -> Orders:
@@ -80,27 +109,6 @@ def search_batch(module: ReorderModel, beam: int, params: PyTree, sentences: Pac
     if (module.tuning or select_tuning()).skip_padding:
         return compact_beam_orders(module, params, sentences, beam)
     return beam_orders(module.scorer(params, sentences), beam, tuning=module.tuning)
-
-
-def batch_sizes(sentences: int, longest: int, beam: int) -> set[int]:
-    """Return every batch size that a call with up to this many sentences may use for one length class."""
-    counts = [count for count in (1, _FEW_SENTENCES + 1, _MANY_SENTENCES) if count <= sentences]
-    return {_batch_size(count, count, longest, beam) for count in counts}
-
-
-def check_beam(module: ReorderModel, beam: int) -> None:
-    """Refuse a beam that is no positive whole number, or that is too wide for even the shortest sentence."""
-    if not isinstance(beam, Integral) or beam < 1:
-        raise InputError(f"`beam` is {beam}. It must be at least 1, and a whole number.")
-    check_search_size(module, beam, 1, padded_length(1))
-
-
-def check_search_size(module: ReorderModel, beam: int, sentences: int, longest: int) -> None:
-    """Refuse a search whose candidates cannot fit on a device."""
-    hypotheses = sentences * int(beam)
-    # Each candidate has a hidden vector, the terms that are summed into it, and about 16 scores and indices.
-    needed = 4 * hypotheses * longest * (3 * module.config.state_size + 16)
-    require_memory(needed, f"a search for {hypotheses:,} orders of {longest:,} words", "Lower `beam`.")
 
 
 def _batch_size(sentences: int, in_class: int, longest: int, beam: int) -> int:

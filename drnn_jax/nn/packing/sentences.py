@@ -1,7 +1,7 @@
 """Sentences as arrays: a whole data set on the host, and one packed batch of it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -10,20 +10,19 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
-from drnn_jax.aliases import field_alias
-from drnn_jax.data.arrays import padded, segment_positions, segment_starts
+from drnn_jax.data.arrays import padded, segment_positions
+from drnn_jax.data.numbered import NumberedSentences
 from drnn_jax.data.topology import NO_LABEL
 from drnn_jax.data.vocabulary import UNKNOWN
 from drnn_jax.nn.arrays import BatchArray
 from drnn_jax.nn.packing.structure import StructureArrays
-from drnn_jax.nn.pretrained.subwords import SubwordArrays, Subwords
+from drnn_jax.nn.pretrained.subwords import Subwords, pack_subwords
 from drnn_jax.nn.recurrence.chains import both_directions, one_chain_to_a_lane
 from drnn_jax.nn.recurrence.dropout import dropout_ids
 from drnn_jax.nn.recurrence.schedule import ZEROS, Schedule
 from drnn_jax.nn.recurrence.tree_passes import Structure
 
 
-@field_alias("spelling", "copy_labels")
 class Sentences(struct.PyTreeNode):
     """A packed batch of sentences, which a sentence encoder reads. Its tokens lie end to end, with padding last.
 
@@ -84,57 +83,49 @@ class Sentences(struct.PyTreeNode):
 
 @dataclass(frozen=True)
 class SentenceArrays:
-    """Any number of sentences, with their tokens end to end. Any selection is packed without a Python loop."""
+    """Numbered sentences, of which any selection is packed without a Python loop."""
 
-    word: np.ndarray
-    copy_labels: np.ndarray
-    lengths: np.ndarray  # of each sentence
-    first_rare: int  # training saw the words from this number on only once
-    columns: Mapping[str, np.ndarray] = field(default_factory=dict)  # the optional fields of `Sentences`, by token
-    subwords: SubwordArrays | None = None
-    structure: StructureArrays | None = None
+    numbered: NumberedSentences
 
-    @property
-    def subword_totals(self) -> dict[str, np.ndarray]:
-        """Each sentence's further sizes that add up over a batch, if it has subwords."""
-        return self.subwords.totals if self.subwords else {}
-
-    @property
-    def subword_longest(self) -> dict[str, np.ndarray]:
-        """Each sentence's further sizes that are padded to the largest in a batch, if it has subwords."""
-        return self.subwords.longest if self.subwords else {}
+    @cached_property
+    def structure(self) -> StructureArrays | None:
+        """If the inputs are trees, their shapes."""
+        parents = self.numbered.parents
+        return None if parents is None else StructureArrays(parents, self.numbered.lengths)
 
     def pack(self, indices: np.ndarray, capacity: Mapping[str, int], tile: int | None) -> Sentences:
         """Pack the sentences at `indices` into the capacities `examples`, `words`, `length` and the subwords'."""
-        tokens, shape, lengths = capacity["words"], (capacity["examples"], capacity["length"]), self.lengths[indices]
+        numbered = self.numbered
+        tokens = capacity["words"]
+        length = capacity["length"]
+        lengths = numbered.lengths[indices]
         sentence, position = segment_positions(lengths)
-        rows = np.repeat(self._starts[indices], lengths) + position
-        index, word = np.arange(len(rows), dtype=np.int32), self.word[rows]
+        rows = np.repeat(numbered.starts[indices], lengths) + position
+        word = numbered.word[rows]
 
-        token, copy_labels = np.full(shape, ZEROS, np.int32), np.full(shape, NO_LABEL, np.int32)
-        cell = sentence * shape[1] + position
-        token.ravel()[cell], copy_labels.ravel()[cell] = index, self.copy_labels[rows]
+        # These two have one sentence to a row.
+        token = np.full((capacity["examples"], length), ZEROS, np.int32)
+        copy_labels = np.full_like(token, NO_LABEL)
+        cell = sentence * length + position
+        token.ravel()[cell] = np.arange(len(rows), dtype=np.int32)
+        copy_labels.ravel()[cell] = numbered.copy_labels[rows]
 
-        forward, backward = both_directions(lengths, rows=tokens, longest=shape[1], width=tile)
+        forward, backward = both_directions(lengths, rows=tokens, longest=length, width=tile)
         columns: dict[str, Any] = {
-            name: padded(own[rows], tokens, dtype=own.dtype) for name, own in self.columns.items()
+            name: padded(column[rows], tokens, dtype=column.dtype) for name, column in numbered.columns.items()
         }
         return Sentences(
             word=padded(word, tokens),
-            rare=padded(word >= self.first_rare, tokens, dtype=bool),
+            rare=padded(word >= numbered.first_rare, tokens, dtype=bool),
             dropout_id=padded(dropout_ids(np.repeat(indices, lengths), position), tokens),
             token=token,
             copy_labels=copy_labels,
             forward=forward,
             backward=backward,
-            subwords=self.subwords.pack(indices, capacity) if self.subwords else None,
+            subwords=pack_subwords(numbered.subwords, indices, capacity) if numbered.subwords else None,
             structure=self.structure.pack(indices, capacity, tile) if self.structure else None,
             **columns,
         )
-
-    @cached_property
-    def _starts(self) -> np.ndarray:
-        return segment_starts(self.lengths)
 
 
 def sentences_from_rows(
@@ -144,5 +135,6 @@ def sentences_from_rows(
     index = jnp.arange(words.size).reshape(words.shape)
     token = jnp.where(copy_labels == NO_LABEL, ZEROS, index)
     beside = jnp.pad(token, ((0, 0), (1, 1)), constant_values=ZEROS)
-    schedules = one_chain_to_a_lane(beside[:, :-2]), one_chain_to_a_lane(beside[:, 2:], reverse=True)
-    return Sentences(words.ravel(), jnp.zeros(words.size, bool), index.ravel(), token, copy_labels, *schedules)
+    forward = one_chain_to_a_lane(beside[:, :-2])
+    backward = one_chain_to_a_lane(beside[:, 2:], reverse=True)
+    return Sentences(words.ravel(), jnp.zeros(words.size, bool), index.ravel(), token, copy_labels, forward, backward)

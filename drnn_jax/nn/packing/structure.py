@@ -25,7 +25,9 @@ def structure_of(forest: Forest) -> Structure:
 
 def structure_from_rows(parent: Int[Array, "trees nodes"], is_real: Bool[Array, "trees nodes"]) -> Structure:
     """Return the shapes of trees that lie one to a row, each node after its parent. This works under `jit`."""
-    first, position = parent.shape[1] * jnp.arange(len(parent)), jnp.arange(parent.shape[1])
+    first = parent.shape[1] * jnp.arange(len(parent))
+    position = jnp.arange(parent.shape[1])
+    # A node's rank is the number of earlier nodes that have the same parent.
     rank = ((parent[:, :, None] == parent[:, None]) & (position[:, None] > position)[None]).sum(2)
     parent = jnp.where(is_real & (parent != NO_PARENT), first[:, None] + parent, NO_PARENT)
     root = jnp.where(is_real[:, 0], first, NO_PARENT)
@@ -50,7 +52,8 @@ class StructureArrays:
         nodes = capacity["words"]
         sizes = self.sizes[indices]
         tree, position = segment_positions(sizes)
-        rows, index = np.repeat(self._starts[indices], sizes) + position, np.arange(len(tree))
+        rows = np.repeat(self._starts[indices], sizes) + position
+        index = np.arange(len(tree))
         is_root = self.parent[rows] == NO_PARENT
         parent = padded(np.where(is_root, NO_PARENT, self.parent[rows] + index - position), nodes, NO_PARENT)
         root = np.full(capacity["examples"], NO_PARENT, np.int32)
@@ -91,7 +94,8 @@ class StructureArrays:
 
     @cached_property
     def _rank(self) -> np.ndarray:
-        family, rank = self._parent_row + 1, np.empty(len(self.parent), np.int32)
+        family = self._parent_row + 1  # All the roots form family 0.
+        rank = np.empty(len(self.parent), np.int32)
         rank[np.argsort(family, kind="stable")] = segment_positions(np.bincount(family))[1]
         return np.where(family > 0, rank, 0)
 

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from drnn_jax.data.architecture import Architecture
+from drnn_jax.data.subwords import PADDING
 from drnn_jax.nn.arrays import FORBIDDEN, gather
 from drnn_jax.nn.precision import Dense, at_least_float32
-from drnn_jax.nn.pretrained.subwords import PADDING, Subwords, embed
+from drnn_jax.nn.pretrained.subwords import Subwords, embed
 from drnn_jax.nn.recurrence.dropout import Dropout
 
 
@@ -45,7 +46,8 @@ class PretrainedEncoder(nn.Module):
         self.norm = _LayerNorm()
 
     def __call__(self, subwords: Subwords) -> Float[Array, "words width"]:
-        layers, shares = self.hidden_states(subwords), jax.nn.softmax(at_least_float32(self.mix))
+        layers = self.hidden_states(subwords)
+        shares = jax.nn.softmax(at_least_float32(self.mix))
         mixed = sum(share * at_least_float32(layer) for share, layer in zip(shares, layers, strict=True))
         return self.norm(_word_means(jnp.asarray(mixed), subwords)).astype(layers[0].dtype)
 
@@ -87,7 +89,8 @@ class _Layer(nn.Module):
 
     @nn.compact
     def __call__(self, rows: Float[Array, "subwords width"], subwords: Subwords) -> Float[Array, "subwords width"]:
-        sizes, dropout = self.architecture, partial(Dropout(self.dropout), dropout_id=subwords.dropout_id)
+        sizes = self.architecture
+        dropout = partial(Dropout(self.dropout), dropout_id=subwords.dropout_id)
         attended = _attend(Dense(3 * sizes.width, name="query_key_value")(rows), subwords, sizes.heads)
         rows += dropout(Dense(sizes.width, name="attention_output")(attended))
         rows = _LayerNorm(sizes.epsilon, name="attention_norm")(rows)

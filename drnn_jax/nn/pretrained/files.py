@@ -1,4 +1,4 @@
-"""Find a pretrained model's files, in a folder or on the Hugging Face Hub. This module imports no JAX.
+"""Find a pretrained model's files, in a folder or on the Hugging Face Hub.
 
 Only the config, the tokenizer and the safetensors weights are ever fetched or read, and none of them can hold code.
 """
@@ -10,7 +10,9 @@ from pathlib import Path
 from drnn_jax.errors import InputError
 from drnn_jax.extras import import_extra
 
-CONFIG, TOKENIZER, WEIGHTS = "config.json", "tokenizer.json", "model.safetensors"
+CONFIG = "config.json"
+TOKENIZER = "tokenizer.json"
+WEIGHTS = "model.safetensors"
 _SHARD_INDEX = "model.safetensors.index.json"
 
 FOLDER_REVISION = "sha256:"
@@ -87,7 +89,8 @@ class ModelFiles:
         return path if path and path.is_file() else None
 
     def _download(self, file: str) -> Path | None:
-        hub, errors = import_extra("huggingface_hub"), import_extra("huggingface_hub.errors")
+        hub = import_extra("huggingface_hub")
+        errors = import_extra("huggingface_hub.errors")
         try:
             path = Path(hub.hf_hub_download(self.name, file, revision=self._revision))
         except errors.GatedRepoError as error:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from os import PathLike, fspath
 from typing import Any
 
@@ -14,7 +14,9 @@ from jaxtyping import Array, Float, PyTree
 
 from drnn_jax.data.architecture import Architecture
 from drnn_jax.data.arrays import resolve_capacity, round_up, segment_positions, segment_starts
-from drnn_jax.data.batching import cut_into_batches, length_classes
+from drnn_jax.data.batching import cut_into_batches, largest_capacity, length_classes
+from drnn_jax.data.subword_tokenizer import SubwordTokenizer
+from drnn_jax.data.subwords import PADDING, SubwordArrays
 from drnn_jax.data.tokens import split_words
 from drnn_jax.errors import InputError
 from drnn_jax.extras import import_extra
@@ -25,9 +27,9 @@ from drnn_jax.nn.encoding import Encoding
 from drnn_jax.nn.precision import at_least_float32
 from drnn_jax.nn.pretrained.encoder import PretrainedEncoder
 from drnn_jax.nn.pretrained.files import CONFIG, TOKENIZER, ModelFiles, damaged
-from drnn_jax.nn.pretrained.subwords import PADDING, SubwordArrays, Subwords
-from drnn_jax.nn.pretrained.tokenizer import SubwordTokenizer
+from drnn_jax.nn.pretrained.subwords import Subwords, pack_subwords
 from drnn_jax.nn.pretrained.weights import read_weights
+from drnn_jax.runtime import refuse_forked_process
 from drnn_jax.threads import map_in_threads
 
 _BATCH_SUBWORDS = 1024
@@ -64,9 +66,16 @@ class Pretrained:
         `embeddings` gets no gradient, so leave it out of the optimiser. `transformer` needs a low learning rate, such
         as 0.0001. `mix` weights the layers, equally at first, and `norm` normalises the result.
         """
-        width, layers = self.architecture.width, self.architecture.layers
+        width = self.architecture.width
         norm = {"scale": np.ones(width, np.float32), "bias": np.zeros(width, np.float32)}
-        return jax.tree.map(np.asarray, {**self.weights, "mix": np.zeros(layers + 1, np.float32), "norm": norm})
+        mix = np.zeros(self.architecture.layers + 1, np.float32)
+        return jax.tree.map(np.asarray, {**self.weights, "mix": mix, "norm": norm})
+
+    @cached_property
+    def layers_on_device(self) -> dict[str, Any]:
+        """The `params` but for the embeddings, on a device, so that a frozen encoder copies them only once."""
+        refuse_forked_process()
+        return jax.device_put({name: part for name, part in self.params.items() if name != "embeddings"})
 
     def pack(self, sentences: Sequence[str | Sequence[str]], capacity: Mapping[str, int] | None = None) -> Subwords:
         """Tokenize sentences and pack them into one batch.
@@ -82,8 +91,9 @@ class Pretrained:
             >>> load_pretrained("encoder").pack(["call the dentist", "stop"]).sentence_words.tolist()
             [[0, 1, 2], [3, -1, -1]]
         """
-        arrays, everything = self._tokenize(sentences), np.arange(len(sentences))
-        return arrays.pack(everything, resolve_capacity(arrays.needed(everything), capacity))
+        arrays = self._tokenize(sentences)
+        everything = np.arange(len(sentences))
+        return pack_subwords(arrays, everything, resolve_capacity(arrays.needed(everything), capacity))
 
     def capacity(self, *batches: Sequence[str | Sequence[str]]) -> dict[str, int]:
         """Measure some batches, so that `pack` can give them all one shape.
@@ -99,7 +109,7 @@ class Pretrained:
             3
         """
         needs = [self._tokenize(batch).needed(np.arange(len(batch))) for batch in batches or [[]]]
-        return {name: max(own[name] for own in needs) for name in needs[0]}
+        return largest_capacity(needs)
 
     def apply(self, params: PyTree, subwords: Subwords, key: Array | None = None) -> Encoding:
         """Encode a batch. This is a pure function, which works under `jit` and `grad`.
@@ -147,6 +157,7 @@ class Pretrained:
             >>> load_pretrained("encoder").word_states(["call the dentist", "stop"], layers=[-1]).shape
             (4, 8)
         """
+        refuse_forked_process()
         arrays = sentences if isinstance(sentences, SubwordArrays) else self._tokenize(sentences)
         params = dict(self.params if params is None else params)
         arrays = replace(arrays, embeddings=jax.device_get(params.pop("embeddings")))
@@ -156,7 +167,8 @@ class Pretrained:
         encoder = _compiled_encoder(self.architecture)
 
         def encode(planned: tuple[np.ndarray, dict[str, int]]) -> tuple[np.ndarray, np.ndarray]:
-            return planned[0], np.asarray(encoder({"params": params}, arrays.pack(*planned)))
+            batch, capacity = planned
+            return batch, np.asarray(encoder({"params": params}, pack_subwords(arrays, batch, capacity)))
 
         _, threads = select_tuning().search_replicas(1)
         for batch, encoded in map_in_threads(encode, _plan_batches(arrays), threads):
@@ -167,7 +179,7 @@ class Pretrained:
     def _tokenize(self, sentences: Sequence[str | Sequence[str]]) -> SubwordArrays:
         if isinstance(sentences, str):
             raise InputError("`sentences` is one string. Put it in a list.")
-        return self.tokenizer([split_words(one) if isinstance(one, str) else one for one in sentences])
+        return self.tokenizer([split_words(words) if isinstance(words, str) else words for words in sentences])
 
     def _mix_of(self, layers: Sequence[int]) -> np.ndarray:
         """Return the logits that average these layers."""

@@ -1,7 +1,4 @@
-"""Subwords as arrays: a whole data set on the host, and one packed batch of it.
-
-A window is a run of subwords that attend to each other. A sentence is one window, unless it has more subwords than
-the transformer has positions. Then it is several full windows, which overlap.
+"""One packed batch of subwords.
 
 A subword belongs to the first word that it overlaps. A word can be left with none, because it shares a subword with
 the word before it or because the tokenizer drops it. It then borrows the last subword of the words before it, or else
@@ -9,9 +6,6 @@ the special token that opens the sentence.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,15 +14,9 @@ from flax import struct
 from jaxtyping import Array, Float, Int
 
 from drnn_jax.data.arrays import padded, segment_positions, segment_starts
-from drnn_jax.errors import InputError
+from drnn_jax.data.subwords import NO_WORD, PADDING, SubwordArrays
 from drnn_jax.nn.arrays import BatchArray
 from drnn_jax.nn.recurrence.dropout import dropout_ids
-
-NO_WORD = -1
-"""The word of a special token, of white space, of padding, and of a subword that is only context in its window."""
-
-PADDING = -1
-"""The entry past the end of a sentence or a window, in any array that has one of them to a row."""
 
 
 class Subwords(struct.PyTreeNode):
@@ -64,86 +52,46 @@ class Subwords(struct.PyTreeNode):
     vectors: Float[BatchArray, "subwords width"] | None = None
 
 
-@dataclass(frozen=True)
-class SubwordArrays:
-    """Any number of sentences, with their windows end to end. Any selection is packed without a Python loop."""
+def pack_subwords(arrays: SubwordArrays, indices: np.ndarray, capacity: Mapping[str, int]) -> Subwords:
+    """Pack the sentences at `indices`, without a Python loop. The capacity has each name that `needed` returns."""
+    sizes = arrays.sizes[indices]
+    lengths = arrays.lengths[indices]
+    subwords = capacity["subwords"]
+    sentence, offset = segment_positions(sizes)
+    source = arrays.starts[indices][sentence] + offset
 
-    token: np.ndarray
-    word: np.ndarray  # counted within the sentence
-    sizes: np.ndarray  # each sentence's subwords, over all its windows
-    lengths: np.ndarray  # each sentence's words
-    positions: int  # the size of a full window
-    embeddings: Mapping[str, np.ndarray] | None = None  # the tables in which `pack` looks the subwords up
+    # Lay the subwords out one window to a row, and the words one sentence to a row.
+    position = offset % arrays.positions
+    window = np.cumsum(position == 0) - 1
+    windows = capacity["examples"] + capacity["extra_windows"]
+    window_subwords = np.full((windows, capacity["window_length"]), PADDING, np.int32)
+    window_subwords[window, position] = np.arange(len(source))
+    word_sentence, word_position = segment_positions(lengths)
+    sentence_words = np.full((capacity["examples"], capacity["length"]), PADDING, np.int32)
+    sentence_words[word_sentence, word_position] = np.arange(len(word_sentence))
 
-    @property
-    def totals(self) -> dict[str, np.ndarray]:
-        """Each sentence's sizes that add up over a batch. The capacity `examples` pays for its first window."""
-        return {"subwords": self.sizes, "extra_windows": (self.sizes - 1) // self.positions}
+    # Find each word's last subword, or else its sentence's first. The running maximum is what each word would borrow.
+    is_owned = arrays.word[source] != NO_WORD
+    word = np.where(is_owned, segment_starts(lengths)[sentence] + arrays.word[source], NO_WORD)
+    last = segment_starts(sizes)[word_sentence]
+    np.maximum.at(last, word[is_owned], np.flatnonzero(is_owned))
 
-    @property
-    def longest(self) -> dict[str, np.ndarray]:
-        """Each sentence's sizes that are padded to the largest in a batch."""
-        return {"window_length": np.minimum(self.sizes, self.positions)}
-
-    def needed(self, indices: np.ndarray) -> dict[str, int]:
-        """Return the least capacity that `pack` needs for the sentences at `indices`."""
-        sizes, lengths = self.sizes[indices], self.lengths[indices]
-        return {
-            "examples": len(sizes),
-            "words": int(lengths.sum()),
-            "length": int(lengths.max(initial=0)),
-            "subwords": int(sizes.sum()),
-            "extra_windows": int(((sizes - 1) // self.positions).sum()),
-            "window_length": min(int(sizes.max(initial=0)), self.positions),
-        }
-
-    def pack(self, indices: np.ndarray, capacity: Mapping[str, int]) -> Subwords:
-        """Pack the sentences at `indices`. The capacity has each name that `needed` returns."""
-        sizes, lengths, subwords = self.sizes[indices], self.lengths[indices], capacity["subwords"]
-        sentence, offset = segment_positions(sizes)
-        source, position = self._starts[indices][sentence] + offset, offset % self.positions
-        window, word, first_word = np.cumsum(position == 0) - 1, self.word[source], segment_starts(lengths)
-        window_subwords = np.full(
-            (capacity["examples"] + capacity["extra_windows"], capacity["window_length"]), PADDING, np.int32
-        )
-        window_subwords[window, position] = np.arange(len(source))
-
-        word_sentence, word_position = segment_positions(lengths)
-        sentence_words = np.full((capacity["examples"], capacity["length"]), PADDING, np.int32)
-        sentence_words[word_sentence, word_position] = np.arange(len(word_sentence))
-        word = np.where(word == NO_WORD, NO_WORD, first_word[sentence] + word)
-        last, owned = segment_starts(sizes)[word_sentence], np.flatnonzero(word != NO_WORD)
-        np.maximum.at(last, word[owned], owned)
-        token, position = padded(self.token[source], subwords), padded(position, subwords)
-        return Subwords(
-            token=token,
-            position=position,
-            word=padded(word, subwords, NO_WORD),
-            dropout_id=padded(dropout_ids(indices[sentence], offset), subwords),
-            cell=padded(window * capacity["window_length"] + position[: len(source)], subwords),
-            window_subwords=window_subwords,
-            borrowed=padded(np.maximum.accumulate(last), capacity["words"]),
-            sentence_words=sentence_words,
-            vectors=None if self.embeddings is None else embed(self.embeddings, token, position),
-        )
-
-    def rows(self, width: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """Return the token ids and word indices for `subwords_from_rows`, as `[sentences, width]` padded with -1."""
-        needed = int(self.sizes.max(initial=1))
-        if width is not None and width < needed:
-            number = self.sizes.argmax() + 1
-            raise InputError(f"sentence {number} has {needed} subwords, but a row holds {width}. Use wider rows.")
-        token, word = np.full((2, len(self.sizes), width or needed), PADDING, np.int32)
-        cells = segment_positions(self.sizes)
-        token[cells], word[cells] = self.token, self.word
-        return token, word
-
-    @cached_property
-    def _starts(self) -> np.ndarray:
-        return segment_starts(self.sizes)
+    token = padded(arrays.token[source], subwords)
+    padded_position = padded(position, subwords)
+    return Subwords(
+        token=token,
+        position=padded_position,
+        word=padded(word, subwords, NO_WORD),
+        dropout_id=padded(dropout_ids(indices[sentence], offset), subwords),
+        cell=padded(window * capacity["window_length"] + position, subwords),
+        window_subwords=window_subwords,
+        borrowed=padded(np.maximum.accumulate(last), capacity["words"]),
+        sentence_words=sentence_words,
+        vectors=None if arrays.embeddings is None else embed(arrays.embeddings, token, padded_position),
+    )
 
 
-def embed(tables: Mapping[str, Any], token: BatchArray, position: BatchArray) -> Float[BatchArray, "subwords width"]:
+def embed(tables: Mapping[str, BatchArray], token: BatchArray, position: BatchArray) -> Float[BatchArray, "subwords width"]:
     """Return the transformer's input for each subword, in NumPy or in JAX."""
     return tables["subwords"][token] + tables["positions"][position]
 
@@ -166,7 +114,8 @@ def subwords_from_rows(
     window_length = min(width, positions)
     spare = -width % window_length
     index = jnp.arange(tokens.size).reshape(tokens.shape)
-    sentence, offset = index // width, index % width
+    sentence = index // width
+    offset = index % width
     window_subwords = jnp.pad(jnp.where(tokens < 0, PADDING, index), ((0, 0), (0, spare)), constant_values=PADDING)
     is_owned = (tokens >= 0) & (words >= 0) & (words < length)
     word = jnp.where(is_owned, sentence * length + words, NO_WORD).ravel()

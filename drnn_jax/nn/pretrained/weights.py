@@ -70,7 +70,8 @@ class _Checkpoint:
         stored_name = self._stored_names[name]
         file = self._file_of[stored_name]
         stored = file.get_slice(stored_name)
-        found, dtype = tuple(stored.get_shape()), stored.get_dtype()
+        found = tuple(stored.get_shape())
+        dtype = stored.get_dtype()
         if found != shape or dtype not in ("F64", "F32", "F16", "BF16"):
             raise InputError(f"{name} is {dtype} of shape {found}, not floats of shape {shape}. {remedy}", self._path)
         return file.get_tensor(stored_name).astype(np.float32, copy=False)
@@ -89,7 +90,8 @@ def _current_name(name: str) -> str:
 
 
 def _convert(checkpoint: _Checkpoint, architecture: Architecture, config: dict[str, Any]) -> dict[str, Any]:
-    width, inner = architecture.width, architecture.feed_forward_width
+    width = architecture.width
+    inner = architecture.feed_forward_width
     names = _DISTILBERT if config["model_type"] == "distilbert" else _BERT
     words = checkpoint.tensor(_WORD_TABLE, architecture.vocabulary_size, width)
     positions = checkpoint.tensor("embeddings.position_embeddings.weight", config["max_position_embeddings"], width)
@@ -100,13 +102,13 @@ def _convert(checkpoint: _Checkpoint, architecture: Architecture, config: dict[s
 
     transformer: dict[str, Any] = {"input_norm": checkpoint.norm("embeddings.LayerNorm", width)}
     for index in range(architecture.layers):
-        own = {part: f"{names['layer']}.{index}.{name}" for part, name in names.items()}
+        layer = {part: f"{names['layer']}.{index}.{name}" for part, name in names.items()}
         transformer[f"layer_{index}"] = {
-            "query_key_value": checkpoint.dense([own["query"], own["key"], own["value"]], width, width),
-            "attention_output": checkpoint.dense([own["attention_output"]], width, width),
-            "attention_norm": checkpoint.norm(own["attention_norm"], width),
-            "expand": checkpoint.dense([own["expand"]], width, inner),
-            "contract": checkpoint.dense([own["contract"]], inner, width),
-            "output_norm": checkpoint.norm(own["output_norm"], width),
+            "query_key_value": checkpoint.dense([layer["query"], layer["key"], layer["value"]], width, width),
+            "attention_output": checkpoint.dense([layer["attention_output"]], width, width),
+            "attention_norm": checkpoint.norm(layer["attention_norm"], width),
+            "expand": checkpoint.dense([layer["expand"]], width, inner),
+            "contract": checkpoint.dense([layer["contract"]], inner, width),
+            "output_norm": checkpoint.norm(layer["output_norm"], width),
         }
     return {"embeddings": {"subwords": words, "positions": positions}, "transformer": transformer}

@@ -1,6 +1,7 @@
 """Split sentences into a pretrained model's subwords, and find the word that each subword belongs to."""
 
 import re
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from drnn_jax.data.subwords import NO_WORD, SubwordArrays
 from drnn_jax.data.tokens import as_tokens
 from drnn_jax.errors import InputError
 from drnn_jax.extras import import_extra
-from drnn_jax.nn.pretrained.subwords import NO_WORD, SubwordArrays
 
 Offsets = Sequence[tuple[int, int]]
 """Where each word starts and ends in its sentence's text, counted in characters."""
@@ -35,25 +36,24 @@ class SubwordTokenizer:
 
     def __call__(self, sentences: Sequence[Sequence[str]]) -> SubwordArrays:
         """Tokenize a data set. `Tokens` are read as they were typed, and other words with a space between them."""
-        typed = list(map(as_tokens, sentences))
-        texts, offsets, lengths = [one.text for one in typed], [one.offsets for one in typed], list(map(len, typed))
-        tokens, words = [], []
-        for start in range(0, len(texts), _SENTENCES_AT_ONCE):
-            part = slice(start, start + _SENTENCES_AT_ONCE)
-            valid = [_SURROGATE.sub("\ufffd", text) for text in texts[part]]  # The library refuses half a character.
-            encodings = self._library.encode_batch(valid, add_special_tokens=False)
-            for encoding, own in zip(encodings, offsets[part], strict=True):
-                token, word = self._windows(encoding.ids, _first_overlaps(encoding.offsets, own))
-                tokens.append(np.array(token, np.int32))
-                words.append(np.array(word, np.int32))
-        sizes, empty = np.array([len(token) for token in tokens], np.int32), np.zeros(0, np.int32)
-        token_ids, word_indices = np.concatenate([empty, *tokens]), np.concatenate([empty, *words])
-        return SubwordArrays(token_ids, word_indices, sizes, np.array(lengths, np.int32), self.positions)
+        token, word, sizes, lengths = (array("i") for _ in range(4))
+        for start in range(0, len(sentences), _SENTENCES_AT_ONCE):
+            typed = list(map(as_tokens, sentences[start : start + _SENTENCES_AT_ONCE]))
+            texts = [_SURROGATE.sub("\ufffd", words.text) for words in typed]  # The library refuses half a character.
+            encodings = self._library.encode_batch(texts, add_special_tokens=False)
+            for encoding, words in zip(encodings, typed, strict=True):
+                ids, owners = self._windows(encoding.ids, _first_overlaps(encoding.offsets, words.offsets))
+                token.extend(ids)
+                word.extend(owners)
+                sizes.append(len(ids))
+                lengths.append(len(words))
+        return SubwordArrays(np.asarray(token), np.asarray(word), np.asarray(sizes), np.asarray(lengths), self.positions)
 
     def check(self, vocabulary_size: int) -> None:
         """Refuse a tokenizer that cannot be read, or that does not suit a model with this many subwords."""
         remedy = "Use the tokenizer.json that was saved with the model."
-        if (size := self._library.get_vocab_size()) > vocabulary_size:
+        size = self._library.get_vocab_size()
+        if size > vocabulary_size:
             raise InputError(f"the tokenizer has {size} subwords, but the model has only {vocabulary_size}. {remedy}")
         opening, closing = self._special_tokens
         if not opening:
@@ -70,11 +70,14 @@ class SubwordTokenizer:
         opening, closing = self._special_tokens
         size = min(self.positions - len(opening) - len(closing), len(tokens))
         starts = [*range(0, len(tokens) - size, max(size * 3 // 4, 1)), len(tokens) - size]
+        # Two neighbours divide their overlap in the middle.
         borders = [0, *((start + size + later) // 2 for start, later in pairwise(starts)), len(tokens)]
-        all_tokens, all_words = list[int](), list[int]()
+        all_tokens: list[int] = []
+        all_words: list[int] = []
         for start, (first, end) in zip(starts, pairwise(borders), strict=True):
             all_tokens += opening + tokens[start : start + size] + closing
-            before, after = len(opening) + first - start, start + size - end + len(closing)
+            before = len(opening) + first - start
+            after = start + size - end + len(closing)
             all_words += [NO_WORD] * before + words[first:end] + [NO_WORD] * after
         return all_tokens, all_words
 
@@ -95,14 +98,16 @@ class SubwordTokenizer:
         """The tokens that stand before a sentence and after it."""
         probe = self._library.encode("a")
         is_text = [not special for special in probe.special_tokens_mask]
-        first, count = is_text.index(True) if any(is_text) else 1, sum(is_text)
-        return probe.ids[:first], probe.ids[first + count :]
+        first = is_text.index(True) if any(is_text) else 1
+        return probe.ids[:first], probe.ids[first + sum(is_text) :]
 
 
 def _first_overlaps(subwords: Offsets, words: Offsets) -> list[int]:
     """Return the first word that shares a character with each subword, or `NO_WORD`. Both lists are in text order."""
-    found, word = [], 0
+    found = []
+    word = 0
     for start, end in subwords:
+        # Pass over the words that end before this subword, and those that are empty.
         while word < len(words) and words[word][1] <= max(start, words[word][0]):
             word += 1
         found.append(word if word < len(words) and max(start, words[word][0]) < end else NO_WORD)

@@ -1,0 +1,218 @@
+"""Run a tree model on many sentences, in batches of few shapes, on every device."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from drnn_jax.data.arrays import padded
+from drnn_jax.data.batching import length_classes, padded_lengths, search_batches
+from drnn_jax.data.numbered import NumberedSentences, NumberedTrees
+from drnn_jax.data.topology import TOPOLOGIES
+from drnn_jax.data.tree_config import Search
+from drnn_jax.engines.interface import FoundTrees, TreeModelSpec, TreeQuery, default_node_limit
+from drnn_jax.engines.jax import teacher_forcing
+from drnn_jax.engines.jax.devices import DataParallel, kept_on_device
+from drnn_jax.engines.jax.export import export_for_all_platforms, sentences_from_inputs
+from drnn_jax.engines.jax.tree_search import search_batch
+from drnn_jax.engines.rows import TreeRows, join_batches
+from drnn_jax.errors import InputError
+from drnn_jax.hardware import Tuning, select_tuning
+from drnn_jax.memory_limit import require_memory
+from drnn_jax.nn.decoder.constraint import StaticConstraint
+from drnn_jax.nn.decoder.grammar import Grammar
+from drnn_jax.nn.decoder.model import Ensemble, TreeModel
+from drnn_jax.nn.packing.examples import Examples
+from drnn_jax.nn.packing.sentences import SentenceArrays, Sentences
+from drnn_jax.runtime import refuse_forked_process
+from drnn_jax.schema.tables import GrammarTables
+
+# Sentences of up to this length share one compiled shape. Padding costs little, and compiling costs as much as
+# searching 20,000 sentences.
+_SHARED_LENGTH = 64
+_SHORTEST_LENGTH = 32
+_TYPICAL_WORDS = 14  # A batch of short sentences has room for this many words in each.
+_FEW_SENTENCES = 3  # Up to this many sentences are searched one at a time.
+_MANY_SENTENCES = 128  # More than this many get the widest batches.
+_MOST_NODES = 1 << 29  # in one search, which numbers them and their successors in 32 bits
+
+
+class _Shared(NamedTuple):
+    """The arguments of a compiled search that are the same for all its batches."""
+
+    params: PyTree
+    constraint: StaticConstraint | None
+    grammar: Grammar | None
+
+
+def tree_module(spec: TreeModelSpec) -> TreeModel:
+    """Return the Flax module that a spec describes."""
+    kind = Ensemble if spec.config.ensemble > 1 else TreeModel
+    return kind(spec.labels, spec.words, spec.config, None, spec.features, spec.tags, spec.pretrained)
+
+
+class JaxTreeEngine:
+    """The `TreeEngine` that serves every model and search. It also scores known trees, and exports."""
+
+    def __init__(self, spec: TreeModelSpec, params: PyTree) -> None:
+        self.module = tree_module(spec)
+        self._params = params
+        self._latest_grammar: tuple[GrammarTables, Grammar] | None = None
+
+    def search(self, sentences: NumberedSentences, query: TreeQuery) -> FoundTrees:
+        """Find the best trees of some sentences."""
+        refuse_forked_process()
+        batches = self._search_batches(sentences, query)
+        return join_batches(batches, sentences.lengths, query.search.n_best, self.module.tags)
+
+    def warm_up_calls(self, length: int, sentences: int) -> Iterator[list[int]]:
+        """Yield the sentences' lengths of one call for each shape that `search` compiles within these limits."""
+        counts = [count for count in (1, _FEW_SENTENCES + 1, _MANY_SENTENCES + 1) if count <= sentences]
+        for longest in padded_lengths(length):
+            others = longest if longest > _SHARED_LENGTH else 1  # Short sentences take the shape of the longest.
+            for count in counts:
+                yield [longest] + [others] * (count - 1)
+
+    def likelihood(self, sentences: NumberedSentences, trees: NumberedTrees) -> list[teacher_forcing.NodeTerms]:
+        """Return the terms of each tree's log-probability."""
+        examples = Examples.of(sentences, trees, self.module.config)
+        return teacher_forcing.likelihood(self.module, self._params, examples)
+
+    def inspect(
+        self, sentences: NumberedSentences, trees: NumberedTrees, alternatives: int
+    ) -> list[teacher_forcing.NodeViews]:
+        """Return what the model attends to and expects at the nodes of each tree."""
+        examples = Examples.of(sentences, trees, self.module.config)
+        return teacher_forcing.inspect(self.module, self._params, examples, alternatives)
+
+    def export(
+        self,
+        query: TreeQuery,
+        inputs: Mapping[str, np.ndarray],
+        name_results: Callable[[TreeRows], Mapping[str, np.ndarray]],
+        transformer: PyTree | None,
+    ) -> bytes:
+        """Serialise a search with its parameters.
+
+        Args:
+            query: How to search.
+            inputs: An example of each argument, in order and by name. Each has one sentence to a row.
+            name_results: Makes the function's results from the search's. It is traced.
+            transformer: All the weights of the pretrained encoder, if the model has one.
+        """
+        refuse_forked_process()
+        sentences, length = inputs["words"].shape
+        max_nodes = query.node_limit(length)
+        self._check_size(query.search, sentences, length, max_nodes)
+        grammar = self._grammar(query)
+
+        def exported(tuning: Tuning, *arrays: Array) -> Mapping[str, np.ndarray]:
+            module = self.module.clone(tuning=tuning)
+            packed = sentences_from_inputs(dict(zip(inputs, arrays, strict=True)), module.pretrained, transformer)
+            batch = packed, np.arange(sentences)
+            rows = search_batch(module, query.search, query.constraint, max_nodes, self._params, batch, grammar)
+            return name_results(rows)
+
+        return export_for_all_platforms(exported, *inputs.values())
+
+    def _search_batches(self, sentences: NumberedSentences, query: TreeQuery) -> Iterator[tuple[np.ndarray, TreeRows]]:
+        """Yield the indices of each batch's sentences, with its results. A second pass yields some sentences again."""
+        tuning = select_tuning()
+        search = replace(query.search, rerank=None)  # Reranking changes nothing here, so it must not compile again.
+        arrays = SentenceArrays(sentences)
+        constraint = StaticConstraint(query.constraint) if query.constraint else None
+        shared = _Shared(self._device_params, constraint, self._grammar(query))
+        for length, indices in length_classes(sentences.lengths, share_up_to=_SHARED_LENGTH):
+            length = max(length, _SHORTEST_LENGTH)
+            self._check_size(search, 1, length, query.node_limit(length))
+            for max_nodes in _node_limits(query, length):
+                capacity = _capacity(len(indices), length, max_nodes * search.beam, tuning)
+                examples = capacity["examples"]
+                tile = tuning.tree_tile(examples // 2)
+                groups = search_batches(indices, sentences.lengths, examples, capacity["words"])
+                batches = (
+                    (arrays.pack(group, capacity, tile), padded(query.first_record + group, examples, -1))
+                    for group in groups
+                )
+                results = _compiled_search(self.module, tuning, search, max_nodes)(shared, batches)
+                reached_limit = []
+                for group, rows in zip(groups, results, strict=True):
+                    yield group, rows
+                    # A grammar's tree may be cut without filling its row.
+                    reached = rows.cut if query.grammar else rows.size == max_nodes
+                    reached_limit.append(group[reached[: len(group)].any(1)])
+                indices = np.concatenate(reached_limit)
+                if not len(indices):
+                    break
+
+    @cached_property
+    def _device_params(self) -> PyTree:
+        return kept_on_device(self._params)
+
+    def _grammar(self, query: TreeQuery) -> Grammar | None:
+        """Return a query's grammar on a device. The latest is kept, since requests seldom differ in it."""
+        if query.grammar is None:
+            return None
+        latest = self._latest_grammar
+        if latest is None or latest[0] is not query.grammar:
+            latest = query.grammar, jax.device_put(Grammar(**query.grammar._asdict()))
+            self._latest_grammar = latest
+        _, grammar = latest
+        if query.search.max_nodes:
+            grammar.check_node_limit(query.search.max_nodes)
+        return grammar
+
+    def _check_size(self, search: Search, sentences: int, length: int, max_nodes: int) -> None:
+        """Refuse a search whose tables cannot fit on a device, or whose nodes cannot be numbered."""
+        config = self.module.config
+        nodes = sentences * search.beam * max_nodes
+        candidates = min(search.beam, self.module.labels + length)
+        state_numbers = (4 if search.beam > 1 else 2) * config.state_size * config.layers * config.ensemble
+        candidate_numbers = candidates * (2 * len(TOPOLOGIES[config.topology].choices) + 4)
+        job = f"a search for {sentences * search.beam:,} trees of up to {max_nodes:,} nodes"
+        remedy = "Lower `beam` or `max_nodes`."
+        require_memory(4 * nodes * (state_numbers + candidate_numbers), job, remedy)
+        if nodes * candidates > _MOST_NODES:
+            raise InputError(f"{job} has too many nodes to number. {remedy}")
+
+
+def _node_limits(query: TreeQuery, length: int) -> list[int]:
+    """Return the node limit of each pass.
+
+    Search memory is proportional to the limit. So if the training data has a few very large trees, a first pass uses
+    a limit that fits typical ones, and a second repeats only the sentences that reached it. The best of several
+    samples needs a single pass, because a small tree would beat those that were cut.
+    """
+    smallest_tree = query.grammar.smallest_tree if query.grammar else 0
+    first_limit = default_node_limit(max(query.typical_nodes, smallest_tree), length)
+    limit = query.node_limit(length)
+    return [first_limit, limit] if limit > 2 * first_limit and query.search.samples < 2 else [limit]
+
+
+def _capacity(sentences: int, length: int, nodes: int, tuning: Tuning) -> dict[str, int]:
+    """Return room for enough sentences to fill the tiles, but few enough that `nodes` states for each stay small."""
+    if sentences <= _FEW_SENTENCES:
+        examples = 1
+    elif sentences <= _MANY_SENTENCES:
+        examples = tuning.search_sentences // 8
+    else:
+        examples = tuning.search_sentences
+    examples = min(examples, max(tuning.search_nodes // nodes, 1))
+    words_each = _TYPICAL_WORDS if length <= _SHARED_LENGTH else length * 7 // 8
+    return {"examples": examples, "words": max(examples * words_each, length), "length": length}
+
+
+# Engines share their compiled searches, because training makes a new engine for each epoch's dev scores.
+@lru_cache(maxsize=32)
+def _compiled_search(module: TreeModel, tuning: Tuning, search: Search, max_nodes: int) -> DataParallel:
+    tuned = module.clone(tuning=tuning)
+
+    def run(shared: _Shared, inputs: tuple[Sentences, Array]) -> TreeRows:
+        constraint = shared.constraint.constraint if shared.constraint else None
+        return search_batch(tuned, search, constraint, max_nodes, shared.params, inputs, shared.grammar)
+
+    return DataParallel(run)

@@ -1,0 +1,144 @@
+"""Turn words and trees into the numbers that an engine takes, and an engine's nodes back into trees."""
+
+from array import array
+from collections.abc import Iterable, Sequence
+from itertools import chain, pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+from jaxtyping import PyTree
+
+from drnn_jax.data.arrays import breadth_first_order, segment_starts
+from drnn_jax.data.numbered import NumberedSentences, NumberedTrees
+from drnn_jax.data.raw import FEATURES_PER_WORD, word_features
+from drnn_jax.data.source_trees import SourceTree
+from drnn_jax.data.tokens import as_tokens
+from drnn_jax.data.topology import TOPOLOGIES, Nodes
+from drnn_jax.data.tree import Tree, breadth_first_tree
+from drnn_jax.data.vocabulary import UNKNOWN
+from drnn_jax.predict.counts import Sentence, copy_names
+from drnn_jax.schema.spans import position_kinds, tags_of
+
+if TYPE_CHECKING:
+    from drnn_jax.predict.codec import TreeCodec
+
+
+def number_sentences(
+    codec: "TreeCodec", sentences: Iterable[Sequence[str]], params: PyTree = None
+) -> NumberedSentences:
+    """Number normalised sentences. With the model's `params`, a pretrained encoder is run on them."""
+    columns = _TokenColumns(codec)
+    for words in sentences:
+        columns.add(words)
+    return columns.finish(params)
+
+
+def number_pairs(
+    codec: "TreeCodec", pairs: Iterable[tuple[Sentence, Tree | None]], params: PyTree = None
+) -> tuple[NumberedSentences, NumberedTrees]:
+    """Number sentences and their trees, in one pass. A missing tree has no nodes."""
+    columns = _TokenColumns(codec)
+    label, parent, left, sizes = (array("i") for _ in range(4))
+    for sentence, tree in pairs:
+        words = codec.normalise(sentence)
+        copies = columns.add(words)
+        if not codec.config.copy:
+            copies = {}
+        nodes = codec.unfold(tree) if tree else Nodes((), (), ())
+        # A token that the topology adds is a number already.
+        label.extend(
+            name if isinstance(name, int) else codec.labels.number(name) or copies.get(name, UNKNOWN)
+            for name in nodes.labels
+        )
+        parent.extend(nodes.parents)
+        left.extend(nodes.left)
+        sizes.append(len(nodes.labels))
+        if codec.tags:
+            columns.tag.extend(codec.tags.numbers(tags_of(tree, len(words))) if tree else [UNKNOWN] * len(words))
+    trees = NumberedTrees(_int32(label), _int32(parent), _int32(left) > 0, _int32(sizes))
+    return columns.finish(params, with_tags=bool(codec.tags)), trees
+
+
+def build_trees(codec: "TreeCodec", nodes: NumberedTrees, sentences: Sequence[Sequence[str]]) -> list[Tree | None]:
+    """Build the trees of some normalised sentences. `nodes.sizes` is `[sentences, trees]`, and 0 gives None."""
+    # Take a label's name from the vocabulary or, if it is a copy, from the words of all the sentences.
+    names = codec.label_names.take(nodes.label, mode="clip")
+    position = nodes.label - len(codec.labels)
+    is_copy = position >= 0
+    if is_copy.any():
+        copies = chain.from_iterable(copy_names(words, codec.config) for words in sentences)
+        first_word = np.repeat(segment_starts(np.array([len(words) for words in sentences])), nodes.sizes.sum(1))
+        names[is_copy] = np.fromiter(map(str, copies), object)[(first_word + position)[is_copy]]
+
+    sizes = nodes.sizes.ravel()
+    spans = [slice(start, end) if end > start else None for start, end in pairwise([0, *np.cumsum(sizes).tolist()])]
+    if codec.topology is TOPOLOGIES["bits"]:  # Its nodes are the tree's own, so all the trees are sorted at once.
+        order, parent = breadth_first_order(nodes.parent, sizes)
+        sorted_labels = tuple(names[order].tolist())
+        sorted_parents = tuple(parent.tolist())
+        return [breadth_first_tree(sorted_labels[span], sorted_parents[span]) if span else None for span in spans]
+    labels = names.tolist()
+    parents = nodes.parent.tolist()
+    left = nodes.left.tolist()
+    return [codec.topology.fold(Nodes(labels[span], parents[span], left[span])) if span else None for span in spans]
+
+
+class _TokenColumns:
+    """Collects what a model reads of each token. It keeps no strings, unless a pretrained encoder needs them."""
+
+    def __init__(self, codec: "TreeCodec") -> None:
+        self.codec = codec
+        self.sentences: list[Sequence[str]] = []
+        self.word = array("i")
+        self.copy_labels = array("i")
+        self.lengths = array("i")
+        self.features = array("i")
+        self.kind = array("i")
+        self.tag = array("i")
+        self.parents = array("i")
+
+    def add(self, words: Sequence[str]) -> dict[str, int]:
+        """Number a normalised sentence, and return the numbers of the labels that only copying from it can give."""
+        codec = self.codec
+        numbers = codec.words.numbers(words)
+        if UNKNOWN in numbers:
+            numbers = [number or codec.words.number(word.lower()) for number, word in zip(numbers, words, strict=True)]
+        self.word.extend(numbers)
+        self.lengths.append(len(words))
+
+        # A word that is no label gets the vocabulary's size plus the position where it first occurs.
+        names = copy_names(words, codec.config)
+        copies: dict[str, int] = {}
+        known = enumerate(zip(codec.labels.numbers(names), names, strict=True), len(codec.labels))
+        self.copy_labels.extend([label or copies.setdefault(name, as_copy) for as_copy, (label, name) in known])
+
+        if isinstance(words, SourceTree):
+            self.parents.extend(words.parents)
+        if codec.features:
+            self.features.extend(codec.features.numbers(word_features(words)))
+        if codec.config.spans:
+            self.kind.extend(position_kinds(as_tokens(words)))
+        if codec.front_end:
+            self.sentences.append(words)
+        return copies
+
+    def finish(self, params: PyTree, with_tags: bool = False) -> NumberedSentences:
+        """Return all the sentences that were added."""
+        codec = self.codec
+        columns = {}
+        if codec.config.spans:
+            columns["kind"] = _int32(self.kind)
+        if codec.features:
+            columns["features"] = _int32(self.features).reshape(-1, FEATURES_PER_WORD)
+            columns["rare_features"] = columns["features"] >= codec.first_rare_feature
+        if with_tags:
+            columns["tag"] = _int32(self.tag)
+        parents = _int32(self.parents) if codec.config.reads_trees else None
+        numbered = NumberedSentences(
+            _int32(self.word), _int32(self.copy_labels), _int32(self.lengths), codec.first_rare, columns, parents
+        )
+        return codec.front_end.attach(numbered, self.sentences, params) if codec.front_end else numbered
+
+
+def _int32(column: array) -> np.ndarray:
+    return np.asarray(column, np.int32)
