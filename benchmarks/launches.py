@@ -21,9 +21,9 @@ from benchmarks.settings import Settings
 from drnn_jax.diagnostics.data import atis_like_pairs
 from drnn_jax.diagnostics.steps import TrainingSteps
 from drnn_jax.diagnostics.workloads import Workload, order_workload, train_briefly, tree_workload, untrained_parser
+from drnn_jax.engines.interface import default_node_limit
 from drnn_jax.engines.jax.devices import StackedBatches, make_mesh
 from drnn_jax.engines.jax.order_search import search_batch
-from drnn_jax.engines.jax.tree_search import default_node_limit
 from drnn_jax.nn.decoder.stepper import WithFastPath
 from drnn_jax.training.config import Recipe
 from drnn_jax.training.optimizer import make_optimizer

@@ -16,12 +16,13 @@ import torch
 
 from benchmarks.settings import Settings
 from benchmarks.torch_runtime import torch_device, with_replicas
+from drnn_jax.data.subwords import PADDING, SubwordArrays
 from drnn_jax.diagnostics.timing import Work, ratio
 from drnn_jax.errors import InputError
 from drnn_jax.extras import import_extra
 from drnn_jax.nn.pretrained.encoder import PretrainedEncoder
 from drnn_jax.nn.pretrained.model import Pretrained, load_pretrained
-from drnn_jax.nn.pretrained.subwords import PADDING, SubwordArrays
+from drnn_jax.nn.pretrained.subwords import pack_subwords
 
 _MODEL, _SENTENCES, _BATCHES = "sentence-transformers/all-MiniLM-L6-v2", 512, (32, 128)
 
@@ -76,6 +77,6 @@ def _largest_difference(encoder: Pretrained, arrays: SubwordArrays) -> float:
     """Compare the last layer's states for the first few sentences, to show that both sides do the same work."""
     first, module = np.arange(min(8, len(arrays.sizes))), PretrainedEncoder(encoder.architecture)
     hidden_states = jax.jit(partial(module.apply, method="hidden_states"))
-    ours = hidden_states({"params": encoder.params}, arrays.pack(first, arrays.needed(first)))[-1]
+    ours = hidden_states({"params": encoder.params}, pack_subwords(arrays, first, arrays.needed(first)))[-1]
     tokens = arrays.rows()[0][first]
     return float(np.abs(ours - _torch_states(encoder.revision, tokens)[tokens != PADDING]).max())

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmarks.torch_runtime import TorchOptimizer, maybe_compiled
+from drnn_jax.data.numbered import Words
 from drnn_jax.predict.reorderer import Reorderer
-from drnn_jax.predict.word_features import Words
 from drnn_jax.training.config import Recipe
 
 _DISTANCE_BINS = np.array([1, 2, 3, 4, 5, 10])

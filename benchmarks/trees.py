@@ -23,9 +23,11 @@ from drnn_jax.diagnostics.data import atis_like_pairs
 from drnn_jax.diagnostics.steps import TrainingSteps
 from drnn_jax.diagnostics.timing import Rate, Work, compile_seconds, ratio
 from drnn_jax.diagnostics.workloads import train_briefly, untrained_parser
-from drnn_jax.engines.jax.tree_search import default_node_limit, search_all
+from drnn_jax.engines.interface import TreeQuery, default_node_limit
 from drnn_jax.nn.packing.examples import Examples
 from drnn_jax.predict.codec import Pair
+from drnn_jax.predict.engines import TreeEngines
+from drnn_jax.predict.numbering import number_sentences
 from drnn_jax.training.config import Recipe
 
 # For each of PyTorch's devices: the trees beyond which our training gains nothing, and its batches in decoding.
@@ -96,12 +98,12 @@ def _measure(pairs: list[Pair], preset: str, settings: Settings) -> dict[str, An
 
 
 def _decoding(parser: Parser, pairs: list[Pair], settings: Settings) -> dict[str, Any]:
-    sentences = parser.codec.sentence_arrays(parser.codec.normalise(sentence) for sentence, _ in pairs)
+    sentences = number_sentences(parser.codec, (parser.codec.normalise(sentence) for sentence, _ in pairs))
+    engines = TreeEngines(parser.codec.spec, parser.params)
 
     def search(beam: int) -> int:
-        sizes: dict[str, Any] = {"typical_nodes": parser.largest_nodes, "largest_nodes": parser.largest_nodes}
-        found = search_all(parser.module, parser.params, sentences, Search(beam, n_best=beam), **sizes)
-        return sum(len(indices) for indices, _ in found)
+        query = TreeQuery(Search(beam, n_best=beam), parser.largest_nodes, parser.largest_nodes)
+        return len(engines.for_search(query, len(pairs)).search(sentences, query).size)
 
     greedy = partial(search, 1)
     results: dict[str, Any] = {"greedy_compile_seconds": compile_seconds(greedy)}

@@ -19,7 +19,6 @@ from .data.tree_metrics import score_trees as score_trees
 from .data.vocabulary import Vocabulary as Vocabulary
 from .diagnostics.benchmark import run_benchmark as run_benchmark
 from .diagnostics.checks import run_checks as run_checks
-from .engines.jax.order_search import ScoredOrder as ScoredOrder
 from .errors import InputError as InputError
 from .formats.alignments import format_reordered as format_reordered
 from .formats.alignments import read_aligned as read_aligned
@@ -70,6 +69,7 @@ from .predict.load import load as load
 from .predict.parser import Parser as Parser
 from .predict.predictions import NodeScore as NodeScore
 from .predict.predictions import Prediction as Prediction
+from .predict.predictions import ScoredOrder as ScoredOrder
 from .predict.reorderer import Reorderer as Reorderer
 from .runtime import tune_process as tune_process
 from .schema.automaton import Automaton as Automaton

@@ -19,7 +19,7 @@ from drnn_jax.runtime import tune_process
 from drnn_jax.training.config import Job, Recipe
 
 if TYPE_CHECKING:
-    from drnn_jax.engines.jax.order_search import ScoredOrder
+    from drnn_jax.predict.predictions import ScoredOrder
 
 ModelFlags, RecipeFlags, JobFlags = map(overrides, (ReorderConfig, Recipe, Job))
 
@@ -85,9 +85,9 @@ def apply(
     from drnn_jax.predict.streams import with_answers
 
     reorderer = load(model, "reordering")
-    if format == "text" and reorderer.module.config.format != "text":
+    if format == "text" and reorderer.config.format != "text":
         raise InputError("this model needs dependency parses. Give it CoNLL-U, or train one with --format text.", model)
-    check_output(to, format := format or reorderer.module.config.format)
+    check_output(to, format := format or reorderer.config.format)
     records: Iterator[tuple[Parse, Sequence[Link]]] = (
         ((parse, ()) for parse in read_source(parses, format))
         if alignments is None

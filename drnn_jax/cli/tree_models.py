@@ -227,8 +227,10 @@ def export(
     if template if writes_json(parser) else schema:
         raise InputError("--schema narrows a JSON model, and --template any other. Give the one that fits.", model)
     if writes_json(parser):
-        parser = _narrowed(parser, schema).parser
-    write_files({out: parser.export(sentences=sentences, length=length, grammar=_template(template), **options)})
+        parser = _narrowed(parser, schema)
+    else:
+        options["grammar"] = _template(template)
+    write_files({out: parser.export(sentences=sentences, length=length, **options)})
 
 
 def load_tree_model(model: Path) -> Any:

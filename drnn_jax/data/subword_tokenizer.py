@@ -47,7 +47,9 @@ class SubwordTokenizer:
                 word.extend(owners)
                 sizes.append(len(ids))
                 lengths.append(len(words))
-        return SubwordArrays(np.asarray(token), np.asarray(word), np.asarray(sizes), np.asarray(lengths), self.positions)
+        return SubwordArrays(
+            np.asarray(token), np.asarray(word), np.asarray(sizes), np.asarray(lengths), self.positions
+        )
 
     def check(self, vocabulary_size: int) -> None:
         """Refuse a tokenizer that cannot be read, or that does not suit a model with this many subwords."""

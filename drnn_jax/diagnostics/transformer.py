@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from drnn_jax.data.architecture import Architecture
+from drnn_jax.data.subword_tokenizer import SubwordTokenizer
+from drnn_jax.data.subwords import NO_WORD, SubwordArrays
 from drnn_jax.nn.pretrained.model import Pretrained
-from drnn_jax.nn.pretrained.subwords import NO_WORD, SubwordArrays
-from drnn_jax.nn.pretrained.tokenizer import SubwordTokenizer
 from drnn_jax.predict.front_end import FrontEnd
 
 _SIZES = Architecture(vocabulary_size=512, positions=32, width=16, layers=1, heads=2, feed_forward_width=32)
@@ -29,4 +29,4 @@ def tiny_front_end() -> FrontEnd:
     rng, rows = np.random.default_rng(0), {"subwords": _SIZES.vocabulary_size, "positions": _SIZES.positions}
     embeddings = {name: rng.normal(size=(count, _SIZES.width)).astype(np.float32) for name, count in rows.items()}
     tokenizer = _HashingTokenizer("", _SIZES.positions)
-    return FrontEnd(Pretrained("tiny", "random", _SIZES, tokenizer, {"embeddings": embeddings}), frozen=False)
+    return FrontEnd.of(Pretrained("tiny", "random", _SIZES, tokenizer, {"embeddings": embeddings}), frozen=False)

@@ -151,7 +151,9 @@ class JsonParser:
             automaton &= self.parser.grammar
         cause = "no value that this model can write satisfies the schema"
         check_satisfiable(automaton, self.parser.codec.labels, cause)
-        return replace(self, parser=replace(self.parser, grammar=automaton, is_narrowed=True), masks=(*self.masks, mask))
+        return replace(
+            self, parser=replace(self.parser, grammar=automaton, is_narrowed=True), masks=(*self.masks, mask)
+        )
 
     def warm_up(self, length: int = 64, sentences: int = 1, **options: Any) -> None:
         """Compile the searches that later calls will need, so that no request waits for the compiler.

@@ -11,8 +11,10 @@ import pytest
 from drnn_jax.data.topology import TOPOLOGIES
 from drnn_jax.data.tree import Tree
 from drnn_jax.data.tree_config import Search
+from drnn_jax.engines.interface import TreeQuery
 from drnn_jax.engines.jax.export import export_for_all_platforms
-from drnn_jax.engines.jax.tree_search import search_all, search_batch
+from drnn_jax.engines.jax.tree_engine import JaxTreeEngine
+from drnn_jax.engines.jax.tree_search import search_batch
 from drnn_jax.errors import InputError
 from drnn_jax.formats.records import parse_tree
 from drnn_jax.hardware import ACCELERATOR, CPU
@@ -21,7 +23,9 @@ from drnn_jax.nn.decoder.search.beam import beam_trees
 from drnn_jax.nn.decoder.search.greedy import greedy_trees
 from drnn_jax.nn.decoder.search.sampling import sample_trees
 from drnn_jax.nn.decoder.stepper import Stepper
+from drnn_jax.predict.numbering import number_sentences
 from drnn_jax.schema.automaton import Automaton, Copy
+from drnn_jax.schema.tables import compile_tables
 from tests.decoder.samples import random_model, random_params, small
 from tests.grammar.oracle import all_trees, language, random_automaton
 from tests.jaxprs import primitives
@@ -254,7 +258,7 @@ def test_a_search_on_an_accelerator_has_no_more_loops_with_a_grammar_and_traces_
 def test_an_export_holds_its_grammar():
     def search(tuning, record):
         module = MODEL.clone(tuning=tuning)
-        return search_batch(module, Search(), None, LIMIT, weights(1), (pack(WORDS), record), compiled(BINARY))[0].label
+        return search_batch(module, Search(), None, LIMIT, weights(1), (pack(WORDS), record), compiled(BINARY)).label
 
     exported = jax.export.deserialize(bytearray(export_for_all_platforms(search, record := np.arange(20))))
     expected = run("greedy", CPU, weights(1), compiled(BINARY))[1].forest.label
@@ -263,20 +267,21 @@ def test_an_export_holds_its_grammar():
 
 @pytest.mark.slow
 def test_the_second_pass_repeats_a_cut_tree_that_did_not_fill_its_row():
-    params, sentences = weights(0), CODEC.sentence_arrays([["x"]])
+    params, sentences = weights(0), number_sentences(CODEC, [["x"]])
     params["params"]["decoder"]["readout"]["label_bias"][0, CODEC.labels["f"]] = 50
 
     def passes(automaton, largest_nodes):
-        sizes = {"typical_nodes": 1, "largest_nodes": largest_nodes}
-        results = search_all(MODEL, params, sentences, Search(), grammar=compiled(automaton), **sizes)
-        return [(int(found.size[0]), bool(found.cut[0])) for _, (found,) in results]
+        query = TreeQuery(Search(), largest_nodes, grammar=compile_tables(automaton, CODEC.labels))
+        results = JaxTreeEngine(CODEC.spec, params)._search_batches(sentences, query)
+        return [(rows.size.item(), rows.cut.item()) for _, rows in results]
 
     assert passes(BINARY, 160) == [(79, True), (199, True)]
     assert passes(Automaton.from_template(Tree.node("f", *"a" * 159)), 1) == [(160, False)]
 
 
 def test_a_grammar_that_does_not_fit_its_search_is_refused():
-    three = compiled(Automaton.from_template(parse_tree("(f _ _)")))
+    template = Automaton.from_template(parse_tree("(f _ _)"))
+    three = compiled(template)
 
     def trace(grammar, max_nodes=3, **changes):
         def search(params):
@@ -292,8 +297,8 @@ def test_a_grammar_that_does_not_fit_its_search_is_refused():
     for shape in ((3, 5), (20, 4)):
         with pytest.raises(InputError, match="with_kinds"):
             trace(three.with_kinds(np.zeros(shape, int)))
-    sentences, sizes = CODEC.sentence_arrays([["x"]]), {"typical_nodes": 1, "largest_nodes": 1}
+    search = partial(JaxTreeEngine(CODEC.spec, PARAMS).search, number_sentences(CODEC, [["x"]]))
     with pytest.raises(InputError, match="smallest tree has 3"):
-        next(search_all(MODEL, PARAMS, sentences, Search(max_nodes=2), grammar=three, **sizes))
+        search(TreeQuery(Search(max_nodes=2), 1, grammar=compile_tables(template, CODEC.labels)))
     with pytest.raises(InputError, match="other labels"):
-        next(search_all(MODEL, PARAMS, sentences, Search(), grammar=Grammar.compile(BINARY, CODEC.words), **sizes))
+        search(TreeQuery(Search(), 1, grammar=compile_tables(BINARY, CODEC.words)))

@@ -197,11 +197,23 @@ def test_a_lexicon_for_one_word_is_warned_of():
         jax.eval_shape(drnn.DRNN(len(codec.labels), config=small()).init, KEY, encoding, forest)
 
 
-def test_the_released_names_of_fields_still_read_and_replace():
-    sentences, forest = drnn.TreeCodec.fit(pairs := random_pairs(0, 3)).pack(pairs)
-    assert forest.goes_on is forest.has_edge and sentences.spelling is sentences.copy_labels
-    assert not forest.replace(goes_on=np.zeros_like(forest.has_edge)).has_edge.any()
-    assert drnn.Encoding(np.zeros((3, 2)), copy_labels=sentences.spelling).spelling is sentences.spelling
+def test_a_grammar_is_compiled_once_for_many_calls_and_again_when_its_rules_change(parser):
+    rules = [{"call": (1, 1)}, {}]
+    leaf = drnn.Automaton(0, rules, [False, True])
+    tables = parser.plan(grammar=leaf).query.grammar
+    assert parser.plan(grammar=drnn.Automaton(0, rules, [False, True])).query.grammar is tables
+    assert parser.predict([REQUEST], grammar=leaf) == [Tree.node("call")]
+    rules[0]["and"] = rules[0].pop("call")
+    assert parser.predict([REQUEST], grammar=leaf) == [Tree.node("and")]
+
+
+def test_likelihoods_come_in_the_order_of_their_pairs_whatever_the_batches(parser):
+    pairs = [(REQUEST, Tree.node("call", *["Ada"] * (index % 5))) for index in range(70)]
+    terms = parser.likelihood(pairs)
+    assert [len(nodes) for nodes in terms] == [len(tree) for _, tree in pairs]
+    totals = [sum(node.of_label + node.of_topology for node in nodes) for nodes in terms]
+    assert totals == pytest.approx(totals[:5] * 14, abs=1e-4)
+    assert parser.likelihood([]) == []
 
 
 class BagOfWords(nn.Module):

@@ -69,13 +69,13 @@ def test_an_exported_search_serves_accelerators_and_runs_without_this_package(tr
     parser, sentences = trained[0], ["twins", "Say w1 new now"]
     (tmp_path / "search").write_bytes(parser.export(sentences=2, length=6, **search))
     packed = parser.codec.pack_sentences(sentences, capacity={"examples": 2, "words": 5, "length": 6})
-    inputs = json.dumps([packed.words.tolist(), packed.spelling.tolist()])
+    inputs = json.dumps([packed.words.tolist(), packed.copy_labels.tolist()])
     output = subprocess.check_output([sys.executable, "-c", CALL_EXPORTED, tmp_path / "search", inputs])
     platforms, found = json.loads(output)
     assert platforms == ["cpu", "cuda", "tpu"]
     assert found["size"] == [5, 3]
     assert found["parent"][1][:3] == [-1, 0, 0]
-    assert found["label"][1][:3] == [parser.codec.labels.number("say"), *packed.spelling[1, 1:3]]
+    assert found["label"][1][:3] == [parser.codec.labels.number("say"), *packed.copy_labels[1, 1:3]]
 
 
 @pytest.mark.slow
@@ -128,7 +128,8 @@ def test_a_sample_depends_on_its_record_number_and_not_on_its_neighbours(trained
 
 @pytest.mark.parametrize("search", [{}, {"beam": 2}, {"samples": 30}])
 def test_a_tree_of_unusual_size_is_searched_again_with_more_room(trained, monkeypatch, search):
-    monkeypatch.setattr("drnn_jax.engines.jax.tree_search.default_node_limit", lambda nodes, length: nodes)
+    for module in ("interface", "jax.tree_engine"):
+        monkeypatch.setattr(f"drnn_jax.engines.{module}.default_node_limit", lambda nodes, length: nodes)
     sentences = ["Say w1 now", "twins", "Say w1 w2 w3 w4 now"]
     found = replace(trained[0], typical_nodes=3, largest_nodes=80).predict(sentences, **search)
     assert found == trained[0].predict(sentences, max_nodes=80, **search)

@@ -6,7 +6,7 @@ import pytest
 from drnn_jax.errors import InputError
 from drnn_jax.nn.pretrained.encoder import PretrainedEncoder
 from drnn_jax.nn.pretrained.model import load_pretrained
-from drnn_jax.nn.pretrained.subwords import subwords_from_rows
+from drnn_jax.nn.pretrained.subwords import pack_subwords, subwords_from_rows
 from tests.jaxprs import bfloat16_sums, equations
 from tests.text.tiny import write_tiny_encoder
 
@@ -77,7 +77,7 @@ def test_dropout_needs_a_key_and_follows_the_sentence(encoder, apply, alone):
     arrays = encoder.tokenizer(SENTENCES)
 
     def dropped(indices, seed):
-        encoding = apply(encoder.params, arrays.pack(np.array(indices), CAPACITY), jax.random.key(seed))
+        encoding = apply(encoder.params, pack_subwords(arrays, np.array(indices), CAPACITY), jax.random.key(seed))
         return by_sentence(encoding)[indices.index(3)]
 
     np.testing.assert_allclose(dropped([3], 0), dropped([4, 0, 3], 0), atol=1e-5)

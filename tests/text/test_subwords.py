@@ -6,10 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from drnn_jax.data.numbered import NumberedSentences
+from drnn_jax.data.subword_tokenizer import SubwordTokenizer
 from drnn_jax.data.tokens import Tokens
 from drnn_jax.errors import InputError
 from drnn_jax.nn.packing.sentences import SentenceArrays
-from drnn_jax.nn.pretrained.tokenizer import SubwordTokenizer
+from drnn_jax.nn.pretrained.subwords import pack_subwords
 from drnn_jax.training.batches import Batches
 from tests.text.tiny import make_tokenizer
 
@@ -27,7 +29,7 @@ def tokenizer_of(kind, positions=64):
 
 def packed(arrays):
     everything = np.arange(len(arrays.sizes))
-    return arrays.pack(everything, arrays.needed(everything))
+    return pack_subwords(arrays, everything, arrays.needed(everything))
 
 
 def pieces_of_words(kind, text):
@@ -75,10 +77,10 @@ def test_the_planner_packs_one_shape_whose_words_line_up_with_the_sentences():
     lengths = np.random.default_rng(0).integers(0, 14, 60)
     arrays = tokenizer_of("wordpiece", 12)([["stopme"] * length for length in lengths])
     zeros = np.zeros(lengths.sum(), np.int32)
-    sentences = SentenceArrays(zeros, zeros, lengths, first_rare=1)
+    sentences = SentenceArrays(NumberedSentences(zeros, zeros, lengths, first_rare=1))
 
     def pack(indices, **capacity):
-        return sentences.pack(indices, capacity, None), arrays.pack(indices, capacity)
+        return sentences.pack(indices, capacity, None), pack_subwords(arrays, indices, capacity)
 
     totals, longest = {"words": lengths, **arrays.totals}, {"length": lengths, **arrays.longest}
     batches = Batches(pack, totals=totals, longest=longest, size=4, epochs=1)

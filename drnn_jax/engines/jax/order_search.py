@@ -38,7 +38,12 @@ class JaxOrderEngine:
     def __init__(self, spec: OrderModelSpec, params: PyTree) -> None:
         kind = _MODELS[spec.config.model]
         self.module: ReorderModel = kind(
-            spec.config, spec.features, spec.tags, spec.relations, vocabulary_size=spec.words, pretrained=spec.pretrained
+            spec.config,
+            spec.features,
+            spec.tags,
+            spec.relations,
+            vocabulary_size=spec.words,
+            pretrained=spec.pretrained,
         )
         self._params = params
 
@@ -53,7 +58,7 @@ class JaxOrderEngine:
             for group, found in self._search_class(words, indices, beam, examples, longest):
                 row, step = segment_positions(words.length[group])
                 order[first_word[group][row] + step] = found.order[row, :n_best, step]
-                score[group] = found.score[: len(group), :n_best]
+                score[group] = found.log_probability[: len(group), :n_best]
         return FoundOrders(order, score)
 
     def warm_up(self, example: Words, length: int, sentences: int, beam: int) -> None:

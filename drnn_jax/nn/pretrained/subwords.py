@@ -91,7 +91,9 @@ def pack_subwords(arrays: SubwordArrays, indices: np.ndarray, capacity: Mapping[
     )
 
 
-def embed(tables: Mapping[str, BatchArray], token: BatchArray, position: BatchArray) -> Float[BatchArray, "subwords width"]:
+def embed(
+    tables: Mapping[str, BatchArray], token: BatchArray, position: BatchArray
+) -> Float[BatchArray, "subwords width"]:
     """Return the transformer's input for each subword, in NumPy or in JAX."""
     return tables["subwords"][token] + tables["positions"][position]
 

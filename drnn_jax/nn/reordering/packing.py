@@ -11,15 +11,15 @@ from flax import struct
 from jaxtyping import Array, Bool, Int
 
 from drnn_jax.data.arrays import padded, segment_positions
+from drnn_jax.data.numbered import Words
 from drnn_jax.data.parse import check_order
 from drnn_jax.data.tree import NO_PARENT
 from drnn_jax.nn.arrays import BatchArray
-from drnn_jax.nn.packing.sentences import Sentences
+from drnn_jax.nn.packing.sentences import SentenceArrays, Sentences
 from drnn_jax.nn.recurrence.chains import both_directions
 from drnn_jax.nn.recurrence.dropout import dropout_ids
 from drnn_jax.nn.recurrence.schedule import Schedule
 from drnn_jax.nn.reordering.paths import Fragments, count_ups, plan_fragments
-from drnn_jax.predict.word_features import Words
 
 _FRAGMENT_TILE_FACTOR = 8  # Fragments are many and short, so their tiles can be this many times wider.
 
@@ -98,9 +98,9 @@ def sentence_sizes(words: Words) -> tuple[dict[str, np.ndarray], dict[str, np.nd
     """Return how much of each capacity of `pack_parses` each sentence takes: those that add up, and the others."""
     length = words.length.astype(np.int64)
     totals, longest = {"choices": length * (length + 1) // 2, "rows": length + 1}, {"longest": words.length}
-    if words.text is None:
+    if words.text is None or words.text.subwords is None:
         return totals, longest
-    return totals | words.text.subword_totals, longest | words.text.subword_longest
+    return totals | words.text.subwords.totals, longest | words.text.subwords.longest
 
 
 def pack_parses(
@@ -156,7 +156,7 @@ def pack_parses(
         ups=padded(count_ups(parent[: len(length)]), examples) if model == "context" else None,
         fragments=fragments,
         longest=longest,
-        text=None if words.text is None else words.text.pack(indices, text_capacity, tile),
+        text=None if words.text is None else SentenceArrays(words.text).pack(indices, text_capacity, tile),
     )
 
 

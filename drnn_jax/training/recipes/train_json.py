@@ -205,8 +205,8 @@ def _calibrated(model: JsonParser, dev: Sequence[JsonRecord]) -> JsonParser:
             if not answer.abstained
         ]
 
-    greedy = [trees for _, trees in next(model.trees([texts], beam=1))]
-    beams = [trees for _, trees in next(model.trees([texts], beam=DEFAULT_BEAM))]
+    greedy = model.trees(texts, beam=1)
+    beams = model.trees(texts, beam=DEFAULT_BEAM)
     by_search = {"greedy": outcomes(greedy), "beam": outcomes(beams)}
     right = sum(outcome.is_right for outcome in by_search["beam"])
     log.info("With the default search, %.1f%% of the dev answers are right.", 100 * right / len(dev))

@@ -14,12 +14,10 @@ from jaxtyping import Array, PyTree
 from drnn_jax.data.order_metrics import score_orders
 from drnn_jax.data.parse import Parse, check_order
 from drnn_jax.data.reorder_config import ReorderConfig, default_options
-from drnn_jax.engines.jax.order_search import search_all
 from drnn_jax.errors import InputError
 from drnn_jax.hardware import select_tuning
 from drnn_jax.memory_limit import require_memory
 from drnn_jax.nn.reordering.model import ReorderModel
-from drnn_jax.nn.reordering.models import make_model
 from drnn_jax.nn.reordering.packing import PackedParses, pack_orders, pack_parses, sentence_sizes
 from drnn_jax.options import check_type, override
 from drnn_jax.predict.reorderer import Reorderer, check_can_be_saved, check_scheme
@@ -87,7 +85,9 @@ def train_reorderer(
     features = Features.of([parse for parse, _ in pairs], pinned)
     if is_new and config.format != "text":
         check_scheme(features, [parse for parse, _ in dev], "dev sentences")
-    module, description = make_model(config, features), Reorderer(config, features, None).describe()
+    untrained = Reorderer(config, features, None)
+    module = untrained.module
+    description = untrained.describe()
     description["data"] = data
     dev_features = replace(features, front_end=features.front_end and features.front_end.remembering())
     evaluate = _evaluation(dev, config, dev_features) if dev else None
@@ -220,14 +220,10 @@ def reorder_batches(
 
 def _evaluation(dev: Pairs, config: ReorderConfig, features: Features) -> Callable[[PyTree], dict[str, float]]:
     parses, references = [parse for parse, _ in dev], [order for _, order in dev]
-    module = make_model(config, features)
 
     def evaluate(params: PyTree) -> dict[str, float]:
-        orders = [
-            best.order
-            for window in windows(parses)
-            for (best,) in search_all(module, params, features.words(window, params), _DEV_BEAM, 1)
-        ]
+        reorderer = Reorderer(config, features, params)
+        orders = [best.order for window in windows(parses) for (best,) in reorderer.best_orders(window, _DEV_BEAM, 1)]
         return {"score": score_orders([parse.forms for parse in parses], orders, references)["bleu"]}
 
     return evaluate

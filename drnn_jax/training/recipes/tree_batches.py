@@ -56,10 +56,7 @@ def plan_batches(
     """Plan batches of one shape. Only far longer sentences and far larger trees get shapes of their own."""
     if not len(examples.trees.sizes):
         raise InputError("there is nothing to train on. Give at least one tree.")
-    lengths, nodes, tuning = examples.sentences.lengths, examples.trees.sizes, select_tuning()
-    typical_length = max(3 * np.quantile(lengths, 0.9), 32)
-    typical_nodes = max(size, 16) * np.quantile(nodes, 0.9) / 2
-    excess = np.maximum(np.maximum(lengths / typical_length, nodes / typical_nodes), 1)
+    tuning = select_tuning()
 
     def pack(indices: np.ndarray, **capacity: int) -> Any:
         batch = examples.pack(indices, capacity, tile or tuning.tree_tile(capacity["examples"]))
@@ -69,7 +66,7 @@ def plan_batches(
         pack,
         totals=examples.totals,
         longest=examples.longest,
-        bucket=np.ceil(np.log2(excess) / 2),
+        bucket=examples.buckets(size),
         size=size,
         epochs=epochs,
         seed=seed,
