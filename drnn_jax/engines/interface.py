@@ -5,7 +5,7 @@ An engine knows configs and arrays. It knows nothing of strings, of JSON or of r
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from drnn_jax.nn.decoder.constraint import Constraint
 
 _LEAST_NODES = 64
+
+Params: TypeAlias = Any
+"""A model's parameters, as nested dictionaries of arrays. Importing jaxtyping's `PyTree` would import JAX."""
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from jaxtyping import PyTree
-
-from drnn_jax.engines.interface import OrderModelSpec, TreeEngine, TreeModelSpec, TreeQuery
+from drnn_jax.engines.interface import OrderModelSpec, Params, TreeEngine, TreeModelSpec, TreeQuery
 
 if TYPE_CHECKING:
     from drnn_jax.engines.jax.order_search import JaxOrderEngine
@@ -18,7 +16,7 @@ class TreeEngines:
     """The engines of one tree model."""
 
     spec: TreeModelSpec
-    params: PyTree
+    params: Params
 
     def for_search(self, query: TreeQuery, sentences: int) -> TreeEngine:
         """Choose the engine that answers this query for so many sentences."""
@@ -37,7 +35,7 @@ class OrderEngines:
     """The engines of one reordering model."""
 
     spec: OrderModelSpec
-    params: PyTree
+    params: Params
 
     @cached_property
     def jax(self) -> "JaxOrderEngine":

@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from jaxtyping import PyTree
 
 from drnn_jax.data.architecture import Architecture
 from drnn_jax.data.encoder_names import is_pretrained
 from drnn_jax.data.numbered import NumberedSentences
 from drnn_jax.data.subword_tokenizer import SubwordTokenizer
 from drnn_jax.data.tokens import text_of
+from drnn_jax.engines.interface import Params
 from drnn_jax.errors import InputError
 from drnn_jax.extras import import_extra
 
@@ -80,7 +80,7 @@ class FrontEnd:
         return replace(self, memo={}) if self.frozen else self
 
     def attach(
-        self, numbered: NumberedSentences, sentences: Sequence[Sequence[str]], params: PyTree
+        self, numbered: NumberedSentences, sentences: Sequence[Sequence[str]], params: Params
     ) -> NumberedSentences:
         """Add what the encoder gives these sentences.
 
@@ -96,13 +96,13 @@ class FrontEnd:
             memo[key] = self.encoder.word_states(self.tokenizer(sentences), params=self.all_weights(params))
         return replace(numbered, columns={**numbered.columns, "vectors": memo[key]})
 
-    def start(self, params: PyTree) -> PyTree:
+    def start(self, params: Params) -> Params:
         """Return a new model's parameters, with the pretrained weights in place of the random ones."""
         from drnn_jax.nn.pretrained.fine_tuning import with_pretrained_part
 
         return params if self.frozen else with_pretrained_part(params, self.encoder.params)
 
-    def all_weights(self, params: PyTree) -> PyTree:
+    def all_weights(self, params: Params) -> Params:
         """Return the transformer's weights in a model that has these parameters."""
         from drnn_jax.nn.pretrained.fine_tuning import fine_tuned_part
 

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import PyTree
 from numpy.typing import ArrayLike
 
 from drnn_jax.data.vocabulary import Vocabulary
+from drnn_jax.engines.interface import Params
 from drnn_jax.errors import InputError
 from drnn_jax.formats.json_values import read_json_file
 from drnn_jax.formats.text import errors_at
@@ -275,7 +275,7 @@ class JsonParser:
         return json.dumps({"parameters": checksum(self.parser.params), "searches": searches}).encode()
 
     @classmethod
-    def from_saved(cls, description: dict[str, Any], params: PyTree, folder: Path) -> "JsonParser":
+    def from_saved(cls, description: dict[str, Any], params: Params, folder: Path) -> "JsonParser":
         """Undo `describe`. A schema that the user has edited narrows the model."""
         layout = Layout.from_json(description["layout"])
         parser = replace(Parser.from_saved(description, params, folder), grammar=compile_layout(layout))
@@ -336,7 +336,7 @@ def _checked_texts(texts: Sequence[str]) -> Sequence[str]:
     return texts
 
 
-def _read_calibrations(path: Path, params: PyTree) -> dict[str, Calibration]:
+def _read_calibrations(path: Path, params: Params) -> dict[str, Calibration]:
     if not path.exists():
         return {}
     saved = read_json_file(path)

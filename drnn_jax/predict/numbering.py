@@ -6,7 +6,6 @@ from itertools import chain, pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
-from jaxtyping import PyTree
 
 from drnn_jax.data.arrays import breadth_first_order, segment_starts
 from drnn_jax.data.numbered import NumberedSentences, NumberedTrees
@@ -16,6 +15,7 @@ from drnn_jax.data.tokens import as_tokens
 from drnn_jax.data.topology import TOPOLOGIES, Nodes
 from drnn_jax.data.tree import Tree, breadth_first_tree
 from drnn_jax.data.vocabulary import UNKNOWN
+from drnn_jax.engines.interface import Params
 from drnn_jax.predict.counts import Sentence, copy_names
 from drnn_jax.schema.spans import position_kinds, tags_of
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def number_sentences(
-    codec: "TreeCodec", sentences: Iterable[Sequence[str]], params: PyTree = None
+    codec: "TreeCodec", sentences: Iterable[Sequence[str]], params: Params = None
 ) -> NumberedSentences:
     """Number normalised sentences. With the model's `params`, a pretrained encoder is run on them."""
     columns = _TokenColumns(codec)
@@ -34,7 +34,7 @@ def number_sentences(
 
 
 def number_pairs(
-    codec: "TreeCodec", pairs: Iterable[tuple[Sentence, Tree | None]], params: PyTree = None
+    codec: "TreeCodec", pairs: Iterable[tuple[Sentence, Tree | None]], params: Params = None
 ) -> tuple[NumberedSentences, NumberedTrees]:
     """Number sentences and their trees, in one pass. A missing tree has no nodes."""
     columns = _TokenColumns(codec)
@@ -122,7 +122,7 @@ class _TokenColumns:
             self.sentences.append(words)
         return copies
 
-    def finish(self, params: PyTree, with_tags: bool = False) -> NumberedSentences:
+    def finish(self, params: Params, with_tags: bool = False) -> NumberedSentences:
         """Return all the sentences that were added."""
         codec = self.codec
         columns = {}

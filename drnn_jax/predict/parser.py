@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from jaxtyping import PyTree
 from numpy.typing import ArrayLike
 
 from drnn_jax.data.inspection import Inspection
 from drnn_jax.data.numbered import NumberedSentences, NumberedTrees
 from drnn_jax.data.tree import Tree
 from drnn_jax.data.tree_config import Search, TreeConfig
-from drnn_jax.engines.interface import TreeQuery
+from drnn_jax.engines.interface import Params, TreeQuery
 from drnn_jax.errors import InputError
 from drnn_jax.formats.prefix import PrefixFormat
 from drnn_jax.formats.sources import read_source, source_format_for
@@ -78,7 +77,7 @@ class Parser:
     """
 
     codec: TreeCodec
-    params: PyTree
+    params: Params
     largest_nodes: int
     format: str = "brackets"
     coverage: Coverage | None = None
@@ -375,7 +374,7 @@ class Parser:
         return Description(entries, front_end.files if front_end else None)
 
     @classmethod
-    def from_saved(cls, description: dict[str, Any], params: PyTree, folder: Path) -> "Parser":
+    def from_saved(cls, description: dict[str, Any], params: Params, folder: Path) -> "Parser":
         """Undo `describe`."""
         front_end = FrontEnd.from_saved(description.get("pretrained"), folder)
         format: Any = PrefixFormat(description["arities"]) if description.get("arities") else description["format"]

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from jaxtyping import PyTree
 
 from drnn_jax.data.arrays import resolve_capacity
 from drnn_jax.data.batching import needed_capacity, padded_length
 from drnn_jax.data.parse import Parse
 from drnn_jax.data.reorder_config import ReorderConfig
 from drnn_jax.data.tree import NO_PARENT
+from drnn_jax.engines.interface import Params
 from drnn_jax.errors import InputError
 from drnn_jax.hardware import Tuning, select_tuning
 from drnn_jax.options import check_type, from_saved
@@ -51,17 +51,17 @@ class Reorderer:
         'gru'
     """
 
-    def __init__(self, config: ReorderConfig, features: Features, params: PyTree) -> None:
+    def __init__(self, config: ReorderConfig, features: Features, params: Params) -> None:
         self.config = config
         self.features = features
         self.params = params
 
     @property
-    def params(self) -> PyTree:
+    def params(self) -> Params:
         return self._engines.params
 
     @params.setter
-    def params(self, params: PyTree) -> None:
+    def params(self, params: Params) -> None:
         self._engines = OrderEngines(self.features.spec(self.config), params)
 
     @property
@@ -69,7 +69,7 @@ class Reorderer:
         return self._engines.jax.module
 
     @classmethod
-    def from_saved(cls, description: Mapping[str, Any], params: PyTree, folder: Path) -> "Reorderer":
+    def from_saved(cls, description: Mapping[str, Any], params: Params, folder: Path) -> "Reorderer":
         """Rebuild a model from a folder's description and parameters."""
         front_end = FrontEnd.from_saved(description.get("pretrained"), folder)
         features = Features.from_json(description["features"], front_end)

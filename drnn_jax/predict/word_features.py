@@ -12,7 +12,7 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int, PyTree
+from jaxtyping import Int
 
 from drnn_jax.data.arrays import segment_starts
 from drnn_jax.data.numbered import NumberedSentences, Words
@@ -20,7 +20,7 @@ from drnn_jax.data.parse import Parse
 from drnn_jax.data.reorder_config import ReorderConfig
 from drnn_jax.data.tree import NO_PARENT
 from drnn_jax.data.vocabulary import UNKNOWN, Vocabulary
-from drnn_jax.engines.interface import OrderModelSpec
+from drnn_jax.engines.interface import OrderModelSpec, Params
 from drnn_jax.predict.front_end import FrontEnd
 
 _VIRTUAL = 1  # In every column's vocabulary, the virtual root's number follows UNKNOWN.
@@ -125,7 +125,7 @@ class Features:
             pretrained=self.front_end.architecture if self.front_end else None,
         )
 
-    def words(self, parses: Sequence[Parse], params: PyTree = None) -> Words:
+    def words(self, parses: Sequence[Parse], params: Params = None) -> Words:
         """Look up the features of every word. With the model's `params`, a pretrained encoder is run on them."""
         starts = range(0, max(len(parses), 1), _CHUNK_SENTENCES)
         chunks = [self._look_up(parses[start : start + _CHUNK_SENTENCES])[:-1] for start in starts]
