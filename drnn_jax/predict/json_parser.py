@@ -15,9 +15,8 @@ from numpy.typing import ArrayLike
 
 from drnn_jax.data.vocabulary import Vocabulary
 from drnn_jax.engines.interface import Params
-from drnn_jax.errors import InputError
+from drnn_jax.errors import InputError, errors_at
 from drnn_jax.formats.json_values import read_json_file
-from drnn_jax.formats.text import errors_at
 from drnn_jax.predict.answers import Answer, AnswerRules
 from drnn_jax.predict.calibration import Calibration
 from drnn_jax.predict.parser import Parser, check_can_be_saved

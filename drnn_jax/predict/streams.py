@@ -1,7 +1,6 @@
 """Answer a stream of any length one list at a time, for either model family."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from numbers import Integral
 from typing import TypeVar
@@ -9,7 +8,6 @@ from typing import TypeVar
 from drnn_jax.errors import InputError
 
 T = TypeVar("T")
-Found = TypeVar("Found")
 
 SEARCH_WINDOW = 4096
 """A search holds this many records at once, so that a stream of any length takes constant memory."""
@@ -29,21 +27,6 @@ def with_first_records(record_lists: Iterable[Sequence[T]]) -> Iterator[tuple[Se
     for records in record_lists:
         yield records, first_record
         first_record += len(records)
-
-
-def with_answers(
-    record_lists: Iterable[Sequence[T]], search: Callable[[Iterator[Sequence[T]]], Iterable[Sequence[Found]]]
-) -> Iterator[list[tuple[T, Found]]]:
-    """Pair the records of each list with the answers that `search` yields for that list."""
-    unanswered: deque[Sequence[T]] = deque()  # `itertools.tee` would keep dozens of old lists alive.
-
-    def remembered() -> Iterator[Sequence[T]]:
-        for records in record_lists:
-            unanswered.append(records)
-            yield records
-
-    for answers in search(remembered()):
-        yield list(zip(unanswered.popleft(), answers, strict=True))
 
 
 def check_warm_up(length: int, sentences: int) -> None:

@@ -35,7 +35,7 @@ class Examples:
         return largest_capacity([needed_capacity(indices, self.totals, self.longest) for indices in batches])
 
     def buckets(self, batch_size: int) -> np.ndarray:
-        """Return a number for each example. It is 0 but for far longer sentences and far larger trees.
+        """Return a number for each example. It is 0, or 1 more for each factor of four above the typical size.
 
         Batches that mix no buckets are not padded for those outliers.
         """
