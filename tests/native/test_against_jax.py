@@ -14,7 +14,6 @@ from drnn_jax.engines.native.library import native_status
 from drnn_jax.hardware import CPU
 from drnn_jax.nn.encoding import EncoderConfig, make_encoder
 from drnn_jax.nn.packing.sentences import SentenceArrays
-from drnn_jax.nn.packing.structure import StructureArrays
 from tests.decoder.samples import random_pairs
 from tests.native.samples import (
     PRETRAINED,
@@ -57,9 +56,7 @@ def module_of(spec):
 
 
 def pack(sentences):
-    structure = None if sentences.parents is None else StructureArrays(sentences.parents, sentences.lengths)
-    columns = sentences.word, sentences.copy_labels, sentences.lengths, sentences.first_rare, sentences.columns
-    return SentenceArrays(*columns, structure=structure).pack(np.arange(len(LENGTHS)), CAPACITY, 16)
+    return SentenceArrays(sentences).pack(np.arange(len(LENGTHS)), CAPACITY, 16)
 
 
 def shapes_in_flax(spec, sentences):
