@@ -1,7 +1,6 @@
 """`drnn reorder train` and `apply`."""
 
 import sys
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -13,11 +12,9 @@ from drnn_jax.cli.output import refuse_stdout_as_folder, write_text
 from drnn_jax.cli.reorder_files import check_output
 from drnn_jax.cli.streaming import arrived
 from drnn_jax.data.links import Link
-from drnn_jax.data.parse import Parse
 from drnn_jax.data.reorder_config import ReorderConfig
 from drnn_jax.errors import InputError
 from drnn_jax.formats.alignments import Input, Output, format_scored_orders, read_aligned, read_references, read_source
-from drnn_jax.predict.streams import with_answers
 from drnn_jax.runtime import tune_process
 from drnn_jax.training.config import Job, Recipe
 
@@ -82,19 +79,18 @@ def apply(
         raise InputError("--to alignment and --alignments FILE go together. Give both or neither.")
     tune_process()
     reorderer = drnn_jax.load(model, "reordering")
-    if format == "text" and reorderer.module.config.format != "text":
+    if format == "text" and reorderer.config.format != "text":
         raise InputError("this model needs dependency parses. Give it CoNLL-U, or train one with --format text.", model)
-    format = format or reorderer.module.config.format
+    format = format or reorderer.config.format
     check_output(to, format)
     if alignments is None:
         windows = arrived(((parse, list[Link]()) for parse in read_source(parses, format)), parses)
     else:
         windows = arrived(read_aligned(parses, alignments, format), parses, alignments)
 
-    def search(windows: Iterator[Sequence[tuple[Parse, list[Link]]]]) -> Iterator[list[list["drnn_jax.ScoredOrder"]]]:
-        return reorderer.search_windows(([parse for parse, _ in window] for window in windows), beam, n_best)
-
-    for window in with_answers(windows, search):
+    reorderer.search([], beam, n_best)  # Refuse a bad beam now, and not once a pipe has given its first sentence.
+    for records in windows:
+        window = zip(records, reorderer.search([parse for parse, _ in records], beam, n_best), strict=True)
         if scores or n_best > 1:
             write_text(format_scored_orders(parse, found, to, links) for (parse, links), found in window)
         else:

@@ -128,7 +128,8 @@ def test_a_sample_depends_on_its_record_number_and_not_on_its_neighbours(trained
 
 @pytest.mark.parametrize("search", [{}, {"beam": 2}, {"samples": 30}])
 def test_a_tree_of_unusual_size_is_searched_again_with_more_room(trained, monkeypatch, search):
-    monkeypatch.setattr("drnn_jax.engines.jax.tree_search.default_node_limit", lambda nodes, length: nodes)
+    for module in ("interface", "jax.tree_engine"):
+        monkeypatch.setattr(f"drnn_jax.engines.{module}.default_node_limit", lambda nodes, length: nodes)
     sentences = ["Say w1 now", "twins", "Say w1 w2 w3 w4 now"]
     found = replace(trained[0], typical_nodes=3, largest_nodes=80).predict(sentences, **search)
     assert found == trained[0].predict(sentences, max_nodes=80, **search)

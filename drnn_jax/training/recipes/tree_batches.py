@@ -57,12 +57,6 @@ def plan_batches(
     if not len(examples.trees.sizes):
         raise InputError("there is nothing to train on. Give at least one tree.")
     tuning = select_tuning()
-    lengths = examples.sentences.lengths
-    nodes = examples.trees.sizes
-    # An example that exceeds the typical size goes into a bucket for each factor of four.
-    typical_length = max(3 * np.quantile(lengths, 0.9), 32)
-    typical_nodes = max(size, 16) * np.quantile(nodes, 0.9) / 2
-    excess = np.maximum(np.maximum(lengths / typical_length, nodes / typical_nodes), 1)
 
     def pack(indices: np.ndarray, **capacity: int) -> Any:
         batch = examples.pack(indices, capacity, tile or tuning.tree_tile(capacity["examples"]))
@@ -72,7 +66,7 @@ def plan_batches(
         pack,
         totals=examples.totals,
         longest=examples.longest,
-        bucket=np.ceil(np.log2(excess) / 2),
+        bucket=examples.buckets(size),
         size=size,
         epochs=epochs,
         seed=seed,
