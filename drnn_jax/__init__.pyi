@@ -34,8 +34,8 @@ from .formats.tree_files import read_pairs as read_pairs
 from .formats.tree_files import read_trees as read_trees
 from .nn.decoder.constraint import Constraint as Constraint
 from .nn.decoder.drnn import DRNN as DRNN
-from .nn.decoder.drnn import Likelihood as Likelihood
 from .nn.decoder.grammar import Grammar as Grammar
+from .nn.decoder.likelihood import Likelihood as Likelihood
 from .nn.decoder.model import TreeModel as TreeModel
 from .nn.decoder.search.beam import beam_trees as beam_trees
 from .nn.decoder.search.greedy import greedy_trees as greedy_trees

@@ -9,7 +9,7 @@ from drnn_jax.data.arrays import segment_positions, segment_starts
 from drnn_jax.engines.interface import FoundTrees
 
 
-class TreeRows(NamedTuple):
+class FoundRows(NamedTuple):
     """The fields of `FoundTrees` for one batch, with padding. Under `jit` the arrays are JAX's.
 
     The first three are `[sentences, n_best, max_nodes]`, and `tags` is `[sentences, length, tags]`.
@@ -27,7 +27,7 @@ class TreeRows(NamedTuple):
 
 
 def join_batches(
-    batches: Iterable[tuple[np.ndarray, TreeRows]], lengths: np.ndarray, n_best: int, tag_count: int
+    batches: Iterable[tuple[np.ndarray, FoundRows]], lengths: np.ndarray, n_best: int, tag_count: int
 ) -> FoundTrees:
     """Put the results of some batches into the order of their sentences, without the padding.
 

@@ -10,7 +10,7 @@ from drnn_jax.data.arrays import padded, segment_positions
 from drnn_jax.data.subwords import PADDING
 from drnn_jax.data.topology import NO_LABEL
 from drnn_jax.engines.interface import FoundTrees
-from drnn_jax.engines.rows import TreeRows, join_batches
+from drnn_jax.engines.rows import FoundRows, join_batches
 from drnn_jax.errors import InputError
 from drnn_jax.predict.codec import TreeCodec
 from drnn_jax.predict.numbering import number_sentences
@@ -44,7 +44,7 @@ def make_inputs(codec: TreeCodec, texts: Sequence[Sequence[str]], sentences: int
     return inputs
 
 
-def name_results(rows: TreeRows, constants: Mapping[str, int], offers_first_tree: bool) -> dict[str, np.ndarray]:
+def name_results(rows: FoundRows, constants: Mapping[str, int], offers_first_tree: bool) -> dict[str, np.ndarray]:
     """Name the arrays of a search, and give each of the `constants` for every sentence. This works under `jit`."""
     sentences, n_best = rows.size.shape
     results = {name: np.full(sentences, value) for name, value in constants.items()}
@@ -74,6 +74,6 @@ def read_results(results: Mapping[str, ArrayLike], lengths: np.ndarray) -> tuple
     real = np.flatnonzero(lengths)
     columns = [arrays[name][real] if prefix else arrays[name][real, None] for name in names]
     tags = arrays["tags"][real] if "tags" in arrays else None
-    rows = TreeRows._make([*columns, tags])
+    rows = FoundRows._make([*columns, tags])
     found = join_batches([(real, rows)], lengths, rows.size.shape[1], 0 if tags is None else tags.shape[2])
     return found, Ranking(*(bool(arrays[name][0]) for name in Ranking._fields))

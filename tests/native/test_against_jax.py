@@ -12,7 +12,7 @@ from drnn_jax import Grammar, TreeCodec, TreeModel, beam_trees, greedy_trees
 from drnn_jax.engines.native.engine import Encoded, NativeTreeEngine
 from drnn_jax.engines.native.library import native_status
 from drnn_jax.hardware import CPU
-from drnn_jax.nn.encoding import EncoderConfig, make_encoder
+from drnn_jax.nn.encoding import EncoderConfig, encoder_class
 from drnn_jax.nn.packing.sentences import SentenceArrays
 from tests.decoder.samples import random_pairs
 from tests.native.samples import (
@@ -140,7 +140,7 @@ def test_the_tree_encoder_hands_over_its_states():
     parents = np.array([rng.integers(node) if node else -1 for length in LENGTHS for node in range(length)], np.int32)
     sentences = replace(random_sentences(rng, spec, LENGTHS), parents=parents)
     params = as_params(random_weights(rng, spec, shapes_in_flax(spec, sentences)))
-    encoder = make_encoder("tree", EncoderConfig(spec.words, spec.config.state_size, spec.config.word_size))
+    encoder = encoder_class("tree")(EncoderConfig(spec.words, spec.config.state_size, spec.config.word_size))
 
     def encode(sentences):
         encoding = jax.jit(encoder.apply)({"params": params["params"]["encoder"]}, pack(sentences))

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from drnn_jax.data.tree_config import LAST_PLACE
 from drnn_jax.errors import InputError
 from drnn_jax.nn.arrays import FORBIDDEN, take_rows, write_rows
 from drnn_jax.nn.decoder.bits import edges_of
@@ -25,9 +26,6 @@ from drnn_jax.nn.decoder.search.under_grammar import constrain
 from drnn_jax.nn.decoder.stepper import Stepper
 from drnn_jax.nn.packing.forest import Site
 from drnn_jax.nn.rows import Packed, pad_rows, select_rows
-
-LAST_PLACE = -1e3
-"""A score that ranks a flawed hypothesis, such as one that broke the constraint, below the others."""
 
 
 def beam_trees(
@@ -59,14 +57,13 @@ def beam_trees(
         `n_best` results, best first. Where an input has fewer trees, the others have a score of `-inf`.
 
     Example:
-        >>> from drnn_jax import TreeCodec, synthetic_pairs
-        >>> codec = TreeCodec.fit(pairs := synthetic_pairs(3))
-        >>> model, (sentences, forest) = codec.model(), codec.pack(pairs)
-        >>> def search(params):
-        ...     return beam_trees(model.stepper(params, sentences), 4, max_nodes=8, n_best=2)
-        >>> best, second = jax.eval_shape(search, jax.eval_shape(model.init, jax.random.key(0), sentences, forest))
+        >>> from drnn_jax import load
+        >>> parser = load("model")
+        >>> def search(params, sentences):
+        ...     return beam_trees(parser.module.stepper(params, sentences), 4, max_nodes=8, n_best=2)
+        >>> best, second = jax.eval_shape(search, parser.params, parser.codec.pack_sentences(["call Bob"]))
         >>> second.score.shape
-        (3,)
+        (1,)
     """
     if not 1 <= n_best <= width:
         raise InputError(f"a beam of {width} cannot give the {n_best} best trees. Widen the beam.")
@@ -204,7 +201,7 @@ class _BeamSearch:
         """
         hypotheses = beam.hypotheses.unpack()
         found = options.candidates
-        assert hypotheses.spare is not None and beam.refused is not None
+        assert hypotheses.spare is not None and beam.refused is not None and found.cheapest is not None
         state = beam.evaluated.states.grammar[options.state_row]
         tree = jnp.arange(self.lanes) // self.width
         bits = jnp.asarray(self.model.topology.choices)[None, None]
