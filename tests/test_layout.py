@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import drnn_jax as drnn
+from tests.promises.archives import saved_models
 from tests.text.tiny import write_tiny_encoder
 
 ROOT = Path(__file__).parents[1]
@@ -73,7 +74,7 @@ def test_prediction_and_all_that_it_stands_on_are_imported_without_jax():
 
 
 def test_every_kind_of_model_opens_and_saves_without_jax(tmp_path):
-    saved = ROOT / "tests/promises/format-1"
+    saved = saved_models(1)
     models = {name: drnn.load(saved / name) for name in ("trees", "gru")}
     models["json"] = drnn.load(saved / "json").with_schema({"properties": {"action": {"const": "write"}}})
     # Opening a model does not look into its parameters, so any will do.

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -12,8 +11,9 @@ from drnn_jax import InputError, Tree, load
 from drnn_jax.cli import tree_models
 from drnn_jax.engines.jax.tree_engine import JaxTreeEngine
 from drnn_jax.engines.rows import FoundRows, join_batches
+from tests.promises.archives import saved_models
 
-SAVED = Path(__file__).parents[1] / "promises/format-1"
+SAVED = saved_models(1)
 ONLY_WRITE = {"properties": {"action": {"const": "write"}}}
 TEXTS = ["ring Max and Ada", "", "call Zoe and", "and ring"]
 
