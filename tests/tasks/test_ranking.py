@@ -10,7 +10,7 @@ import pytest
 from drnn_jax import InputError, Tree, load
 from drnn_jax.cli import tree_models
 from drnn_jax.engines.jax.tree_engine import JaxTreeEngine
-from drnn_jax.engines.rows import TreeRows, join_batches
+from drnn_jax.engines.rows import FoundRows, join_batches
 from tests.promises.archives import saved_models
 
 SAVED = saved_models(1)
@@ -79,7 +79,7 @@ def chains(labels, sizes, score):
     label = np.tile(np.reshape(labels, (-1, 1, 1)), 3)
     size, score = np.reshape(sizes, (-1, 1)), np.reshape(score, (-1, 1))
     parent = np.broadcast_to([-1, 0, 1], label.shape)
-    return TreeRows(label, parent, label < 0, size, score, score, cut=size < 0, blocked=size < 0)
+    return FoundRows(label, parent, label < 0, size, score, score, cut=size < 0, blocked=size < 0)
 
 
 def test_batches_are_joined_in_the_order_of_their_sentences_and_a_second_pass_wins():

@@ -19,7 +19,7 @@ from drnn_jax.engines.jax import teacher_forcing
 from drnn_jax.engines.jax.devices import DataParallel, kept_on_device
 from drnn_jax.engines.jax.export import export_for_all_platforms, sentences_from_inputs
 from drnn_jax.engines.jax.tree_search import search_batch
-from drnn_jax.engines.rows import TreeRows, join_batches
+from drnn_jax.engines.rows import FoundRows, join_batches
 from drnn_jax.errors import InputError
 from drnn_jax.hardware import Tuning, select_tuning
 from drnn_jax.memory_limit import require_memory
@@ -93,7 +93,7 @@ class JaxTreeEngine:
         self,
         query: TreeQuery,
         inputs: Mapping[str, np.ndarray],
-        name_results: Callable[[TreeRows], Mapping[str, np.ndarray]],
+        name_results: Callable[[FoundRows], Mapping[str, np.ndarray]],
         transformer: PyTree | None,
     ) -> bytes:
         """Serialise a search with its parameters.
@@ -119,7 +119,7 @@ class JaxTreeEngine:
 
         return export_for_all_platforms(exported, *inputs.values())
 
-    def _search_batches(self, sentences: NumberedSentences, query: TreeQuery) -> Iterator[tuple[np.ndarray, TreeRows]]:
+    def _search_batches(self, sentences: NumberedSentences, query: TreeQuery) -> Iterator[tuple[np.ndarray, FoundRows]]:
         """Yield the indices of each batch's sentences, with its results. A second pass yields some sentences again."""
         tuning = select_tuning()
         search = replace(query.search, rerank=None)  # Reranking changes nothing here, so it must not compile again.
@@ -211,7 +211,7 @@ def _capacity(sentences: int, length: int, nodes: int, tuning: Tuning) -> dict[s
 def _compiled_search(module: TreeModel, tuning: Tuning, search: Search, max_nodes: int) -> DataParallel:
     tuned = module.clone(tuning=tuning)
 
-    def run(shared: _Shared, inputs: tuple[Sentences, Array]) -> TreeRows:
+    def run(shared: _Shared, inputs: tuple[Sentences, Array]) -> FoundRows:
         constraint = shared.constraint.constraint if shared.constraint else None
         return search_batch(tuned, search, constraint, max_nodes, shared.params, inputs, shared.grammar)
 

@@ -10,7 +10,7 @@ from jaxtyping import PyTree
 from drnn_jax.data.topology import NO_TREE
 from drnn_jax.data.tree import NO_PARENT
 from drnn_jax.data.tree_config import Search
-from drnn_jax.engines.rows import TreeRows
+from drnn_jax.engines.rows import FoundRows
 from drnn_jax.errors import InputError
 from drnn_jax.nn.arrays import BatchArray
 from drnn_jax.nn.decoder.constraint import Constraint
@@ -31,7 +31,7 @@ def search_batch(
     params: PyTree,
     inputs: tuple[Sentences, BatchArray],
     grammar: Grammar | None = None,
-) -> TreeRows:
+) -> FoundRows:
     """Return the trees of one batch, best first. `inputs` holds the sentences and their record numbers, or -1."""
     sentences, record = inputs
     stepper = replace(module.stepper(params, sentences), real_trees=(record >= 0).sum())
@@ -49,7 +49,7 @@ def search_batch(
     else:
         by_rank = [greedy_trees(stepper, **limits)]
     rows = jax.tree.map(lambda *ranks: jnp.stack(ranks, axis=1), *map(_rows_of, by_rank))
-    return TreeRows(**rows)._replace(tags=stepper.tags)  # type: ignore[arg-type]
+    return FoundRows(**rows)._replace(tags=stepper.tags)  # type: ignore[arg-type]
 
 
 def _rows_of(decoded: Decoded) -> dict[str, BatchArray]:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from drnn_jax.data.tree_config import LAST_PLACE
 from drnn_jax.errors import InputError
 from drnn_jax.nn.arrays import FORBIDDEN, take_rows, write_rows
 from drnn_jax.nn.decoder.bits import edges_of
@@ -25,9 +26,6 @@ from drnn_jax.nn.decoder.search.under_grammar import constrain
 from drnn_jax.nn.decoder.stepper import Stepper
 from drnn_jax.nn.packing.forest import Site
 from drnn_jax.nn.rows import Packed, pad_rows, select_rows
-
-LAST_PLACE = -1e3
-"""A score that ranks a flawed hypothesis, such as one that broke the constraint, below the others."""
 
 
 def beam_trees(
