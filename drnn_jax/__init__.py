@@ -5,6 +5,7 @@
 
 import lazy_loader
 
-from drnn_jax import runtime  # noqa: F401  It notices forks from here on, and imports no JAX.
+from drnn_jax import extras, runtime  # noqa: F401  `runtime` notices forks from here on, and imports no JAX.
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+_load_name, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__ = extras.explaining_missing_libraries()(_load_name)

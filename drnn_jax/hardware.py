@@ -7,6 +7,8 @@ Both tunings compute the same results up to rounding, and either one runs on any
 
 import os
 from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
 
 from drnn_jax.errors import InputError
 
@@ -123,6 +125,17 @@ def select_tuning() -> Tuning:
     if name not in TUNINGS:
         raise InputError(f"{TUNING_VARIABLE} is {name!r}. Set it to cpu or accelerator, or unset it.")
     return TUNINGS[name]
+
+
+@cache
+def has_accelerator() -> bool:
+    """Return whether JAX computes on a GPU or a TPU. This imports JAX only if a plugin for one is installed."""
+    has_plugin = find_spec("jax") and (find_spec("jax_plugins") or find_spec("libtpu"))
+    if not has_plugin or os.environ.get("JAX_PLATFORMS") == "cpu":
+        return False
+    import jax
+
+    return jax.default_backend() != "cpu"
 
 
 def available_cores() -> int:

@@ -9,8 +9,10 @@ import gc
 import os
 import platform
 import sys
+from importlib.util import find_spec
 
 from drnn_jax.errors import InputError
+from drnn_jax.extras import explaining_missing_libraries
 from drnn_jax.hardware import available_cores
 
 # These three are from glibc's malloc.h.
@@ -19,6 +21,7 @@ _M_MMAP_MAX = -4
 _M_ARENA_MAX = -8
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _forked_after_start = False
+_is_tuning_due = False
 
 
 def tune_process(*, device_per_core: bool = False) -> None:
@@ -42,9 +45,33 @@ def tune_process(*, device_per_core: bool = False) -> None:
     """
     if device_per_core and "jax" not in sys.modules and "device_count" not in os.environ.get("XLA_FLAGS", ""):
         os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(available_cores(), 4)))
+    tune_lazily()
+    if find_spec("jax"):
+        prepare_jax()
+
+
+def tune_lazily() -> None:
+    """Like `tune_process`, but what concerns JAX waits until the package needs JAX, which it may never do."""
+    global _is_tuning_due
     # Importing, tracing and building trees make many objects and few cycles, so collecting often only wastes time.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    from drnn_jax.engines.jax.compilation_cache import enable_cache  # It imports JAX.
+    _is_tuning_due = True
+    if "jax" in sys.modules:
+        prepare_jax()
+
+
+def prepare_jax() -> None:
+    """Say how to install JAX if it is missing, and apply the settings that waited for it.
+
+    The packages that compute with JAX call this as they are imported.
+    """
+    global _is_tuning_due
+    with explaining_missing_libraries():
+        import jax  # noqa: F401
+    if not _is_tuning_due:
+        return
+    _is_tuning_due = False
+    from drnn_jax.engines.jax.compilation_cache import enable_cache
 
     enable_cache()
     if platform.libc_ver()[0] == "glibc":
@@ -60,6 +87,11 @@ def backend_started() -> bool:
     """Return whether JAX has started its back end, without importing JAX or starting it."""
     # JAX has no public way to ask. Its private function takes a lock, which a fork may have copied while it was held.
     return bool(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None))
+
+
+def jax_would_hang() -> bool:
+    """Return whether this process was forked after JAX's back end had started."""
+    return _forked_after_start
 
 
 def refuse_forked_process() -> None:

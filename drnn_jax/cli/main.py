@@ -13,6 +13,7 @@ from typing import NamedTuple, NoReturn
 from drnn_jax.cli.output import ClosedOutput
 from drnn_jax.data.drawing import printable
 from drnn_jax.errors import InputError
+from drnn_jax.extras import explaining_missing_libraries
 
 
 class Command(NamedTuple):
@@ -69,6 +70,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.exit(_INTERRUPTED)
 
 
+@explaining_missing_libraries()
 def _run(arguments: list[str]) -> None:
     command = next((name for name in COMMANDS if name.split() == arguments[: len(name.split())]), None)
     if command is None:

@@ -29,7 +29,8 @@ from drnn_jax.formats.sentences import read_sentence_records, read_sentences
 from drnn_jax.formats.sources import SourceFormat, source_format_for, with_source_trees
 from drnn_jax.formats.tables import normalize_column
 from drnn_jax.formats.tree_files import format_record, pairs_of, parse_tree, read_examples
-from drnn_jax.runtime import tune_process
+from drnn_jax.predict.engines import EngineName
+from drnn_jax.runtime import tune_lazily, tune_process
 from drnn_jax.training.config import Job, Recipe
 
 log = logging.getLogger(__name__)
@@ -132,6 +133,7 @@ def predict(
     template: Template = None,
     min_confidence: Annotated[float | None, arg(metavar="P")] = None,
     offsets: flags.Switch = False,
+    engine: EngineName | None = None,
     search: SearchFlags,  # type: ignore[valid-type]
 ) -> None:
     """Write a tree or a JSON value for each sentence, or an empty record or an abstention where there is none.
@@ -143,9 +145,10 @@ def predict(
             A JSON model adds the score and the confidence to its records.
         min_confidence: For a JSON model, abstain where the confidence is lower than this.
         offsets: For a JSON model, say where each copied value stands in the request.
+        engine: What runs the search. By default it is the native engine, on a CPU and for all that it covers.
     """
     options = given(search)
-    parser = load_tree_model(model)
+    parser = load_tree_model(model, engine)
     if writes_json(parser):
         if to or template:
             raise InputError("this model writes JSON, so --to and --template do not apply. See --schema.", model)
@@ -217,10 +220,10 @@ def export(
     write_files({out: parser.export(sentences=sentences, length=length, **options)})
 
 
-def load_tree_model(model: Path) -> Any:
+def load_tree_model(model: Path, engine: EngineName | None = None) -> Any:
     """Open a model that writes trees or JSON."""
-    tune_process()
-    return drnn_jax.load(model, "trees")
+    tune_lazily()
+    return drnn_jax.load(model, "trees", engine=engine)
 
 
 def writes_json(model: object) -> bool:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import SupportsInt
 
 import numpy as np
-from jaxtyping import Int
 from numpy.typing import ArrayLike, DTypeLike
 
 from drnn_jax.data.tree import NO_PARENT
@@ -50,7 +49,7 @@ def resolve_capacity(needed: Mapping[str, SupportsInt], wanted: Mapping[str, int
     return {name: max(int(size), 1) for name, size in {**needed, **(wanted or {})}.items()}
 
 
-def depths(predecessor: Int[np.ndarray, "items"]) -> tuple[Int[np.ndarray, "items"], Int[np.ndarray, "items"]]:
+def depths(predecessor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each item's distance from its root, and that root, by pointer doubling. A root is its own predecessor."""
     depth = (predecessor != np.arange(len(predecessor))).astype(np.int32)
     further = depth[predecessor]

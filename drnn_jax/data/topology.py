@@ -9,7 +9,6 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool
 
 from drnn_jax.data.tree import NO_PARENT, Tree, positions_from_sides
 from drnn_jax.errors import InputError
@@ -45,7 +44,7 @@ class Topology:
     reserved: int = 1  # the number of labels that stand for no string, including the unknown label
 
     @property
-    def choices(self) -> Bool[np.ndarray, "choices bits"]:
+    def choices(self) -> np.ndarray:
         """Every setting of the predicted bits, one to a row. A node's choice is the number of a row."""
         return np.array(list(product([False, True], repeat=len(self.bits))), bool)
 

@@ -15,6 +15,7 @@ from drnn_jax.diagnostics import comparisons
 from drnn_jax.diagnostics.comparisons import Comparison, Mismatch
 from drnn_jax.diagnostics.environment import describe_environment
 from drnn_jax.diagnostics.specimens import OrderSpecimen, Specimen, TreeSpecimen
+from drnn_jax.engines.native.library import native_status
 from drnn_jax.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,8 @@ _TREE_CHECKS: dict[str, dict[str, _Compare]] = {
     "bits": {
         "greedy": comparisons.tree_search,
         "beam": partial(comparisons.tree_search, beam=3),
+        "native-greedy": comparisons.native_search,
+        "native-beam": partial(comparisons.native_search, beam=3),
         "samples": comparisons.tree_samples,
         "likelihood": comparisons.tree_likelihood,
         "bfloat16-gradient": comparisons.bfloat16_gradient,
@@ -36,7 +39,10 @@ _TREE_CHECKS: dict[str, dict[str, _Compare]] = {
     "tokens": {"greedy": comparisons.tree_search},
     "left-right": {"greedy": comparisons.tree_search},
     "sequence": {"greedy": comparisons.tree_search},
-    "pretrained": {"grammar": partial(comparisons.tree_search, with_grammar=True)},
+    "pretrained": {
+        "grammar": partial(comparisons.tree_search, with_grammar=True),
+        "native-grammar": partial(comparisons.native_search, with_grammar=True),
+    },
 }
 _ORDER_CHECKS: dict[str, dict[str, _Compare]] = {
     "base": {"beam": comparisons.order_beam, "resume": comparisons.order_resuming},
@@ -95,6 +101,8 @@ def _list_checks() -> dict[str, Callable[[], Comparison]]:
         for model, particular in models.items():
             for name, compare in ({"float32-gradient": comparisons.float32_gradient} | particular).items():
                 checks[f"{family}/{model}/{name}"] = partial(_compare, compare, make_specimen, model)
+    if native_status().problem:  # That engine is optional, and the environment says why it is missing.
+        return {name: check for name, check in checks.items() if "/native-" not in name}
     return checks
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -78,6 +79,22 @@ def tree_search(specimen: TreeSpecimen, beam: int = 1, with_grammar: bool = Fals
     # An uncertain output may have unbalanced brackets or stop tokens, and then it has no tree of the same score.
     is_exact = (specimen.gold_scores > _CERTAIN) | (specimen.codec.config.topology == "bits")
     return _compare_predictions(specimen, [ranked[-1] for ranked in found], is_exact)
+
+
+def native_search(specimen: TreeSpecimen, beam: int = 1, with_grammar: bool = False) -> Comparison:
+    """Compare the native engine's best trees with the JAX engine's, and all its scores with the reference's."""
+    grammar = Automaton.from_trees(specimen.gold) if with_grammar else None
+    options: dict[str, Any] = {"beam": beam, "n_best": beam, "max_nodes": MAX_NODES, "grammar": grammar}
+    expected = [ranked[0] for ranked in specimen.parser.search(specimen.inputs, **options)]
+    found = list(replace(specimen.parser, engine="native").search(specimen.inputs, **options))
+    _require_certain_outputs(specimen, [ranked[0].tree for ranked in found])
+    # Rounding may break a tie either way, but only where the model is unsure.
+    pairs = list(zip(expected, (ranked[0] for ranked in found), strict=True))
+    if any(theirs.tree != ours.tree and theirs.score > _CERTAIN for theirs, ours in pairs):
+        raise Mismatch("the native engine missed a tree that the JAX engine is certain of")
+    same = sum(theirs.tree == ours.tree for theirs, ours in pairs)
+    by_rank = [_compare_predictions(specimen, [ranked[rank] for ranked in found]) for rank in {0, -1}]
+    return max(by_rank)._replace(note=f"{same} of {len(pairs)} trees equal the JAX engine's")
 
 
 def tree_samples(specimen: TreeSpecimen) -> Comparison:

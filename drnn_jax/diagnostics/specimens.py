@@ -141,7 +141,7 @@ class TreeSpecimen(Specimen):
 
     @cached_property
     def parser(self) -> Parser:
-        return Parser(self.codec, self.float32_run.trained, MAX_NODES)
+        return Parser(self.codec, self.float32_run.trained, MAX_NODES, engine="jax")
 
     def batches(self, pairs: Sequence[Any]) -> Batches:
         return tree_batches(self.codec, pairs, size=len(pairs))

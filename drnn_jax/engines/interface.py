@@ -14,6 +14,7 @@ from drnn_jax.data.batching import padded_length
 from drnn_jax.data.numbered import NumberedSentences, Words
 from drnn_jax.data.reorder_config import ReorderConfig
 from drnn_jax.data.tree_config import Search, TreeConfig
+from drnn_jax.errors import InputError
 from drnn_jax.schema.tables import GrammarTables
 
 if TYPE_CHECKING:
@@ -58,9 +59,13 @@ class TreeQuery:
     first_record: int = 0
 
     def node_limit(self, length: int) -> int:
-        """Return the size at which the tree of a sentence of this many tokens is cut."""
+        """Return the size at which the tree of a sentence of this many tokens is cut. Refuse one that no tree meets."""
         smallest_tree = self.grammar.smallest_tree if self.grammar else 0
-        return self.search.max_nodes or default_node_limit(max(self.largest_nodes, smallest_tree), length)
+        max_nodes = self.search.max_nodes
+        if max_nodes and max_nodes < smallest_tree:
+            cause = f"`max_nodes` is {max_nodes}, but the grammar's smallest tree has {smallest_tree} nodes"
+            raise InputError(f"{cause}. Raise it.")
+        return max_nodes or default_node_limit(max(self.largest_nodes, smallest_tree), length)
 
 
 def default_node_limit(training_nodes: int, length: int) -> int:
@@ -96,6 +101,18 @@ class FoundTrees(NamedTuple):
     cut: np.ndarray
     blocked: np.ndarray
     tags: np.ndarray | None = None
+
+
+class Encoded(NamedTuple):
+    """An encoder's results for some sentences, before any tagger. One engine may hand them to another.
+
+    Attributes:
+        states: The state of each token, as `[tokens, width]`.
+        summary: The summary of each sentence, as `[sentences, width]`. That of an empty sentence is not used.
+    """
+
+    states: np.ndarray
+    summary: np.ndarray
 
 
 class TreeEngine(Protocol):

@@ -21,7 +21,7 @@ from drnn_jax.data.subword_tokenizer import SubwordTokenizer
 from drnn_jax.data.tokens import text_of
 from drnn_jax.engines.interface import Params
 from drnn_jax.errors import InputError
-from drnn_jax.extras import import_extra
+from drnn_jax.extras import explaining_missing_libraries, import_extra
 
 if TYPE_CHECKING:
     from drnn_jax.nn.pretrained.model import Pretrained
@@ -68,7 +68,8 @@ class FrontEnd:
     @cached_property
     def encoder(self) -> "Pretrained":
         """The encoder as a pure function."""
-        from flax.traverse_util import unflatten_dict
+        with explaining_missing_libraries():
+            from flax.traverse_util import unflatten_dict
 
         from drnn_jax.nn.pretrained.model import Pretrained
 

@@ -1,11 +1,15 @@
 """Open a saved model of either family."""
 
+from dataclasses import replace
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from drnn_jax.engines.native.engine import why_not_native
 from drnn_jax.errors import InputError
+from drnn_jax.options import check_type
+from drnn_jax.predict.engines import EngineName
 from drnn_jax.store.folder import model_files, read_folder
 
 
@@ -22,12 +26,14 @@ _FAMILIES = {
 }
 
 
-def load(folder: str | PathLike[str], family: str | None = None) -> Any:
+def load(folder: str | PathLike[str], family: str | None = None, *, engine: EngineName | None = None) -> Any:
     """Open a saved model.
 
     Args:
         folder: A folder that training wrote.
         family: `"trees"`, which includes JSON, or `"reordering"`. If it is given, the other family is refused.
+        engine: `"native"` or `"jax"`, for all the model's searches. By default the native engine runs those that it
+            covers, apart from large ones where JAX has an accelerator. If it is named, the others are refused.
 
     Returns:
         A `Parser`, a `JsonParser` or a `Reorderer`, with the best parameters that training has saved.
@@ -36,6 +42,8 @@ def load(folder: str | PathLike[str], family: str | None = None) -> Any:
         >>> load("model").codec.labels.entries
         ('call', 'and')
     """
+    if engine is not None:
+        check_type("engine", engine, EngineName)
     description, params = read_folder(folder)
     found = description.get("family")
     if found not in _FAMILIES:
@@ -46,4 +54,13 @@ def load(folder: str | PathLike[str], family: str | None = None) -> Any:
             f"this model is for {found}, not {family}. On the command line, use it with `drnn {command}`.", folder
         )
     kind = getattr(import_module(f"drnn_jax.predict.{module}"), class_name)
-    return kind.from_saved(description, params, model_files(Path(folder)))
+    model = kind.from_saved(description, params, model_files(Path(folder)))
+    if found == "reordering" and engine == "native":
+        raise InputError("the native engine does not cover the reordering models. Leave `engine` out.", folder)
+    if found == "reordering" or engine is None:
+        return model
+    parser = replace(model.parser if found == "json" else model, engine=engine)
+    reason = why_not_native(parser.codec.spec) if engine == "native" else None
+    if reason:
+        raise InputError(reason, folder)
+    return replace(model, parser=parser) if found == "json" else parser

@@ -24,7 +24,7 @@ from drnn_jax.predict import exports
 from drnn_jax.predict.codec import Pair, TreeCodec
 from drnn_jax.predict.counts import Sentence
 from drnn_jax.predict.coverage import Coverage
-from drnn_jax.predict.engines import TreeEngines
+from drnn_jax.predict.engines import EngineName, TreeEngines
 from drnn_jax.predict.front_end import FrontEnd
 from drnn_jax.predict.grammars import Grammars
 from drnn_jax.predict.known_trees import inspection, node_scores
@@ -68,6 +68,7 @@ class Parser:
         grammar: The grammar that every search follows, if the model was trained with one.
         source_format: For a model whose inputs are trees, the notation of those that are given as text.
         is_narrowed: Whether `grammar` is that of a JSON model's narrowed schema.
+        engine: The engine of every search, as for `load`. By default each search gets the faster one.
 
     Example:
         >>> from drnn_jax import load
@@ -86,6 +87,7 @@ class Parser:
     grammar: Automaton | None = None
     source_format: Any = None
     is_narrowed: bool = False
+    engine: EngineName | None = None
 
     @property
     def module(self) -> "TreeModel":
@@ -185,7 +187,7 @@ class Parser:
         return [predictions[: plan.n_best] for predictions in ranked]
 
     def warm_up(self, length: int = 64, sentences: int = 1, **options: Any) -> None:
-        """Compile the searches that later calls will need, so that no request waits for the compiler.
+        """Prepare the searches that later calls will need, so that no request waits for loading or compiling.
 
         Args:
             length: The most words that a sentence will have.
@@ -199,8 +201,11 @@ class Parser:
         check_warm_up(length, sentences)
         plan = self.plan(**options)
         reads_trees = self.codec.config.reads_trees
-        for lengths in self._engines.for_search(plan.query, sentences).warm_up_calls(length, sentences):
-            self.run(plan, [Tree.node(*"a" * words) if reads_trees else ["a"] * words for words in lengths])
+        for count in sorted({1, sentences}):  # Small calls and large ones may go to different engines.
+            engine = self._engines.for_search(plan.query, count)
+            for lengths in self._engines.warm_up_calls(engine, length, count):
+                inputs = [Tree.node(*"a" * words) if reads_trees else ["a"] * words for words in lengths]
+                engine.search(number_sentences(self.codec, self._words(inputs), self.params), plan.query)
 
     def likelihood(self, pairs: Sequence[Pair]) -> list[list[NodeScore]]:
         """Score known trees, node by node.
@@ -412,7 +417,7 @@ class Parser:
 
     @cached_property
     def _engines(self) -> TreeEngines:
-        return TreeEngines(self.codec.spec, self.params)
+        return TreeEngines(self.codec.spec, self.params, self.engine)
 
     @cached_property
     def _grammars(self) -> Grammars:

@@ -12,7 +12,6 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
 
 from drnn_jax.data.arrays import segment_starts
 from drnn_jax.data.numbered import NumberedSentences, Words
@@ -69,7 +68,7 @@ class Features:
 
     templates: tuple[str, ...]
     vocabularies: Mapping[str, Vocabulary]
-    keys: Int[np.ndarray, "features"]
+    keys: np.ndarray
     text_vocabulary: Vocabulary | None = None
     first_rare: int = 0
     front_end: FrontEnd | None = None

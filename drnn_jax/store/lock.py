@@ -1,10 +1,8 @@
 """Keep two jobs from writing in one model folder."""
 
 import errno
-import uuid
+import os
 from pathlib import Path
-
-import filelock
 
 from drnn_jax.errors import InputError
 
@@ -24,8 +22,10 @@ class FolderLock:
     """
 
     def __init__(self, folder: Path) -> None:
+        import filelock  # Opening a model never needs it, and it imports asyncio.
+
         self._folder = folder
-        self._job = uuid.uuid4().hex
+        self._job = os.urandom(16).hex()
         self._lock = filelock.FileLock(folder / _LOCK)
         try:
             self._lock.acquire(blocking=False)

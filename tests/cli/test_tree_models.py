@@ -139,5 +139,5 @@ def test_the_demo_draws_both_models(drnn):
 
 
 def test_a_search_too_large_to_number_is_refused(drnn, model):
-    status, _, log = drnn(f"tree predict {model} gold.txt --beam 100000000")
+    status, _, log = drnn(f"tree predict {model} gold.txt --engine jax --beam 100000000")
     assert (status, "Lower --beam" in log) == (2, True)

@@ -47,6 +47,7 @@ def test_the_checks_cover_every_model_precision_and_search():
     covered = {part for name in checks._list_checks() for part in name.split("/")}
     assert covered >= {"bits", "width-token", "tokens", "left-right", "sequence", "base", "fragment", "gru", "context"}
     assert covered >= {"float32-gradient", "bfloat16-gradient", "greedy", "beam", "samples", "save", "resume", "export"}
+    assert covered >= {"native-greedy", "native-beam", "native-grammar"}
 
 
 @pytest.mark.slow
@@ -110,6 +111,7 @@ def test_an_exception_or_a_nan_is_a_failed_row_and_the_status_is_1(monkeypatch, 
     assert out.endswith("1 passed, 3 failed\n")
     for part in ("ZeroDivisionError", "Traceback", f"jax={jax.__version__}", "DRNN_TUNING=accelerator", " x cpu"):
         assert part in out
+    assert "\nengine     native (" in out
     json.dumps(run_checks(), allow_nan=False)
 
 

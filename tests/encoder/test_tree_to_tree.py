@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -41,6 +42,14 @@ def test_an_export_reads_the_shapes_as_the_search_does(parser):
     found = exported.call(*parser.export_inputs(sources, sentences=3, length=8))
     expected = [best.score for (best,) in parser.search(sources, max_nodes=4)]
     np.testing.assert_allclose(found["score"][:2], expected, rtol=1e-4)
+
+
+def test_the_native_engine_decodes_from_the_states_that_jax_hands_over(parser):
+    sources = [parse_tree(text) for text in ("(f (g a new) B a)", "a", "(g B a)", "(f a)", "(f (g a) B)")]
+    found = [best for (best,) in replace(parser, engine="native").search(sources, max_nodes=4)]
+    expected = [best for (best,) in replace(parser, engine="jax").search(sources, max_nodes=4)]
+    assert [best.tree for best in found] == [best.tree for best in expected]
+    assert [best.score for best in found] == pytest.approx([best.score for best in expected], abs=1e-4)
 
 
 def test_a_codec_refuses_the_other_kind_of_input(parser):

@@ -9,7 +9,8 @@ import pytest
 from flax.traverse_util import flatten_dict
 
 from drnn_jax import Grammar, TreeCodec, TreeModel, beam_trees, greedy_trees
-from drnn_jax.engines.native.engine import Encoded, NativeTreeEngine
+from drnn_jax.engines.interface import Encoded
+from drnn_jax.engines.native.engine import NativeTreeEngine
 from drnn_jax.engines.native.library import native_status
 from drnn_jax.hardware import CPU
 from drnn_jax.nn.encoding import EncoderConfig, encoder_class

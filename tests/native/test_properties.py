@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from drnn_jax.engines.native.engine import Encoded, NativeTreeEngine
+from drnn_jax.engines.interface import Encoded
+from drnn_jax.engines.native.engine import NativeTreeEngine
 from drnn_jax.engines.native.library import native_status
 from tests.native.oracle import Oracle
 from tests.native.samples import (

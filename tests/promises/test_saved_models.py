@@ -40,6 +40,7 @@ def contents(folder):
 def test_a_saved_model_predicts_what_it_did_and_its_folder_stays_as_it_was(folder):
     before = contents(folder)
     assert_predicts_as_expected(drnn.load(folder), folder)
+    assert_predicts_as_expected(drnn.load(folder, engine="jax"), folder)
     assert contents(folder) == before
 
 

@@ -93,7 +93,9 @@ def test_a_token_that_the_topology_adds_is_no_node_of_the_tree(topology, nodes):
     assert drnn.TreeCodec.fit([tree := Tree.node("f", "a")], small(topology=topology)).written_nodes(tree) == nodes
 
 
-def test_after_warming_up_no_request_compiles_and_threads_get_their_own_answers(parser, compilations):
+@pytest.mark.parametrize("engine", ["native", "jax"])
+def test_after_warming_up_no_request_compiles_and_threads_get_their_own_answers(parser, compilations, engine):
+    parser = replace(parser, engine=engine)
     parser.warm_up(length=40)
     before, requests = compilations(), ["call Ada", REQUEST, "call " + "Bob " * 38] * 8
     with ThreadPoolExecutor(4) as pool:

@@ -131,7 +131,7 @@ def test_a_tree_of_unusual_size_is_searched_again_with_more_room(trained, monkey
     for module in ("interface", "jax.tree_engine"):
         monkeypatch.setattr(f"drnn_jax.engines.{module}.default_node_limit", lambda nodes, length: nodes)
     sentences = ["Say w1 now", "twins", "Say w1 w2 w3 w4 now"]
-    found = replace(trained[0], typical_nodes=3, largest_nodes=80).predict(sentences, **search)
+    found = replace(trained[0], typical_nodes=3, largest_nodes=80, engine="jax").predict(sentences, **search)
     assert found == trained[0].predict(sentences, max_nodes=80, **search)
     assert [len(tree) for tree in found] == [2, 5, 5]
 

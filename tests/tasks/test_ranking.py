@@ -9,7 +9,7 @@ import pytest
 
 from drnn_jax import InputError, Tree, load
 from drnn_jax.cli import tree_models
-from drnn_jax.engines.jax.tree_engine import JaxTreeEngine
+from drnn_jax.engines.native.engine import NativeTreeEngine
 from drnn_jax.engines.rows import FoundRows, join_batches
 from tests.promises.archives import saved_models
 
@@ -97,7 +97,7 @@ def flawed(parser, monkeypatch):
     rows = chains([parser.codec.labels["call"]] * 4, [1] * 4, [-1, -np.inf, -1, -1])
     rows.blocked[2] = rows.cut[3] = True
     found = join_batches([(np.arange(4), rows)], np.ones(4, int), n_best=1, tag_count=0)
-    monkeypatch.setattr(JaxTreeEngine, "search", lambda *_: found)
+    monkeypatch.setattr(NativeTreeEngine, "search", lambda *_: found)
 
 
 def test_predict_gives_no_tree_that_is_impossible_blocked_or_unfinished(parser, flawed):
@@ -109,6 +109,6 @@ def test_predict_gives_no_tree_that_is_impossible_blocked_or_unfinished(parser, 
 
 def test_the_command_writes_an_empty_record_for_each_of_those(parser, flawed, tmp_path, monkeypatch, capsys):
     (tmp_path / "input.txt").write_text("a\n" * 4)
-    monkeypatch.setattr(tree_models, "load_tree_model", lambda folder: parser)
+    monkeypatch.setattr(tree_models, "load_tree_model", lambda *_: parser)
     tree_models.predict(SAVED / "trees", str(tmp_path / "input.txt"), search=tree_models.SearchFlags())
     assert capsys.readouterr().out == "call\n\n\n\n"

@@ -9,12 +9,12 @@ import jax
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from drnn_jax.data.arrays import padded
+from drnn_jax.data.arrays import padded, segment_positions
 from drnn_jax.data.batching import length_classes, padded_lengths, search_batches
 from drnn_jax.data.numbered import NumberedSentences, NumberedTrees
 from drnn_jax.data.topology import TOPOLOGIES
 from drnn_jax.data.tree_config import Search
-from drnn_jax.engines.interface import FoundTrees, TreeModelSpec, TreeQuery, default_node_limit
+from drnn_jax.engines.interface import Encoded, FoundTrees, TreeModelSpec, TreeQuery, default_node_limit
 from drnn_jax.engines.jax import teacher_forcing
 from drnn_jax.engines.jax.devices import DataParallel, kept_on_device
 from drnn_jax.engines.jax.export import export_for_all_platforms, sentences_from_inputs
@@ -76,6 +76,29 @@ class JaxTreeEngine:
             others = longest if longest > _SHARED_LENGTH else 1  # Short sentences take the shape of the longest.
             for count in counts:
                 yield [longest] + [others] * (count - 1)
+
+    def encode(self, sentences: NumberedSentences) -> Encoded:
+        """Run the encoder alone, for an engine that lacks it. The batches have the shapes of a search's."""
+        refuse_forked_process()
+        tuning = select_tuning()
+        config = self.module.config
+        directions = 2 if config.bidirectional else 1
+        width = config.state_size // directions * directions
+        states = np.empty((len(sentences.word), width), np.float32)
+        summary = np.zeros((len(sentences.lengths), width), np.float32)
+        arrays = SentenceArrays(sentences)
+        for length, indices in length_classes(sentences.lengths, share_up_to=_SHARED_LENGTH):
+            length = max(length, _SHORTEST_LENGTH)
+            capacity = _capacity(len(indices), length, length, tuning)
+            groups = search_batches(indices, sentences.lengths, capacity["examples"], capacity["words"])
+            batches = (arrays.pack(group, capacity, tuning.tree_tile(capacity["examples"] // 2)) for group in groups)
+            results = _compiled_encoder(self.module, tuning)(self._device_params, batches)
+            for group, encoded in zip(groups, results, strict=True):
+                # A batch's tokens lie end to end, in the order of its sentences.
+                row, position = segment_positions(sentences.lengths[group])
+                states[sentences.starts[group][row] + position] = encoded.states[: len(row)]
+                summary[group] = encoded.summary[: len(group)]
+        return Encoded(states, summary)
 
     def likelihood(self, sentences: NumberedSentences, trees: NumberedTrees) -> list[teacher_forcing.NodeTerms]:
         """Return the terms of each tree's log-probability."""
@@ -162,8 +185,6 @@ class JaxTreeEngine:
             latest = query.grammar, jax.device_put(Grammar(**query.grammar._asdict()))
             self._latest_grammar = latest
         _, grammar = latest
-        if query.search.max_nodes:
-            grammar.check_node_limit(query.search.max_nodes)
         return grammar
 
     def _check_size(self, search: Search, sentences: int, length: int, max_nodes: int) -> None:
@@ -214,5 +235,14 @@ def _compiled_search(module: TreeModel, tuning: Tuning, search: Search, max_node
     def run(shared: _Shared, inputs: tuple[Sentences, Array]) -> FoundRows:
         constraint = shared.constraint.constraint if shared.constraint else None
         return search_batch(tuned, search, constraint, max_nodes, shared.params, inputs, shared.grammar)
+
+    return DataParallel(run)
+
+
+@lru_cache(maxsize=32)
+def _compiled_encoder(module: TreeModel, tuning: Tuning) -> DataParallel:
+    def run(params: PyTree, sentences: Sentences) -> Encoded:
+        encoding = module.clone(tuning=tuning).encode(params, sentences)
+        return Encoded(encoding.memory, encoding.summary)  # type: ignore[arg-type]
 
     return DataParallel(run)

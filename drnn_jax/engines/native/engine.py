@@ -1,13 +1,13 @@
 """The native engine for tree models, and what it covers."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from drnn_jax.data.numbered import NumberedSentences
 from drnn_jax.data.raw import FEATURES_PER_WORD
-from drnn_jax.engines.interface import FoundTrees, TreeModelSpec, TreeQuery
+from drnn_jax.engines.interface import Encoded, FoundTrees, TreeModelSpec, TreeQuery
 from drnn_jax.engines.native.arguments import as_matrices, bounded, checked, config_of, point_to, set_grammar
 from drnn_jax.engines.native.library import Handle, Parameter, Plan, Request, check, load_library, native_status
 from drnn_jax.errors import InputError
@@ -16,18 +16,6 @@ from drnn_jax.hardware import available_cores
 _FEATURE_SIZE = 32  # as in `nn.encoders.recurrent`
 _BRIEF_OPERATIONS = 2e10  # These take under a second, so Ctrl-C can wait for them.
 _SMALL_BYTES = 1 << 28  # A search that needs no more than this does not ask how much memory there is.
-
-
-class Encoded(NamedTuple):
-    """An encoder's results for some sentences, before any tagger.
-
-    Attributes:
-        states: The state of each token, as `[tokens, width]`.
-        summary: The summary of each sentence, as `[sentences, width]`. That of an empty sentence is not used.
-    """
-
-    states: np.ndarray
-    summary: np.ndarray
 
 
 def why_not_native(spec: TreeModelSpec, query: TreeQuery | None = None) -> str | None:
@@ -39,15 +27,16 @@ def why_not_native(spec: TreeModelSpec, query: TreeQuery | None = None) -> str |
         "a cell of your own": not all(cell in ("lstm", "gru") for cell in (config.cell, config.encoder_cell)),
         "an encoder of your own": config.encoder not in ("recurrent", "tree") and not spec.pretrained,
     }
-    return _first_lack(lacks) or (_why_not_query(query) if query else None) or native_status().problem
+    return _first_lack(lacks) or (why_not_query(query) if query else None) or native_status().problem
 
 
-def _why_not_query(query: TreeQuery) -> str | None:
+def why_not_query(query: TreeQuery) -> str | None:
+    """Return why the native engine cannot run a search, whatever the model, or None if it can."""
     return _first_lack({"sampling": query.search.samples > 0, "a constraint": query.constraint is not None})
 
 
 def _first_lack(lacks: Mapping[str, bool]) -> str | None:
-    reasons = (f"the native engine does not cover {what}. Use the JAX engine." for what in lacks if lacks[what])
+    reasons = (f"the native engine does not cover {what}. Use `engine='jax'`." for what in lacks if lacks[what])
     return next(reasons, None)
 
 
@@ -107,7 +96,7 @@ class NativeTreeEngine:
 
     def search(self, sentences: NumberedSentences, query: TreeQuery) -> FoundTrees:
         """Find the best trees of some sentences. Those of one sentence do not depend on the others."""
-        reason = _why_not_query(query)
+        reason = why_not_query(query)
         if reason:
             raise InputError(reason)
         request, arrays = self._request(sentences, query)
@@ -139,6 +128,10 @@ class NativeTreeEngine:
         parent = np.empty(nodes, np.int32)
         self._library.drnn_collect(job.pointer, label.ctypes.data, parent.ctypes.data)
         return FoundTrees(label, parent, np.zeros(nodes, bool), **results)
+
+    def warm_up_calls(self, length: int, sentences: int) -> list[list[int]]:
+        """Return one small call, since nothing here depends on a call's size."""
+        return [[1]]
 
     def _request(self, sentences: NumberedSentences, query: TreeQuery) -> tuple[Request, dict[str, np.ndarray]]:
         """Return the library's record of a search, and the arrays that it points to."""
@@ -216,11 +209,7 @@ def _own_copy(matrices: Mapping[str, np.ndarray], name: str, shape: tuple[int, i
 
 
 def _node_limits(query: TreeQuery, lengths: list[int]) -> np.ndarray:
-    """Return each sentence's node limit. Refuse one that no tree of the grammar meets."""
-    max_nodes = query.search.max_nodes
-    if query.grammar and max_nodes and max_nodes < query.grammar.smallest_tree:
-        smallest = query.grammar.smallest_tree
-        raise InputError(f"`max_nodes` is {max_nodes}, but the grammar's smallest tree has {smallest} nodes. Raise it.")
+    """Return each sentence's node limit."""
     limits = {length: bounded(query.node_limit(length)) for length in set(lengths)}
     return np.array([limits[length] for length in lengths], np.int32)
 

@@ -18,7 +18,7 @@ from drnn_jax.nn.decoder.drnn import DRNN
 from drnn_jax.nn.decoder.likelihood import Likelihood
 from drnn_jax.nn.decoder.stepper import NodeState, Stepper
 from drnn_jax.nn.decoder.tagger import Tagger
-from drnn_jax.nn.encoding import EncoderConfig, encoder_class
+from drnn_jax.nn.encoding import EncoderConfig, Encoding, encoder_class
 from drnn_jax.nn.packing.forest import Forest, Site
 from drnn_jax.nn.packing.sentences import Sentences
 
@@ -79,11 +79,16 @@ class TreeModel(nn.Module):
             What `greedy_trees`, `sample_trees` and `beam_trees` take.
         """
         parts = jax.tree.map(jnp.asarray, params["params"])
-        encoding = self._encoder(parent=None).bind({"params": parts.get("encoder", {})})(sentences)
+        encoding = self.encode({"params": parts}, sentences)
         tags = None
         if self.tags:
             encoding, tags = Tagger(self.tags, parent=None).bind({"params": parts["tagger"]})(encoding)
         return replace(self._decoder(parent=None).stepper({"params": parts["decoder"]}, encoding), tags=tags)
+
+    @nn.nowrap
+    def encode(self, params: PyTree, sentences: Sentences) -> Encoding:
+        """Run the sentence encoder alone."""
+        return self._encoder(parent=None).bind({"params": params["params"].get("encoder", {})})(sentences)
 
     @nn.nowrap
     def loss(self, params: PyTree, batch: tuple[Sentences, Forest], key: Array) -> tuple[Array, Array]:
