@@ -9,31 +9,45 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
+
+import psutil
 
 import drnn_jax as drnn
 from benchmarks.commands import DRNN
 from benchmarks.settings import Settings
 from drnn_jax.diagnostics.timing import Rate, Work, elapsed_seconds, ratio
 
-Row = Literal["greedy", "beam", "train", "compile", "latency", "zapier", "reorder"]
+Row = Literal["greedy", "beam", "train", "compile", "latency", "json", "start", "zapier", "reorder"]
 
 _WORKER = Path(__file__).with_name("release_worker.py")
 _REORDERED = 4096  # sentences
+_JSON_REQUESTS = 100
+
+
+class Worker(NamedTuple):
+    """A process that has done its task once."""
+
+    results: list[Any]
+    work: Work  # does the task again
+    seconds_to_start: float  # from starting Python to having those results
+    process: psutil.Process
 
 
 @dataclass(frozen=True)
 class Checkout:
-    """The root of a checkout, and the folder of its compilation cache."""
+    """The root of a checkout, the folder of its compilation cache, and whether its workers call `tune_process`."""
 
     root: Path
     cache: Path
+    is_tuned: bool = True
 
     def environment(self) -> dict[str, str]:
         cache = {"JAX_COMPILATION_CACHE_DIR": str(self.cache), "JAX_ENABLE_COMPILATION_CACHE": "true"}
@@ -47,10 +61,11 @@ class Checkout:
             raise drnn.InputError(f"`drnn {' '.join(line[len(DRNN) :])}` failed:\n{done.stderr}", self.root)
 
     @contextmanager
-    def worker(self, task: str, model: Path, inputs: Path) -> Iterator[tuple[list[Any], Work]]:
-        """Start a process that has compiled `task`, and give its results and the work of doing the task again."""
-        line = [sys.executable, "-P", str(_WORKER), task, str(model), str(inputs)]
+    def worker(self, task: str, model: Path, inputs: Path) -> Iterator[Worker]:
+        """Start a process that does `task` once, and then again on demand."""
+        line = [sys.executable, "-P", str(_WORKER), task, str(model), str(inputs), "tuned" if self.is_tuned else ""]
         pipe = subprocess.PIPE
+        start = time.perf_counter()
         with subprocess.Popen(line, env=self.environment(), stdin=pipe, stdout=pipe, text=True) as process:
 
             def reply() -> Any:
@@ -66,7 +81,7 @@ class Checkout:
             first = reply()
             if not Path(first["package"]).is_relative_to(self.root):
                 raise drnn.InputError(f"Python imported {first['package']} instead of this checkout.", self.root)
-            yield first["results"], work
+            yield Worker(first["results"], work, time.perf_counter() - start, psutil.Process(process.pid))
 
 
 def run(data: Path, released: Path, rows: Sequence[Row], scratch: Path | None, settings: Settings) -> dict[str, Any]:
@@ -90,6 +105,8 @@ def run(data: Path, released: Path, rows: Sequence[Row], scratch: Path | None, s
 def _measure(row: Row, sides: Mapping[str, Checkout], data: Path, folder: Path, settings: Settings) -> dict[str, Any]:
     if row in ("train", "compile"):
         return _time_training(row, sides, data / "atis", settings.repeats)
+    if row in ("json", "start"):
+        return _time_serving(row, sides, data / "calls" / "reminder-small", folder, settings)
     prepare = {"zapier": _zapier_model, "reorder": _reordering_model}.get(row, _atis_model)
     model, inputs = prepare(sides["released"], data, folder)
     task = {"zapier": "greedy", "latency": "request"}.get(row, row)
@@ -98,14 +115,61 @@ def _measure(row: Row, sides: Mapping[str, Checkout], data: Path, folder: Path, 
         tasks["export"] = sides["current"], "export"
     with ExitStack() as stack:
         workers = {name: stack.enter_context(side.worker(own, model, inputs)) for name, (side, own) in tasks.items()}
-        rates = settings.rates({name: work for name, (_, work) in workers.items()})
+        rates = settings.rates({name: worker.work for name, worker in workers.items()})
     results: dict[str, Any] = {"vs_released": ratio(rates["current"], rates["released"])}
     if row == "latency":
         results["times_export"] = ratio(rates["export"], rates["current"])
-        return results | {f"{name}_ms": Rate.of([1000 / x for x in rate.samples]) for name, rate in rates.items()}
-    same = [ours == theirs for ours, theirs in zip(workers["current"][0], workers["released"][0], strict=True)]
-    results["same_percent"] = 100 * sum(same) / len(same)
+        return results | _milliseconds(rates)
+    results["same_percent"] = _same_percent(workers)
     return results | {f"{name}_per_second": rate for name, rate in rates.items()}
+
+
+def _time_serving(
+    row: Row, sides: Mapping[str, Checkout], calls: Path, folder: Path, settings: Settings
+) -> dict[str, Any]:
+    """Time single JSON requests and read the memory that serves them, or time a new process's first answer.
+
+    This checkout is served as a deployment is: from a folder in its own format, and without `tune_process`.
+    """
+    files = calls / "train.jsonl", "--dev", calls / "dev.jsonl", "--schema", calls / "schema.json"
+    trained = _train_once(sides["released"], folder / "json", "tree", "train", *files, "--epochs", 25)
+    requests = folder / "json.txt"
+    records = (calls / "dev.jsonl").read_text("utf-8").splitlines()[:_JSON_REQUESTS]
+    requests.write_text("".join(json.loads(record)["source"] + "\n" for record in records), "utf-8")
+    with ExitStack() as stack:
+        upgraded = Path(stack.enter_context(TemporaryDirectory()))
+        drnn.load(trained).save(upgraded)
+        starters = {
+            "current": partial(replace(sides["current"], is_tuned=False).worker, row, upgraded, requests),
+            "released": partial(sides["released"].worker, row, trained, requests),
+        }
+        if row == "start":
+            return _time_starts(starters, settings.repeats)
+        workers = {name: stack.enter_context(start()) for name, start in starters.items()}
+        rates = settings.rates({name: worker.work for name, worker in workers.items()})
+        memory = {f"{name}_resident_mb": worker.process.memory_info().rss / 1e6 for name, worker in workers.items()}
+    results = {"vs_released": ratio(rates["current"], rates["released"]), "same_percent": _same_percent(workers)}
+    return results | _milliseconds(rates) | memory
+
+
+def _time_starts(starters: Mapping[str, Callable[[], AbstractContextManager[Worker]]], repeats: int) -> dict[str, Rate]:
+    samples: dict[str, list[float]] = {name: [] for name in starters}
+    for _ in range(1 + repeats):  # The first round only fills the caches.
+        for name, start in starters.items():
+            with start() as worker:
+                samples[name].append(worker.seconds_to_start)
+    seconds = {name: Rate.of(own[1:]) for name, own in samples.items()}
+    results = {f"{name}_seconds": rate for name, rate in seconds.items()}
+    return {"vs_released": ratio(seconds["released"], seconds["current"])} | results
+
+
+def _milliseconds(rates: Mapping[str, Rate]) -> dict[str, Rate]:
+    return {f"{name}_ms": Rate.of([1000 / sample for sample in rate.samples]) for name, rate in rates.items()}
+
+
+def _same_percent(workers: Mapping[str, Worker]) -> float:
+    pairs = zip(workers["current"].results, workers["released"].results, strict=True)
+    return 100 * sum(ours == theirs for ours, theirs in pairs) / len(workers["current"].results)
 
 
 def _time_training(row: Row, sides: Mapping[str, Checkout], atis: Path, repeats: int) -> dict[str, Rate]:

@@ -1,6 +1,6 @@
 """Serve samples of one task to `benchmarks.release`, with whichever checkout `PYTHONPATH` names.
 
-Run it as `python -P release_worker.py TASK MODEL INPUT`. It uses only the public API, so that it works with every
+Run it as `python -P release_worker.py TASK MODEL INPUT [tuned]`. It uses only the public API, so it works with every
 release. It prints its results once as a line of JSON. Then, for each line that it reads, it does the task again and
 prints how many examples that was.
 """
@@ -17,8 +17,9 @@ import drnn_jax as drnn
 _REQUESTS = 20  # In one sample, so that the pipe's delay does not count.
 
 
-def main(task: str, folder: str, path: str) -> None:
-    drnn.tune_process(device_per_core=True)  # The first release searches on both cores only with this.
+def main(task: str, folder: str, path: str, tuned: str = "") -> None:
+    if tuned:
+        drnn.tune_process(device_per_core=True)  # The first release searches on both cores only with this.
     work = _prepare(task, drnn.load(folder), path)
     print(json.dumps({"package": drnn.__file__, "results": list(map(_plain, work()))}), flush=True)
     for _ in sys.stdin:
@@ -32,6 +33,9 @@ def _prepare(task: str, model: Any, path: str) -> Callable[[], list[Any]]:
     sentences = Path(path).read_text("utf-8").splitlines()
     if task in ("greedy", "beam"):
         return partial(model.predict, sentences, beam=5 if task == "beam" else 1)
+    if task in ("json", "start"):  # Each request is a call of its own, and an answer has its confidence.
+        texts = sentences if task == "json" else sentences[:1]
+        return lambda: [next(model.search([text])).target for text in texts]
     typical = sorted(sentences, key=lambda sentence: len(sentence.split()))[len(sentences) // 2]
     request = partial(model.predict, [typical]) if task == "request" else _exported_request(model, typical)
     return lambda: [request()[0] for _ in range(_REQUESTS)]
