@@ -5,7 +5,7 @@ NATIVE := drnn_jax/engines/native
 NATIVE_SOURCES := $(wildcard $(NATIVE)/src/*)
 SANITIZED := build/sanitized/library.so
 
-.PHONY: demo test test-slow lint lint-native sanitize docs
+.PHONY: demo test test-slow lint lint-native sanitize docs runtime
 
 demo: $(VENV)/.base
 	$(VENV)/bin/drnn demo
@@ -20,6 +20,9 @@ lint: $(VENV)/.lint
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+
+runtime: | $(VENV)/bin/pip
+	$(VENV)/bin/python tools/build_runtime.py
 
 # MkDocs reads one folder, so this one links to the manual and to the files that the manual links to.
 docs: $(VENV)/.docs

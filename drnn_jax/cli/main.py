@@ -93,9 +93,10 @@ def _run(arguments: list[str]) -> None:
 def _list_commands(arguments: list[str]) -> None:
     """Answer `--help` and `--version`, or list the commands that might have been meant."""
     if arguments == ["--version"]:
-        from importlib.metadata import version
+        from importlib.metadata import distributions
 
-        return print(f"drnn {version('drnn-jax')}")
+        package, *_ = *distributions(name="drnn-jax"), *distributions(name="drnn-jax-runtime")
+        return print(f"drnn {package.version}")
     group = [name for name in COMMANDS if name.split()[:1] == arguments[:1]]
     rest = arguments[1:] if group else arguments
     listing = "\n".join(f"  {name:<18}{COMMANDS[name].summary}" for name in group or COMMANDS)

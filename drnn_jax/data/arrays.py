@@ -65,6 +65,8 @@ def breadth_first_order(parent: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarr
 
     Return the nodes in their new order, and their new parents. Parents count from each tree's own root.
     """
+    if ((parent[1:] >= parent[:-1]) | (parent[1:] == NO_PARENT)).all():  # They are in that order already.
+        return np.arange(len(parent)), parent
     tree, position = segment_positions(sizes)
     parent_row = np.arange(len(tree)) - position + np.maximum(parent, 0)
     depth = depths(parent_row)[0]

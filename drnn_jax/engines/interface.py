@@ -77,8 +77,8 @@ class FoundTrees(NamedTuple):
     """The `n_best` trees of each sentence, best first.
 
     The first three arrays have an entry for each node. The trees lie end to end in the order of `size.ravel()`, and a
-    tree's nodes are in the order in which the search labelled them. Where a sentence has fewer trees, as an empty one
-    has none, the others have a size of 0 and scores of `-inf`.
+    node comes after its parent and its previous sibling. Trees are built fastest from nodes that are breadth-first.
+    Where a sentence has fewer trees, as an empty one has none, the others have a size of 0 and scores of `-inf`.
 
     Attributes:
         label: The node's label. From the size of the vocabulary upward, it is a position to copy from.

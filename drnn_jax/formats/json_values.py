@@ -8,6 +8,7 @@ import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 from drnn_jax.data.tokens import Tokens, text_of
@@ -20,6 +21,7 @@ from drnn_jax.formats.record import Record
 
 OBJECT = "{}"
 ARRAY = "[]"
+_CANONICAL = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":"))
 MAX_DEPTH = 64
 """Schemas are checked by recursion, which allows no deeper values."""
 
@@ -81,7 +83,7 @@ def canonical(value: object) -> str:
     >>> canonical({"b": 1.0, "a": [True]})
     '{"a":[true],"b":1}'
     """
-    return json.dumps(_with_whole_numbers(value), ensure_ascii=False, sort_keys=True, separators=(",", ":"))
+    return _CANONICAL.encode(_with_whole_numbers(value))
 
 
 def json_pointer(path: Iterable[str | int]) -> str:
@@ -131,8 +133,10 @@ def tree_of(value: object) -> Tree:
 
 def is_too_deep(value: object, depth: int = 0) -> bool:
     """Return whether a value is nested more deeply than a record may be."""
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return depth > MAX_DEPTH or any(is_too_deep(item, depth + 1) for item in items)
+    if not isinstance(value, (dict, list)):
+        return depth > MAX_DEPTH
+    items = value.values() if isinstance(value, dict) else value
+    return depth > MAX_DEPTH or any(map(is_too_deep, items, repeat(depth + 1)))
 
 
 def value_of(tree: Tree) -> Any:

@@ -323,9 +323,9 @@ class TreeCodec:
         return cls(config, **(saved | fields), front_end=front_end)
 
     @cached_property
-    def label_names(self) -> np.ndarray:
+    def label_names(self) -> tuple[str | int, ...]:
         """The label of each number. A token that the topology adds keeps its number."""
-        return np.array([self.labels.string(UNKNOWN), *range(1, self.labels.reserved), *self.labels.entries], object)
+        return (self.labels.string(UNKNOWN), *range(1, self.labels.reserved), *self.labels.entries)
 
 
 def _pack_all(examples: "Examples", pack: Callable[..., T], wanted: dict[str, int] | None, tile: int | None) -> T:

@@ -73,23 +73,31 @@ class Coverage:
 
     def score(self, sentence: Sequence[str], tree: Tree) -> float:
         """Return the log-probability of the words, when each is drawn from one of the tree's labels or from none."""
-        labels = sorted(self.floors.keys() & tree.labels)
-        floor = sum(map(self.floors.__getitem__, labels))
-        by_word = self._links_by_word
-        total = 0.0
-        for word in sentence:
-            if word in by_word:
-                linked = sum(map(by_word[word].get, labels, repeat(0.0)))
-                total += math.log((self.background[word] + floor + linked) / (len(labels) + 1))
-        return total
+        return self.scores(sentence, [tree])[0]
+
+    def scores(self, sentence: Sequence[str], trees: Sequence[Tree]) -> list[float]:
+        """Like `score`, for the trees of a beam. They have most of their labels in common, and often all."""
+        words = [word for word in sentence if word in self.background]
+        label_sets = [tuple(sorted(self.floors.keys() & tree.labels)) for tree in trees]
+        background = [self.background[word] for word in words]
+        # A label's row has each word's probability under that label.
+        rows = {
+            label: list(map(self._probabilities[label].get, words, repeat(self.floors[label])))
+            for label in set().union(*label_sets)
+        }
+        totals = {}
+        for labels in set(label_sets):
+            by_word = zip(background, *map(rows.__getitem__, labels), strict=True)
+            totals[labels] = sum(map(math.log, map(sum, by_word))) - len(words) * math.log(len(labels) + 1)
+        return [totals[labels] for labels in label_sets]
 
     @cached_property
-    def _links_by_word(self) -> dict[str, dict[str, float]]:
-        by_word: dict[str, dict[str, float]] = {word: {} for word in self.background}
-        for label, links in self.links.items():
-            for word, probability in links.items():
-                by_word[word][label] = probability
-        return by_word
+    def _probabilities(self) -> dict[str, dict[str, float]]:
+        """P(word | label), for each label's words that lie above its floor."""
+        return {
+            label: {word: floor + above for word, above in self.links.get(label, {}).items()}
+            for label, floor in self.floors.items()
+        }
 
 
 def _rounded(number: float) -> float:

@@ -2,12 +2,11 @@
 
 from array import array
 from collections.abc import Iterable, Sequence
-from itertools import chain, pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from drnn_jax.data.arrays import breadth_first_order, segment_starts
+from drnn_jax.data.arrays import breadth_first_order
 from drnn_jax.data.numbered import NumberedSentences, NumberedTrees
 from drnn_jax.data.raw import FEATURES_PER_WORD, word_features
 from drnn_jax.data.source_trees import SourceTree
@@ -61,26 +60,34 @@ def number_pairs(
 
 def build_trees(codec: "TreeCodec", nodes: NumberedTrees, sentences: Sequence[Sequence[str]]) -> list[Tree | None]:
     """Build the trees of some normalised sentences. `nodes.sizes` is `[sentences, trees]`, and 0 gives None."""
-    # Take a label's name from the vocabulary or, if it is a copy, from the words of all the sentences.
-    names = codec.label_names.take(nodes.label, mode="clip")
-    position = nodes.label - len(codec.labels)
-    is_copy = position >= 0
-    if is_copy.any():
-        copies = chain.from_iterable(copy_names(words, codec.config) for words in sentences)
-        first_word = np.repeat(segment_starts(np.array([len(words) for words in sentences])), nodes.sizes.sum(1))
-        names[is_copy] = np.fromiter(map(str, copies), object)[(first_word + position)[is_copy]]
+    label = nodes.label
+    parent = nodes.parent
+    is_plain = codec.topology is TOPOLOGIES["bits"]
+    if is_plain:  # Its nodes are the tree's own, so all the trees are sorted at once.
+        order, parent = breadth_first_order(parent, nodes.sizes.ravel())
+        label = label[order]
+    numbers = label.tolist()
+    parents = parent.tolist()
 
-    sizes = nodes.sizes.ravel()
-    spans = [slice(start, end) if end > start else None for start, end in pairwise([0, *np.cumsum(sizes).tolist()])]
-    if codec.topology is TOPOLOGIES["bits"]:  # Its nodes are the tree's own, so all the trees are sorted at once.
-        order, parent = breadth_first_order(nodes.parent, sizes)
-        sorted_labels = tuple(names[order].tolist())
-        sorted_parents = tuple(parent.tolist())
-        return [breadth_first_tree(sorted_labels[span], sorted_parents[span]) if span else None for span in spans]
-    labels = names.tolist()
-    parents = nodes.parent.tolist()
-    left = nodes.left.tolist()
-    return [codec.topology.fold(Nodes(labels[span], parents[span], left[span])) if span else None for span in spans]
+    names = codec.label_names
+    first_copy = len(names)
+    trees: list[Tree | None] = []
+    end = 0
+    for words, sizes in zip(sentences, nodes.sizes.tolist(), strict=True):
+        copies = copy_names(words, codec.config)
+        for size in sizes:
+            own = slice(end, end + size)
+            end += size
+            labels: list[Any] = [
+                names[number] if number < first_copy else str(copies[number - first_copy]) for number in numbers[own]
+            ]
+            if not size:
+                trees.append(None)
+            elif is_plain:
+                trees.append(breadth_first_tree(tuple(labels), tuple(parents[own])))
+            else:
+                trees.append(codec.topology.fold(Nodes(labels, parents[own], nodes.left[own].tolist())))
+    return trees
 
 
 class _TokenColumns:

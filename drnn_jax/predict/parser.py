@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import chain
 from os import PathLike
 from pathlib import Path
@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 
 FAMILY = "trees"
 _GREEDY = Search()
+_PLAIN_TYPES = {bool, int, float, type(None)}
 
 
 class SearchPlan(NamedTuple):
@@ -169,7 +170,8 @@ class Parser:
             from drnn_jax.nn.decoder.constraint import as_constraint
 
             constraint = as_constraint(constraint, rescore)
-        (search,) = override(options, _GREEDY)
+        is_plain = _PLAIN_TYPES.issuperset(map(type, options.values()))
+        search = _remembered_search(**options) if is_plain else override(options, _GREEDY)[0]
         ranking = self.ranking(search, bool(constraint), grammar)
         n_best = search.n_best
         if ranking.reranks and n_best < search.beam:
@@ -422,6 +424,12 @@ class Parser:
     @cached_property
     def _grammars(self) -> Grammars:
         return Grammars(self.grammar, self.codec.labels)
+
+
+@lru_cache(maxsize=64, typed=True)
+def _remembered_search(**options: Any) -> Search:
+    """Check a set of options once. That takes a twentieth of a single request's time."""
+    return override(options, _GREEDY)[0]
 
 
 def check_can_be_saved(config: TreeConfig) -> None:

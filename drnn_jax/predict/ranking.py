@@ -64,8 +64,10 @@ def _rerank(
 ) -> None:
     """Add the reranker's terms to each ranking score, and sort the list by it."""
     smoothing_per_node = -math.log(1 - config.smoothing)  # Label smoothing would otherwise favour small trees.
-    for prediction in predictions:
-        bonus = config.coverage * coverage.score(words, prediction.tree) if coverage else 0
+    trees = [prediction.tree for prediction in predictions]
+    covered = coverage.scores(words, trees) if coverage else [0.0] * len(trees)
+    for prediction, coverage_score in zip(predictions, covered, strict=True):
+        bonus = config.coverage * coverage_score
         bonus += config.tag_reranking * prediction.tagging_score + smoothing_per_node * len(prediction.tree)
         penalty = LAST_PLACE if prediction.cut and not has_limit else 0
         prediction.ranked(prediction.ranking_score + bonus + penalty)

@@ -56,7 +56,7 @@ class Schema:
         root: What it says about a whole value.
     """
 
-    def __init__(self, document: object) -> None:
+    def __init__(self, document: object, *, was_checked: bool = False) -> None:
         self.document = copy_of_json(document)
         self.parts: dict[str, Keywords] = {}
         self._draft = draft_of(self.document)
@@ -67,7 +67,8 @@ class Schema:
         self._subschemas: dict[Conjunction, Subschema] = {}
         self._alternatives: dict[Conjunction, Alternative] = {}
         try:
-            check_schema(self._draft, self._top)
+            if not was_checked:  # Checking a saved model's own schema again would be most of the time to load it.
+                check_schema(self._draft, self._top)
             self._find_parts()
             for part in self.parts.values():
                 part.pop("$schema", None)
@@ -84,6 +85,8 @@ class Schema:
         """Return a description of each way in which a value breaks the schema, with the path to the fault."""
         try:
             if self._is_enforced and self.root.accepts(value):  # This is many times faster than the library.
+                return []
+            if not self._is_enforced and self._satisfies_its_branch(value):
                 return []
             return describe_errors(self._validator, value)
         except RecursionError:
@@ -126,6 +129,17 @@ class Schema:
             if len(self._alternatives) > 10 * _MOST_ALTERNATIVES:
                 raise _too_large()
         return self._subschemas[pointers]
+
+    def _satisfies_its_branch(self, value: object) -> bool:
+        """If the schema is only a union, validate a value against the branch that it fits, and not against each."""
+        fitting = (branch for branch, subschema in self._branches if subschema.accepts(value))
+        branch = next(fitting, None)
+        return branch is not None and next(self._validator.descend(value, branch), None) is None
+
+    @cached_property
+    def _branches(self) -> list[tuple[Keywords | bool, "Subschema"]]:
+        is_union = self._top.keys() & self._draft.VALIDATORS.keys() == {"anyOf"}
+        return [(branch, self.subschema([branch])) for branch in self._top["anyOf"]] if is_union else []
 
     def _pointer(self, part: Keywords | bool) -> str:
         return "false" if part is False else self._pointers[id(part)]
@@ -215,6 +229,7 @@ class Alternative:
         self.name = " ".join(pointers)
         self._schema = schema
         self._parts = [schema.parts[pointer] for pointer in pointers]
+        self._inner: dict[str | int, Subschema] = {}  # for the keys and items that the schema names
 
     @cached_property
     def types(self) -> frozenset[str]:
@@ -275,12 +290,18 @@ class Alternative:
 
     def at_key(self, key: str) -> Subschema:
         """Return the subschema of an object's value at this key."""
-        return self._schema.subschema(inner for part in self._parts for inner in _properties(part, key))
+        if key in self._inner:
+            return self._inner[key]
+        found = self._schema.subschema(inner for part in self._parts for inner in _properties(part, key))
+        return self._inner.setdefault(key, found) if key in self.keys else found
 
     def item(self, index: int) -> Subschema:
         """Return the subschema of an array's item."""
-        items = map(_items, self._parts)
-        return self._schema.subschema(prefix[index] if index < len(prefix) else rest for prefix, rest in items)
+        index = min(index, self.prefix_length)
+        if index not in self._inner:
+            parts = (prefix[index] if index < len(prefix) else rest for prefix, rest in map(_items, self._parts))
+            self._inner[index] = self._schema.subschema(parts)
+        return self._inner[index]
 
     def accepts(self, value: object, verdicts: Verdicts) -> bool:
         """Return whether a value satisfies the keywords that can be enforced."""

@@ -146,7 +146,7 @@ class Layout:
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Layout":
         """Undo `to_json`."""
-        schema = Schema(saved["schema"])
+        schema = Schema(saved["schema"], was_checked=True)
         return cls(schema, saved["literals"], saved["keys"], saved.get("withheld"), saved.get("inferred"))
 
     def _shared_branches(

@@ -106,12 +106,13 @@ def spans_of(tree: Tree) -> list[Span]:
     keys = [""] * len(tree)  # the nearest key at or above each node
     spans: dict[int, Span] = {}  # by the node of the first token
     for node, (label, parent) in enumerate(zip(tree.labels, tree.parents, strict=True)):
-        keys[node] = label if label.startswith(KEY) else keys[parent]
-        position = position_of(label)
-        if position is None:
+        mark = label[:1]
+        keys[node] = label if mark == KEY else keys[parent]
+        if mark != POINTER:
             continue
+        position = int(label[1:])
         if parent in spans:
-            spans[parent] = spans[parent]._replace(last=position)
+            spans[parent] = Span(keys[node], spans[parent].first, position)
         else:
             spans[node] = Span(keys[node], position, position)
     return list(spans.values())
@@ -136,10 +137,10 @@ def tagging_score(tree: Tree, log_probabilities: np.ndarray, tags: Vocabulary) -
 
     A token pays for every span that holds it, so overlapping arguments cost as well as missing ones.
     """
-    is_outside = np.ones(len(log_probabilities), bool)
+    outside = log_probabilities[:, tags[OUTSIDE]].tolist()
     total = 0.0
-    for span in spans_of(tree):
-        begin, inside = tags.numbers([f"B{span.key}", f"I{span.key}"])
-        total += log_probabilities[span.first, begin] + log_probabilities[span.first + 1 : span.last + 1, inside].sum()
-        is_outside[span.first : span.last + 1] = False
-    return float(total + log_probabilities[is_outside, tags[OUTSIDE]].sum())
+    for key, first, last in spans_of(tree):
+        total += log_probabilities.item(first, tags.number(f"B{key}"))
+        total += sum(log_probabilities[first + 1 : last + 1, tags.number(f"I{key}")].tolist())
+        outside[first : last + 1] = [0.0] * (last + 1 - first)
+    return total + sum(outside)

@@ -201,6 +201,14 @@ def query_of(grammar=None, **search):
     return TreeQuery(Search(**search), largest_nodes=10, grammar=grammar)
 
 
+def breadth_first(nodes):
+    """Sort a tree of (label, parent) level by level, as the engine gives it."""
+    order = [0] if nodes else []
+    for node in order:
+        order += [child for child, (_, parent) in enumerate(nodes) if parent == node]
+    return tuple((nodes[node][0], order.index(nodes[node][1]) if node else -1) for node in order)
+
+
 def trees_of(found):
     """For each sentence, the labels and parents of each of its trees."""
     ends = np.cumsum(found.size).reshape(found.size.shape)

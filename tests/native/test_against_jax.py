@@ -19,6 +19,7 @@ from tests.decoder.samples import random_pairs
 from tests.native.samples import (
     PRETRAINED,
     as_params,
+    breadth_first,
     parameter_shapes,
     query_of,
     random_grammar,
@@ -90,7 +91,7 @@ def assert_same_results(found, spec, params, sentences, query):
         for sentence, trees in enumerate(trees_of(found)):
             rows = forest.tree == sentence
             parents = np.maximum(forest.parent[rows] - sentence * query.search.max_nodes, -1)
-            assert trees[place] == tuple(zip(forest.label[rows].tolist(), parents.tolist(), strict=True))
+            assert trees[place] == breadth_first(list(zip(forest.label[rows].tolist(), parents.tolist(), strict=True)))
         exists = found.size[:, place] > 0
         np.testing.assert_array_equal(found.cut[:, place], decoded.cut & exists)
         np.testing.assert_array_equal(found.blocked[:, place], decoded.blocked & exists)

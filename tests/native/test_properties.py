@@ -11,6 +11,7 @@ from drnn_jax.engines.native.library import native_status
 from tests.native.oracle import Oracle
 from tests.native.samples import (
     as_params,
+    breadth_first,
     one_sentence,
     query_of,
     random_grammar,
@@ -49,7 +50,7 @@ def test_greedy_search_follows_the_equations_under_every_instruction_set(seed):
         found = NativeTreeEngine(spec, as_params(weights), instruction_set=name).search(sentences, query_of(**limits))
         for index, (tree, score, cut, lead) in enumerate(expected):
             if lead > 1e-4:
-                assert (trees_of(found)[index], found.cut[index, 0]) == ([tree], cut)
+                assert (trees_of(found)[index], found.cut[index, 0]) == ([breadth_first(tree)], cut)
                 assert found.score[index, 0] == pytest.approx(score, abs=2e-4)
         if spec.tags:
             np.testing.assert_allclose(found.tags, np.vstack([oracle.tags for oracle in oracles]), atol=1e-4)

@@ -140,3 +140,8 @@ def test_a_tag_whose_values_all_branches_share_is_split_between_them():
 def test_a_schema_that_cannot_be_read_for_certain_is_refused(document, message):
     with pytest.raises(drnn.InputError, match=message):
         read_schema(document)
+
+
+def test_a_value_that_breaks_a_bound_in_its_first_branch_may_satisfy_a_later_one():
+    schema = read_schema({"anyOf": [{"type": "integer", "maximum": 5}, {"type": "number", "minimum": 10}]})
+    assert [bool(schema.errors(value)) for value in (3, 7, 12, 3.5, "a")] == [False, True, False, True, True]

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -77,8 +77,17 @@ def config_of(spec: TreeModelSpec, input_size: int) -> library.Config:
     )
 
 
-def set_grammar(record: library.Grammar, tables: GrammarTables, labels: int) -> dict[str, np.ndarray]:
-    """Point a record to a grammar's tables, and return the arrays that must outlive it."""
+class GrammarRecord(NamedTuple):
+    """A grammar as the library reads it."""
+
+    tables: GrammarTables
+    record: library.Grammar
+    arrays: dict[str, np.ndarray]  # all that the record points to
+
+
+def grammar_record(tables: GrammarTables, labels: int) -> GrammarRecord:
+    """Describe a grammar's tables, for a model with so many labels."""
+    record = library.Grammar()
     if np.shape(tables.label_class) != (labels,):
         raise InputError("the grammar was compiled for other labels. Compile it with this model's `codec.labels`.")
     record.states = tables.min_nodes.size
@@ -100,4 +109,4 @@ def set_grammar(record: library.Grammar, tables: GrammarTables, labels: int) -> 
         arrays["row_start"] = checked("row_start", tables.row_start, np.int32, (record.states,))
         arrays["owner"] = checked("owner", tables.owner, np.int32, shape)
     point_to(record, arrays)
-    return arrays
+    return GrammarRecord(tables, record, arrays)

@@ -8,7 +8,15 @@ import numpy as np
 from drnn_jax.data.numbered import NumberedSentences
 from drnn_jax.data.raw import FEATURES_PER_WORD
 from drnn_jax.engines.interface import Encoded, FoundTrees, TreeModelSpec, TreeQuery
-from drnn_jax.engines.native.arguments import as_matrices, bounded, checked, config_of, point_to, set_grammar
+from drnn_jax.engines.native.arguments import (
+    GrammarRecord,
+    as_matrices,
+    bounded,
+    checked,
+    config_of,
+    grammar_record,
+    point_to,
+)
 from drnn_jax.engines.native.library import Handle, Parameter, Plan, Request, check, load_library, native_status
 from drnn_jax.errors import InputError
 from drnn_jax.hardware import available_cores
@@ -75,6 +83,7 @@ class NativeTreeEngine:
         self._spec = spec
         self._encode = encode
         self._threads = threads
+        self._latest_grammar: GrammarRecord | None = None
         self._library = load_library()
 
         matrices = dict(as_matrices(params.get("params", {})))
@@ -147,7 +156,14 @@ class NativeTreeEngine:
             length_reward=search.length_reward,
             threads=bounded(self._threads or available_cores()),
         )
-        tables = set_grammar(request.grammar, query.grammar, self._spec.labels) if query.grammar else {}
+        tables = {}
+        if query.grammar:
+            grammar = self._latest_grammar  # Requests seldom differ in it.
+            if grammar is None or grammar.tables is not query.grammar:
+                grammar = grammar_record(query.grammar, self._spec.labels)
+                self._latest_grammar = grammar
+            request.grammar = grammar.record
+            tables = grammar.arrays
         arrays = {
             "lengths": checked("lengths", sentences.lengths, np.int32, (count,)),
             "word": checked("word", sentences.word, np.int32, (tokens,)),

@@ -1,6 +1,7 @@
 #include "search.h"
 
 #include <cmath>
+#include <utility>
 
 namespace drnn {
 namespace {
@@ -99,6 +100,27 @@ struct Tree {
   bool is_growing() const { return labelled < nodes.size(); }
 };
 
+// Appends a tree's nodes level by level, which is how Python keeps them, and much quicker to arrange here.
+void write_breadth_first(const Tree& tree, std::vector<FoundNode>& written) {
+  struct Links {
+    int first_child = 0;  // The root is no node's successor, so 0 means none.
+    int next_sibling = 0;
+  };
+  std::vector<Links> links(tree.nodes.size());
+  for (int node = int(links.size()) - 1; node > 0; --node) {
+    links[node].next_sibling = std::exchange(links[tree.nodes[node].found.parent].first_child, node);
+  }
+  std::vector<int> queue = {0};
+  queue.reserve(links.size());
+  written.push_back(tree.nodes[0].found);
+  for (size_t parent = 0; parent < queue.size(); ++parent) {
+    for (int child = links[queue[parent]].first_child; child; child = links[child].next_sibling) {
+      queue.push_back(child);
+      written.push_back({tree.nodes[child].found.label, int(parent)});
+    }
+  }
+}
+
 // The search for one sentence.
 struct Task {
   Site* root;
@@ -183,7 +205,7 @@ class Search {
         request_.ranking_score[cell] = tree.rank;
         request_.cut[cell] = tree.cut || task.is_out_of_room || tree.rank < task.refused;
         request_.blocked[cell] = tree.blocked;
-        for (const Entry& entry : tree.nodes) nodes[task.index].push_back(entry.found);
+        write_breadth_first(tree, nodes[task.index]);
       }
     }
   }
