@@ -262,7 +262,7 @@ class TreeCodec:
         if (label[kept] >= len(self.labels) + lengths[tree[kept]]).any():
             raise InputError("a tree copies a word from past its sentence's end. Give the sentences that were packed.")
         sizes = np.bincount(tree[kept], minlength=len(words))
-        return build_trees(self, NumberedTrees(label[kept], parent[kept], left[kept], sizes[:, None]), words)
+        return list(build_trees(self, NumberedTrees(label[kept], parent[kept], left[kept], sizes[:, None]), words))
 
     def examples(self, pairs: Iterable[tuple[Sentence, Tree | None] | Tree]) -> "Examples":
         """Convert pairs to numbers, ready to be packed many times."""

@@ -1,7 +1,7 @@
 """Turn words and trees into the numbers that an engine takes, and an engine's nodes back into trees."""
 
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -58,8 +58,8 @@ def number_pairs(
     return columns.finish(params, with_tags=bool(codec.tags)), trees
 
 
-def build_trees(codec: "TreeCodec", nodes: NumberedTrees, sentences: Sequence[Sequence[str]]) -> list[Tree | None]:
-    """Build the trees of some normalised sentences. `nodes.sizes` is `[sentences, trees]`, and 0 gives None."""
+def build_trees(codec: "TreeCodec", nodes: NumberedTrees, sentences: Sequence[Sequence[str]]) -> Iterator[Tree | None]:
+    """Yield the trees of some normalised sentences. `nodes.sizes` is `[sentences, trees]`, and 0 gives None."""
     label = nodes.label
     parent = nodes.parent
     is_plain = codec.topology is TOPOLOGIES["bits"]
@@ -71,7 +71,6 @@ def build_trees(codec: "TreeCodec", nodes: NumberedTrees, sentences: Sequence[Se
 
     names = codec.label_names
     first_copy = len(names)
-    trees: list[Tree | None] = []
     end = 0
     for words, sizes in zip(sentences, nodes.sizes.tolist(), strict=True):
         copies = copy_names(words, codec.config)
@@ -82,12 +81,11 @@ def build_trees(codec: "TreeCodec", nodes: NumberedTrees, sentences: Sequence[Se
                 names[number] if number < first_copy else str(copies[number - first_copy]) for number in numbers[own]
             ]
             if not size:
-                trees.append(None)
+                yield None
             elif is_plain:
-                trees.append(breadth_first_tree(tuple(labels), tuple(parents[own])))
+                yield breadth_first_tree(tuple(labels), tuple(parents[own]))
             else:
-                trees.append(codec.topology.fold(Nodes(labels, parents[own], nodes.left[own].tolist())))
-    return trees
+                yield codec.topology.fold(Nodes(labels, parents[own], nodes.left[own].tolist()))
 
 
 class _TokenColumns:

@@ -343,7 +343,7 @@ class Parser:
         """Return each sentence's whole beam from the results of an export, and how the export's options rank it."""
         words = self._words(texts)
         found, ranking = exports.read_results(results, np.array([len(sentence) for sentence in words], int))
-        return ranked_predictions(self.codec, self.coverage, ranking, found, words), ranking
+        return list(ranked_predictions(self.codec, self.coverage, ranking, found, words)), ranking
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write this model to a folder, which `load` and the command line open.

@@ -1,7 +1,8 @@
 """Turn an engine's arrays into ranked predictions, and those into an answer. Searches and exports share this."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from drnn_jax.data.numbered import NumberedTrees
@@ -35,19 +36,19 @@ class Ranking(NamedTuple):
 
 def ranked_predictions(
     codec: TreeCodec, coverage: Coverage | None, ranking: Ranking, found: FoundTrees, sentences: Sequence[Sequence[str]]
-) -> list[list[Prediction]]:
-    """Return the predictions for each normalised sentence, best first."""
+) -> Iterator[list[Prediction]]:
+    """Yield the predictions for each normalised sentence, best first. Those that a caller drops are freed at once."""
     trees = build_trees(codec, NumberedTrees(found.label, found.parent, found.left, found.size), sentences)
     columns = (column.ravel().tolist() for column in (found.score, found.cut, found.blocked, found.ranking_score))
-    all_predictions = [
-        None if tree is None else Prediction(tree, score, cut, blocked).ranked(ranking_score)
-        for tree, score, cut, blocked, ranking_score in zip(trees, *columns, strict=True)
-    ]
+    fields = zip(trees, *columns, strict=True)
     n_best = found.size.shape[1]
     first_token = 0
-    ranked = []
-    for index, words in enumerate(sentences):
-        predictions = list(filter(None, all_predictions[index * n_best : (index + 1) * n_best]))
+    for words in sentences:
+        predictions = [
+            Prediction(tree, score, cut, blocked).ranked(ranking_score)
+            for tree, score, cut, blocked, ranking_score in islice(fields, n_best)
+            if tree is not None
+        ]
         if codec.tags and found.tags is not None:
             tags = found.tags[first_token : first_token + len(words)]
             first_token += len(words)
@@ -55,8 +56,7 @@ def ranked_predictions(
                 prediction.tagging_score = tagging_score(prediction.tree, tags, codec.tags)
         if ranking.reranks:
             _rerank(codec.config, coverage, words, predictions, ranking.has_limit)
-        ranked.append(predictions)
-    return ranked
+        yield predictions
 
 
 def _rerank(
