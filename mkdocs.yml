@@ -26,6 +26,7 @@ nav:
       - docs/reordering.md
       - docs/python.md
       - docs/jobs.md
+      - docs/deployment.md
       - docs/hardware.md
   - Reference:
       - docs/formats.md

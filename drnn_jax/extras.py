@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 
 from drnn_jax.errors import InputError
@@ -27,7 +28,17 @@ def explaining_missing_libraries() -> Iterator[None]:
     except ModuleNotFoundError as error:
         if error.name not in _NOT_IN_RUNTIME:
             raise
-        raise InputError(
-            f"this needs {error.name}, which is not installed. The runtime package runs only the native engine's "
-            "searches. Run pip uninstall drnn-jax-runtime, and then install drnn-jax."
-        ) from error
+        raise missing_library(error.name) from error
+
+
+def has_jax() -> bool:
+    """Return whether JAX and Flax are installed, without importing them."""
+    return bool(find_spec("jax") and find_spec("flax"))
+
+
+def missing_library(name: str) -> InputError:
+    """Return the error for a library that the runtime wheel lacks."""
+    return InputError(
+        f"this needs {name}, which the runtime package goes without. That runs only the native engine's searches. "
+        "Run pip uninstall drnn-jax-runtime, and then install drnn-jax."
+    )

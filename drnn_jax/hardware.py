@@ -11,6 +11,7 @@ from functools import cache
 from importlib.util import find_spec
 
 from drnn_jax.errors import InputError
+from drnn_jax.extras import has_jax
 
 TUNING_VARIABLE = "DRNN_TUNING"
 _MOST_SEARCH_THREADS = 8  # Each holds the tables of one batch, and more could not be fed.
@@ -130,7 +131,7 @@ def select_tuning() -> Tuning:
 @cache
 def has_accelerator() -> bool:
     """Return whether JAX computes on a GPU or a TPU. This imports JAX only if a plugin for one is installed."""
-    has_plugin = find_spec("jax") and (find_spec("jax_plugins") or find_spec("libtpu"))
+    has_plugin = has_jax() and (find_spec("jax_plugins") or find_spec("libtpu"))
     if not has_plugin or os.environ.get("JAX_PLATFORMS") == "cpu":
         return False
     import jax

@@ -9,10 +9,9 @@ import gc
 import os
 import platform
 import sys
-from importlib.util import find_spec
 
 from drnn_jax.errors import InputError
-from drnn_jax.extras import explaining_missing_libraries
+from drnn_jax.extras import has_jax, missing_library
 from drnn_jax.hardware import available_cores
 
 # These three are from glibc's malloc.h.
@@ -46,7 +45,7 @@ def tune_process(*, device_per_core: bool = False) -> None:
     if device_per_core and "jax" not in sys.modules and "device_count" not in os.environ.get("XLA_FLAGS", ""):
         os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(available_cores(), 4)))
     tune_lazily()
-    if find_spec("jax"):
+    if has_jax():
         prepare_jax()
 
 
@@ -56,7 +55,7 @@ def tune_lazily() -> None:
     # Importing, tracing and building trees make many objects and few cycles, so collecting often only wastes time.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     _is_tuning_due = True
-    if "jax" in sys.modules:
+    if "jax" in sys.modules and has_jax():
         prepare_jax()
 
 
@@ -66,8 +65,8 @@ def prepare_jax() -> None:
     The packages that compute with JAX call this as they are imported.
     """
     global _is_tuning_due
-    with explaining_missing_libraries():
-        import jax  # noqa: F401
+    if not has_jax():
+        raise missing_library("JAX and Flax")
     if not _is_tuning_due:
         return
     _is_tuning_due = False

@@ -51,7 +51,7 @@ def test_only_a_large_call_goes_to_an_accelerator_and_never_after_a_fork(parser,
     assert chosen(parser, sentences=4096) == "native"
 
 
-@pytest.mark.parametrize(("installed", "expected"), [({"jax"}, False), ({"jax", "jax_plugins"}, True), ((), False)])
+@pytest.mark.parametrize(("installed", "expected"), [((), False), (("jax_plugins",), True), (("libtpu",), True)])
 def test_jax_is_asked_for_an_accelerator_only_if_a_plugin_is_installed(installed, expected, monkeypatch):
     monkeypatch.delenv("JAX_PLATFORMS", raising=False)
     monkeypatch.setattr(hardware, "find_spec", lambda name: name in installed)
