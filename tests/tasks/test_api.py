@@ -163,6 +163,8 @@ def test_a_model_that_cannot_fit_is_refused_before_it_is_made(options, tmp_path)
 @pytest.mark.parametrize("options", [{"beam": 10**9}, {"max_nodes": 10**13}])
 def test_a_search_that_cannot_fit_is_refused(parser, options):
     with pytest.raises(InputError, match=r"needs about .* GB"):
+        replace(parser, engine="jax").predict([REQUEST], **options)
+    with pytest.raises(InputError, match="Lower `(beam|max_nodes)`"):
         parser.predict([REQUEST], **options)
 
 
