@@ -126,7 +126,9 @@ def test_the_command_times_a_saved_reorderer(tmp_path, capsys):
     links = (" ".join(f"{word}-{place}" for place, word in enumerate(order)) for _, order in PAIRS)
     (tmp_path / "links").write_text("\n".join(links))
     data = [str(tmp_path / "parses"), "--alignments", str(tmp_path / "links")]
-    main(["benchmark", str(MODELS / "gru"), *data, "--batch", "4", "--seconds", "0"])
+    parses = [parse for parse, _ in PAIRS]
+    untrained_reorderer(jax.random.key(0), parses, model="base", state_size=4).save(tmp_path / "model")
+    main(["benchmark", str(tmp_path / "model"), *data, "--batch", "4", "--seconds", "0"])
     out = capsys.readouterr().out
     assert "sentences/s" in out
     assert "beam 4" in out

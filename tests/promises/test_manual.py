@@ -22,7 +22,7 @@ def test_the_reference_has_every_public_name():
 
 
 def test_every_name_in_the_manual_exists():
-    names = set(re.findall(r"\bdrnn\.(\w+)", MANUAL))
+    names = set(re.findall(r"(?<![\w/])drnn\.(?!py\b)(\w+)", MANUAL))
     assert names and names <= set(drnn_jax.__all__)
 
 

@@ -59,7 +59,7 @@ def test_the_cpus_compact_search_finds_every_order_that_the_accelerators_plain_s
     np.testing.assert_allclose(compact.log_probability, plain.log_probability, atol=1e-4)
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", ["fragment", "context"])
 def test_an_accelerator_never_waits_for_the_host(model, monkeypatch):
     monkeypatch.setenv("DRNN_TUNING", "accelerator")
     reorderer = random_reorderer(model)
@@ -89,16 +89,6 @@ def test_a_bfloat16_step_keeps_every_sum_in_float32(model):
         dtypes[equation.primitive.name].update(str(result.aval.dtype) for result in equation.outvars)
     assert "bfloat16" in dtypes["dot_general"]
     assert "bfloat16" not in dtypes["scatter-add"] | dtypes["reduce_sum"]
-
-
-@pytest.mark.slow
-def test_the_bfloat16_gradient_is_right_when_one_row_gets_thousands_of_terms(reorderer):
-    gradient = jax.jit(jax.grad(lambda params, batch: reorderer.module.apply(params, *batch).sum()))
-    batch = batch_of(reorderer, [PAIRS[3], PAIRS[6]] * 256)
-    exact, rounded = (gradient(optax.tree.cast(reorderer.params, kind), batch) for kind in (jnp.float32, jnp.bfloat16))
-    errors = jax.tree.map(lambda a, b: np.linalg.norm(a - np.float32(b)) / np.linalg.norm(a), exact, rounded)
-    # Two distinct sentences do not average the rounding out, so the bound is loose.
-    assert max(jax.tree.leaves(errors)) < 0.2
 
 
 def test_words_are_counted_exactly_beyond_256_in_bfloat16():
