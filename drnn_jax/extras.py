@@ -9,7 +9,8 @@ from types import ModuleType
 from drnn_jax.errors import InputError
 
 _PURPOSES = {"pretrained": "a pretrained encoder", "align": "word alignment"}
-_NOT_IN_RUNTIME = {"jax", "jaxlib", "jaxtyping", "flax", "optax", "orbax", "platformdirs", "rich", "sacrebleu"}
+_NOT_IN_RUNTIME = {"jax", "jaxlib", "jaxtyping", "flax", "optax", "orbax"}
+_NOT_IN_RUNTIME |= {"babel", "platformdirs", "rich", "sacrebleu", "unicode_rbnf"}
 
 
 def import_extra(library: str, extra: str = "pretrained") -> ModuleType:

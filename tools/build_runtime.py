@@ -14,7 +14,7 @@ OUTPUT = ROOT / "dist" / "runtime"
 
 # `drnn_jax/extras.py` explains the absence of those that the package imports.
 LEFT_OUT = {"flatbuffers", "flax", "jax", "jaxtyping", "optax", "orbax-checkpoint", "tensorstore"}
-LEFT_OUT |= {"platformdirs", "rich", "sacrebleu"}
+LEFT_OUT |= {"babel", "platformdirs", "rich", "sacrebleu", "unicode-rbnf"}
 
 
 def runtime_config() -> configparser.ConfigParser:
