@@ -164,7 +164,7 @@ def test_a_model_that_cannot_fit_is_refused_before_it_is_made(options, tmp_path)
 def test_a_search_that_cannot_fit_is_refused(parser, options):
     with pytest.raises(InputError, match=r"needs about .* GB"):
         replace(parser, engine="jax").predict([REQUEST], **options)
-    with pytest.raises(InputError, match="Lower `(beam|max_nodes)`"):
+    with pytest.raises(InputError, match=r"Lower `(beam|max_nodes)`"):
         parser.predict([REQUEST], **options)
 
 
