@@ -85,3 +85,4 @@ from .training.recipes.train_reorderer import order_batches as order_batches
 from .training.recipes.train_reorderer import train_reorderer as train_reorderer
 from .training.recipes.train_reorderer import untrained_reorderer as untrained_reorderer
 from .training.recipes.tree_batches import tree_batches as tree_batches
+from .training.stream import Stream as Stream

@@ -13,9 +13,10 @@ from drnn_jax.diagnostics.timing import Work
 from drnn_jax.engines.jax.devices import REPLICATED, SHARDED, StackedBatches, fetch, make_mesh, place
 from drnn_jax.threads import prefetch
 from drnn_jax.training.batches import Batches
-from drnn_jax.training.config import Job, Recipe
-from drnn_jax.training.loop import transfers
+from drnn_jax.training.config import Recipe
+from drnn_jax.training.feeds import feed_batches
 from drnn_jax.training.optimizer import make_optimizer
+from drnn_jax.training.placement import Placement
 from drnn_jax.training.step import Loss, State, make_step
 
 _ENDLESS = 10**9  # The run's length in steps, so that the learning rate never decays.
@@ -52,7 +53,7 @@ class TrainingSteps:
 
     def transfers(self, batches: Batches) -> Iterable[tuple[int, StackedBatches]]:
         """Pack each of `batches` and put it on the devices. Each comes with its number of examples."""
-        return transfers(batches, 0, self.mesh, Job())
+        return ((info.examples, batch) for info, batch in feed_batches(batches, 0, Placement(self.mesh)))
 
     def work(self, batches: Batches, examples: int = 320) -> Work:
         """Return work that packs, transfers and trains on about this many examples. It repeats `batches` forever."""
@@ -72,7 +73,7 @@ class TrainingSteps:
     def loss_of(self, batch: StackedBatches) -> float:
         """Take one step, and return its mean loss."""
         self.state, outputs = self._step(self.state, batch, self._seed_and_steps, self._no_signal)
-        return float(fetch(outputs)[0])
+        return float(fetch(outputs.loss_and_signal)[0])
 
     def compiled(self, batch: StackedBatches) -> jax.stages.Compiled:
         """Return XLA's executable for a step on this batch."""

@@ -142,7 +142,7 @@ def _open(path: File) -> AbstractContextManager[BinaryIO | gzip.GzipFile]:
             raise InputError("standard input is closed. Name a file instead.")
         return nullcontext(sys.stdin.buffer)
     if not is_gzipped(path):
-        return open(path, "rb")
+        return path.open("rb") if hasattr(path, "open") else open(path, "rb")  # A bucket's path opens itself.
     if os.path.isfile(path):
         # Refuse an oversized file in a first pass. Unpacking is much faster than parsing, which could take hours.
         limit = UNPACKED._replace(default=max(UNPACKED.default, _MAX_COMPRESSION_RATIO * os.path.getsize(path)))

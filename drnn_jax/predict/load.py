@@ -2,11 +2,10 @@
 
 from importlib import import_module
 from os import PathLike
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from drnn_jax.errors import InputError
-from drnn_jax.store.folder import model_files, read_folder
+from drnn_jax.store.folder import folder_path, model_files, read_folder
 
 
 class _Family(NamedTuple):
@@ -26,7 +25,7 @@ def load(folder: str | PathLike[str], family: str | None = None) -> Any:
     """Open a saved model.
 
     Args:
-        folder: A folder that training wrote.
+        folder: A folder that training wrote. It may be in a bucket, such as `gs://bucket/run`.
         family: `"trees"`, which includes JSON, or `"reordering"`. If it is given, the other family is refused.
 
     Returns:
@@ -46,4 +45,4 @@ def load(folder: str | PathLike[str], family: str | None = None) -> Any:
             f"this model is for {found}, not {family}. On the command line, use it with `drnn {command}`.", folder
         )
     kind = getattr(import_module(f"drnn_jax.predict.{module}"), class_name)
-    return kind.from_saved(description, params, model_files(Path(folder)))
+    return kind.from_saved(description, params, model_files(folder_path(folder)))

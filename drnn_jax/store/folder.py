@@ -16,6 +16,7 @@ from typing import Any
 
 from drnn_jax.errors import InputError
 from drnn_jax.options import check_type
+from drnn_jax.store import buckets
 from drnn_jax.store.lock import LOCK_FILES, FolderLock
 from drnn_jax.store.migration import CHECKPOINTS, checkpoint_steps, read_format_1
 from drnn_jax.store.weights import Weights, encode_weights, named_arrays, read_weights
@@ -47,7 +48,7 @@ class Description(dict[str, Any]):
 
 def read_folder(folder: str | PathLike[str]) -> tuple[dict[str, Any], Mapping[str, Any]]:
     """Return a saved model's description and its best parameters. This writes nothing."""
-    path = model_files(local_folder(folder))
+    path = model_files(folder_path(folder))
     description = read_description(path)
     params: Mapping[str, Any]
     if description["format_version"] == 1:
@@ -65,7 +66,7 @@ def read_folder(folder: str | PathLike[str]) -> tuple[dict[str, Any], Mapping[st
 
 def save_model(folder: str | PathLike[str], description: Description, params: Mapping[str, Any]) -> None:
     """Write a model that is in memory to a new folder, as a finished run of no epochs."""
-    path = local_folder(folder)
+    path = folder_path(folder)
     entries = saved_entries({**description, "shapes": shapes_of(params)}, epochs=0)
     with closing(lock_folder(path)) as lock:
         if holds_model(path):
@@ -79,7 +80,7 @@ def save_model(folder: str | PathLike[str], description: Description, params: Ma
 
 def model_files(folder: Path) -> Path:
     """Return where a folder's model lies. That is the folder itself, except while a new model is moving in."""
-    return folder / INCOMING if (folder / INCOMING).is_dir() else folder
+    return folder / INCOMING if buckets.is_whole(folder / INCOMING, buckets.MODEL_SEAL) else folder
 
 
 def holds_model(folder: Path) -> bool:
@@ -88,25 +89,22 @@ def holds_model(folder: Path) -> bool:
     return (path / WEIGHTS).exists() or bool(checkpoint_steps(path))
 
 
-def local_folder(folder: str | PathLike[str]) -> Path:
-    """Return the path of a model folder. Refuse a URL, which would be mistaken for a local folder such as `gs:`."""
+def folder_path(folder: str | PathLike[str]) -> Path:
+    """Return the path of a model folder. A URL names a folder in a bucket."""
     check_type("folder", folder, Path)
     url = _URL.match(os.fspath(folder))
     if url and not holds_model(Path(folder)):
-        raise InputError(
-            "a model folder cannot be a URL. Mount the storage and give the mounted path, or use a local folder and "
-            "copy it to or from the storage.",
-            f"{url[1]}://{url[2]}",
-        )
+        return buckets.bucket_path(f"{url[1]}://{url[2]}")
     return Path(folder)
 
 
 def lock_folder(path: Path) -> FolderLock:
     """Lock a folder for writing. It must be new, empty or a model folder."""
-    names = {entry.name for entry in path.glob("*")} - {*LOCK_FILES, _DRAFT}
+    names = {entry.name for entry in buckets.children(path)} - {*LOCK_FILES, _DRAFT}
     if path.is_file() or (names and not _is_model_folder(model_files(path))):
         raise InputError("this exists and is no model folder. Give a new or empty one as `folder`.", path)
-    path.mkdir(parents=True, exist_ok=True)
+    if not buckets.in_bucket(path):
+        path.mkdir(parents=True, exist_ok=True)
     return FolderLock(path)
 
 
@@ -150,6 +148,9 @@ def write_description(folder: Path, entries: dict[str, Any]) -> None:
 
 def replace_file(path: Path, content: bytes) -> None:
     """Write a file in a locked folder. A kill or a full disk leaves either the old content or the new."""
+    if buckets.in_bucket(path):
+        buckets.upload(path, content)
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(_DRAFT)
     try:

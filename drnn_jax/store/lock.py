@@ -7,6 +7,7 @@ from pathlib import Path
 import filelock
 
 from drnn_jax.errors import InputError
+from drnn_jax.store.buckets import in_bucket, upload
 
 _LOCK = ".lock"
 _CLAIM = ".claim"
@@ -18,14 +19,17 @@ _LOCKS_UNSUPPORTED = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSY
 class FolderLock:
     """A lock on a model folder, which refuses a second job.
 
-    Some network file systems have no locks. Refusing the second job by a marker file would not do there, because a
-    killed job would leave its marker behind and block its own restart. So the latest job claims the folder, and an
-    earlier one stops before it next saves.
+    Buckets and some network file systems have no locks. Refusing the second job by a marker file would not do there,
+    because a killed job would leave its marker behind and block its own restart. So the latest job claims the folder,
+    and an earlier one stops before it next saves.
     """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._job = uuid.uuid4().hex
+        self._has_lock = False
+        if in_bucket(folder):
+            return
         self._lock = filelock.FileLock(folder / _LOCK)
         try:
             self._lock.acquire(blocking=False)
@@ -39,7 +43,9 @@ class FolderLock:
 
     def claim(self) -> None:
         """Record that this job now writes in the folder, if the file system has no locks."""
-        if not self._has_lock:
+        if in_bucket(self._folder):
+            upload(self._folder / _CLAIM, self._job.encode())
+        elif not self._has_lock:
             (self._folder / _CLAIM).write_text(self._job)
 
     def check(self) -> None:
@@ -50,4 +56,5 @@ class FolderLock:
 
     def close(self) -> None:
         """Release the lock."""
-        self._lock.release()
+        if self._has_lock:
+            self._lock.release()

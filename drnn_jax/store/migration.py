@@ -11,6 +11,7 @@ from typing import Any
 
 from drnn_jax.errors import InputError
 from drnn_jax.runtime import refuse_forked_process
+from drnn_jax.store.buckets import CHECKPOINT_SEAL, children, is_whole, local_copy
 from drnn_jax.store.weights import checksum
 
 CHECKPOINTS = "checkpoints"
@@ -38,20 +39,20 @@ def read_format_1(folder: Path) -> tuple[dict[str, Any], bool]:
 
 def checkpoint_steps(folder: Path) -> list[int]:
     """Return the steps of a model folder's checkpoints, newest first. Orbax names one so only once it is complete."""
-    names = [path.name for path in folder.glob(f"{CHECKPOINTS}/*")]
-    return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
+    numbered = [path for path in children(folder / CHECKPOINTS) if path.name.isdecimal()]
+    return sorted((int(path.name) for path in numbered if is_whole(path, CHECKPOINT_SEAL)), reverse=True)
 
 
 def read_item(path: Path) -> dict[str, Any] | None:
     """Return a checkpoint's item `model` or `training` as nested NumPy arrays, or None if it is damaged."""
     refuse_forked_process()
-    with orbax_alone() as alone:
+    with orbax_alone() as alone, local_copy(path) as copy:
         import orbax.checkpoint as ocp
 
         handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
         try:
             with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
-                item = checkpointer.restore(path.resolve())
+                item = checkpointer.restore(copy.resolve())
             return dict(item["arrays"]) if item["checksum"] == checksum(item["arrays"]) else None
         except (MemoryError, ImportError, PermissionError):
             raise

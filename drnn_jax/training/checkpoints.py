@@ -4,11 +4,12 @@ Each is a folder `checkpoints/STEP` of two Orbax items: `model` holds the best p
 Orbax is slow to import, so that waits for the first save, which runs in the background.
 """
 
+import json
 import logging
 import math
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import jax
@@ -16,9 +17,11 @@ import numpy as np
 from jaxtyping import PyTree
 
 from drnn_jax.errors import InputError
+from drnn_jax.store import buckets
 from drnn_jax.store.migration import CHECKPOINTS, checkpoint_steps, orbax_alone, read_item
 from drnn_jax.store.weights import LARGE_MODEL_BYTES, checksum, size_in_bytes
 from drnn_jax.training.step import State
+from drnn_jax.training.stream import Position
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +65,7 @@ class Checkpoint(NamedTuple):
     model: PyTree
     state: State
     progress: Progress
+    position: Position | None = None  # `Batches` need only the step. A stream's position is saved as the last array.
 
 
 def read_newest(folder: Path) -> tuple[int, list[np.ndarray]]:
@@ -78,20 +82,38 @@ def read_newest(folder: Path) -> tuple[int, list[np.ndarray]]:
 def restore(folder: Path, like: Checkpoint) -> Checkpoint:
     """Return the newest undamaged checkpoint, in the structure of `like`, and set any newer ones aside."""
     step, leaves = read_newest(folder)
+    position = None if like.position is None else Position(**json.loads(leaves.pop().tobytes()))
+    like = like._replace(position=None)
     if [np.shape(leaf) for leaf in leaves] != [np.shape(leaf) for leaf in jax.tree.leaves(like)]:
         raise InputError("its checkpoints are of other parameters or another optimiser. Use a new `folder`.", folder)
     for damaged in [folder / CHECKPOINTS / str(newer) for newer in checkpoint_steps(folder) if newer > step]:
         log.info("%s is damaged, so training repeats the steps after %d.", damaged, step)
-        shutil.rmtree(damaged.with_suffix(".damaged"), ignore_errors=True)
-        damaged.rename(damaged.with_suffix(".damaged"))  # Keep it, because the disk's fault may be temporary.
-    return jax.tree.unflatten(jax.tree.structure(like), leaves)
+        buckets.delete_folder(damaged.with_suffix(".damaged"))
+        buckets.move_folder(damaged, damaged.with_suffix(".damaged"))  # The disk's fault may be temporary.
+    return jax.tree.unflatten(jax.tree.structure(like), leaves)._replace(position=position)
 
 
 def write(folder: Path, step: int, checkpoint: Checkpoint) -> None:
     """Write a checkpoint of NumPy arrays in a model folder, and delete all but the newest two."""
-    training = numbered((checkpoint.state, checkpoint.progress))
+    position = checkpoint.position and np.frombuffer(json.dumps(checkpoint.position._asdict()).encode(), np.uint8)
+    training = numbered((checkpoint.state, checkpoint.progress, position))
     trees = {"model": {"parameters": numbered(checkpoint.model)}, "training": training}
-    keeps_one = checkpoint.progress.finished and size_in_bytes(trees["model"]) > LARGE_MODEL_BYTES
+    keep = 1 if checkpoint.progress.finished and size_in_bytes(trees["model"]) > LARGE_MODEL_BYTES else 2
+    if not buckets.in_bucket(folder):
+        _write_with_orbax(folder, step, trees, keep)
+        return
+    # Orbax writes locally, because it can itself reach only one kind of bucket.
+    with TemporaryDirectory() as temporary:
+        _write_with_orbax(Path(temporary), step, trees, keep)
+        buckets.delete_folder(folder / CHECKPOINTS / str(step))  # A killed job may have left a part of it.
+        buckets.upload_folder(Path(temporary), folder)
+    kept = checkpoint_steps(folder)[:keep]
+    for other in buckets.children(folder / CHECKPOINTS):
+        if other.name.isdecimal() and int(other.name) not in kept:
+            buckets.delete_folder(other)
+
+
+def _write_with_orbax(folder: Path, step: int, trees: dict[str, PyTree], keep: int) -> None:
     # Every process has all the parameters, so one writes them without waiting for the others.
     with orbax_alone() as alone:
         import orbax.checkpoint as ocp
@@ -101,7 +123,7 @@ def write(folder: Path, step: int, checkpoint: Checkpoint) -> None:
             for name, tree in trees.items()
         }
         options = ocp.CheckpointManagerOptions(
-            max_to_keep=1 if keeps_one else 2,
+            max_to_keep=keep,
             create=False,
             cleanup_tmp_directories=True,
             enable_async_checkpointing=False,  # The caller is a background thread already.

@@ -133,6 +133,12 @@ def broadcast_json(value: T, main: int) -> T:
     return json.loads(received.astype(np.uint8).tobytes())
 
 
+def require_agreement(checksum: int, message: str) -> None:
+    """Raise InputError in every process unless all of them give the same checksum."""
+    if jax.process_count() > 1 and len(set(multihost_utils.process_allgather(np.uint32(checksum)).tolist())) > 1:
+        raise InputError(message)
+
+
 def main_process_error(main: int) -> InputError:
     """Return the error that the other processes raise when the main one has failed."""
     return InputError(f"process {main} could not go on. Its message gives the cause.")

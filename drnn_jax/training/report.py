@@ -5,13 +5,13 @@ import logging
 import socket
 import sys
 import time
-from bisect import bisect_left
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
@@ -19,6 +19,8 @@ from drnn_jax.engines.jax import devices
 from drnn_jax.hardware import Tuning
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.config import Job
+from drnn_jax.training.feeds import StepInfo
+from drnn_jax.training.stream import Stream
 
 log = logging.getLogger(__name__)
 
@@ -42,11 +44,20 @@ class _Timestamp(NamedTuple):
 class Reporter(ExitStack):
     """A context manager that reports at the end of each epoch, and twice a minute within a long one.
 
-    It writes metrics if it has a `folder`. Every process but the main one is `silent`, and reports nothing.
+    It writes metrics if it has a `folder`, and gives each epoch's to the `callback`. Every process but the main one is
+    `silent`, and reports nothing.
     """
 
     def __init__(
-        self, batches: Batches, start_step: int, folder: Path | None, job: Job, tuning: Tuning, *, silent: bool
+        self,
+        batches: Batches | Stream,
+        start_step: int,
+        folder: Path | None,
+        job: Job,
+        tuning: Tuning,
+        *,
+        silent: bool,
+        callback: Callable[[dict[str, float]], object] | None = None,
     ) -> None:
         super().__init__()
         self.batches = batches
@@ -55,10 +66,13 @@ class Reporter(ExitStack):
         self.job = job
         self.tuning = tuning
         self.silent = silent
+        self.callback = callback
         self.bar: Progress | None = None
         self.board: Any = None  # TensorBoard's writer, if it is installed and wanted
         self.trace = ExitStack()
         self.losses: list[float] = []  # since the last line
+        self.sums: dict[str, np.ndarray] = {}  # of each of the loss's metrics and of its count, since the last line
+        self.epoch_number = 0
         self.paused_seconds = 0.0
         self.examples_per_second = 0.0
         self.latest = _Timestamp(start_step, 0, time.perf_counter())
@@ -69,7 +83,8 @@ class Reporter(ExitStack):
             return self
         setting = f"{devices.describe()} in {self.job.precision}, with the {self.tuning.name} tuning"
         resumed = f", resuming at step {self.start_step}" if self.start_step else ""
-        log.info("Training on %s: %d epochs, %d steps%s.", setting, self.batches.epochs, self.batches.steps, resumed)
+        steps = f", {self.batches.steps} steps" if self.batches.steps else ""
+        log.info("Training on %s: %d epochs%s%s.", setting, self.batches.epochs, steps, resumed)
         if self.folder and jax.process_count() > 1:
             log.info("Process %d, on %s, writes the model folder.", jax.process_index(), socket.gethostname())
         if self.folder:
@@ -86,12 +101,15 @@ class Reporter(ExitStack):
         self.enter_context(self.trace)
         return self
 
-    def step(self, step: int, examples: int, loss: float) -> None:
+    def step(self, step: int, info: StepInfo, loss: float, metrics: Mapping[str, Sequence[Any]]) -> None:
         """Record that a step has finished. The caller must report the first step before it starts the second."""
         if self.silent:
             return
         self.losses.append(loss)
-        now = _Timestamp(step, self.latest.examples + examples, time.perf_counter() - self.paused_seconds)
+        self.epoch_number = info.epoch
+        for name, sum_and_count in metrics.items():
+            self.sums[name] = self.sums.get(name, 0) + np.array(sum_and_count, float)
+        now = _Timestamp(step, self.latest.examples + info.examples, time.perf_counter() - self.paused_seconds)
         self.latest = now
         old_enough = (earlier for earlier in reversed(self.timestamps) if step - earlier.step >= _MIN_TIMED_STEPS)
         since = next(old_enough, self.timestamps[0])
@@ -104,14 +122,17 @@ class Reporter(ExitStack):
             self.trace.close()
         if self.bar:
             self.bar.update(self.task, completed=step, description=self._format(self._metrics(step)))
-        if now.seconds - self.timestamps[-1].seconds > _SECONDS_BETWEEN_LINES and step not in self.batches.epoch_ends:
+        if now.seconds - self.timestamps[-1].seconds > _SECONDS_BETWEEN_LINES and not info.ends_epoch:
             self._write(self._metrics(step))
 
     def epoch(self, step: int, scores: Mapping[str, float], *, best: bool) -> None:
         """Report the epoch that ends at this step, with its dev scores and whether they are the best so far."""
         if not self.silent:
             dev = {f"dev_{name}": float(score) for name, score in scores.items()}
-            self._write(self._metrics(step) | dev, " (best)" if best and scores else "")
+            metrics = self._metrics(step) | dev
+            self._write(metrics, " (best)" if best else "")
+            if self.callback:
+                self.callback(metrics)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -123,16 +144,18 @@ class Reporter(ExitStack):
     def _metrics(self, step: int) -> dict[str, float]:
         return {
             "step": step,
-            "epoch": bisect_left(self.batches.epoch_ends, step) + 1,
+            "epoch": self.epoch_number,
             "loss": sum(self.losses) / len(self.losses),
             "examples_per_second": self.examples_per_second,
+            **{f"train_{name}": float(total / count) for name, (total, count) in self.sums.items() if count},
         }
 
     def _format(self, metrics: Mapping[str, float]) -> str:
         dev = [f"{name.replace('_', ' ', 1)} {value:.2f}" for name, value in metrics.items() if name.startswith("dev_")]
+        own = [f"{name.removeprefix('train_')} {metrics[name]:.4g}" for name in metrics if name.startswith("train_")]
         where = f"epoch {metrics['epoch']}/{self.batches.epochs}  step {metrics['step']}"
         speed = f"{metrics['examples_per_second']:,.0f} {self.batches.unit}/s"
-        return "  ".join([where, f"loss {metrics['loss']:.3f}", speed, *dev])
+        return "  ".join([where, f"loss {metrics['loss']:.3f}", *own, speed, *dev])
 
     def _write(self, metrics: dict[str, float], remark: str = "") -> None:
         log.info("%s%s", self._format(metrics), remark)
@@ -144,6 +167,7 @@ class Reporter(ExitStack):
                 self.board.add_scalar(name, metrics[name], int(metrics["step"]))
             self.board.flush()
         self.losses.clear()
+        self.sums.clear()
         self.timestamps.append(self.latest)
 
 

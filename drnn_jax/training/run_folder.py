@@ -2,15 +2,15 @@
 
 A run that overwrites another trains in a model folder of its own, inside the first. That folder is renamed from
 `.replacement` to `.incoming` when the run has finished, and to `.replaced` once it has been copied over the old model.
-Each rename is atomic, so readers find a whole model at every moment.
+Each rename is atomic, or in a bucket sealed, so readers find a whole model at every moment.
 """
 
 import logging
-import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import jax
@@ -18,13 +18,15 @@ import numpy as np
 from jaxtyping import PyTree
 
 from drnn_jax.errors import InputError
+from drnn_jax.formats.output import write_files
+from drnn_jax.store import buckets
 from drnn_jax.store import folder as store
 from drnn_jax.store.lock import FolderLock
 from drnn_jax.store.migration import CHECKPOINTS, checkpoint_steps
 from drnn_jax.store.weights import Weights, encode_weights, named_arrays
 from drnn_jax.training import checkpoints
 from drnn_jax.training.checkpoints import Checkpoint, Progress
-from drnn_jax.training.report import TENSORBOARD
+from drnn_jax.training.report import METRICS, TENSORBOARD
 
 log = logging.getLogger(__name__)
 
@@ -35,9 +37,13 @@ _OTHER_FOLDER = "Choose another `folder`, or replace this run with `overwrite=Tr
 
 @dataclass
 class Run:
-    """A folder that this process has locked for training, with the entries that its `model.json` is to have."""
+    """A folder that this process has locked for training, with the entries that its `model.json` is to have.
+
+    `logs` is the local folder for the metrics. If the run is in a bucket, they are uploaded with each checkpoint.
+    """
 
     path: Path
+    logs: Path
     entries: dict[str, Any]
     lock: FolderLock
     has_finished: bool = False
@@ -71,11 +77,14 @@ class Run:
         """Write a checkpoint of NumPy arrays, and then make its best parameters the folder's model."""
         self.lock.check()
         try:
+            if buckets.in_bucket(self.path):
+                buckets.upload_folder(self.logs, self.path)
             checkpoints.write(self.path, step, checkpoint)
             self._write_weights(checkpoint)
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
             cause = error.strerror if isinstance(error, OSError) else str(error).split(" [")[0]
-            remedy = "Is the disk full? Earlier checkpoints are kept, and the same command goes on from them."
+            question = "Can this job write to the bucket?" if buckets.in_bucket(self.path) else "Is the disk full?"
+            remedy = f"{question} Earlier checkpoints are kept, and the same command goes on from them."
             raise InputError(f"a checkpoint could not be written ({cause}). {remedy}", self.path) from error
         self.has_finished = checkpoint.progress.finished
 
@@ -93,7 +102,7 @@ def open_run(folder: Path, description: Mapping[str, Any], epochs: int, overwrit
     which is replaced if the new run has finished when this block ends.
     """
     entries = store.saved_entries(description, epochs)
-    with closing(store.lock_folder(folder)) as lock:
+    with closing(store.lock_folder(folder)) as lock, ExitStack() as stack:
         _move_in(folder)  # The last job may have been killed while it did this.
         path = _place_for(entries, folder, overwrite)
         lock.claim()
@@ -101,17 +110,29 @@ def open_run(folder: Path, description: Mapping[str, Any], epochs: int, overwrit
             entries["id"] = store.read_description(path).get("id", entries["id"])
         else:
             store.write_description(path, entries)
-            shutil.rmtree(path / TENSORBOARD, ignore_errors=True)
+            buckets.delete_folder(path / TENSORBOARD)
             for name, content in getattr(description, "files", {}).items():
                 store.replace_file(path / name, content)
 
-        run = Run(path, entries, lock)
+        logs = path
+        if buckets.in_bucket(path):
+            logs = Path(stack.enter_context(TemporaryDirectory()))
+            (logs / METRICS).write_bytes((path / METRICS).read_bytes() if (path / METRICS).exists() else b"")
+        run = Run(path, logs, entries, lock)
         if run.is_replacement:
             log.info("The model in %s stays in use until this run has finished.", folder)
         yield run
         if run.is_replacement and run.has_finished:
-            path.rename(folder / store.INCOMING)
+            buckets.move_folder(path, folder / store.INCOMING)
             _move_in(folder)
+
+
+def add_file(path: Path, content: bytes) -> None:
+    """Add a file to the folder of a run that has ended. Every process that sees the folder may call this."""
+    if not buckets.in_bucket(path):
+        write_files({path: content})
+    elif jax.process_index() == 0:
+        buckets.upload(path, content)
 
 
 def newest_step(folder: Path) -> int:
@@ -210,19 +231,22 @@ def _in_structure(weights: Weights, like: PyTree) -> PyTree:
 def _move_in(folder: Path) -> None:
     """Put a finished replacement, if there is one, in the old model's place. This can be repeated after a kill."""
     incoming = folder / store.INCOMING
-    if incoming.is_dir():
+    if store.model_files(folder) == incoming:
         _discard(folder / CHECKPOINTS)
         _discard(folder / TENSORBOARD)
         # The files are copied and not moved, so that the incoming folder stays whole for as long as readers use it.
-        for file in filter(Path.is_file, incoming.rglob("*")):
-            store.replace_file(folder / file.relative_to(incoming), file.read_bytes())
+        for name in buckets.file_names(incoming):
+            store.replace_file(folder / name, (incoming / name).read_bytes())
     _discard(incoming)
 
 
 def _discard(path: Path) -> None:
     """Delete a folder inside a model folder. It is renamed first, so that a kill leaves no part of it in use."""
+    if buckets.in_bucket(path):  # There it loses its seal first.
+        buckets.delete_folder(path)
+        return
     discarded = path.with_name(_DISCARDED)
-    shutil.rmtree(discarded, ignore_errors=True)
+    buckets.delete_folder(discarded)
     if path.exists():
         path.rename(discarded)
-        shutil.rmtree(discarded, ignore_errors=True)
+        buckets.delete_folder(discarded)

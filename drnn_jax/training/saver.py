@@ -17,14 +17,15 @@ from drnn_jax.training.run_folder import Run
 class BackgroundSaver:
     """A thread that copies checkpoints off the device, checks them and writes them, one at a time.
 
-    Without a run, it saves nothing.
+    Without a run, it saves nothing. With `gathers`, the state spans hosts, so every process must call `save`.
 
     Attributes:
         failure: The error that a save met, if one did. No checkpoint is saved after it.
     """
 
-    def __init__(self, run: Run | None) -> None:
+    def __init__(self, run: Run | None, gathers: bool = False) -> None:
         self._run = run
+        self._gathers = gathers
         self.failure: InputError | None = None
         self._thread = ThreadPoolExecutor(1)
         self._pending: Future[None] | None = None
@@ -35,8 +36,9 @@ class BackgroundSaver:
         This waits only if the previous save is unfinished, so that at most one copy of the state is held.
         """
         self.wait()
+        gathered = fetch(checkpoint.state) if self._gathers else None
         if self._run and not self.failure:
-            copy = checkpoint._replace(state=snapshot(checkpoint.state))
+            copy = checkpoint._replace(state=gathered or snapshot(checkpoint.state))
             self._pending = self._thread.submit(self._write, self._run, step, copy)
 
     def wait(self) -> None:
@@ -61,7 +63,7 @@ class BackgroundSaver:
         # Until there is a dev score to choose by, the latest model is the best.
         best = checkpoint.model if isfinite(checkpoint.progress.score) else state.model
         try:
-            run.save(step, Checkpoint(best, state, checkpoint.progress))
+            run.save(step, checkpoint._replace(model=best, state=state))
         except InputError as error:
             self.failure = error
 

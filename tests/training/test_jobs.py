@@ -120,3 +120,22 @@ def test_the_tree_model_has_the_same_loss_and_gradient_on_any_devices():
     np.testing.assert_allclose([two, four], [one, one], atol=1e-5, rtol=1e-5)
     for host in [step(options) for options in two_processes()]:
         np.testing.assert_allclose(finish(host), [one], atol=1e-5, rtol=1e-5)
+
+
+def test_sharded_parameters_stay_sharded_and_end_where_those_of_one_device_do(tmp_path):
+    def train(folder, cases, options="{}", devices=4):
+        return start(tmp_path / folder, options, json.dumps(cases), devices=devices, module="tests.training.sharded")
+
+    adam, lbfgs = finish(train("one", [["whole", "adam"], ["whole", "lbfgs"]], devices=1))
+    rows_on_a_device = {"explicit": 16, "auto": 16, "explicit, with data": 32, "auto, with data": 32, "whole": 64}
+    cases = [[mesh, "adam"] for mesh in rows_on_a_device] + [["whole", "lbfgs"], ["explicit, with data", "lbfgs"]]
+    results = list(zip(cases, finish(train("four", cases)), strict=True))
+    assert [result["rows"] for _, result in results] == [[31.5, 31.5]] * len(cases)
+    case = ["auto, with data", "adam"]  # Each host has half of the table.
+    hosts = [train("hosts", [case], options, devices=2) for options in two_processes()]
+    results += [(case, *finish(host)) for host in hosts]
+    for (mesh, optimizer), result in results:
+        np.testing.assert_allclose(result["table"], (adam if optimizer == "adam" else lbfgs)["table"], atol=1e-4)
+        # The table, its average and the optimiser's copies, at each of two checkpoints
+        assert len(result["held"]) >= 8
+        assert set(result["held"]) == {rows_on_a_device[mesh]}

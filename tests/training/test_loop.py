@@ -18,12 +18,13 @@ import optax
 import pytest
 from safetensors.numpy import save_file
 
-from drnn_jax import Batches, InputError, Job, fit, load
+from drnn_jax import Batches, InputError, Job, fit
 from drnn_jax.hardware import CPU
 from drnn_jax.store import folder as store
-from drnn_jax.store.folder import Description, local_folder, read_folder
+from drnn_jax.store.folder import Description, folder_path, read_folder
 from drnn_jax.store.migration import checkpoint_steps
-from drnn_jax.training import checkpoints, loop, report, saver
+from drnn_jax.training import checkpoints, loop, placement, report, saver
+from drnn_jax.training.feeds import StepInfo
 from drnn_jax.training.run_folder import open_run
 from tests.promises.archives import saved_models
 from tests.training.toy import evaluate, loss, pack, train
@@ -267,21 +268,11 @@ def test_a_users_description_may_hold_any_keys_and_any_change_is_refused(tmp_pat
             train(1, folder=tmp_path, description=other)
 
 
-@pytest.mark.parametrize("folder", ["gs://bucket/run", Path("gs://bucket/run")])
-def test_a_url_is_refused_before_anything_is_compiled_or_made(tmp_path, monkeypatch, folder):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(loop.jax, "jit", pytest.fail)
-    for call in (lambda: train(folder=folder), lambda: load(folder)):
-        with pytest.raises(InputError, match=r"^gs://bucket/run: .*cannot be a URL. Mount"):
-            call()
-    assert not list(tmp_path.iterdir())
-
-
 def test_a_local_folder_may_have_a_colon_in_its_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("old:/run/checkpoints/5").mkdir(parents=True)
     for name in ("run-12:30/model", "C:/model", "/data/gs:/run", "old:/run"):
-        assert local_folder(name) == Path(name)
+        assert folder_path(name) == Path(name)
 
 
 def fail_locks_with(number, monkeypatch):
@@ -329,12 +320,12 @@ def test_training_goes_on_while_a_checkpoint_is_copied_and_that_checkpoint_resum
 
 
 def test_without_evaluation_the_loop_waits_only_for_its_first_and_last_steps(tmp_path, monkeypatch):
-    events, make_step, fetch = [], loop.make_step, loop.fetch
+    events, make_step, fetch = [], placement.make_step, loop.fetch
 
     def logged(letter, function):
         return lambda *arguments: events.append(letter) or function(*arguments)
 
-    monkeypatch.setattr(loop, "make_step", lambda *arguments: logged("S", make_step(*arguments)))
+    monkeypatch.setattr(placement, "make_step", lambda *arguments: logged("S", make_step(*arguments)))
     monkeypatch.setattr(loop, "fetch", logged("f", fetch))
     train(folder=tmp_path, evaluate=None)
     assert [line["epoch"] for line in metrics(tmp_path)] == [1, 2, 3]
@@ -351,7 +342,7 @@ def test_tiny_epochs_report_the_true_speed_although_their_losses_arrive_in_a_bur
         for step in range(1, steps + 1):
             # Compiling takes 20 seconds and a step of 8 examples takes one. Later losses are read three steps late.
             now = 20 + (1 if step == 1 else min(step + 3, steps))
-            reporter.step(step, 8, 1.0)
+            reporter.step(step, StepInfo(8, step, True, step == steps), 1.0, {})
             reporter.epoch(step, {}, best=False)
     speeds = [line["examples_per_second"] for line in metrics(tmp_path)]
     assert max(speeds) < 8.6

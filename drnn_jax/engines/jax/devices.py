@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 from flax import struct
+from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from drnn_jax.hardware import select_tuning
@@ -47,16 +48,25 @@ def kept_on_device(params: T) -> T:
 
 
 def fetch(arrays: T) -> T:
-    """Return a NumPy copy of replicated arrays. This waits until they have been computed."""
-    return jax.tree.map(lambda array: np.array(array.addressable_data(0)), arrays)
+    """Return a NumPy copy of some arrays, once they are computed. If they span hosts, every process must call this."""
+    return jax.tree.map(lambda array: np.array(_local(array)), arrays)
 
 
 def snapshot(arrays: T) -> T:
-    """Return a copy of replicated arrays on one local device, which stays valid after they are donated.
+    """Return a copy of some arrays that stays valid after they are donated. A replicated one is copied on one device.
 
     The copy is queued behind the computation of the arrays, and this does not wait for either.
     """
-    return jax.device_put(jax.tree.map(lambda array: array.addressable_data(0), arrays), may_alias=False)
+    return jax.device_put(jax.tree.map(_local, arrays), may_alias=False)
+
+
+def _local(array: Any) -> Any:
+    """Return the whole of an array in a form that this process can read by itself."""
+    if not isinstance(array, jax.Array):
+        return array
+    if array.is_fully_replicated:
+        return array.addressable_data(0)
+    return array if array.is_fully_addressable else multihost_utils.process_allgather(array, tiled=True)
 
 
 class StackedBatches(struct.PyTreeNode):

@@ -15,6 +15,7 @@ from jaxtyping import Array, PyTree
 
 from drnn_jax.memory_limit import require_memory
 from drnn_jax.store.folder import Description
+from drnn_jax.training.adapters import adapt
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.config import Job, Recipe
 from drnn_jax.training.loop import fit
@@ -58,7 +59,7 @@ def run_training(
         # While the training step compiles, another core compiles the search for dev data, by evaluating once.
         trial_evaluation = cache(lambda: background.submit(evaluate or id, params))
 
-        def traced_loss(params: PyTree, batch: PyTree, key: Array) -> tuple[Array, Array]:
+        def traced_loss(params: PyTree, batch: PyTree, key: Array) -> tuple[Array, ...]:
             trial_evaluation()  # A finished run never traces its loss, and so compiles nothing.
             return loss(params, batch, key)
 
@@ -101,17 +102,22 @@ def fingerprint(optimizer: optax.GradientTransformation, params: PyTree) -> str:
     parameters have the structure of `params`, since an optimiser may treat each one in its own way.
     """
     start = jax.tree.map(lambda leaf: jnp.ones((1,) * leaf.ndim), params)
-    update = optax.with_extra_args_support(optimizer).update
+    adapted = adapt(optimizer, start)
+
+    def objective(params: PyTree) -> Array:
+        return optax.tree.norm(params, squared=True)
 
     def take_step(state: optax.OptState, step: Array) -> tuple[optax.OptState, Array]:
         # The gradients change in sign and size, so that momentum and clipping leave their marks.
         gradient = (step % 7 - 2.5) * (step % 5 + 1) / 4
         gradients = optax.tree.full_like(start, gradient)
-        updates, state = update(gradients, state, start, value=jnp.float32(1), step=step, steps=_TRIAL_STEPS)
+        updates, state = adapted.update(
+            gradients, state, start, value=jnp.float32(1), objective=objective, step=step, steps=_TRIAL_STEPS
+        )
         return state, optax.tree.norm(updates, ord=1)
 
     def distance() -> Array:
-        _, moves = jax.lax.scan(take_step, optimizer.init(start), jnp.arange(_TRIAL_STEPS))
+        _, moves = jax.lax.scan(take_step, adapted.init(start), jnp.arange(_TRIAL_STEPS))
         return moves.sum()
 
     # Three digits are the same on every device.

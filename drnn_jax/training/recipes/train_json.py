@@ -13,7 +13,6 @@ from drnn_jax.data.tokens import text_of
 from drnn_jax.data.tree_config import TreeConfig
 from drnn_jax.errors import InputError, errors_at
 from drnn_jax.formats.json_values import JsonRecord, canonical, tree_of
-from drnn_jax.formats.output import write_files
 from drnn_jax.predict.calibration import Calibration
 from drnn_jax.predict.codec import TreeCodec
 from drnn_jax.predict.json_parser import CALIBRATION, DEFAULT_BEAM, JsonParser
@@ -24,13 +23,14 @@ from drnn_jax.schema.encoding import Encoded, count_unwritable, encode
 from drnn_jax.schema.layout import Layout
 from drnn_jax.schema.privacy import FEWEST_REQUESTS, with_private_values_withheld, with_public_values
 from drnn_jax.schema.spans import has_overlap
-from drnn_jax.store.folder import digest, holds_model, local_folder
+from drnn_jax.store.folder import digest, folder_path, holds_model
 from drnn_jax.training.cluster import connect
 from drnn_jax.training.config import Job
 from drnn_jax.training.recipes.earlier_run import find_earlier_run
 from drnn_jax.training.recipes.fit_parser import check_vectors, dev_scores, fit_codec, fit_parser, load_initial
 from drnn_jax.training.recipes.training_schema import GivenSchema, starting_layout
 from drnn_jax.training.recipes.tree_settings import parser_settings
+from drnn_jax.training.run_folder import add_file
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ def train_json(
         {'name': {'type': 'string'}}
     """
     job = Job() if job is None else job
-    folder = None if folder is None else local_folder(folder)
+    folder = None if folder is None else folder_path(folder)
     connect(job)
     records = _records(examples, "example")
     dev_records = _records(dev, "dev example")
@@ -145,7 +145,7 @@ def train_json(
     layout = with_private_values_withheld(layout, codec.labels, codec.tags)
     model = _calibrated(JsonParser(parser, layout), dev_records)
     if model.calibrations and folder and holds_model(folder):  # In a cluster, some processes have no such folder.
-        write_files({folder / CALIBRATION: model.calibration_file()})
+        add_file(folder / CALIBRATION, model.calibration_file())
     return narrowed(model)
 
 

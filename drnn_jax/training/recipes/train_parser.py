@@ -21,7 +21,7 @@ from drnn_jax.predict.counts import words_of
 from drnn_jax.predict.coverage import Coverage
 from drnn_jax.predict.parser import Parser
 from drnn_jax.schema.automaton import Automaton
-from drnn_jax.store.folder import digest, local_folder
+from drnn_jax.store.folder import digest, folder_path
 from drnn_jax.training.cluster import connect
 from drnn_jax.training.config import Job, Recipe
 from drnn_jax.training.recipes import tree_settings
@@ -78,7 +78,7 @@ def train_parser(
     check_type("source_format", source_format, str | None)
     job = Job() if job is None else job
     format = stream_format(format)
-    folder = None if folder is None else local_folder(folder)
+    folder = None if folder is None else folder_path(folder)
     connect(job)
     if not pairs:
         raise InputError("there is nothing to train on. Give at least one sentence and its tree.")

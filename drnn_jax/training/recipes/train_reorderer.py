@@ -23,7 +23,7 @@ from drnn_jax.options import check_type, override
 from drnn_jax.predict.reorderer import Reorderer, check_can_be_saved, check_scheme
 from drnn_jax.predict.streams import windows
 from drnn_jax.predict.word_features import Features
-from drnn_jax.store.folder import digest, local_folder
+from drnn_jax.store.folder import digest, folder_path
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.cluster import connect
 from drnn_jax.training.config import Job, Recipe, check_optimizer_options
@@ -70,7 +70,7 @@ def train_reorderer(
     """
     check_type("model", model, str)
     job = Job() if job is None else job
-    folder = None if folder is None else local_folder(folder)
+    folder = None if folder is None else folder_path(folder)
     connect(job)
     config, recipe = reorderer_settings(model, len(pairs), options)
     if folder is not None:
