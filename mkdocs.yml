@@ -25,6 +25,7 @@ nav:
       - docs/encoder.md
       - docs/reordering.md
       - docs/python.md
+      - docs/loop.md
       - docs/jobs.md
       - docs/hardware.md
   - Reference:

@@ -47,6 +47,11 @@ def test_reinforce_raises_its_reward_and_the_decoder_learns_on_a_foreign_encoder
     assert "cell_0" in names["own"]["decoder"]["params"]["ancestral"]
 
 
+def test_the_loop_example_learns_from_grain(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run("docs/loop.md")["slope"] == pytest.approx(3, abs=0.01)
+
+
 def test_the_grammar_examples_hold():
     assert run("docs/grammars.md")["found"].score.shape == (20,)
 

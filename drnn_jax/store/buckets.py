@@ -1,6 +1,6 @@
 """Model folders in buckets, through `epath`, and the operations on whole folders that differ there.
 
-A bucket writes each file atomically, but can neither lock, append nor rename a folder. So a folder there has a **seal**:
+A bucket writes each file atomically, but can neither lock, append nor rename a folder. So a folder there has a seal:
 one file that is copied last and deleted first. Without its seal, a folder counts as absent.
 """
 
@@ -24,18 +24,14 @@ def bucket_path(url: str) -> Path:
         from etils import epath
 
         path = epath.Path(url)
-        is_known = "://" in str(path)  # `epath` takes any other URL for a local path.
-        if is_known:
-            path.exists()
+        path.exists()
+    except KeyError:  # `epath` looks the scheme up.
+        raise InputError("this kind of URL is unknown. Give a local folder, or one in gs:// or s3://.", url) from None
     except ImportError as error:
         remedy = 'Run pip install "etils[epath]" and its driver: gcsfs for gs://, or s3fs for s3://.'
         raise InputError(f"a library for this bucket is missing ({error}). {remedy}", url) from error
     except Exception as error:  # Each driver has errors of its own.
         raise InputError(f"this cannot be reached ({error}). Check its name and your credentials.", url) from error
-    if not is_known:
-        raise InputError(
-            "a model folder cannot be this kind of URL. Give a local folder, or one in gs:// or s3://.", url
-        )
     return cast(Path, path)
 
 

@@ -70,11 +70,11 @@ def _with_its_arguments(optimizer: Optimizer, like: optax.OptState) -> Optimizer
     def update(
         gradients: PyTree, state: optax.OptState, params: PyTree, *, objective: Callable[[PyTree], Array], **extra: Any
     ) -> tuple[PyTree, optax.OptState]:
-        if _find(like, _LINE_SEARCHES):
-            extra |= {"grad": gradients, "value_fn": objective}
+        if _find(like, _LINE_SEARCHES):  # They refuse any argument that they do not use, and so does SAM.
+            extra = {"value": extra["value"], "grad": gradients, "value_fn": objective}
         if _find(like, contrib.HutchinsonState):
             extra |= {"obj_fn": objective}
-        if _find(like, contrib.SAMState):  # It accepts no other argument.
+        if _find(like, contrib.SAMState):
             extra = {"grad_fn": lambda params, _: jax.grad(objective)(params)}
         return optimizer.update(gradients, state, params, **extra)
 

@@ -149,9 +149,8 @@ def fit(
         # Put on the devices all that the steps need, apart from their batches.
         state = placement.place_state(state)
         train_step = placement.make_step(loss, optimizer, state, job.precision)
-        seed_and_steps = place(
-            placement.mesh, REPLICATED, np.array([batches.seed, batches.steps or _ENDLESS], np.int32)
-        )
+        steps = batches.steps or _ENDLESS
+        seed_and_steps = place(placement.mesh, REPLICATED, np.array([batches.seed, steps], np.int32))
         stop_codes = {code: placement.place_signal(code) for code in STOP_CODES}
 
         logs = run.logs if run else None

@@ -155,9 +155,7 @@ def choose_placement(params: PyTree) -> Placement:
         return Placement(make_mesh(jax.devices()))
     mesh = getattr(sharded[0], "mesh", None)
     if mesh is None or any(getattr(sharding, "mesh", None) != mesh for sharding in sharded):
-        raise InputError(
-            "`params` are sharded on more than one mesh, or on none. Give each a NamedSharding on one mesh."
-        )
+        raise InputError("`params` are sharded on several meshes, or on none. Give each a NamedSharding on one mesh.")
     if len({device.process_index for device in mesh.devices.flat}) < jax.process_count():
         raise InputError("`params` are sharded on a mesh that leaves a process out. Make it from all of jax.devices().")
     used = {axis for sharding in sharded for axis in jax.tree.leaves(tuple(sharding.spec))}

@@ -44,9 +44,7 @@ class Sums(NamedTuple):
         for name, metric in metrics.items():
             pair = metric if isinstance(metric, tuple) else (metric, count)
             if len(pair) != 2 or not all(map(jnp.isscalar, pair)):
-                raise InputError(
-                    f"the metric {name!r} must be one number, summed over the batch, or a sum and a count."
-                )
+                raise InputError(f"the metric {name!r} must be one number, the batch's sum, or a sum and a count.")
             pairs[name] = tuple(jnp.asarray(number, jnp.float32) for number in pair)
         return cls(total, count, pairs)
 

@@ -72,9 +72,7 @@ class Stream:
         self, batches: Iterable[PyTree], *, epochs: int = 1, steps_per_epoch: int | None = None, seed: int = 0
     ) -> None:
         if not isinstance(batches, Iterable):
-            raise InputError(
-                f"`batches` is of type {type(batches).__name__}. Give `Batches`, or an iterable of batches."
-            )
+            raise InputError(f"`batches` is of type {type(batches).__name__}. Give an iterable of batches.")
         check_type("epochs", epochs, int)
         check_type("steps_per_epoch", steps_per_epoch, int | None)
         check_type("seed", seed, int)
@@ -82,9 +80,7 @@ class Stream:
             raise InputError("`epochs` and `steps_per_epoch` must be at least 1, and `seed` from 0 to below 2**31.")
         if isinstance(batches, Iterator) and epochs > 1 and steps_per_epoch is None:
             remedy = "Give a list or a data set, or divide it into epochs with `steps_per_epoch`."
-            raise InputError(
-                f"`batches` is an iterator, which can be read only once, but `epochs` is {epochs}. {remedy}"
-            )
+            raise InputError(f"`batches` is an iterator, so it is read only once, but `epochs` is {epochs}. {remedy}")
         self.batches = batches
         self.epochs = int(epochs)
         self.steps_per_epoch = None if steps_per_epoch is None else int(steps_per_epoch)

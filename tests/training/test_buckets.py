@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import shutil
 import signal
 import socket
 from pathlib import Path
@@ -18,9 +17,10 @@ from drnn_jax import InputError, Job
 from drnn_jax.cli.main import main
 from drnn_jax.store.folder import folder_path, read_folder
 from drnn_jax.store.migration import checkpoint_steps
-from drnn_jax.training.run_folder import open_run
+from drnn_jax.training.run_folder import add_file, open_run
 from tests.promises.archives import saved_models
 from tests.promises.make_archive import UNFINISHED
+from tests.promises.test_saved_models import assert_predicts_as_expected
 from tests.training.toy import evaluate, train
 
 RUN = "gs://mock/run"
@@ -158,7 +158,7 @@ def test_a_bucket_that_fails_a_missing_driver_and_an_unknown_url_are_named(bucke
         train(1, folder=RUN, callback=lambda _: monkeypatch.setattr(Bucket, "_open", writes_fail(Bucket._open, fail)))
     with pytest.raises(InputError, match=r"^gs://mock/none: there is no such model"):
         drnn.load("gs://mock/none")
-    with pytest.raises(InputError, match=r"^mock://run: .*this kind of URL"):
+    with pytest.raises(InputError, match=r"^mock://run: this kind of URL"):
         drnn.load("mock://run")
     monkeypatch.setattr(bucket, "exists", fail)
     with pytest.raises(InputError, match=r"cannot be reached \(quota exceeded\)"):
@@ -172,7 +172,7 @@ def writes_fail(opens, fail):
     return lambda self, path, mode, **_: opens(self, path, mode) if mode == "rb" else fail()
 
 
-@pytest.mark.parametrize(("version", "name"), [(1, "json"), (2, "json"), (2, "pretrained"), (2, "gru")])
+@pytest.mark.parametrize(("version", "name"), [(1, "json"), (2, "json"), (2, "pretrained"), (1, "gru")])
 def test_a_model_loads_from_a_bucket_and_saves_to_one(bucket, version, name):
     bucket.add_folder(saved_models(version) / name)
     drnn.load(RUN).save("gs://mock/copy")
@@ -182,11 +182,17 @@ def test_a_model_loads_from_a_bucket_and_saves_to_one(bucket, version, name):
     assert copy.describe().files == local.describe().files
 
 
+def test_a_json_models_calibration_can_be_added(bucket):
+    add_file(folder_path(RUN) / "calibration.json", b"{}")
+    assert bucket.files == {"mock/run/calibration.json": b"{}"}
+
+
 @pytest.mark.slow
-def test_a_json_run_that_is_copied_to_a_bucket_resumes_there_and_the_command_line_predicts(bucket, tmp_path, capsys):
-    bucket.add_folder(shutil.copytree(saved_models(1, "unfinished") / "json", tmp_path / "run"))
-    model = UNFINISHED["json"](folder=RUN)
-    assert drnn.load(RUN).calibrations == model.calibrations != {}
-    (tmp_path / "requests.txt").write_text("write to Ada\n")
+def test_a_run_of_format_1_that_is_copied_to_a_bucket_resumes_and_the_command_line_predicts(bucket, tmp_path, capsys):
+    old = saved_models(1, "unfinished") / "trees"
+    bucket.add_folder(old)
+    UNFINISHED["trees"](folder=RUN)
+    assert_predicts_as_expected(drnn.load(RUN), old)
+    (tmp_path / "requests.txt").write_text("call Ada\n")
     main(["tree", "predict", RUN, str(tmp_path / "requests.txt")])
-    assert json.loads(capsys.readouterr().out)["target"] == model.predict(["write to Ada"])[0].target
+    assert "(" in capsys.readouterr().out

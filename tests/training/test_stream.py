@@ -78,11 +78,12 @@ def test_no_batch_is_lost_or_counted_twice_when_a_step_takes_several():
     assert follow(batches, job=Job(accumulate=2)) == by_hand(steps)
 
 
-def shuffled_data_set(read):
-    return grain.MapDataset.source(list(NUMBERS)).shuffle(seed=1).repeat().map(lambda x: read.append(x) or x)
+def shuffled_data_set():
+    options = grain.ReadOptions(num_threads=1, prefetch_buffer_size=4)
+    return grain.MapDataset.source(list(NUMBERS)).shuffle(seed=1).repeat().to_iter_dataset(options)
 
 
-def data_loader(read):
+def data_loader():
     sampler = grain.samplers.IndexSampler(len(NUMBERS), shuffle=True, seed=1)
     options = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)
     return grain.DataLoader(data_source=list(NUMBERS), sampler=sampler, read_options=options)
@@ -90,12 +91,12 @@ def data_loader(read):
 
 @pytest.mark.parametrize("make", [shuffled_data_set, data_loader])
 def test_grain_resumes_exactly_and_extends_exactly(make, tmp_path, caplog):
-    expected = list(itertools.islice(make([]), 40))
+    expected = list(itertools.islice(make(), 40))
     with pytest.raises(SystemExit):
-        follow(Stream(make([]), epochs=3, steps_per_epoch=10), folder=tmp_path, evaluate=stop)
-    assert follow(Stream(make([]), epochs=3, steps_per_epoch=10), folder=tmp_path) == by_hand(expected[:30])
+        follow(Stream(make(), epochs=3, steps_per_epoch=10), folder=tmp_path, evaluate=stop)
+    assert follow(Stream(make(), epochs=3, steps_per_epoch=10), folder=tmp_path) == by_hand(expected[:30])
     assert "resuming at step 14" in caplog.text
-    assert follow(Stream(make([]), epochs=4, steps_per_epoch=10), folder=tmp_path) == by_hand(expected)
+    assert follow(Stream(make(), epochs=4, steps_per_epoch=10), folder=tmp_path) == by_hand(expected)
     assert "cannot save their position" not in caplog.text
 
 
