@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import optax
 from jaxtyping import Array, PyTree
+from optax import GradientTransformationExtraArgs as Optimizer
 from optax import contrib
 
 from drnn_jax.errors import InputError
 
 T = TypeVar("T")
-Optimizer = optax.GradientTransformationExtraArgs
 
 _LINE_SEARCHES = (optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState)
 
@@ -78,7 +78,7 @@ def _with_its_arguments(optimizer: Optimizer, like: optax.OptState) -> Optimizer
             extra = {"grad_fn": lambda params, _: jax.grad(objective)(params)}
         return optimizer.update(gradients, state, params, **extra)
 
-    return Optimizer(optimizer.init, update)  # type: ignore[arg-type]
+    return Optimizer(optimizer.init, update)
 
 
 def _with_plain_keys(optimizer: Optimizer, like: optax.OptState) -> Optimizer:
@@ -96,7 +96,7 @@ def _with_plain_keys(optimizer: Optimizer, like: optax.OptState) -> Optimizer:
         updates, state = optimizer.update(gradients, jax.tree.map(wrap, state, like), params, **extra)
         return updates, unwrap(state)
 
-    return Optimizer(lambda params: unwrap(optimizer.init(params)), update)  # type: ignore[arg-type]
+    return Optimizer(lambda params: unwrap(optimizer.init(params)), update)
 
 
 def _with_slow_weights(optimizer: Optimizer) -> Optimizer:
@@ -106,11 +106,10 @@ def _with_slow_weights(optimizer: Optimizer) -> Optimizer:
         return _SlowWeights(optimizer.init(params), params)
 
     def update(gradients: PyTree, state: _SlowWeights, params: PyTree, **extra: Any) -> tuple[PyTree, _SlowWeights]:
-        updates: Any
         updates, inner = optimizer.update(gradients, state.inner, optax.LookaheadParams(params, state.slow), **extra)
         return updates.fast, _SlowWeights(inner, optax.apply_updates(state.slow, updates.slow))
 
-    return Optimizer(init, update)  # type: ignore[arg-type]
+    return Optimizer(init, update)
 
 
 def _find(state: optax.OptState, kind: type[T] | tuple[type[T], ...]) -> list[T]:

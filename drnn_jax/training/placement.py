@@ -11,6 +11,7 @@ import numpy as np
 import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.tree_util import KeyPath
+from jax.typing import ArrayLike
 from jaxtyping import Array, PyTree
 
 from drnn_jax.engines.jax.devices import AXIS, REPLICATED, SHARDED, StackedBatches, fetch, make_mesh, place
@@ -47,7 +48,7 @@ class Placement:
         """Put the parts of a batch on the devices."""
         return place(self.mesh, SHARDED, StackedBatches.of(parts))
 
-    def place_signal(self, code: int) -> Array:
+    def place_signal(self, code: int) -> ArrayLike:
         """Return an array in which each of this process's devices has this number."""
         codes = np.full(len(self.mesh.local_devices), code, np.float32)
         return place(self.mesh, PartitionSpec(self.mesh.axis_names), codes)

@@ -66,7 +66,7 @@ class Reporter(ExitStack):
         self.job = job
         self.tuning = tuning
         self.silent = silent
-        self.callback = callback
+        self.on_epoch = callback
         self.bar: Progress | None = None
         self.board: Any = None  # TensorBoard's writer, if it is installed and wanted
         self.trace = ExitStack()
@@ -131,8 +131,8 @@ class Reporter(ExitStack):
             dev = {f"dev_{name}": float(score) for name, score in scores.items()}
             metrics = self._metrics(step) | dev
             self._write(metrics, " (best)" if best else "")
-            if self.callback:
-                self.callback(metrics)
+            if self.on_epoch:
+                self.on_epoch(metrics)
 
     @contextmanager
     def paused(self) -> Iterator[None]:

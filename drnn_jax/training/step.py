@@ -37,7 +37,8 @@ class Sums(NamedTuple):
                 "the loss must return two numbers: the batch's summed loss, and a count to divide it by. "
                 "A dictionary of metrics may follow them."
             )
-        total, count, metrics = result if len(result) == 3 else (*result, {})
+        total, count = result[:2]
+        metrics = result[2] if len(result) == 3 else {}
         if not isinstance(metrics, Mapping):
             raise InputError("the loss's third result must be a dictionary of metrics, such as {'correct': 7}.")
         pairs = {}
