@@ -16,7 +16,7 @@ from tests.text.tiny import write_tiny_encoder
 ROOT = Path(__file__).parents[1]
 SOURCE = ROOT / "drnn_jax"
 ORDER = ["cli", "diagnostics", "training", "predict", "engines", "nn", "schema", "formats", "data"]
-JAX = {"jax", "jaxlib", "flax", "optax", "orbax", "tensorstore"}
+JAX = {"jax", "jaxlib", "flax", "optax", "orbax", "tensorstore", "etils", "fsspec"}
 
 
 def imported(folder, pattern="**/*.py"):

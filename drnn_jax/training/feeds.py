@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 from jaxtyping import Array, PyTree
 
 from drnn_jax.engines.jax.devices import StackedBatches
@@ -28,6 +29,14 @@ class StepInfo(NamedTuple):
     position: Position | None = None
 
 
+class _StreamPart(NamedTuple):
+    """A stream's batch with its number in its step. Its weight is 0 if it only fills the step, and otherwise 1."""
+
+    batch: PyTree
+    number: ArrayLike
+    weight: ArrayLike
+
+
 Feed = Iterator[tuple[StepInfo, StackedBatches]]
 
 
@@ -43,7 +52,7 @@ def feed_batches(batches: Batches, start_step: int, placement: Placement, accumu
 def feed_stream(
     stream: Stream, start_step: int, start: Position, placement: Placement, accumulate: int, is_saved: bool
 ) -> Feed:
-    """Return the steps after `start_step`. Each part is a batch with a weight, for a loss that is `weighted`."""
+    """Return the steps after `start_step`. They are for a loss that `stream_loss` has wrapped."""
     size = placement.replicas * accumulate
     groups = stream.groups(size, start_step, start, is_saved)
     first = next(groups)
@@ -53,8 +62,7 @@ def feed_stream(
     def transfer(group: Group) -> tuple[StepInfo, StackedBatches]:
         # Every device needs a part, so a short group is filled with copies that count for nothing.
         count = len(group.batches)
-        parts = [(batch, np.float32(1)) for batch in group.batches]
-        parts += [(group.batches[0], np.float32(0))] * (size - count)
+        parts = [_StreamPart(group.batches[n % count], np.int32(n), np.float32(n < count)) for n in range(size)]
         epoch = group.position.epochs + (not group.ends_epoch)
         info = StepInfo(count, epoch, group.ends_epoch, group.ends_run, group.position)
         return info, placement.place_parts(parts[placement.local_parts(accumulate)])
@@ -62,11 +70,11 @@ def feed_stream(
     return map(transfer, chain([first], groups))
 
 
-def weighted(loss: Loss) -> Loss:
-    """Return the loss of the parts that `feed_stream` makes."""
+def stream_loss(loss: Loss) -> Loss:
+    """Return the loss of the parts that `feed_stream` makes. Each batch gets a key of its own."""
 
-    def weighted_loss(params: PyTree, part: tuple[PyTree, Array], key: Array) -> Sums:
-        batch, weight = part
-        return jax.tree.map(lambda value: weight * value, Sums.of(loss(params, batch, key)))
+    def loss_of_part(params: PyTree, part: _StreamPart, key: Array) -> Sums:
+        sums = Sums.of(loss(params, part.batch, jax.random.fold_in(key, part.number)))
+        return jax.tree.map(lambda value: part.weight * value, sums)
 
-    return weighted_loss
+    return loss_of_part

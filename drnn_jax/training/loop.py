@@ -26,7 +26,7 @@ from drnn_jax.training.adapters import adapt
 from drnn_jax.training.batches import Batches
 from drnn_jax.training.checkpoints import Checkpoint, Progress
 from drnn_jax.training.config import Job
-from drnn_jax.training.feeds import StepInfo, feed_batches, feed_stream, weighted
+from drnn_jax.training.feeds import StepInfo, feed_batches, feed_stream, stream_loss
 from drnn_jax.training.placement import choose_placement
 from drnn_jax.training.report import Reporter
 from drnn_jax.training.run_folder import newest_step, open_run
@@ -141,7 +141,7 @@ def fit(
         if isinstance(batches, Stream):
             position = Position(*cluster.broadcast_json(start.position or Position(), main))
             feed = feed_stream(batches, start_step, position, placement, job.accumulate, is_saved=run is not None)
-            loss = weighted(loss)
+            loss = stream_loss(loss)
         else:
             feed = feed_batches(batches, start_step, placement, job.accumulate)
         del start  # It would keep a copy of the whole state on the host.

@@ -7,6 +7,7 @@ import os
 import signal
 
 import grain
+import jax
 import numpy as np
 import optax
 import pytest
@@ -76,6 +77,14 @@ def test_no_batch_is_lost_or_counted_twice_when_a_step_takes_several():
     batches = np.split(NUMBERS, [2, 4, 6, 7, 8, 9, 10, 11])  # three of two numbers, and then six of one
     steps = [NUMBERS[:4], NUMBERS[4:6], NUMBERS[6:8], NUMBERS[8:10], NUMBERS[10:]]
     assert follow(batches, job=Job(accumulate=2)) == by_hand(steps)
+
+
+def test_each_batch_has_a_key_of_its_own():
+    def loss(values, index, key):
+        return -values[index] * jax.random.uniform(key), 1
+
+    draws = fit(np.zeros(6, np.float32), loss, range(6), optax.sgd(1.0), job=Job(accumulate=3))
+    assert len(set(draws)) == 6
 
 
 def shuffled_data_set():
