@@ -139,3 +139,13 @@ def test_sharded_parameters_stay_sharded_and_end_where_those_of_one_device_do(tm
         # The table, its average and the optimiser's copies, at each of two checkpoints
         assert len(result["held"]) >= 8
         assert set(result["held"]) == {rows_on_a_device[mesh]}
+
+
+def test_two_hosts_share_a_stream_and_resume_it_and_are_refused_if_theirs_differ(tmp_path):
+    hosts = [start(tmp_path, options, module="tests.training.two_streams") for options in two_processes()]
+    expected = 0
+    for mean in [0.5, 2.5, 4.5, 6, 0.5, 2.5]:  # The last of the seven batches is alone in its step.
+        expected += 0.1 * (mean - expected)
+    for value, refusal in map(finish, hosts):
+        assert value == pytest.approx(expected, rel=1e-5)
+        assert "the processes' `batches` differ" in refusal
