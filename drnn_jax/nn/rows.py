@@ -1,6 +1,5 @@
 """Operations on records whose arrays each have one row for each lane of a search."""
 
-from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
 import jax
@@ -11,12 +10,9 @@ from jax import lax
 from jax.tree_util import PyTreeDef
 from jaxtyping import Array, Bool, Int
 
-from drnn_jax.hardware import Tuning
 from drnn_jax.nn.arrays import gather
 
 T = TypeVar("T")
-
-_FEWEST_LANES = 16  # With fewer, picking out the needed lanes costs more than computing all of them.
 
 
 class _Field(NamedTuple):
@@ -88,20 +84,3 @@ def scatter_rows(record: T, rows: Int[Array, "rows"], is_real: Bool[Array, "rows
         return old.at[jnp.where(is_real, rows, len(old))].set(new.astype(old.dtype), mode="drop")
 
     return jax.tree.map(scatter, record, new)
-
-
-def skips_lanes(tuning: Tuning, lanes: int) -> bool:
-    """Return whether it pays to pick out the needed lanes, instead of computing all of them and masking."""
-    return tuning.skip_padding and lanes >= _FEWEST_LANES
-
-
-def over_needed_lanes(visit: Callable[[T, Array, Array], T], carry: T, needed: Bool[Array, "lanes"], tile: int) -> T:
-    """Fold `visit(carry, lanes, is_real)` over tiles of the needed lanes. The last tile is padded."""
-    needed_first = jnp.argsort(~needed)
-    count = needed.sum()
-
-    def visit_tile(index: Array, carry: T) -> T:
-        place = index * tile + jnp.arange(tile)
-        return visit(carry, gather(needed_first, place), place < count)
-
-    return lax.fori_loop(0, (count + tile - 1) // tile, visit_tile, carry)

@@ -11,10 +11,9 @@ from drnn_jax.hardware import select_tuning
 from drnn_jax.nn.decoder.fast_advance import FastAdvance, has_fast_advance
 from drnn_jax.nn.decoder.memory import MemoryView, memory_of
 from drnn_jax.nn.decoder.readout import NodeFeatures
-from drnn_jax.nn.decoder.search_view import search_view
 from drnn_jax.nn.decoder.stepper import ANCESTRAL, Factors, NodeState, Stepper, WithFastPath
 from drnn_jax.nn.encoding import Encoding
-from drnn_jax.nn.packing.forest import Site
+from drnn_jax.nn.packing.forest import Blocks, Site
 
 if TYPE_CHECKING:
     from drnn_jax.nn.decoder.drnn import DRNN
@@ -32,7 +31,8 @@ def make_stepper(decoder: "DRNN", params: PyTree, encoding: Encoding) -> Stepper
         return decoder.bind(params)
 
     def view_of(site: Site) -> MemoryView | None:
-        return search_view(memory, site.tree, tuning) if memory else None
+        # A step's nodes come from any trees in any order, so each is a block of its own, unless there is one tree.
+        return MemoryView(memory, Blocks(site.tree[:1] if trees == 1 else site.tree), site.tree) if memory else None
 
     def advance(cell: int, state: NodeState, site: Site) -> NodeState:
         if cell == ANCESTRAL:
@@ -57,8 +57,8 @@ def make_stepper(decoder: "DRNN", params: PyTree, encoding: Encoding) -> Stepper
         return bound().readout.bit_logits(*nodes, labels)
 
     fast_advance = None
-    if has_fast_advance(config, memory, trees, tuning):
-        fast_advance = FastAdvance(config, params["params"], source_state, trees, tuning)
+    if tuning.merge_kernels and has_fast_advance(config, memory):
+        fast_advance = FastAdvance(config, params["params"], source_state, trees)
     return Stepper(
         TOPOLOGIES[config.topology],
         root=bound().root_state(encoding),

@@ -5,33 +5,27 @@ A cell projects its input and its previous output, and both projections are sums
     ancestral   input = W_label e_label + W_copy x_copied + W_parent h_fraternal      previous = R h_ancestral
     fraternal   input = W_label e_label + W_copy x_copied                             previous = R h_fraternal
 
-The label's term is a row of a table. Each other term is a row of the node's own times one of a few matrices. A CPU
-sorts the rows by their matrix, and skips those that are zero: the copied state of a label that is not in the sentence,
-and the fraternal state of a first sibling. An accelerator computes all the terms as one product. The tests compare
-both with `Stepper.advance`.
+The label's term is a row of a table. Each other term is a row of the node's own times one of a few matrices, and an
+accelerator computes all of those as one product. The tests compare this with `Stepper.advance`.
 """
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from drnn_jax.data.topology import TOPOLOGIES
 from drnn_jax.data.tree_config import TreeConfig
 from drnn_jax.data.vocabulary import UNKNOWN
-from drnn_jax.hardware import Tuning
-from drnn_jax.nn.arrays import gather, write_rows
+from drnn_jax.nn.arrays import gather
 from drnn_jax.nn.decoder.memory import Memory
 from drnn_jax.nn.decoder.stepper import ANCESTRAL, NodeState, cell_of
 from drnn_jax.nn.packing.forest import Site
 from drnn_jax.nn.recurrence.cells import CELLS
 
-_FEWEST_TREES = 16  # With fewer, sorting the products costs more than skipping some saves.
 _LABELS_PER_TREE = 16  # With more, projecting every label costs more than projecting those that the nodes take.
-_TILE = 32
 
 
 class _Term(NamedTuple):
@@ -43,12 +37,11 @@ class _Term(NamedTuple):
     options: range
 
 
-def has_fast_advance(config: TreeConfig, memory: Memory | None, trees: int, tuning: Tuning) -> bool:
-    """Return whether the model has one layer of a built-in cell, whose terms are equally wide, and the batch gains."""
+def has_fast_advance(config: TreeConfig, memory: Memory | None) -> bool:
+    """Return whether the model has one layer of a built-in cell, whose terms are equally wide."""
     reads_source = config.copy or config.anchors
     source_fits = not reads_source or (memory is not None and memory.states.shape[1] == config.state_size)
-    gains = tuning.merge_kernels or trees >= _FEWEST_TREES
-    return isinstance(config.cell, str) and config.layers == 1 and source_fits and gains
+    return isinstance(config.cell, str) and config.layers == 1 and source_fits
 
 
 class FastAdvance:
@@ -60,11 +53,9 @@ class FastAdvance:
         params: PyTree,
         source_state: Callable[[Site, Array], Array | None],
         trees: int,
-        tuning: Tuning,
     ) -> None:
         self._config = config
         self._source_state = source_state
-        self._tuning = tuning
         sides = TOPOLOGIES[config.topology].sides
         self._cells = [params["ancestral"], *(params[f"fraternal_{side}"] for side in range(sides))]
         self._has_parent_term = config.parent_context and sides > 0
@@ -103,9 +94,7 @@ class FastAdvance:
             terms += [_Term(state.fraternal[:, :size], jnp.full_like(cell, last), is_child, range(last, last + 1))]
 
         gated_cell = CELLS[self._config.cell]
-        if not self._tuning.merge_kernels:
-            products = _sorted_products(terms, self._matrices)
-        elif gated_cell.adds_projections or len(terms) == 1:
+        if gated_cell.adds_projections or len(terms) == 1:
             products = [_one_product(terms, self._matrices)]
         else:
             products = [_one_product(terms[:1], self._matrices), _one_product(terms[1:], self._matrices)]
@@ -141,40 +130,3 @@ def _one_product(terms: list[_Term], matrices: Float[Array, "matrices size gates
     ]
     used = matrices[terms[0].options.start : terms[-1].options.stop]
     return jnp.hstack(blocks).astype(matrices.dtype) @ lax.collapse(used, 0, 2)
-
-
-def _sorted_products(terms: list[_Term], matrices: Float[Array, "matrices size gates"]) -> list[Array]:
-    """Return each term's products, and compute only those of the wanted rows that are not zero."""
-    rows = jnp.concatenate([term.rows for term in terms]).astype(matrices.dtype)
-    matrix = jnp.concatenate([term.matrix for term in terms])
-    is_wanted = jnp.concatenate([term.is_wanted for term in terms]) & (rows != 0).any(1)
-    products, place = _grouped_products(rows, matrix, is_wanted, matrices)
-    return [gather(products, places) for places in jnp.split(place, len(terms))]
-
-
-def _grouped_products(
-    rows: Float[Array, "rows size"],
-    matrix: Int[Array, "rows"],
-    wanted: Bool[Array, "rows"],
-    matrices: Float[Array, "matrices size gates"],
-) -> tuple[Float[Array, "products gates"], Int[Array, "rows"]]:
-    """Multiply each wanted row by its own matrix. Return the products, and each row's place among them.
-
-    The rows are sorted by their matrix, and multiplied a tile at a time. Unwanted rows share a row of zeros.
-    """
-    count = len(rows)
-    group = jnp.where(wanted, matrix, len(matrices))
-    order = jnp.sort(group * count + jnp.arange(count)) % count  # Sorting one array is faster than `argsort`.
-    group_ends = (group[None] <= np.arange(len(matrices))[:, None]).sum(1)
-
-    def multiply_tile(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        start, products = carry
-        current = (start >= group_ends).sum()
-        tile = gather(rows, gather(order, start + jnp.arange(_TILE))) @ matrices[current]
-        # Rows past the group's end get the wrong matrix, and the next tile overwrites them.
-        return jnp.minimum(start + _TILE, group_ends[current]), write_rows(products, tile, start)
-
-    empty = jnp.zeros((count + _TILE + 1, matrices.shape[-1]), rows.dtype)
-    _, products = lax.while_loop(lambda carry: carry[0] < group_ends[-1], multiply_tile, (0 * group_ends[0], empty))
-    place = jnp.zeros_like(order).at[order].set(jnp.arange(count, dtype=order.dtype))
-    return products, jnp.where(wanted, place, len(products) - 1)

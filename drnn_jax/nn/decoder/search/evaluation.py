@@ -1,21 +1,26 @@
 """Compute the states and the candidate labels of a beam's nodes.
 
 A node's state depends only on its ancestors and elder siblings, so hypotheses that differ elsewhere share the node.
-Where lanes can be skipped, each distinct node is evaluated once, and looked up by its key afterwards.
+On a CPU, each distinct node is evaluated once, and looked up by its key afterwards.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Int
 
 from drnn_jax.nn.arrays import gather, take_rows, write_rows
 from drnn_jax.nn.decoder.search.nodes import Node, roots
 from drnn_jax.nn.decoder.search.scoring import Candidates, ConstrainedStepper, State
-from drnn_jax.nn.rows import over_needed_lanes, scatter_rows, skips_lanes
+from drnn_jax.nn.rows import scatter_rows
 
-_SCORED_TILE = 64
+_TILE = 64
+_FEWEST_LANES = 16  # With fewer, picking out the new nodes costs more than computing all of them.
+
+_Known = tuple[State, Candidates]  # the two tables that evaluating a node writes
 
 
 class _Shared(NamedTuple):
@@ -51,7 +56,7 @@ class Evaluator:
     def start(self) -> Evaluated:
         """Return the tables before the first step."""
         states = self._model.state_table(self._rows)
-        if not skips_lanes(self._model.tuning, self._lanes):
+        if not self._model.tuning.skip_padding or self._lanes < _FEWEST_LANES:
             return Evaluated(states, None)
         rows = self._model.trees + self._rows
         candidates = jax.tree.map(lambda leaf: jnp.zeros((rows, *leaf.shape[1:]), leaf.dtype), self._shapes)
@@ -78,16 +83,27 @@ class Evaluator:
         row = jnp.where(needed, gather(row_of_key, key), 0)
         is_new = row == own_row
 
-        def advance(states: State, lanes: Array, is_real: Array) -> State:
-            new = model.advance(take_rows(states, node.predecessor[lanes]), take_rows(node.site, lanes), is_real)
-            return scatter_rows(states, own_row[lanes], is_real, new)
+        def evaluate_tile(known: _Known, lanes: Array, is_real: Array) -> _Known:
+            states, _ = known
+            site = take_rows(node.site, lanes)
+            state = model.advance(take_rows(states, node.predecessor[lanes]), site, is_real)
+            new = state, model.candidates(state, site, self._width)
+            return scatter_rows(known, own_row[lanes], is_real, new)
 
-        def score(candidates: Candidates, lanes: Array, is_real: Array) -> Candidates:
-            new = model.candidates(take_rows(states, own_row[lanes]), take_rows(node.site, lanes), self._width)
-            return scatter_rows(candidates, own_row[lanes], is_real, new)
-
-        # About two nodes of each tree are new. One wide tile of them fills the cells' products.
-        tile = 2 * model.trees
-        states = over_needed_lanes(advance, tables.states, is_new, tile)
-        candidates = over_needed_lanes(score, tables.shared.candidates, is_new, min(tile, _SCORED_TILE))
+        known = tables.states, tables.shared.candidates
+        states, candidates = _over_needed_lanes(evaluate_tile, known, is_new, min(2 * model.trees, _TILE))
         return Evaluated(states, _Shared(candidates, row_of_key)), row, take_rows(candidates, row)
+
+
+def _over_needed_lanes(
+    visit: Callable[[_Known, Array, Array], _Known], known: _Known, needed: Bool[Array, "lanes"], tile: int
+) -> _Known:
+    """Fold `visit(known, lanes, is_real)` over tiles of the needed lanes. The last tile is padded."""
+    needed_first = jnp.argsort(~needed)
+    count = needed.sum()
+
+    def visit_tile(index: Array, known: _Known) -> _Known:
+        place = index * tile + jnp.arange(tile)
+        return visit(known, gather(needed_first, place), place < count)
+
+    return lax.fori_loop(0, (count + tile - 1) // tile, visit_tile, known)

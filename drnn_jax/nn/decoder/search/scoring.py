@@ -1,7 +1,7 @@
 """A stepper under a constraint. Every search computes its states and ranks its choices through this class alone."""
 
 import math
-from functools import partial, reduce
+from functools import reduce
 from typing import NamedTuple
 
 import jax
@@ -9,20 +9,14 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from drnn_jax.data.topology import CHILD, SIBLING
-from drnn_jax.hardware import Tuning
-from drnn_jax.nn.arrays import FORBIDDEN, argmax, gather, take_rows
+from drnn_jax.nn.arrays import FORBIDDEN, argmax, gather
 from drnn_jax.nn.decoder.bits import edges_of, log_probability_of_bits
 from drnn_jax.nn.decoder.constraint import Constraint
 from drnn_jax.nn.decoder.grammar import Grammar
 from drnn_jax.nn.decoder.stepper import Factors, Stepper, WithFastPath, cell_of
 from drnn_jax.nn.packing.forest import Site
-from drnn_jax.nn.rows import over_needed_lanes, pad_rows, scatter_rows, select_rows, skips_lanes
-from drnn_jax.schema.tables import MAY_HAVE, MAY_LACK
+from drnn_jax.nn.rows import pad_rows, select_rows
 
-_MANY_LABELS = 1024
-_SHORTLIST = 32  # With many labels, greedy search tries this many before the rest.
-_UNCERTAIN_TILE = 8
 FEWEST_CANDIDATES = 5  # A narrow beam must still see a label that is a little less likely but has surer bits.
 
 
@@ -74,6 +68,7 @@ class ConstrainedStepper:
         self.edges = stepper.cells
         self.topology = stepper.topology
         self.tuning = stepper.tuning
+        self.ranks_by_label = constraint is None and isinstance(stepper.outcomes, WithFastPath)
         real_trees = self.trees if stepper.real_trees is None else stepper.real_trees
         self.is_real_tree = jnp.arange(self.trees) < real_trees
 
@@ -116,8 +111,8 @@ class ConstrainedStepper:
         """Return the label of each node's best outcome, with every choice of bits."""
         factors = self._factors(state, site)
         if factors:
-            return self._with_bits(factors, best_label(factors, self.tuning)[:, None])
-        return self._plain_candidates(state, site, 1)
+            return self._with_bits(factors, _best_label(factors)[:, None])
+        return top_candidates(self.scores(state, site), 1)
 
     def candidates(self, state: State, site: Site, count: int) -> Candidates:
         """Return at least `count` of the best labels for each node, or all the labels if there are fewer.
@@ -127,9 +122,6 @@ class ConstrainedStepper:
         factors = self._factors(state, site)
         if factors:
             return self._with_bits(factors, top_labels(factors.label, max(count, FEWEST_CANDIDATES)))
-        return self._plain_candidates(state, site, count)
-
-    def _plain_candidates(self, state: State, site: Site, count: int) -> Candidates:
         return top_candidates(self.scores(state, site), count)
 
     def _with_constraint(self, scores: Scores, state: State, site: Site) -> Scores:
@@ -159,18 +151,10 @@ class ConstrainedStepper:
     def _advance_model(self, states: PyTree, site: Site, needed: Array) -> PyTree:
         if isinstance(self.stepper.advance, WithFastPath):
             return self.stepper.advance.fast(states, site, needed)
-
-        def step(cell: int, stepped: PyTree, lanes: Array, is_real: Array) -> PyTree:
-            new = self.stepper.advance(cell, take_rows(states, lanes), take_rows(site, lanes))
-            return scatter_rows(stepped, lanes, is_real, new)
-
         stepped = states
         for cell in range(self.edges):
             takes_cell = needed & (cell_of(site) == cell)
-            if skips_lanes(self.tuning, len(needed)):
-                stepped = over_needed_lanes(partial(step, cell), stepped, takes_cell, tile=len(needed) // 4)
-            else:
-                stepped = select_rows(takes_cell, self.stepper.advance(cell, states, site), stepped)
+            stepped = select_rows(takes_cell, self.stepper.advance(cell, states, site), stepped)
         return stepped
 
     def _factors(self, state: State, site: Site) -> Factors | None:
@@ -188,45 +172,25 @@ class ConstrainedStepper:
 
 def top_candidates(scores: Scores, count: int) -> Candidates:
     """Return the labels whose best outcomes rank highest."""
+    return candidates_at(scores, top_labels(best_ranks(scores), count))
+
+
+def best_ranks(scores: Scores) -> Float[Array, "nodes labels"]:
+    """Return the rank of each label's best outcome."""
+    return reduce(jnp.maximum, jnp.unstack(scores.rank, axis=1))
+
+
+def candidates_at(scores: Scores, label: Int[Array, "nodes given"]) -> Candidates:
+    """Return these labels of each node, with every choice of bits."""
     nodes, choices, _ = scores.rank.shape
-    best_rank = reduce(jnp.maximum, jnp.unstack(scores.rank, axis=1))
-    label = top_labels(best_rank, count)
     index = jnp.arange(nodes)[:, None, None], jnp.arange(choices)[None, None], label[..., None]
     return Candidates(label, gather(scores.model, index), gather(scores.rank, index), scores.blocked)
 
 
-def _with_best_bits(factors: Factors, labels: Array | None, flags: Array | None) -> Float[Array, "nodes labels"]:
-    """Return the probability of some labels, or of all, when each bit takes the likeliest value that it may."""
-    of_label = factors.label
-    logits = factors.bit_logits(factors.features, labels)
-    if labels is not None:
-        of_label, flags = jax.tree.map(lambda table: jnp.take_along_axis(table, labels, axis=1), (of_label, flags))
-    best = map(abs, logits) if flags is None else map(partial(_best_allowed_logit, flags), (CHILD, SIBLING), logits)
-    return of_label / math.prod(1 + jnp.exp(-logit) for logit in best)
-
-
-def _best_allowed_logit(flags: Array, edge: int, logit: Array) -> Array:
-    return jnp.where(flags & MAY_LACK[edge], jnp.where(flags & MAY_HAVE[edge], abs(logit), -logit), logit)
-
-
-def best_label(factors: Factors, tuning: Tuning, flags: Array | None = None) -> Int[Array, "nodes"]:
-    """Return the label of each node's best outcome, exactly. A grammar's `flags` limit the bits of each label."""
-    nodes, labels = factors.label.shape
-    if not skips_lanes(tuning, nodes):
-        return argmax(_with_best_bits(factors, None, flags))
-    shortlist = top_labels(factors.label, _SHORTLIST if labels > _MANY_LABELS else 1)
-    joint = _with_best_bits(factors, shortlist, flags)
-    node = jnp.arange(nodes)
-    # Bits only lower a probability, so a label off the list can win only if it is likelier than the best outcome.
-    best = joint.max(1, keepdims=True)
-    listed_rivals = (gather(factors.label, (node[:, None], shortlist)) >= best).sum(1)
-    is_uncertain = (factors.label >= best).astype(jnp.float32).sum(1) > listed_rivals
-
-    def among_all_labels(label: Array, lanes: Array, is_real: Array) -> Array:
-        tile = factors._replace(label=factors.label[lanes], features=take_rows(factors.features, lanes))
-        return scatter_rows(label, lanes, is_real, argmax(_with_best_bits(tile, None, take_rows(flags, lanes))))
-
-    return over_needed_lanes(among_all_labels, gather(shortlist, (node, argmax(joint))), is_uncertain, _UNCERTAIN_TILE)
+def _best_label(factors: Factors) -> Int[Array, "nodes"]:
+    """Return the label of each node's best outcome, in which each bit takes its likelier value."""
+    logits = factors.bit_logits(factors.features, None)
+    return argmax(factors.label / math.prod(1 + jnp.exp(-abs(logit)) for logit in logits))
 
 
 def top_labels(scores: Float[Array, "nodes labels"], count: int) -> Int[Array, "nodes count"]:

@@ -17,9 +17,7 @@ from drnn_jax.nn.arrays import take_rows, write_rows
 from drnn_jax.nn.decoder.bits import edges_of
 from drnn_jax.nn.decoder.search.nodes import Limits, Node, TreeRows, roots, successor, sum_of_earlier_edges
 from drnn_jax.nn.decoder.search.scoring import ConstrainedStepper, Outcome, State
-from drnn_jax.nn.rows import Packed, over_needed_lanes, scatter_rows, skips_lanes
-
-_TILES_IN_A_TURN = 8
+from drnn_jax.nn.rows import Packed, scatter_rows
 
 
 class _Labelled(NamedTuple):
@@ -70,10 +68,7 @@ class Wavefront:
         self._model = model
         self._decide = decide
         self._limits = limits
-        self._tile = tile or model.tuning.wavefront_tile(model.trees)
-        # On a CPU a turn advances several tiles together, which fills the cells' products.
-        tiles = _TILES_IN_A_TURN if skips_lanes(model.tuning, self._tile) else 1
-        self._lanes = min(self._tile * tiles, 2 * model.trees)
+        self._lanes = min(tile or model.tuning.wavefront_tile(model.trees), 2 * model.trees)
         self._queue_rows = model.trees * limits.nodes + self._lanes
         # A state is needed until the nodes that were waiting when it was made, and its own successors, are labelled.
         most_waiting = model.trees * ((limits.nodes * (model.edges - 1) + 1) // model.edges + 1)
@@ -113,7 +108,7 @@ class Wavefront:
         taken = jnp.minimum(wave.tail - wave.head, self._lanes)
         state = model.advance(take_rows(wave.states, node.predecessor), node.site, lane < taken)
         is_cut = node.index >= wave.budget.first_cut[tree] if wave.budget else None
-        outcome = self._decide_real_lanes(state._replace(is_cut=is_cut), node, lane < taken)
+        outcome = self._decide(state._replace(is_cut=is_cut), node)
         has_edge = edges_of(model.topology, node.site, outcome.label, outcome.choice)
 
         # Under a grammar, a turn whose choices cannot be completed within the node limit is taken again.
@@ -149,16 +144,6 @@ class Wavefront:
             size=wave.size.at[tree].add(is_made.sum(1)),
             budget=budget,
         )
-
-    def _decide_real_lanes(self, state: State, node: Node, is_real: Bool[Array, "lanes"]) -> Outcome:
-        if self._lanes <= self._tile:
-            return self._decide(state, node)
-
-        def decide_tile(outcome: Outcome, lanes: Array, is_real: Array) -> Outcome:
-            return scatter_rows(outcome, lanes, is_real, self._decide(take_rows(state, lanes), take_rows(node, lanes)))
-
-        undecided = Outcome(*(jnp.zeros(self._lanes, dtype) for dtype in (jnp.int32, jnp.int32, jnp.float32, bool)))
-        return over_needed_lanes(decide_tile, undecided, is_real, self._tile)
 
     def _result(self, wave: _Wave) -> TreeRows:
         """Sort the queue's nodes into one row for each tree."""
