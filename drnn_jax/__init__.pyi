@@ -12,6 +12,7 @@ from .data.raw import tokenize as tokenize
 from .data.synthetic_calls import synthetic_calls as synthetic_calls
 from .data.synthetic_parses import synthetic_parses as synthetic_parses
 from .data.synthetic_trees import synthetic_pairs as synthetic_pairs
+from .data.topology import Topology as Topology
 from .data.tree import NO_PARENT as NO_PARENT
 from .data.tree import Tree as Tree
 from .data.tree_config import TreeConfig as TreeConfig
@@ -38,6 +39,9 @@ from .nn.decoder.grammar import Grammar as Grammar
 from .nn.decoder.likelihood import Likelihood as Likelihood
 from .nn.decoder.model import TreeModel as TreeModel
 from .nn.decoder.search.beam import beam_trees as beam_trees
+from .nn.decoder.search.distributions import NodeDistributions as NodeDistributions
+from .nn.decoder.search.distributions import node_distributions as node_distributions
+from .nn.decoder.search.distributions import tree_log_probability as tree_log_probability
 from .nn.decoder.search.greedy import greedy_trees as greedy_trees
 from .nn.decoder.search.nodes import Decoded as Decoded
 from .nn.decoder.search.sampling import sample_trees as sample_trees

@@ -35,7 +35,12 @@ class Nodes(NamedTuple):
 
 @dataclass(frozen=True)
 class Topology:
-    """How trees become nodes and back, and what a node predicts besides its label."""
+    """How trees become nodes and back, and what a node predicts besides its label. A `Stepper` holds one.
+
+    Example:
+        >>> Topology.named("bits").choices.astype(int).tolist()
+        [[0, 0], [0, 1], [1, 0], [1, 1]]
+    """
 
     unfold: Callable[[Tree], Nodes]
     fold: Callable[[Nodes], Tree]
@@ -43,6 +48,24 @@ class Topology:
     implied: tuple[int, ...] = ()  # the edges that every label but STOP has
     sides: int = 1  # the number of fraternal cells
     reserved: int = 1  # the number of labels that stand for no string, including the unknown label
+
+    @staticmethod
+    def named(name: str) -> "Topology":
+        """Look a topology up, for a stepper of your own.
+
+        Args:
+            name: A value of `TreeConfig.topology`.
+
+        Returns:
+            The topology.
+
+        Example:
+            >>> Topology.named("left-right").sides
+            2
+        """
+        if name not in TOPOLOGIES:
+            raise InputError(f"there is no topology {name!r}. Choose one of {', '.join(TOPOLOGIES)}.")
+        return TOPOLOGIES[name]
 
     @property
     def choices(self) -> Bool[np.ndarray, "choices bits"]:

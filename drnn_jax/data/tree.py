@@ -4,6 +4,7 @@ import sys
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
+from typing import Any
 
 from drnn_jax.errors import InputError
 
@@ -23,6 +24,8 @@ class Tree:
         parents: The index of each node's parent, or `NO_PARENT` (-1) for the root.
         positions: For a dependency tree, each word's position in its sentence, counted from 0. The positions then
             decide the order of siblings.
+        values: Anything of your own for each node. `tree.values[i]` belongs to `tree.labels[i]`, however the nodes are
+            renumbered or sorted. Comparing trees ignores the values.
 
     Attributes:
         given_order: The index that each node had in the arguments, or None if no node was renumbered.
@@ -35,11 +38,21 @@ class Tree:
     parents: tuple[int, ...]
     positions: tuple[int, ...] | None
     given_order: tuple[int, ...] | None = field(compare=False, repr=False)
+    values: tuple[Any, ...] | None = field(compare=False, repr=False)
 
-    def __init__(self, labels: Sequence[str], parents: Sequence[int], positions: Sequence[int] | None = None) -> None:
+    def __init__(
+        self,
+        labels: Sequence[str],
+        parents: Sequence[int],
+        positions: Sequence[int] | None = None,
+        *,
+        values: Sequence[Any] | None = None,
+    ) -> None:
         size = len(labels)
         if len(parents) != size:
             raise InputError(f"the tree has {size} labels but {len(parents)} parents. Give one parent for each label.")
+        if values is not None and len(values) != size:
+            raise InputError(f"the tree has {size} labels but {len(values)} values. Give one value for each label.")
         if positions is not None and sorted(positions) != list(range(size)):
             raise InputError(f"the positions of {size} words must be the numbers 0 to {size - 1}, once each.")
         children: list[list[int]] = [[] for _ in range(size + 1)]  # The last list holds the roots.
@@ -62,21 +75,30 @@ class Tree:
         object.__setattr__(self, "parents", tuple(new_index.get(parents[node], NO_PARENT) for node in order))
         object.__setattr__(self, "positions", None if positions is None else tuple(positions[node] for node in order))
         object.__setattr__(self, "given_order", None if order == list(range(size)) else tuple(order))
+        object.__setattr__(self, "values", None if values is None else tuple(values[node] for node in order))
 
     @classmethod
-    def build(cls, labels: Sequence[str], parents: Sequence[int], positions: Sequence[int] | None = None) -> "Tree":
+    def build(
+        cls,
+        labels: Sequence[str],
+        parents: Sequence[int],
+        positions: Sequence[int] | None = None,
+        *,
+        values: Sequence[Any] | None = None,
+    ) -> "Tree":
         """Make a tree from nodes whose numbers no user has seen, as in brackets. It has no `given_order`."""
-        tree = cls(labels, parents, positions)
+        tree = cls(labels, parents, positions, values=values)
         object.__setattr__(tree, "given_order", None)
         return tree
 
     @classmethod
-    def node(cls, label: str, *children: "Tree | str") -> "Tree":
+    def node(cls, label: str, *children: "Tree | str", value: Any = None) -> "Tree":
         """Build a tree from its root and its subtrees.
 
         Args:
             label: The root's label.
             *children: The subtrees, from left to right. A string is a leaf.
+            value: The root's entry in `values`. If only some nodes have one, the others get None.
 
         Returns:
             The tree.
@@ -86,11 +108,13 @@ class Tree:
         """
         labels = [label]
         parents = [NO_PARENT]
+        values = [value]
         for child in children:
             subtree = cls([child], [NO_PARENT]) if isinstance(child, str) else child
             parents += [0, *(parent + len(labels) for parent in subtree.parents[1:])]
             labels += subtree.labels
-        return cls.build(labels, parents)
+            values += subtree.values or [None] * len(subtree)
+        return cls.build(labels, parents, values=values if any(own is not None for own in values) else None)
 
     @classmethod
     def from_sides(cls, labels: Sequence[str], parents: Sequence[int], left: Sequence[bool]) -> "Tree":
@@ -211,7 +235,9 @@ class Tree:
                     ends[side] = far_end
             block_at[ends[-1]] = node, ends[1]
             block_at[ends[1]] = node, ends[-1]
-        return self if tuple(parents) == self.parents else Tree.build(self.labels, parents, self.positions)
+        if tuple(parents) == self.parents:
+            return self
+        return Tree.build(self.labels, parents, self.positions, values=self.values)
 
     def sorted(self, unordered: Collection[str]) -> "Tree":
         """Put the children of some labels in a canonical order, by label and then by subtree.
@@ -230,7 +256,8 @@ class Tree:
             return self
         new_index = {node: index for index, node in enumerate(order)}
         parents = tuple(new_index.get(self.parents[node], NO_PARENT) for node in order)
-        return breadth_first_tree(tuple(self.labels[node] for node in order), parents)
+        values = None if self.values is None else tuple(self.values[node] for node in order)
+        return breadth_first_tree(tuple(self.labels[node] for node in order), parents, values)
 
     def sorting_order(self, unordered: Collection[str]) -> list[int]:
         """Return the index in this tree of each node of `sorted(unordered)`."""
@@ -280,11 +307,14 @@ def positions_from_sides(parents: Sequence[int], left: Sequence[bool]) -> list[i
     return positions
 
 
-def breadth_first_tree(labels: tuple[str, ...], parents: tuple[int, ...]) -> Tree:
+def breadth_first_tree(
+    labels: tuple[str, ...], parents: tuple[int, ...], values: tuple[Any, ...] | None = None
+) -> Tree:
     """Build a tree from valid nodes that are already breadth-first. Skipping the checks makes it ten times faster."""
     tree = object.__new__(Tree)
     object.__setattr__(tree, "labels", labels)
     object.__setattr__(tree, "parents", parents)
     object.__setattr__(tree, "positions", None)
     object.__setattr__(tree, "given_order", None)
+    object.__setattr__(tree, "values", values)
     return tree

@@ -1,7 +1,7 @@
 """Map strings to numbers and back."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from itertools import repeat
 
@@ -22,6 +22,8 @@ class Vocabulary:
         >>> labels = Vocabulary(["and", "call"])
         >>> labels["call"], labels.string(1), len(labels)
         (2, 'and', 3)
+        >>> list(labels)
+        ['<unk>', 'and', 'call']
     """
 
     def __init__(self, entries: Iterable[str], reserved: int = 1) -> None:
@@ -37,6 +39,10 @@ class Vocabulary:
 
     def __len__(self) -> int:
         return self.reserved + len(self.entries)
+
+    def __iter__(self) -> Iterator[str]:
+        """Yield the string of each number from 0 up, which is `<unk>` for a reserved one."""
+        return map(self.string, range(len(self)))
 
     def __contains__(self, string: object) -> bool:
         return string in self._numbers

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from drnn_jax.nn import compiler  # noqa: F401  Every model imports this module, and needs the remedies in that one.
+from drnn_jax.nn.sharding import replication
 
 T = TypeVar("T")
 
@@ -35,7 +36,7 @@ def gather_or_zeros(rows: BatchArray, index: BatchArray) -> jax.Array:
 
 
 def _gather(rows: jax.Array, index: Index) -> jax.Array:
-    return rows.at[index].get(mode="clip", wrap_negative_indices=False)
+    return rows.at[index].get(mode="clip", wrap_negative_indices=False, out_sharding=replication(rows))
 
 
 _gather_half_precision = jax.custom_jvp(_gather)

@@ -10,6 +10,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from drnn_jax.nn.sharding import Layer
+
 VECTORS = nn.initializers.normal(0.3)  # the initial values of a table of vectors
 UNIFORM = nn.initializers.variance_scaling(1.0, "fan_in", "uniform")  # those of a cell's or the readout's matrix
 
@@ -29,7 +31,7 @@ def add_bias(rows: Float[Array, "*rows features"], bias: Float[Array, "..."]) ->
     return (rows + at_least_float32(bias).reshape((1,) * (rows.ndim - 1) + (-1,))).astype(rows.dtype)
 
 
-class Dense(nn.Module):
+class Dense(Layer):
     """A linear layer with the parameters of `flax.linen.Dense`, whose bias has a float32 gradient."""
 
     features: int

@@ -16,9 +16,10 @@ from drnn_jax.nn.packing.structure import structure_of
 from drnn_jax.nn.precision import VECTORS
 from drnn_jax.nn.recurrence.dropout import Dropout
 from drnn_jax.nn.recurrence.tree_lstm import TreeLSTM
+from drnn_jax.nn.sharding import Layer
 
 
-class TreeEncoder(nn.Module):
+class TreeEncoder(Layer):
     """A bottom-up Tree-LSTM (Tai, Socher and Manning, 2015), for trees of any arity and depth.
 
     It computes in the dtype of its parameters, and applies dropout if it is given `rngs={"dropout": key}`.

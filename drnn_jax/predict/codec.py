@@ -22,6 +22,7 @@ from drnn_jax.data.vocabulary import UNKNOWN, Vocabulary
 from drnn_jax.engines.interface import TreeModelSpec
 from drnn_jax.errors import InputError
 from drnn_jax.hardware import select_tuning
+from drnn_jax.predict.attributes import with_attributes
 from drnn_jax.predict.counts import Counts, Sentence, first_rare, words_of
 from drnn_jax.predict.front_end import FrontEnd
 from drnn_jax.predict.numbering import build_trees, number_pairs
@@ -240,6 +241,7 @@ class TreeCodec:
 
         Returns:
             A tree for each sentence, or without them for each place in the forest. None stands for a missing tree.
+            If the forest has `attributes`, they become the trees' `values`.
 
         Example:
             >>> pairs = [("call Ada", Tree.node("call", "Ada"))]
@@ -262,7 +264,12 @@ class TreeCodec:
         if (label[kept] >= len(self.labels) + lengths[tree[kept]]).any():
             raise InputError("a tree copies a word from past its sentence's end. Give the sentences that were packed.")
         sizes = np.bincount(tree[kept], minlength=len(words))
-        return build_trees(self, NumberedTrees(label[kept], parent[kept], left[kept], sizes[:, None]), words)
+        trees = build_trees(self, NumberedTrees(label[kept], parent[kept], left[kept], sizes[:, None]), words)
+        if forest.attributes is None:
+            return trees
+        nodes = label, parent, left, np.asarray(forest.attributes)[real]
+        by_tree = zip(trees, *(np.split(column, np.cumsum(sizes)) for column in nodes), strict=False)
+        return [own and with_attributes(own, self.topology, *rows) for own, *rows in by_tree]
 
     def examples(self, pairs: Iterable[tuple[Sentence, Tree | None] | Tree]) -> "Examples":
         """Convert pairs to numbers, ready to be packed many times."""

@@ -81,3 +81,8 @@ def test_trees_pack_and_unpack_without_sentences_unless_they_copy():
     for sentences, message in ((None, "Give `unpack` the sentences"), (["a"], "past its sentence's end")):
         with pytest.raises(InputError, match=message):
             codec.unpack(forest, sentences)
+
+
+def test_a_vocabulary_lists_the_string_of_each_number():
+    labels = TreeCodec.fit([Tree.node("f", "a")], small(topology="tokens")).labels
+    assert list(labels) == ["<unk>", "<unk>", "a", "f"] and list(labels).index("f") == labels["f"]

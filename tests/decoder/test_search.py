@@ -229,8 +229,12 @@ def test_sample_frequencies_match_the_probabilities(tiny):
 def test_a_wide_beam_finds_the_best_trees_that_brute_force_does(tiny):
     codec, model, params, probability = tiny
     reward = 0.1 if model.config.topology == "bits" else 0.0
-    options = {"width": 64, "n_best": 4, "max_nodes": 12, "length_reward": reward}
-    found = run(beam_trees, model, params, codec.pack_sentences(["x"]), **options)
+
+    @jax.jit
+    def search(params, sentences, traced_reward):
+        return beam_trees(model.stepper(params, sentences), 64, n_best=4, max_nodes=12, length_reward=traced_reward)
+
+    found = search(params, codec.pack_sentences(["x"]), reward)
     rank = {tree: np.log(p) + reward * (len(tree) - 1) for tree, p in probability.items()}
     best = sorted(rank, key=rank.get, reverse=True)[:4]
     assert [codec.unpack(one.forest, ["x"])[0] for one in found] == best

@@ -122,3 +122,18 @@ def test_a_tree_remembers_its_given_order_through_a_pickle_but_does_not_compare_
     tree = pickle.loads(pickle.dumps(Tree("afb", [1, -1, 1])))
     assert tree.given_order == (1, 0, 2)
     assert {tree} == {Tree.node("f", "a", "b")}
+
+
+def test_values_stay_with_their_nodes():
+    def is_aligned(tree):
+        return [value.lower() for value in tree.values] == list(tree.labels)
+
+    tree = Tree("cbfa", [2, 2, -1, 1], values="CBFA")
+    crossing = Tree("abc", [2, -1, 1], range(3), values="ABC")
+    made = [tree, tree.sorted("f"), Tree.node("g", tree, tree, value="G"), crossing.projective()]
+    assert all(map(is_aligned, made)) and made[1] != tree and made[3] != crossing
+    assert is_aligned(pickle.loads(pickle.dumps(tree)))
+    assert tree == Tree("cbfa", [2, 2, -1, 1]) and Tree.node("f", "a").values is None
+    assert Tree.node("f", "a", value=1).values == (1, None)
+    with pytest.raises(InputError, match="2 labels but 1 values"):
+        Tree("fa", [-1, 0], values=[1])

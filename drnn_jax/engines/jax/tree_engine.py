@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from drnn_jax.data.arrays import padded
-from drnn_jax.data.batching import length_classes, padded_lengths, search_batches
+from drnn_jax.data.batching import length_classes, padded_length, padded_lengths, search_batches
 from drnn_jax.data.numbered import NumberedSentences, NumberedTrees
 from drnn_jax.data.topology import TOPOLOGIES
 from drnn_jax.data.tree_config import Search
@@ -31,10 +31,10 @@ from drnn_jax.nn.packing.sentences import SentenceArrays, Sentences
 from drnn_jax.runtime import refuse_forked_process
 from drnn_jax.schema.tables import GrammarTables
 
-# Sentences of up to this length share one compiled shape. Padding costs little, and compiling costs as much as
-# searching 20,000 sentences.
+# Sentences of up to this length share one compiled shape. Compiling costs as much as searching 10,000 sentences.
 _SHARED_LENGTH = 64
 _SHORTEST_LENGTH = 32
+_RARE_LENGTH = 512  # Up to this length, the few sentences that would need shapes of their own share one.
 _TYPICAL_WORDS = 14  # A batch of short sentences has room for this many words in each.
 _FEW_SENTENCES = 3  # Up to this many sentences are searched one at a time.
 _MANY_SENTENCES = 128  # More than this many get the widest batches.
@@ -47,6 +47,12 @@ class _Shared(NamedTuple):
     params: PyTree
     constraint: StaticConstraint | None
     grammar: Grammar | None
+
+
+class _Batch(NamedTuple):
+    sentences: Sentences
+    record: np.ndarray  # each sentence's number in its stream, or -1 for padding
+    node_limits: np.ndarray | None
 
 
 def tree_module(spec: TreeModelSpec) -> TreeModel:
@@ -121,26 +127,20 @@ class JaxTreeEngine:
 
     def _search_batches(self, sentences: NumberedSentences, query: TreeQuery) -> Iterator[tuple[np.ndarray, FoundRows]]:
         """Yield the indices of each batch's sentences, with its results. A second pass yields some sentences again."""
-        tuning = select_tuning()
-        search = replace(query.search, rerank=None)  # Reranking changes nothing here, so it must not compile again.
         arrays = SentenceArrays(sentences)
         constraint = StaticConstraint(query.constraint) if query.constraint else None
         shared = _Shared(self._device_params, constraint, self._grammar(query))
+        rare = []
         for length, indices in length_classes(sentences.lengths, share_up_to=_SHARED_LENGTH):
             length = max(length, _SHORTEST_LENGTH)
-            self._check_size(search, 1, length, query.node_limit(length))
-            for max_nodes in _node_limits(query, length):
-                capacity = _capacity(len(indices), length, max_nodes * search.beam, tuning)
-                examples = capacity["examples"]
-                tile = tuning.tree_tile(examples // 2)
-                groups = search_batches(indices, sentences.lengths, examples, capacity["words"])
-                batches = (
-                    (arrays.pack(group, capacity, tile), padded(query.first_record + group, examples, -1))
-                    for group in groups
-                )
-                results = _compiled_search(self.module, tuning, search, max_nodes)(shared, batches)
+            self._check_size(query.search, 1, length, query.node_limit(length))
+            for repeats, max_nodes in enumerate(_node_limits(query, length)):
+                is_unusual = repeats or length > _SHARED_LENGTH
+                if is_unusual and len(indices) <= _MANY_SENTENCES and length <= _RARE_LENGTH:
+                    rare.extend(indices)
+                    break
                 reached_limit = []
-                for group, rows in zip(groups, results, strict=True):
+                for group, rows in _search_pass(self.module, shared, arrays, query, indices, length, max_nodes):
                     yield group, rows
                     # A grammar's tree may be cut without filling its row.
                     reached = rows.cut if query.grammar else rows.size == max_nodes
@@ -148,6 +148,13 @@ class JaxTreeEngine:
                 indices = np.concatenate(reached_limit)
                 if not len(indices):
                     break
+        if rare:
+            # One search, with room for the longest of these, costs less than compiling one for each length and limit.
+            length = max(padded_length(int(sentences.lengths[rare].max())), _SHORTEST_LENGTH)
+            max_nodes = query.node_limit(length)
+            yield from _search_pass(
+                self.module, shared, arrays, query, np.array(rare), length, max_nodes, is_mixed=True
+            )
 
     @cached_property
     def _device_params(self) -> PyTree:
@@ -178,6 +185,35 @@ class JaxTreeEngine:
         require_memory(4 * nodes * (state_numbers + candidate_numbers), job, remedy)
         if nodes * candidates > _MOST_NODES:
             raise InputError(f"{job} has too many nodes to number. {remedy}")
+
+
+def _search_pass(
+    module: TreeModel,
+    shared: _Shared,
+    arrays: SentenceArrays,
+    query: TreeQuery,
+    indices: np.ndarray,
+    length: int,
+    max_nodes: int,
+    is_mixed: bool = False,
+) -> Iterator[tuple[np.ndarray, FoundRows]]:
+    """Search some sentences in batches of one shape. If their lengths are mixed, each keeps its own node limit."""
+    tuning = select_tuning()
+    search = replace(query.search, rerank=None)  # Reranking changes nothing here, so it must not compile again.
+    lengths = arrays.numbered.lengths
+    sentences = min(len(indices), _MANY_SENTENCES) if is_mixed else len(indices)
+    capacity = _capacity(sentences, length, max_nodes * search.beam, tuning)
+    examples = capacity["examples"]
+
+    def pack(group: np.ndarray) -> _Batch:
+        limits = None
+        if is_mixed and length > _SHARED_LENGTH:  # Up to that length, all sentences have the same limit.
+            limits = padded(np.array([query.node_limit(int(own)) for own in lengths[group]]), examples, max_nodes)
+        packed = arrays.pack(group, capacity, tuning.tree_tile(examples // 2))
+        return _Batch(packed, padded(query.first_record + group, examples, -1), limits)
+
+    groups = search_batches(indices, lengths, examples, capacity["words"])
+    return zip(groups, _compiled_search(module, tuning, search, max_nodes)(shared, map(pack, groups)), strict=True)
 
 
 def _node_limits(query: TreeQuery, length: int) -> list[int]:
@@ -211,8 +247,11 @@ def _capacity(sentences: int, length: int, nodes: int, tuning: Tuning) -> dict[s
 def _compiled_search(module: TreeModel, tuning: Tuning, search: Search, max_nodes: int) -> DataParallel:
     tuned = module.clone(tuning=tuning)
 
-    def run(shared: _Shared, inputs: tuple[Sentences, Array]) -> FoundRows:
+    def run(shared: _Shared, batch: _Batch) -> FoundRows:
         constraint = shared.constraint.constraint if shared.constraint else None
-        return search_batch(tuned, search, constraint, max_nodes, shared.params, inputs, shared.grammar)
+        inputs = batch.sentences, batch.record
+        return search_batch(
+            tuned, search, constraint, max_nodes, shared.params, inputs, shared.grammar, batch.node_limits
+        )
 
     return DataParallel(run)

@@ -31,10 +31,11 @@ def search_batch(
     params: PyTree,
     inputs: tuple[Sentences, BatchArray],
     grammar: Grammar | None = None,
+    node_limits: BatchArray | None = None,
 ) -> FoundRows:
     """Return the trees of one batch, best first. `inputs` holds the sentences and their record numbers, or -1."""
     sentences, record = inputs
-    stepper = replace(module.stepper(params, sentences), real_trees=(record >= 0).sum())
+    stepper = replace(module.stepper(params, sentences), real_trees=(record >= 0).sum(), node_limits=node_limits)
     limits: dict[str, Any] = {"max_nodes": max_nodes, "max_depth": search.max_depth, "constraint": constraint}
     if grammar:
         if len(grammar.label_class) != module.labels:

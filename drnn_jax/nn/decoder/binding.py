@@ -7,20 +7,24 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from drnn_jax.data.topology import TOPOLOGIES
+from drnn_jax.data.vocabulary import UNKNOWN
+from drnn_jax.errors import InputError
 from drnn_jax.hardware import select_tuning
 from drnn_jax.nn.decoder.fast_advance import FastAdvance, has_fast_advance
 from drnn_jax.nn.decoder.memory import MemoryView, memory_of
 from drnn_jax.nn.decoder.readout import NodeFeatures
-from drnn_jax.nn.decoder.stepper import ANCESTRAL, Factors, NodeState, Stepper, WithFastPath
+from drnn_jax.nn.decoder.stepper import ANCESTRAL, Attributes, Factors, NodeState, Stepper, WithFastPath
 from drnn_jax.nn.encoding import Encoding
 from drnn_jax.nn.packing.forest import Blocks, Site
+from drnn_jax.nn.sharding import replicated
 
 if TYPE_CHECKING:
     from drnn_jax.nn.decoder.drnn import DRNN
 
 
-def make_stepper(decoder: "DRNN", params: PyTree, encoding: Encoding) -> Stepper:
+def make_stepper(decoder: "DRNN", params: PyTree, encoding: Encoding, attributes: Attributes | None) -> Stepper:
     config = decoder.config
+    topology = TOPOLOGIES[config.topology]
     tuning = decoder.tuning or select_tuning()
     params = jax.tree.map(jnp.asarray, params)
     memory = memory_of(encoding, config, decoder.labels, decoder.words)
@@ -56,14 +60,26 @@ def make_stepper(decoder: "DRNN", params: PyTree, encoding: Encoding) -> Stepper
     def bit_logits(nodes: tuple[NodeFeatures, Site], labels: Array | None) -> list[Array]:
         return bound().readout.bit_logits(*nodes, labels)
 
+    def attributes_of(state: NodeState, site: Site, label: Array, index: Array) -> Array:
+        assert attributes is not None
+        output = bound().features_at(view_of(site), state, site).output
+        made = jax.vmap(attributes)(output, label, site, index)
+        if made.ndim != 2:
+            raise InputError(f"`attributes` returned the shape {made.shape[1:]} for a node. It must return a vector.")
+        # A token that the topology adds has zeros, as it has in training.
+        is_token = (label != UNKNOWN) & (label < topology.reserved)
+        return jnp.where(is_token[:, None], 0, made)
+
+    has_attributes = attributes is not None or bound().reads_attributes
     fast_advance = None
-    if tuning.merge_kernels and has_fast_advance(config, memory):
-        fast_advance = FastAdvance(config, params["params"], source_state, trees)
+    if tuning.merge_kernels and not has_attributes and has_fast_advance(config, memory):
+        fast_advance = FastAdvance(config, replicated(params["params"]), source_state, trees)
     return Stepper(
-        TOPOLOGIES[config.topology],
+        topology,
         root=bound().root_state(encoding),
         advance=WithFastPath(advance, fast_advance) if fast_advance else advance,
         outcomes=WithFastPath(outcomes, factors) if config.label_first else outcomes,
         tuning=tuning,
         reads_bits=config.bit_context,
+        attributes=None if attributes is None else attributes_of,
     )

@@ -8,11 +8,12 @@ from drnn_jax.data.tree_config import TreeConfig
 from drnn_jax.nn.arrays import FORBIDDEN, gather
 from drnn_jax.nn.decoder.memory import MemoryView
 from drnn_jax.nn.packing.forest import Site
+from drnn_jax.nn.sharding import Layer
 
 _DISTANCES = 16  # Longer distances share the last bias. Saved models depend on this.
 
 
-class Distances(nn.Module):
+class Distances(Layer):
     """For a model that writes a span of the sentence as its first position, with its last position as the child."""
 
     labels: int

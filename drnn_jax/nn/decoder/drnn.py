@@ -21,23 +21,24 @@ from drnn_jax.data.tree_config import TreeConfig
 from drnn_jax.data.vocabulary import UNKNOWN
 from drnn_jax.errors import InputError
 from drnn_jax.hardware import Tuning
-from drnn_jax.nn.arrays import gather, gather_or_zeros
+from drnn_jax.nn.arrays import BatchArray, gather, gather_or_zeros
 from drnn_jax.nn.decoder.anchors import Anchors
 from drnn_jax.nn.decoder.binding import make_stepper
 from drnn_jax.nn.decoder.distances import Distances
 from drnn_jax.nn.decoder.likelihood import Likelihood
 from drnn_jax.nn.decoder.memory import Attention, MemoryView, memory_of
 from drnn_jax.nn.decoder.readout import NodeFeatures, Readout
-from drnn_jax.nn.decoder.stepper import NodeState, Stepper
+from drnn_jax.nn.decoder.stepper import Attributes, NodeState, Stepper
 from drnn_jax.nn.encoding import Encoding
 from drnn_jax.nn.packing.forest import BIT_PATTERNS, Forest, Site, bits_as_number
 from drnn_jax.nn.precision import VECTORS, Dense
 from drnn_jax.nn.recurrence.dropout import Dropout
 from drnn_jax.nn.recurrence.recurrent import Recurrent
 from drnn_jax.nn.recurrence.schedule import ZEROS, initial
+from drnn_jax.nn.sharding import Layer
 
 
-class DRNN(nn.Module):
+class DRNN(Layer):
     """The decoder of Alvarez-Melis & Jaakkola (2017), on the output of any encoder.
 
     It computes in the dtype of its parameters, and applies dropout if it is given `rngs={"dropout": key}`.
@@ -71,6 +72,7 @@ class DRNN(nn.Module):
             self.bit_vectors = self.param("bit_vectors", VECTORS, (BIT_PATTERNS, config.label_size), jnp.float32)
         recurrent = partial(Recurrent, config.cell, config.state_size, config.layers, config.autodiff, self.tuning)
         self.from_summary = Dense(config.state_size)
+        self.from_attributes = Dense(config.label_size, use_bias=False)
         self.ancestral = recurrent()
         self.fraternal = [recurrent() for _ in range(TOPOLOGIES[config.topology].sides)]
         self.to_predictive = Dense(config.state_size, use_bias=False)
@@ -105,9 +107,10 @@ class DRNN(nn.Module):
         view = MemoryView(memory, forest.plan.blocks, site.tree) if memory else None
 
         # Every label is known, so every x is. Equation 2 then needs nothing else, and equation 1 may read its result.
-        anchor = self.anchor(view, forest.label)
-        source = self.source_state(view, forest.label, anchor)
-        inputs = self._inputs(forest.label, bits_as_number(forest.has_edge), source, dropout_id)
+        label = forest.label if forest.input_label is None else jnp.asarray(forest.input_label)
+        anchor = self.anchor(view, label)
+        source = self.source_state(view, label, anchor)
+        inputs = self._inputs(label, bits_as_number(forest.has_edge), forest.attributes, source, dropout_id)
         fraternal = self._fraternal_states(forest, inputs)
         ancestral = self._ancestral_states(forest, site, encoding, self._to_children(inputs, fraternal))
         predictive = self._predictive_states(site, ancestral, fraternal, dropout_id)
@@ -120,15 +123,18 @@ class DRNN(nn.Module):
         terms = self.readout(features, site, forest.label, forest.has_edge)
         label, topology, uniform = (jnp.where(forest.tree == NO_TREE, 0, term) for term in terms)
         tree = forest.sum_by_tree(label + topology)
-        return Likelihood(tree, label, topology, uniform, ancestral, fraternal, predictive)
+        return Likelihood(tree, label, topology, uniform, ancestral, fraternal, predictive, features.output)
 
     @nn.nowrap
-    def stepper(self, params: PyTree, encoding: Encoding) -> Stepper:
+    def stepper(self, params: PyTree, encoding: Encoding, attributes: Attributes | None = None) -> Stepper:
         """Bind the decoder to its parameters and inputs, for a search. This is the cell of the paper's figure 1.
 
         Args:
             params: The decoder's parameters.
             encoding: The encoder's output.
+            attributes: For a model that was initialised on a forest with attributes, `attributes(output, label, site,
+                index)` returns the vector of one node that a search has just labelled. `output` is as in `Likelihood`,
+                and `index` numbers the node within its tree.
 
         Returns:
             What `greedy_trees`, `sample_trees` and `beam_trees` take.
@@ -143,7 +149,7 @@ class DRNN(nn.Module):
             >>> jax.eval_shape(lambda params: decoder.stepper(params, encoding).root, params).ancestral.shape
             (1, 16)
         """
-        return make_stepper(self, params, encoding)
+        return make_stepper(self, params, encoding, attributes)
 
     # Equation 1, from a parent to its children. A root starts from the encoder's summary.
 
@@ -210,9 +216,16 @@ class DRNN(nn.Module):
         self.sow("intermediates", "weights", attended.weights)
         return self.readout.features(self.dropout(output, dropout_id), attended)
 
-    # The input x. In the paper it is the label's vector. Here it may also hold the bits and the label's source.
+    # The input x. In the paper it is the label's vector. Here it may hold the bits, attributes and a source too.
 
-    def _inputs(self, label: Int[Array, "nodes"], bits: Array | None, source: Array | None, dropout_id: Array) -> Array:
+    def _inputs(
+        self,
+        label: Int[Array, "nodes"],
+        bits: Array | None,
+        attributes: BatchArray | None,
+        source: Array | None,
+        dropout_id: Array,
+    ) -> Array:
         vectors = self.dropout(gather(self.label_vectors, self._known(label)), dropout_id)
         if self.config.bit_context:
             if bits is None:
@@ -220,10 +233,36 @@ class DRNN(nn.Module):
                     "this model has `bit_context`, so its cells read `site.bits`. Give each Site its bits."
                 )
             vectors += gather(self.bit_vectors, bits)
+        self._check_attributes(attributes)
+        if attributes is not None:
+            vectors += self.from_attributes(jnp.asarray(attributes, vectors.dtype))
         return vectors if source is None else jnp.hstack([vectors, source])
 
+    @property
+    def reads_attributes(self) -> bool:
+        """Whether the bound parameters were initialised on a forest with attributes."""
+        return self.has_variable("params", "from_attributes")
+
+    def _check_attributes(self, attributes: BatchArray | None) -> None:
+        if self.is_initializing():
+            return
+        if not self.reads_attributes:
+            if attributes is not None:
+                raise InputError(
+                    "these nodes have attributes, but the model has no weights for them. Give `init` a forest that "
+                    "has `attributes`, or leave them out."
+                )
+            return
+        width = len(self.get_variable("params", "from_attributes")["kernel"])
+        if attributes is None or attributes.shape[1] != width:
+            raise InputError(
+                f"this model reads attributes of width {width} at each node. Set them with "
+                "`forest.replace(attributes=...)`, or for a search give `stepper` the function `attributes`."
+            )
+
     def _predecessor_inputs(self, view: MemoryView | None, label: Int[Array, "nodes"], site: Site) -> Array:
-        return self._inputs(label, site.bits, self.source_state(view, label, self.anchor(view, label)), site.tree)
+        source = self.source_state(view, label, self.anchor(view, label))
+        return self._inputs(label, site.bits, site.attributes, source, site.tree)
 
     def anchor(self, view: MemoryView | None, label: Int[Array, "nodes"]) -> Float[Array, "nodes length"] | None:
         """Return where in the sentence each label came from, if the model has anchors."""

@@ -15,6 +15,7 @@ class Likelihood(struct.PyTreeNode):
         ancestral: Each node's state from equation 1.
         fraternal: Each node's state from equation 2.
         predictive: Each node's state from equation 3.
+        output: What each node's label is predicted from: `predictive` after attention and dropout.
         tagging: For a model with a tagging loss, the log-probability of all the batch's tags.
 
     Example:
@@ -34,4 +35,5 @@ class Likelihood(struct.PyTreeNode):
     ancestral: Float[Array, "nodes state"]
     fraternal: Float[Array, "nodes state"]
     predictive: Float[Array, "nodes state"]
+    output: Float[Array, "nodes state"]
     tagging: Float[Array, ""] | None = None

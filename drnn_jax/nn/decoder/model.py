@@ -12,11 +12,12 @@ from jaxtyping import Array, PyTree
 from drnn_jax.data.architecture import Architecture
 from drnn_jax.data.topology import NO_TREE
 from drnn_jax.data.tree_config import TreeConfig
+from drnn_jax.errors import InputError
 from drnn_jax.hardware import Tuning
 from drnn_jax.nn.arrays import gather, take_rows
 from drnn_jax.nn.decoder.drnn import DRNN
 from drnn_jax.nn.decoder.likelihood import Likelihood
-from drnn_jax.nn.decoder.stepper import NodeState, Stepper
+from drnn_jax.nn.decoder.stepper import Attributes, NodeState, Stepper
 from drnn_jax.nn.decoder.tagger import Tagger
 from drnn_jax.nn.encoding import EncoderConfig, encoder_class
 from drnn_jax.nn.packing.forest import Forest, Site
@@ -68,12 +69,13 @@ class TreeModel(nn.Module):
         return self._teacher_force(sentences, forest)
 
     @nn.nowrap
-    def stepper(self, params: PyTree, sentences: Sentences) -> Stepper:
+    def stepper(self, params: PyTree, sentences: Sentences, attributes: Attributes | None = None) -> Stepper:
         """Encode some sentences, and bind the decoder to them.
 
         Args:
             params: The model's parameters.
             sentences: The packed sentences.
+            attributes: As for `DRNN.stepper`.
 
         Returns:
             What `greedy_trees`, `sample_trees` and `beam_trees` take.
@@ -83,7 +85,8 @@ class TreeModel(nn.Module):
         tags = None
         if self.tags:
             encoding, tags = Tagger(self.tags, parent=None).bind({"params": parts["tagger"]})(encoding)
-        return replace(self._decoder(parent=None).stepper({"params": parts["decoder"]}, encoding), tags=tags)
+        stepper = self._decoder(parent=None).stepper({"params": parts["decoder"]}, encoding, attributes)
+        return replace(stepper, tags=tags)
 
     @nn.nowrap
     def loss(self, params: PyTree, batch: tuple[Sentences, Forest], key: Array) -> tuple[Array, Array]:
@@ -167,8 +170,10 @@ class Ensemble(TreeModel):
         return totals.mean(), counts[0]
 
     @nn.nowrap
-    def stepper(self, params: PyTree, sentences: Sentences) -> Stepper:
+    def stepper(self, params: PyTree, sentences: Sentences, attributes: Attributes | None = None) -> Stepper:
         """Return a stepper whose state is a list of the members' states."""
+        if attributes is not None:
+            raise InputError("an `ensemble` has no single output to make `attributes` from. Search with one model.")
         members = [self.member.stepper(take_rows(params, index), sentences) for index in range(self.config.ensemble)]
 
         def advance(cell: int, states: list[NodeState], site: Site) -> list[NodeState]:

@@ -20,6 +20,7 @@ from drnn_jax.nn.decoder.bits import forbids_edge, forbids_stop, log_probability
 from drnn_jax.nn.decoder.memory import Attended, MemoryView
 from drnn_jax.nn.packing.forest import Site
 from drnn_jax.nn.precision import UNIFORM, Dense, add_bias
+from drnn_jax.nn.sharding import Layer
 
 # Saved models depend on these four constants.
 _LEXICON_GAIN = 3.0
@@ -47,7 +48,7 @@ class Terms(NamedTuple):
     uniform: Float[Array, "nodes"]
 
 
-class Readout(nn.Module):
+class Readout(Layer):
     """The distribution over a node's label and bits.
 
     One softmax runs over the vocabulary's labels and the sentence's positions. A label's probability is the sum of

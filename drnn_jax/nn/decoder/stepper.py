@@ -10,10 +10,14 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from drnn_jax.data.topology import Topology
 from drnn_jax.hardware import Tuning, select_tuning
+from drnn_jax.nn.arrays import BatchArray
 from drnn_jax.nn.packing.forest import Site
 
 ANCESTRAL = 0
 """The cell that leads to a first child. Cell 1 leads to a next sibling, and cell 2 to a left child's next sibling."""
+
+Attributes = Callable[[Float[Array, "state"], Int[Array, ""], Site, Int[Array, ""]], Float[Array, "width"]]
+"""`attributes(output, label, site, index)` makes the attributes of one node, which has this index in its tree."""
 
 
 def cell_of(site: Site) -> Int[Array, "nodes"]:
@@ -74,6 +78,9 @@ class Stepper:
         real_trees: How many trees to search for, if the last rows of the batch are only padding. They get no nodes.
         tags: For a model with a tagger, the log-probability of each tag at each position. The searches ignore it.
         reads_bits: Whether `advance` reads `site.bits`. If not, a beam's hypotheses share nodes that differ only there.
+        attributes: `attributes(state, site, label, index)` returns `[nodes, width]` for nodes that have just been
+            labelled. Their successors find that in `site.attributes`. It is None if the nodes have no attributes.
+        node_limits: A limit for each tree, which holds where it is below a search's `max_nodes`.
 
     Example:
         >>> import dataclasses
@@ -95,6 +102,8 @@ class Stepper:
     real_trees: Int[Array, ""] | None = None
     tags: Float[Array, "trees length tags"] | None = None
     reads_bits: bool = False
+    attributes: Callable[[PyTree, Site, Array, Array], Float[Array, "nodes width"]] | None = None
+    node_limits: Int[BatchArray, "trees"] | None = None
 
     @property
     def trees(self) -> int:

@@ -12,11 +12,12 @@ from drnn_jax.nn.precision import VECTORS
 from drnn_jax.nn.pretrained.encoder import PretrainedEncoder
 from drnn_jax.nn.recurrence.dropout import Dropout
 from drnn_jax.nn.recurrence.recurrent import Recurrent, run_together
+from drnn_jax.nn.sharding import Layer
 
 _FEATURE_SIZE = 32  # Saved models depend on this.
 
 
-class Encoder(nn.Module):
+class Encoder(Layer):
     """Reads the sentence in one or both directions. The summary is the last state of each direction."""
 
     config: EncoderConfig

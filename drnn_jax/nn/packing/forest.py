@@ -2,11 +2,12 @@
 
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, Bool, Int, Shaped
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from drnn_jax.data.topology import CHILD, LEFT_CHILD, NO_LABEL, NO_SIBLING, NO_TREE, SIBLING
 from drnn_jax.data.tree import NO_PARENT
-from drnn_jax.nn.arrays import BatchArray, gather
+from drnn_jax.errors import InputError
+from drnn_jax.nn.arrays import BatchArray, gather, gather_or_zeros
 from drnn_jax.nn.precision import at_least_float32
 from drnn_jax.nn.recurrence.schedule import Schedule, column_schedule, initial
 
@@ -52,6 +53,7 @@ class Site(struct.PyTreeNode):
         bits: The `has_edge` of the previous sibling or, failing that, of the parent, as the digits of a binary number:
             1 for a child, 2 for a sibling and 4 for a left child. It is 0 at a root. Only a model with `bit_context`
             needs it.
+        attributes: The attributes of that same node, and zeros at a root. It is None unless the nodes have attributes.
 
     Example:
         >>> from drnn_jax import TreeCodec, parse_tree
@@ -67,6 +69,7 @@ class Site(struct.PyTreeNode):
     rank: Int[Array, "..."]
     left: Bool[Array, "..."]
     bits: Int[Array, "..."] | None = None
+    attributes: Float[Array, "..."] | None = None
 
     @property
     def edge(self) -> Int[Array, "..."]:
@@ -81,7 +84,7 @@ def bits_as_number(has_edge: Bool[BatchArray, "*nodes 3"]) -> Int[Array, "*nodes
 
 
 class Forest(struct.PyTreeNode):
-    """A batch of trees, one after another. Each field but the last has one entry for each node.
+    """A batch of trees, one after another. Each field but `plan` has one entry for each node.
 
     Packing lays each tree out breadth-first, with all padding last. A search gives each tree a row of equal length,
     in the order of generation. Either way, a node comes after its parent and its previous sibling.
@@ -96,6 +99,8 @@ class Forest(struct.PyTreeNode):
         left: Whether the node is a left child. Left children run outward from their head, as siblings of their own.
         has_edge: Three bits: whether the node has a child, a next sibling and a left child.
         plan: The schedules, attention blocks and dropout ids with which a model computes over these trees.
+        attributes: A vector of your own, or None. The node's children and next sibling read it along with its label.
+        input_label: The label that they read, or None for the node's own. The model still predicts `label`.
 
     Example:
         >>> from drnn_jax import TreeCodec, parse_tree
@@ -114,6 +119,8 @@ class Forest(struct.PyTreeNode):
     left: Bool[BatchArray, "nodes"]
     has_edge: Bool[BatchArray, "nodes 3"]
     plan: Plan
+    attributes: Float[BatchArray, "nodes width"] | None = None
+    input_label: Int[BatchArray, "nodes"] | None = None
 
     @property
     def trees(self) -> int:
@@ -137,11 +144,13 @@ class Forest(struct.PyTreeNode):
         def label_of(node: BatchArray) -> Array:
             return jnp.where(node < 0, NO_LABEL, gather(self.label, node))
 
+        self._check_own_fields()
         depth, rank, left = map(jnp.asarray, (self.depth, self.rank, self.left))
         predecessor = jnp.where(self.previous_sibling < 0, self.parent, self.previous_sibling)
         bits = jnp.where(predecessor < 0, 0, gather(bits_as_number(self.has_edge), predecessor))
         tree = jnp.maximum(self.tree, 0)
-        return Site(tree, label_of(self.parent), label_of(self.previous_sibling), depth, rank, left, bits)
+        attributes = None if self.attributes is None else gather_or_zeros(self.attributes, predecessor)
+        return Site(tree, label_of(self.parent), label_of(self.previous_sibling), depth, rank, left, bits, attributes)
 
     def roots(self) -> Int[Array, "trees"]:
         """Find the root of each tree.
@@ -177,6 +186,14 @@ class Forest(struct.PyTreeNode):
         real = jnp.where(self.tree == NO_TREE, 0, values)
         terms = at_least_float32(real) if jnp.issubdtype(real.dtype, jnp.floating) else real
         return jnp.zeros(self.trees, terms.dtype).at[self.tree].add(terms).astype(real.dtype)
+
+    def _check_own_fields(self) -> None:
+        """Refuse a field that the user has set, unless it has a row for each node."""
+        nodes = len(self.label)
+        for name, axes, wanted in ("attributes", 2, f"({nodes}, width)"), ("input_label", 1, f"({nodes},)"):
+            field = getattr(self, name)
+            if field is not None and (jnp.ndim(field) != axes or len(field) != nodes):
+                raise InputError(f"the forest's `{name}` has the shape {jnp.shape(field)}. It must be {wanted}.")
 
 
 def forest_from_rows(

@@ -14,6 +14,7 @@ from drnn_jax.nn.arrays import FORBIDDEN, gather
 from drnn_jax.nn.precision import Dense, at_least_float32
 from drnn_jax.nn.pretrained.subwords import Subwords, embed
 from drnn_jax.nn.recurrence.dropout import Dropout
+from drnn_jax.nn.sharding import Layer
 
 
 def _gelu(values: Array) -> Array:
@@ -25,7 +26,7 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"gelu": _gelu, "gelu_tanh":
 _LayerNorm = partial(nn.LayerNorm, use_fast_variance=False)  # Some of these models have features with a huge mean.
 
 
-class PretrainedEncoder(nn.Module):
+class PretrainedEncoder(Layer):
     """Gives each word a state: a learned mix of all the layers, averaged over the word's subwords and normalised.
 
     The parameters are `embeddings`, which are frozen, `transformer`, which is fine-tuned, and `mix` and `norm`, which
@@ -57,7 +58,7 @@ class PretrainedEncoder(nn.Module):
         return self.transformer(jnp.asarray(vectors, self.mix.dtype), subwords)
 
 
-class _Embeddings(nn.Module):
+class _Embeddings(Layer):
     architecture: Architecture
 
     @nn.compact

@@ -15,8 +15,10 @@ from drnn_jax.nn.precision import UNIFORM, add_bias, at_least_float32, rounded_l
 from drnn_jax.nn.recurrence.cells import CELLS
 from drnn_jax.nn.recurrence.chain_scan import chain_scan
 from drnn_jax.nn.recurrence.chains import Chains
+from drnn_jax.nn.recurrence.flax_cells import flax_cell
 from drnn_jax.nn.recurrence.scan import Step, gated_scan, scan
 from drnn_jax.nn.recurrence.schedule import Schedule
+from drnn_jax.nn.sharding import Layer
 
 Cell: TypeAlias = str | Callable[..., nn.RNNCellBase]
 """`"lstm"`, `"gru"`, `"elman"`, or the class of a Flax cell that takes its width first, such as `nn.GRUCell`."""
@@ -30,7 +32,7 @@ class _GatedLayer(NamedTuple):
     weights: Array  # of the previous output
 
 
-class Recurrent(nn.Module):
+class Recurrent(Layer):
     """A stack of `layers` cells. A state is one flat row, which begins with the top layer's output."""
 
     cell: Cell
@@ -177,7 +179,7 @@ class Recurrent(nn.Module):
     @nn.nowrap
     def _flax_cell(self) -> nn.RNNCellBase:
         assert not isinstance(self.cell, str)
-        return self.cell(self.features, parent=None)  # unbound, so that it can be applied inside the scan
+        return flax_cell(self.cell, self.features)
 
     @nn.nowrap
     def _carry(self) -> PyTree:

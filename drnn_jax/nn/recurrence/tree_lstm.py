@@ -10,9 +10,10 @@ from drnn_jax.nn.arrays import gather
 from drnn_jax.nn.precision import UNIFORM, at_least_float32
 from drnn_jax.nn.recurrence.tree_passes import Structure
 from drnn_jax.nn.recurrence.tree_scan import Operands, plain_tree_scan, tree_scan
+from drnn_jax.nn.sharding import Layer
 
 
-class TreeLSTM(nn.Module):
+class TreeLSTM(Layer):
     """Computes a state for each node from its input and its children's states. It computes in its parameters' dtype.
 
     With x a node's input, and h_k and c_k the output and the memory of its child of rank k:

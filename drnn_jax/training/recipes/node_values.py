@@ -41,6 +41,7 @@ def pack_node_values(
         forest: The packed trees.
         node_order: The rows follow `tree.labels`, except for a tree that has renumbered the nodes of your lists or
             your file. You must then say whether they follow the nodes as they were `"given"`, or its `"labels"`.
+            A tree's own `values` need no such word.
 
     Returns:
         An array with a row for each node of the forest, or a dictionary of them. Padding gets zeros, and so does a
@@ -120,7 +121,7 @@ def _join(name: str, values: Sequence[ArrayLike], trees: Sequence[Tree], node_or
                 f"{name} has the shape {array.shape} for tree {number}, which needs {expected}. "
                 "Give every node a row of the same shape."
             )
-        if tree.given_order is None or node_order == "labels":
+        if tree.given_order is None or node_order == "labels" or values[number] is tree.values:
             continue
         arrays[number] = array[list(tree.given_order)]
         if node_order is None and not np.array_equal(arrays[number], array, equal_nan=True):

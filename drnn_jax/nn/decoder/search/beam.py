@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
@@ -20,7 +21,7 @@ from drnn_jax.nn.decoder.constraint import Constraint, Rescore, as_constraint
 from drnn_jax.nn.decoder.grammar import Grammar
 from drnn_jax.nn.decoder.search.evaluation import Evaluated, Evaluator
 from drnn_jax.nn.decoder.search.gradient import without_gradient
-from drnn_jax.nn.decoder.search.nodes import Decoded, Limits, Node, TreeRows, roots, successor, sum_of_earlier_edges
+from drnn_jax.nn.decoder.search.nodes import Decoded, Limits, Node, TreeRows, successor, sum_of_earlier_edges
 from drnn_jax.nn.decoder.search.scoring import Candidates, ConstrainedStepper
 from drnn_jax.nn.decoder.search.under_grammar import constrain
 from drnn_jax.nn.decoder.stepper import Stepper
@@ -38,7 +39,7 @@ def beam_trees(
     rescore: Rescore | None = None,
     constraint: Constraint | None = None,
     grammar: Grammar | None = None,
-    length_reward: float = 0.0,
+    length_reward: float | Float[Array, ""] = 0.0,
 ) -> list[Decoded]:
     """Search for the likeliest trees with a beam.
 
@@ -67,7 +68,7 @@ def beam_trees(
     """
     if not 1 <= n_best <= width:
         raise InputError(f"a beam of {width} cannot give the {n_best} best trees. Widen the beam.")
-    limits = Limits.of(max_nodes, max_depth)
+    limits = Limits.of(max_nodes, max_depth, stepper.node_limits)
     model = constrain(stepper, as_constraint(constraint, rescore), grammar, max_nodes)
     return without_gradient(_BeamSearch(model, width, n_best, limits, length_reward).run)
 
@@ -90,6 +91,7 @@ class _Decision(NamedTuple):
     node: Node
     label: Int[Array, "*rows"]
     has_edge: Bool[Array, "*rows 3"]
+    attributes: Float[Array, "*rows width"] | None
     state_row: Int[Array, "*rows"]
     key: Int[Array, "*rows"]  # Decisions with the same key have the same successors.
 
@@ -123,13 +125,17 @@ class _Beam(NamedTuple):
 
 class _BeamSearch:
     def __init__(
-        self, model: ConstrainedStepper, width: int, n_best: int, limits: Limits, length_reward: float
+        self, model: ConstrainedStepper, width: int, n_best: int, limits: Limits, length_reward: float | Array
     ) -> None:
         self.model = model
         self.width = width
         self.n_best = n_best
         self.limits = limits
         self.length_reward = length_reward
+        is_traced = isinstance(length_reward, jax.core.Tracer)
+        self.has_reward = is_traced or bool(length_reward != 0)
+        # A rank only falls as its tree grows, unless a constraint or the reward adds to it.
+        self.ranks_can_rise = model.constraint is not None or is_traced or bool(length_reward > 0)
         self.lanes = model.trees * width
         self.evaluator = Evaluator(model, width, limits.nodes)
 
@@ -149,11 +155,14 @@ class _BeamSearch:
             rank=jnp.where((place == 0) & model.is_real_tree[tree], 0, FORBIDDEN),
             cut=jnp.zeros(self.lanes, bool),
             blocked=jnp.zeros(self.lanes, bool),
-            spare=jnp.full(self.lanes, self.limits.nodes - grammar.min_nodes[grammar.start]) if grammar else None,
+            spare=jnp.full(self.lanes, self.limits.nodes_of(tree) - grammar.min_nodes[grammar.start])
+            if grammar
+            else None,
         )
         each_tree = jnp.arange(model.trees)
         no_edges = jnp.zeros((model.trees, 3), bool)
-        root_rows = _Decision(roots(each_tree), 0 * each_tree, no_edges, state_row=each_tree, key=each_tree)
+        root = model.roots(each_tree)
+        root_rows = _Decision(root, 0 * each_tree, no_edges, root.site.attributes, state_row=each_tree, key=each_tree)
         return _Beam(
             step=jnp.array(0),
             hypotheses=Packed.of(hypotheses),
@@ -167,9 +176,7 @@ class _BeamSearch:
         hypotheses = beam.hypotheses.unpack()
         has_node = (beam.step < hypotheses.size) & (hypotheses.rank > FORBIDDEN / 2)
         has_node = has_node.reshape(-1, self.width)
-        # A rank only falls as its tree grows, unless a constraint or the reward adds to it.
-        ranks_can_rise = self.model.constraint is not None or self.length_reward > 0
-        contenders = self.width if ranks_can_rise else self.n_best
+        contenders = self.width if self.ranks_can_rise else self.n_best
         is_open = has_node[:, :contenders].any(1, keepdims=True)
         return (has_node & is_open).ravel()
 
@@ -185,7 +192,7 @@ class _BeamSearch:
         decision_row, edge = jnp.divmod(beam.hypotheses.unpack().nodes[:, beam.step], edges)
         before = beam.decisions.take(decision_row)
         index = jnp.full(self.lanes, beam.step)
-        node = successor(before.node, before.label, before.has_edge, before.state_row, edge, index)
+        node = successor(before.node, before.label, before.has_edge, before.attributes, before.state_row, edge, index)
         node = select_rows(index == 0, before.node, node)
 
         is_growing = self._growing(beam)
@@ -230,8 +237,8 @@ class _BeamSearch:
         found = options.candidates
         _, labels, choices = found.rank.shape
         gain = found.rank
-        if self.length_reward:
-            room = self.limits.nodes - hypotheses.size[:, None, None]
+        if self.has_reward:
+            room = self._node_limit(2) - hypotheses.size[:, None, None]
             gain += self.length_reward * jnp.minimum(self._opened_nodes(options.node.site, found.label), room)
         gain = gain.reshape(self.lanes, -1) + LAST_PLACE * found.blocked[:, None]
 
@@ -246,6 +253,10 @@ class _BeamSearch:
         first_lane_of_tree = jnp.arange(self.lanes) // self.width * self.width
         candidate, choice = jnp.divmod(outcome, choices)
         return _Chosen(first_lane_of_tree + origin_in_tree, candidate, choice, rank.ravel())
+
+    def _node_limit(self, axes: int) -> Array | int:
+        """Return each lane's node limit, with so many more axes to broadcast along."""
+        return self.limits.nodes_of(np.arange(self.lanes).reshape(-1, *[1] * axes) // self.width)
 
     def _opened_nodes(self, site: Site, label: Int[Array, "lanes labels"]) -> Int[Array, "lanes labels choices"]:
         """Return how many nodes each label leads on to, with each choice of bits."""
@@ -269,14 +280,16 @@ class _BeamSearch:
         has_edge = edges_of(self.model.topology, node.site, label, chosen.choice) & is_growing[:, None]
         key = self.evaluator.key(state_row, chosen.candidate, chosen.choice)
         first_row = self.model.trees + beam.step * self.lanes
-        decisions = write_rows(beam.decisions, Packed.of(_Decision(node, label, has_edge, state_row, key)), first_row)
+        attributes = self.model.attributes(take_rows(beam.evaluated.states, state_row), node, label)
+        decision = _Decision(node, label, has_edge, attributes, state_row, key)
+        decisions = write_rows(beam.decisions, Packed.of(decision), first_row)
         row = first_row + jnp.arange(self.lanes)[:, None]
 
         # The labelled node now points to its decision, and its successors join the end of the queue if they fit.
         wanted = has_edge[:, :edges]
         is_shallow = self.limits.within_depth(node.site, wanted)
         index = old.size[:, None] + sum_of_earlier_edges(is_shallow)
-        is_made = is_shallow & (index < self.limits.nodes)
+        is_made = is_shallow & (index < self._node_limit(1))
         position = jnp.arange(self.limits.nodes)[None]
         nodes = jnp.where(is_growing[:, None] & (position == beam.step), row, old.nodes)
         for edge in range(edges):
@@ -306,5 +319,6 @@ class _BeamSearch:
         cut = found.cut if beam.refused is None else found.cut | (exists & (found.rank < beam.refused))
         is_real = jnp.arange(self.limits.nodes)[None] < size[:, None]
         decision = beam.decisions.take(jnp.where(is_real, found.nodes, 0))
-        trees = TreeRows(decision.node, decision.label, decision.has_edge, size, score, cut, found.blocked)
+        nodes = decision.node, decision.label, decision.has_edge, decision.attributes
+        trees = TreeRows(*nodes, size, score, cut, found.blocked)
         return trees.decoded(self.model.topology, rank)

@@ -13,7 +13,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Int
 
 from drnn_jax.nn.arrays import gather, take_rows, write_rows
-from drnn_jax.nn.decoder.search.nodes import Node, roots
+from drnn_jax.nn.decoder.search.nodes import Node
 from drnn_jax.nn.decoder.search.scoring import Candidates, ConstrainedStepper, State
 from drnn_jax.nn.rows import scatter_rows
 
@@ -45,7 +45,7 @@ class Evaluator:
         self._rows = self._lanes * steps
 
         def candidates_of_roots() -> Candidates:
-            return model.candidates(model.state_table(0), roots(jnp.arange(model.trees)).site, width)
+            return model.candidates(model.state_table(0), model.roots(jnp.arange(model.trees)).site, width)
 
         self._shapes = jax.eval_shape(candidates_of_roots)
         _, labels, choices = self._shapes.score.shape
@@ -56,7 +56,9 @@ class Evaluator:
     def start(self) -> Evaluated:
         """Return the tables before the first step."""
         states = self._model.state_table(self._rows)
-        if not self._model.tuning.skip_padding or self._lanes < _FEWEST_LANES:
+        # A node's attributes may depend on its index, which differs between hypotheses.
+        can_share = self._model.tuning.skip_padding and self._model.stepper.attributes is None
+        if not can_share or self._lanes < _FEWEST_LANES:
             return Evaluated(states, None)
         rows = self._model.trees + self._rows
         candidates = jax.tree.map(lambda leaf: jnp.zeros((rows, *leaf.shape[1:]), leaf.dtype), self._shapes)

@@ -2,6 +2,7 @@
 
 from drnn_jax.nn.decoder.constraint import Constraint, Rescore, as_constraint
 from drnn_jax.nn.decoder.grammar import Grammar
+from drnn_jax.nn.decoder.search.budget import GreedyBudget
 from drnn_jax.nn.decoder.search.gradient import without_gradient
 from drnn_jax.nn.decoder.search.nodes import Decoded, Limits, Node
 from drnn_jax.nn.decoder.search.scoring import Outcome, State
@@ -43,13 +44,13 @@ def greedy_trees(
         >>> jax.eval_shape(decode, parser.params, parser.codec.pack_sentences(["call Bob"])).score.shape
         (1,)
     """
-    limits = Limits.of(max_nodes, max_depth)
+    limits = Limits.of(max_nodes, max_depth, stepper.node_limits)
     model = constrain(stepper, as_constraint(constraint, rescore), grammar, max_nodes)
 
     def likeliest(state: State, node: Node) -> Outcome:
         return model.best(state, node.site)
 
     def search() -> list[Decoded]:
-        return [Wavefront(model, likeliest, limits, tile).run().decoded(model.topology)]
+        return [Wavefront(model, likeliest, limits, tile, GreedyBudget).run().decoded(model.topology)]
 
     return without_gradient(search)[0]

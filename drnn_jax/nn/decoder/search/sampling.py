@@ -12,9 +12,10 @@ from drnn_jax.errors import InputError
 from drnn_jax.nn.arrays import FORBIDDEN, argmax
 from drnn_jax.nn.decoder.constraint import Constraint, Rescore, as_constraint
 from drnn_jax.nn.decoder.grammar import Grammar
+from drnn_jax.nn.decoder.search.budget import SamplingBudget
 from drnn_jax.nn.decoder.search.gradient import without_gradient
 from drnn_jax.nn.decoder.search.nodes import Decoded, Limits, Node, TreeRows
-from drnn_jax.nn.decoder.search.scoring import ConstrainedStepper, Outcome, State
+from drnn_jax.nn.decoder.search.scoring import ConstrainedStepper, Outcome, Scores, State
 from drnn_jax.nn.decoder.search.under_grammar import constrain
 from drnn_jax.nn.decoder.search.wavefront import Wavefront
 from drnn_jax.nn.decoder.stepper import Stepper
@@ -48,7 +49,7 @@ def sample_trees(
         rescore: As for `greedy_trees`.
         tile: As for `greedy_trees`.
         constraint: As for `greedy_trees`.
-        grammar: As for `greedy_trees`.
+        grammar: As for `greedy_trees`. Each node draws among the outcomes that can be completed within `max_nodes`.
 
     Returns:
         One tree for each input.
@@ -63,7 +64,7 @@ def sample_trees(
     """
     if best_of < 1:
         raise InputError(f"`best_of` is {best_of}. It must be at least 1.")
-    limits = Limits.of(max_nodes, max_depth)
+    limits = Limits.of(max_nodes, max_depth, stepper.node_limits)
     model = constrain(stepper, as_constraint(constraint, rescore), grammar, max_nodes)
     if not jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
         key = jax.random.wrap_key_data(key)
@@ -71,7 +72,8 @@ def sample_trees(
 
     def draw(attempt: Array) -> TreeRows:
         attempt_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, attempt)
-        return Wavefront(model, partial(_draw_outcomes, model, attempt_keys, temperature), limits, tile).run()
+        decide = partial(_draw_within_limit if grammar else _draw_outcomes, model, attempt_keys, temperature)
+        return Wavefront(model, decide, limits, tile, SamplingBudget).run()
 
     def flaws(trees: TreeRows) -> Int[Array, "trees"]:
         # A tree that the node limit cut short has fewer terms in its score, which must not favour it.
@@ -92,6 +94,19 @@ def sample_trees(
     return without_gradient(search)[0]
 
 
+def sampling_ranks(model: ConstrainedStepper, scores: Scores) -> Float[Array, "nodes choices labels"]:
+    """Return the ranks by which a sampler draws. The unknown label comes up only where nothing else is allowed."""
+    if model.grammar:  # A grammar has that rule already.
+        return scores.rank
+    labels = scores.rank.shape[2]
+    return jnp.where(jnp.arange(labels)[None, None] == UNKNOWN, scores.rank + FORBIDDEN / 4, scores.rank)
+
+
+def temper(rank: Float[Array, "nodes choices labels"], temperature: float | Float[Array, ""]) -> Array:
+    """Return the logits of each node's outcomes at this temperature, the largest of which is 0."""
+    return (rank - rank.max((1, 2), keepdims=True)) / jnp.maximum(temperature, _LOWEST_TEMPERATURE)
+
+
 def _draw_outcomes(
     model: ConstrainedStepper, keys: Array, temperature: float | Float[Array, ""], state: State, node: Node
 ) -> Outcome:
@@ -99,10 +114,7 @@ def _draw_outcomes(
     scores = model.scores(state, node.site)
     lanes, choices, labels = scores.rank.shape
     lane = jnp.arange(lanes)
-
-    # The unknown label names nothing, so it is drawn only where a grammar or a constraint allows nothing else.
-    rank = jnp.where(jnp.arange(labels)[None, None] == UNKNOWN, scores.rank + FORBIDDEN / 4, scores.rank)
-    tempered = (rank - rank.max((1, 2), keepdims=True)) / jnp.maximum(temperature, _LOWEST_TEMPERATURE)
+    tempered = temper(sampling_ranks(model, scores), temperature)
 
     def noise(key: Array, index: Array) -> Array:
         return jax.random.gumbel(jax.random.fold_in(key, index), (choices + labels,), jnp.float32)
@@ -115,3 +127,27 @@ def _draw_outcomes(
     label = argmax(jnp.log(label_weight) + label_noise)
     choice = (tempered[lane, :, label] + choice_noise).argmax(1)
     return Outcome(label, choice, scores.model[lane, choice, label], scores.blocked)
+
+
+def _draw_within_limit(
+    model: ConstrainedStepper, keys: Array, temperature: float | Float[Array, ""], state: State, node: Node
+) -> Outcome:
+    """Draw under a grammar. Each outcome has noise of its own, so a draw stays the same when others are masked."""
+    outcomes = model.outcomes(state, node.site)
+    lanes, choices, labels = outcomes.shape
+
+    def noise_of(key: Array, index: Array) -> Array:
+        # The labels are the leading axis, so that padding the sentence only adds noise at the end.
+        return jax.random.gumbel(jax.random.fold_in(key, index), (labels, choices), jnp.float32)
+
+    noise = jax.vmap(noise_of)(keys[node.site.tree], node.index)
+
+    def draw(scores: Scores) -> Int[Array, "lanes"]:
+        return argmax((temper(scores.rank, temperature).swapaxes(1, 2) + noise).reshape(lanes, -1))
+
+    scores = model.rank(outcomes, state, node.site)
+    drawn = draw(scores)
+    without_limit = draw(model.rank(outcomes, state._replace(spare=None), node.site))
+    label, choice = jnp.divmod(drawn, choices)
+    score = scores.model[jnp.arange(lanes), choice, label]
+    return Outcome(label, choice, score, scores.blocked, cut=drawn != without_limit)

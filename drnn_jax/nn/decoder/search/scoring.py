@@ -1,7 +1,7 @@
 """A stepper under a constraint. Every search computes its states and ranks its choices through this class alone."""
 
 import math
-from functools import reduce
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import jax
@@ -13,6 +13,7 @@ from drnn_jax.nn.arrays import FORBIDDEN, argmax, gather
 from drnn_jax.nn.decoder.bits import edges_of, log_probability_of_bits
 from drnn_jax.nn.decoder.constraint import Constraint
 from drnn_jax.nn.decoder.grammar import Grammar
+from drnn_jax.nn.decoder.search.nodes import Node, roots
 from drnn_jax.nn.decoder.stepper import Factors, Stepper, WithFastPath, cell_of
 from drnn_jax.nn.packing.forest import Site
 from drnn_jax.nn.rows import pad_rows, select_rows
@@ -27,6 +28,7 @@ class State(NamedTuple):
     constraint: PyTree
     grammar: PyTree = None
     is_cut: Bool[Array, "nodes"] | None = None  # At the node limit, a grammar allows only the cheapest outcomes.
+    spare: Int[Array, "nodes"] | None = None  # the most nodes that an outcome may add to the smallest completion
 
 
 class Outcome(NamedTuple):
@@ -36,6 +38,7 @@ class Outcome(NamedTuple):
     choice: Int[Array, "nodes"]  # a row of `topology.choices`
     score: Float[Array, "nodes"]  # the model's log-probability of both
     blocked: Bool[Array, "nodes"]  # nothing was allowed, so this is only a stand-in
+    cut: Bool[Array, "nodes"] | None = None  # without the node limit, a sampler would have drawn another outcome
 
 
 class Scores(NamedTuple):
@@ -71,6 +74,23 @@ class ConstrainedStepper:
         self.ranks_by_label = constraint is None and isinstance(stepper.outcomes, WithFastPath)
         real_trees = self.trees if stepper.real_trees is None else stepper.real_trees
         self.is_real_tree = jnp.arange(self.trees) < real_trees
+
+    def roots(self, tree: Int[Array, "nodes"]) -> Node:
+        """Return the root of each `tree`. It has no predecessor, so zeros stand for that one's attributes."""
+        return roots(tree, self.zero_attributes(len(tree)))
+
+    def attributes(self, state: State, node: Node, label: Int[Array, "nodes"]) -> Float[Array, "nodes width"] | None:
+        """Return the attributes of some nodes that have just been labelled, if the stepper makes any."""
+        make = self.stepper.attributes
+        return None if make is None else make(state.model, node.site, label, node.index).astype(jnp.float32)
+
+    def zero_attributes(self, rows: int) -> Float[Array, "rows width"] | None:
+        return None if self.stepper.attributes is None else jnp.zeros((rows, self._attribute_width), jnp.float32)
+
+    @cached_property
+    def _attribute_width(self) -> int:
+        tree = jnp.arange(self.trees)
+        return int(jax.eval_shape(self.attributes, State(self.stepper.root, None), roots(tree), tree).shape[1])
 
     def state_table(self, rows: int) -> State:
         """Return the roots' states, followed by room for so many more."""

@@ -6,7 +6,7 @@ from functools import reduce
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, UInt8
+from jaxtyping import Array, Bool, Float, Int, UInt8
 
 from drnn_jax.data.topology import TOPOLOGIES
 from drnn_jax.data.vocabulary import UNKNOWN
@@ -77,6 +77,8 @@ class GrammarStepper(ConstrainedStepper):
     def rank(self, outcomes: Float[Array, "nodes choices labels"], state: State, site: Site) -> Scores:
         labels = outcomes.shape[2]
         allowed = self._allowed_choices(self._flags(state, site, labels))
+        if state.spare is not None:
+            allowed &= self._extra_nodes(state, site, labels) <= state.spare[:, None, None]
         of_allowed = jnp.where(allowed, outcomes, -jnp.inf)
         of_known = jnp.where(jnp.arange(labels)[None, None] == UNKNOWN, -jnp.inf, of_allowed)
         is_stuck = of_known.max((1, 2)) < FORBIDDEN / 2
@@ -110,6 +112,12 @@ class GrammarStepper(ConstrainedStepper):
             return candidates_at(scores, top_labels(order, count))
 
         return top(allowed, count)._replace(cheapest=top(cheapest, 1))
+
+    def _extra_nodes(self, state: State, site: Site, labels: int) -> Int[Array, "nodes choices labels"]:
+        """Return how many nodes each outcome adds to the smallest completion of its tree."""
+        label = jnp.arange(labels)[None, None]
+        bits = jnp.asarray(self.topology.choices)[None, :, None]
+        return self.grammar.extra_nodes(state.grammar[:, None, None], site.tree[:, None, None], label, bits)
 
     def _flags(self, state: State, site: Site, columns: int) -> UInt8[Array, "nodes labels"]:
         """Return the grammar's flags. A cut tree keeps only the cheapest labels, and only the edges that they need."""

@@ -11,11 +11,19 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, Shaped
+from jaxtyping import Array, Bool, Float, Int
 
 from drnn_jax.nn.arrays import take_rows, write_rows
 from drnn_jax.nn.decoder.bits import edges_of
-from drnn_jax.nn.decoder.search.nodes import Limits, Node, TreeRows, roots, successor, sum_of_earlier_edges
+from drnn_jax.nn.decoder.search.budget import GreedyBudget, SamplingBudget
+from drnn_jax.nn.decoder.search.nodes import (
+    Limits,
+    Node,
+    TreeRows,
+    successor,
+    sum_of_earlier_edges,
+    sum_of_earlier_lanes,
+)
 from drnn_jax.nn.decoder.search.scoring import ConstrainedStepper, Outcome, State
 from drnn_jax.nn.rows import Packed, scatter_rows
 
@@ -25,27 +33,8 @@ class _Labelled(NamedTuple):
     has_edge: Bool[Array, "*nodes 3"]
     score: Float[Array, "*nodes"]
     blocked: Bool[Array, "*nodes"]
-    cut: Bool[Array, "*nodes"]  # A limit kept one of its successors from being made.
-
-
-class _Budget(NamedTuple):
-    """How a grammar's trees stand against the node limit."""
-
-    spare: Int[Array, "trees"]  # the limit, less the size of the tree's smallest completion
-    first_cut: Int[Array, "trees"]  # From this node on, only the cheapest outcomes are allowed.
-
-    def spend(self, node: Node, extra: Int[Array, "lanes"], is_real: Bool[Array, "lanes"]) -> tuple["_Budget", Array]:
-        """Pay for the `extra` nodes of a turn's choices, and return whether they all fitted.
-
-        If some did not, nothing is paid. Each tree is cut at its first such choice, and the turn must be taken again.
-        """
-        tree = node.site.tree
-        is_free = is_real & (node.index < self.first_cut[tree])
-        extra = jnp.where(is_free, extra, 0)
-        exceeds = is_free & (_sum_of_earlier_lanes(tree, extra) + extra > self.spare[tree])
-        fits = ~exceeds.any()
-        first_cut = self.first_cut.at[jnp.where(exceeds, tree, len(self.spare))].min(node.index, mode="drop")
-        return _Budget(self.spare.at[tree].add(-extra * fits), first_cut), fits
+    cut: Bool[Array, "*nodes"]  # A limit kept one of its successors from being made, or changed its outcome.
+    attributes: Float[Array, "*nodes width"] | None
 
 
 class _Wave(NamedTuple):
@@ -56,18 +45,24 @@ class _Wave(NamedTuple):
     head: Int[Array, ""]
     tail: Int[Array, ""]
     size: Int[Array, "trees"]
-    budget: _Budget | None
+    budget: GreedyBudget | SamplingBudget | None
 
 
 class Wavefront:
     """Grows every tree of a batch. `decide(state, node)` chooses the outcomes of `tile` nodes at a time."""
 
     def __init__(
-        self, model: ConstrainedStepper, decide: Callable[[State, Node], Outcome], limits: Limits, tile: int | None
+        self,
+        model: ConstrainedStepper,
+        decide: Callable[[State, Node], Outcome],
+        limits: Limits,
+        tile: int | None,
+        budget: type[GreedyBudget | SamplingBudget],
     ) -> None:
         self._model = model
         self._decide = decide
         self._limits = limits
+        self._budget = budget
         self._lanes = min(tile or model.tuning.wavefront_tile(model.trees), 2 * model.trees)
         self._queue_rows = model.trees * limits.nodes + self._lanes
         # A state is needed until the nodes that were waiting when it was made, and its own successors, are labelled.
@@ -82,13 +77,14 @@ class Wavefront:
         model = self._model
         rows = self._queue_rows
         no = jnp.zeros(rows, bool)
-        unlabelled = _Labelled(jnp.zeros(rows, int), jnp.zeros((rows, 3), bool), jnp.zeros(rows), blocked=no, cut=no)
+        attributes = model.zero_attributes(rows)
+        unlabelled = _Labelled(jnp.zeros(rows, int), jnp.zeros((rows, 3), bool), jnp.zeros(rows), no, no, attributes)
         budget = None
         if model.grammar:
-            limit = jnp.full(model.trees, self._limits.nodes, jnp.int32)
-            budget = _Budget(limit - model.grammar.min_nodes[model.grammar.start], first_cut=limit)
+            limit = jnp.full(model.trees, self._limits.nodes_of(slice(None)), jnp.int32)
+            budget = self._budget.start(limit, model.grammar.min_nodes[model.grammar.start], self._lanes)
         return _Wave(
-            queue=Packed.of(roots(jnp.arange(rows) % model.trees)),
+            queue=Packed.of(model.roots(jnp.arange(rows) % model.trees)),
             labelled=Packed.of(unlabelled),
             states=model.state_table(self._ring_turns * self._lanes),
             turn=jnp.array(0),
@@ -107,8 +103,8 @@ class Wavefront:
         tree = node.site.tree
         taken = jnp.minimum(wave.tail - wave.head, self._lanes)
         state = model.advance(take_rows(wave.states, node.predecessor), node.site, lane < taken)
-        is_cut = node.index >= wave.budget.first_cut[tree] if wave.budget else None
-        outcome = self._decide(state._replace(is_cut=is_cut), node)
+        outcome = self._decide(wave.budget.restrict(state, node) if wave.budget else state, node)
+        attributes = model.attributes(state, node, outcome.label)
         has_edge = edges_of(model.topology, node.site, outcome.label, outcome.choice)
 
         # Under a grammar, a turn whose choices cannot be completed within the node limit is taken again.
@@ -123,17 +119,20 @@ class Wavefront:
         wanted = has_edge[:, : model.edges] & (lane < taken)[:, None]
         is_shallow = self._limits.within_depth(node.site, wanted)
         index = wave.size[tree, None] + _count_earlier(tree, is_shallow)
-        is_made = is_shallow & (index < self._limits.nodes)
+        is_made = is_shallow & (index < self._limits.nodes_of(tree[:, None]))
 
         # Append them to the queue. They will find their predecessors' states in this turn's part of the ring.
         first_state = model.trees + wave.turn % self._ring_turns * self._lanes
         edge = jnp.broadcast_to(jnp.arange(model.edges), index.shape)
-        across_each_edge = jax.vmap(successor, in_axes=(None, None, None, None, 1, 1), out_axes=1)
-        new = across_each_edge(node, outcome.label, has_edge, first_state + lane, edge, index)
-        new = jax.tree.map(jnp.ravel, new)
+        across_each_edge = jax.vmap(successor, in_axes=(None, None, None, None, None, 1, 1), out_axes=1)
+        new = across_each_edge(node, outcome.label, has_edge, attributes, first_state + lane, edge, index)
+        new = jax.tree.map(lambda field: lax.collapse(field, 0, 2), new)
         queue_row = wave.tail + _count_earlier(0 * lane, is_made)
 
-        labelled = _Labelled(outcome.label, has_edge, outcome.score, outcome.blocked, cut=(wanted & ~is_made).any(1))
+        cut = (wanted & ~is_made).any(1)
+        if outcome.cut is not None:
+            cut |= outcome.cut
+        labelled = _Labelled(outcome.label, has_edge, outcome.score, outcome.blocked, cut, attributes)
         return _Wave(
             queue=scatter_rows(wave.queue, queue_row.ravel(), is_made.ravel(), Packed.of(new)),
             labelled=write_rows(wave.labelled, Packed.of(labelled), wave.head),
@@ -158,18 +157,12 @@ class Wavefront:
         score = labelled.score.sum(-1, where=is_real)
         blocked = labelled.blocked.any(-1, where=is_real)
         cut = labelled.cut.any(-1, where=is_real)
-        if wave.budget:
-            cut |= wave.budget.first_cut < self._limits.nodes
-        return TreeRows(wave.queue.take(rows), labelled.label, labelled.has_edge, wave.size, score, cut, blocked)
+        if isinstance(wave.budget, GreedyBudget):
+            cut |= wave.budget.first_cut < self._limits.nodes_of(slice(None))
+        node = wave.queue.take(rows)
+        return TreeRows(node, labelled.label, labelled.has_edge, labelled.attributes, wave.size, score, cut, blocked)
 
 
 def _count_earlier(group: Int[Array, "lanes"], counted: Bool[Array, "lanes edges"]) -> Int[Array, "lanes edges"]:
     """Count the true entries that come before each entry, among the lanes of its own group."""
-    return _sum_of_earlier_lanes(group, counted.sum(1))[:, None] + sum_of_earlier_edges(counted)
-
-
-def _sum_of_earlier_lanes(group: Int[Array, "lanes"], values: Shaped[Array, "lanes"]) -> Int[Array, "lanes"]:
-    """Sum the values of the lanes before each lane in its group. This is one product, which takes one kernel."""
-    lane = jnp.arange(len(group))
-    is_earlier = (group[:, None] == group[None]) & (lane[:, None] > lane[None])
-    return jnp.dot(is_earlier, values.astype(jnp.float32), precision="highest").astype(int)
+    return sum_of_earlier_lanes(group, counted.sum(1))[:, None] + sum_of_earlier_edges(counted)
