@@ -1,7 +1,7 @@
 """Generate trees whose nodes have real-valued sizes.
 
 In the data, a trunk has a random size, a branch is 0.7 times as large as its parent, and a leaf 0.2 times. The decoder
-reads each node's log-size as an attribute, and a small head predicts a normal distribution for it from the node's state.
+reads each node's log-size as an attribute, and a small head predicts its distribution from the node's state.
 """
 
 import flax.linen as nn

@@ -44,6 +44,9 @@ def test_reinforce_raises_its_reward_and_the_decoder_learns_on_a_foreign_encoder
     monkeypatch.chdir(tmp_path)
     names = run("docs/python.md")
     assert np.mean(names["rewards"][-5:]) > 0.6
+    assert np.isfinite(jax.jit(names["size_loss"])(names["both"]))
+    batch = names["sentences"], names["with_label_dropout"](names["forest"], jax.random.key(0), 0.5)
+    assert np.isfinite(jax.jit(names["noisy_loss"])(names["params"], batch, jax.random.key(0))[0])
     assert "cell_0" in names["own"]["decoder"]["params"]["ancestral"]
 
 

@@ -19,7 +19,7 @@ class TreeConfig:
 
     `TreeConfig()` is our default model, and `TreeConfig.paper()` is the published one. Each field below carries its
     own description, which `drnn tree train --help` also prints. In Python, `cell` and `encoder_cell` may be the
-    class of any Flax cell, such as `flax.linen.GRUCell`, and `encoder` may be the class of a sentence encoder.
+    class of a `flax.linen` cell over vectors, such as `GRUCell`, and `encoder` may be the class of a sentence encoder.
 
     Example:
         >>> TreeConfig(state_size=64, unordered=["or", "and"]).unordered

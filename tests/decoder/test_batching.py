@@ -1,5 +1,7 @@
 """How the JAX engine groups sentences of very different lengths."""
 
+import pytest
+
 from drnn_jax.data.tree_config import Search
 from drnn_jax.engines.interface import TreeQuery
 from drnn_jax.engines.jax import tree_engine
@@ -7,6 +9,7 @@ from drnn_jax.predict.numbering import number_sentences
 from tests.decoder.samples import random_model, random_pairs, small
 
 
+@pytest.mark.slow
 def test_rare_lengths_and_repeats_share_one_search_and_each_keeps_its_own_node_limit(monkeypatch):
     codec, _, params = random_model(small("paper"), random_pairs(0, 3))
     params["params"]["decoder"]["readout"]["to_bits"]["bias"] += 50  # No tree ends of itself.

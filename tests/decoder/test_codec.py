@@ -84,5 +84,5 @@ def test_trees_pack_and_unpack_without_sentences_unless_they_copy():
 
 
 def test_a_vocabulary_lists_the_string_of_each_number():
-    labels = TreeCodec.fit([Tree.node("f", "a")], small(topology="tokens")).labels
+    labels = TreeCodec.fit([Tree.node("f", "a")], TreeConfig(topology="tokens")).labels
     assert list(labels) == ["<unk>", "<unk>", "a", "f"] and list(labels).index("f") == labels["f"]

@@ -7,13 +7,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from drnn_jax.data.topology import TOPOLOGIES
-from drnn_jax.data.vocabulary import UNKNOWN
-from drnn_jax.errors import InputError
 from drnn_jax.hardware import select_tuning
+from drnn_jax.nn.decoder.attributes import Attributes, make_attributes
 from drnn_jax.nn.decoder.fast_advance import FastAdvance, has_fast_advance
 from drnn_jax.nn.decoder.memory import MemoryView, memory_of
 from drnn_jax.nn.decoder.readout import NodeFeatures
-from drnn_jax.nn.decoder.stepper import ANCESTRAL, Attributes, Factors, NodeState, Stepper, WithFastPath
+from drnn_jax.nn.decoder.stepper import ANCESTRAL, Factors, NodeState, Stepper, WithFastPath
 from drnn_jax.nn.encoding import Encoding
 from drnn_jax.nn.packing.forest import Blocks, Site
 from drnn_jax.nn.sharding import replicated
@@ -63,16 +62,11 @@ def make_stepper(decoder: "DRNN", params: PyTree, encoding: Encoding, attributes
     def attributes_of(state: NodeState, site: Site, label: Array, index: Array) -> Array:
         assert attributes is not None
         output = bound().features_at(view_of(site), state, site).output
-        made = jax.vmap(attributes)(output, label, site, index)
-        if made.ndim != 2:
-            raise InputError(f"`attributes` returned the shape {made.shape[1:]} for a node. It must return a vector.")
-        # A token that the topology adds has zeros, as it has in training.
-        is_token = (label != UNKNOWN) & (label < topology.reserved)
-        return jnp.where(is_token[:, None], 0, made)
+        return make_attributes(attributes, topology, output, label, site, index)
 
-    has_attributes = attributes is not None or bound().reads_attributes
+    attribute_size = bound().attribute_size
     fast_advance = None
-    if tuning.merge_kernels and not has_attributes and has_fast_advance(config, memory):
+    if tuning.merge_kernels and not attribute_size and has_fast_advance(config, memory):
         fast_advance = FastAdvance(config, replicated(params["params"]), source_state, trees)
     return Stepper(
         topology,
@@ -82,4 +76,5 @@ def make_stepper(decoder: "DRNN", params: PyTree, encoding: Encoding, attributes
         tuning=tuning,
         reads_bits=config.bit_context,
         attributes=None if attributes is None else attributes_of,
+        attribute_size=attribute_size,
     )

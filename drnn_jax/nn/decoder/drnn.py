@@ -23,12 +23,13 @@ from drnn_jax.errors import InputError
 from drnn_jax.hardware import Tuning
 from drnn_jax.nn.arrays import BatchArray, gather, gather_or_zeros
 from drnn_jax.nn.decoder.anchors import Anchors
+from drnn_jax.nn.decoder.attributes import Attributes, check_attribute_size
 from drnn_jax.nn.decoder.binding import make_stepper
 from drnn_jax.nn.decoder.distances import Distances
 from drnn_jax.nn.decoder.likelihood import Likelihood
 from drnn_jax.nn.decoder.memory import Attention, MemoryView, memory_of
 from drnn_jax.nn.decoder.readout import NodeFeatures, Readout
-from drnn_jax.nn.decoder.stepper import Attributes, NodeState, Stepper
+from drnn_jax.nn.decoder.stepper import NodeState, Stepper
 from drnn_jax.nn.encoding import Encoding
 from drnn_jax.nn.packing.forest import BIT_PATTERNS, Forest, Site, bits_as_number
 from drnn_jax.nn.precision import VECTORS, Dense
@@ -233,32 +234,17 @@ class DRNN(Layer):
                     "this model has `bit_context`, so its cells read `site.bits`. Give each Site its bits."
                 )
             vectors += gather(self.bit_vectors, bits)
-        self._check_attributes(attributes)
+        if not self.is_initializing():
+            check_attribute_size(0 if attributes is None else attributes.shape[1], self.attribute_size)
         if attributes is not None:
             vectors += self.from_attributes(jnp.asarray(attributes, vectors.dtype))
         return vectors if source is None else jnp.hstack([vectors, source])
 
     @property
-    def reads_attributes(self) -> bool:
-        """Whether the bound parameters were initialised on a forest with attributes."""
-        return self.has_variable("params", "from_attributes")
-
-    def _check_attributes(self, attributes: BatchArray | None) -> None:
-        if self.is_initializing():
-            return
-        if not self.reads_attributes:
-            if attributes is not None:
-                raise InputError(
-                    "these nodes have attributes, but the model has no weights for them. Give `init` a forest that "
-                    "has `attributes`, or leave them out."
-                )
-            return
-        width = len(self.get_variable("params", "from_attributes")["kernel"])
-        if attributes is None or attributes.shape[1] != width:
-            raise InputError(
-                f"this model reads attributes of width {width} at each node. Set them with "
-                "`forest.replace(attributes=...)`, or for a search give `stepper` the function `attributes`."
-            )
+    def attribute_size(self) -> int:
+        """The width of the attributes on which the bound parameters were initialised, or 0."""
+        weights = self.get_variable("params", "from_attributes")
+        return len(weights["kernel"]) if weights else 0
 
     def _predecessor_inputs(self, view: MemoryView | None, label: Int[Array, "nodes"], site: Site) -> Array:
         source = self.source_state(view, label, self.anchor(view, label))

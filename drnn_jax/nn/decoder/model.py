@@ -15,9 +15,10 @@ from drnn_jax.data.tree_config import TreeConfig
 from drnn_jax.errors import InputError
 from drnn_jax.hardware import Tuning
 from drnn_jax.nn.arrays import gather, take_rows
+from drnn_jax.nn.decoder.attributes import Attributes
 from drnn_jax.nn.decoder.drnn import DRNN
 from drnn_jax.nn.decoder.likelihood import Likelihood
-from drnn_jax.nn.decoder.stepper import Attributes, NodeState, Stepper
+from drnn_jax.nn.decoder.stepper import NodeState, Stepper
 from drnn_jax.nn.decoder.tagger import Tagger
 from drnn_jax.nn.encoding import EncoderConfig, encoder_class
 from drnn_jax.nn.packing.forest import Forest, Site

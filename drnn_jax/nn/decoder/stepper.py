@@ -16,9 +16,6 @@ from drnn_jax.nn.packing.forest import Site
 ANCESTRAL = 0
 """The cell that leads to a first child. Cell 1 leads to a next sibling, and cell 2 to a left child's next sibling."""
 
-Attributes = Callable[[Float[Array, "state"], Int[Array, ""], Site, Int[Array, ""]], Float[Array, "width"]]
-"""`attributes(output, label, site, index)` makes the attributes of one node, which has this index in its tree."""
-
 
 def cell_of(site: Site) -> Int[Array, "nodes"]:
     """Return the cell that computes the state of the node at each site."""
@@ -80,6 +77,7 @@ class Stepper:
         reads_bits: Whether `advance` reads `site.bits`. If not, a beam's hypotheses share nodes that differ only there.
         attributes: `attributes(state, site, label, index)` returns `[nodes, width]` for nodes that have just been
             labelled. Their successors find that in `site.attributes`. It is None if the nodes have no attributes.
+        attribute_size: The width of those attributes.
         node_limits: A limit for each tree, which holds where it is below a search's `max_nodes`.
 
     Example:
@@ -103,6 +101,7 @@ class Stepper:
     tags: Float[Array, "trees length tags"] | None = None
     reads_bits: bool = False
     attributes: Callable[[PyTree, Site, Array, Array], Float[Array, "nodes width"]] | None = None
+    attribute_size: int = 0
     node_limits: Int[BatchArray, "trees"] | None = None
 
     @property

@@ -42,7 +42,8 @@ def _backward(_: None, d_score: Array | SymbolicZero) -> tuple[None, None]:
         raise InputError(
             "a search's `score` cannot be differentiated. Score its trees with "
             "`model.apply(params, sentences, found.forest).tree`, which gives the same numbers and their gradient. "
-            "To use it as a constant, write `jax.lax.stop_gradient(found.score)`."
+            "For a policy gradient, use `tree_log_probability`. "
+            "To use the score as a constant, write `jax.lax.stop_gradient(found.score)`."
         )
     return None, None
 

@@ -1,7 +1,7 @@
 """A stepper under a constraint. Every search computes its states and ranks its choices through this class alone."""
 
 import math
-from functools import cached_property, reduce
+from functools import reduce
 from typing import NamedTuple
 
 import jax
@@ -85,12 +85,8 @@ class ConstrainedStepper:
         return None if make is None else make(state.model, node.site, label, node.index).astype(jnp.float32)
 
     def zero_attributes(self, rows: int) -> Float[Array, "rows width"] | None:
-        return None if self.stepper.attributes is None else jnp.zeros((rows, self._attribute_width), jnp.float32)
-
-    @cached_property
-    def _attribute_width(self) -> int:
-        tree = jnp.arange(self.trees)
-        return int(jax.eval_shape(self.attributes, State(self.stepper.root, None), roots(tree), tree).shape[1])
+        """Return room for the attributes of so many nodes, if the stepper makes any."""
+        return None if self.stepper.attributes is None else jnp.zeros((rows, self.stepper.attribute_size), jnp.float32)
 
     def state_table(self, rows: int) -> State:
         """Return the roots' states, followed by room for so many more."""
