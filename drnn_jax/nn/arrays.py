@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from drnn_jax.nn import compiler  # noqa: F401  Every model imports this module, and needs the remedies in that one.
-from drnn_jax.nn.sharding import replication
+from drnn_jax.nn.sharding import on_one_mesh, replication
 
 T = TypeVar("T")
 
@@ -55,7 +55,8 @@ def write_rows(record: T, rows: T, start: jax.Array) -> T:
     """Return a record of arrays with `rows` written over it, from row `start` on."""
 
     def write(old: jax.Array, new: jax.Array) -> jax.Array:
-        return jax.lax.dynamic_update_slice_in_dim(old, new.astype(old.dtype), start, 0, allow_negative_indices=False)
+        old, new = on_one_mesh(old, new.astype(old.dtype))
+        return jax.lax.dynamic_update_slice_in_dim(old, new, start, 0, allow_negative_indices=False)
 
     return jax.tree.map(write, record, rows)
 

@@ -38,3 +38,12 @@ def replicated(arrays: PyTree) -> PyTree:
         return array if sharding is None else jax.sharding.reshard(array, sharding)
 
     return jax.tree.map(replicate, arrays)
+
+
+def on_one_mesh(*arrays: jax.Array) -> tuple[jax.Array, ...]:
+    """Replicate the arrays over the mesh that some of them have. Outside `jax.set_mesh`, a fresh array has none."""
+    meshes = [jax.typeof(array).sharding.mesh for array in arrays]
+    explicit = [mesh for mesh in meshes if mesh.explicit_axes]
+    if len(explicit) in (0, len(arrays)):
+        return arrays
+    return tuple(jax.sharding.reshard(array, NamedSharding(explicit[0], PartitionSpec())) for array in arrays)
