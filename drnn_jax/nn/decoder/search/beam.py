@@ -280,7 +280,9 @@ class _BeamSearch:
         has_edge = edges_of(self.model.topology, node.site, label, chosen.choice) & is_growing[:, None]
         key = self.evaluator.key(state_row, chosen.candidate, chosen.choice)
         first_row = self.model.trees + beam.step * self.lanes
-        attributes = self.model.attributes(take_rows(beam.evaluated.states, state_row), node, label)
+        attributes = None
+        if self.model.stepper.attributes:
+            attributes = self.model.attributes(take_rows(beam.evaluated.states, state_row), node, label)
         decision = _Decision(node, label, has_edge, attributes, state_row, key)
         decisions = write_rows(beam.decisions, Packed.of(decision), first_row)
         row = first_row + jnp.arange(self.lanes)[:, None]
