@@ -130,7 +130,7 @@ class JaxTreeEngine:
         arrays = SentenceArrays(sentences)
         constraint = StaticConstraint(query.constraint) if query.constraint else None
         shared = _Shared(self._device_params, constraint, self._grammar(query))
-        rare = []
+        rare: list[int] = []
         for length, indices in length_classes(sentences.lengths, share_up_to=_SHARED_LENGTH):
             length = max(length, _SHORTEST_LENGTH)
             self._check_size(query.search, 1, length, query.node_limit(length))

@@ -243,7 +243,7 @@ class DRNN(Layer):
     @property
     def attribute_size(self) -> int:
         """The width of the attributes on which the bound parameters were initialised, or 0."""
-        weights = self.get_variable("params", "from_attributes")
+        weights: PyTree = self.get_variable("params", "from_attributes")
         return len(weights["kernel"]) if weights else 0
 
     def _predecessor_inputs(self, view: MemoryView | None, label: Int[Array, "nodes"], site: Site) -> Array:
