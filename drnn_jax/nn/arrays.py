@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from drnn_jax.nn import compiler  # noqa: F401  Every model imports this module, and needs the remedies in that one.
+from drnn_jax.nn.sharding import on_one_mesh, replication
 
 T = TypeVar("T")
 
@@ -35,7 +36,7 @@ def gather_or_zeros(rows: BatchArray, index: BatchArray) -> jax.Array:
 
 
 def _gather(rows: jax.Array, index: Index) -> jax.Array:
-    return rows.at[index].get(mode="clip", wrap_negative_indices=False)
+    return rows.at[index].get(mode="clip", wrap_negative_indices=False, out_sharding=replication(rows))
 
 
 _gather_half_precision = jax.custom_jvp(_gather)
@@ -54,7 +55,8 @@ def write_rows(record: T, rows: T, start: jax.Array) -> T:
     """Return a record of arrays with `rows` written over it, from row `start` on."""
 
     def write(old: jax.Array, new: jax.Array) -> jax.Array:
-        return jax.lax.dynamic_update_slice_in_dim(old, new.astype(old.dtype), start, 0, allow_negative_indices=False)
+        old, new = on_one_mesh(old, new.astype(old.dtype))
+        return jax.lax.dynamic_update_slice_in_dim(old, new, start, 0, allow_negative_indices=False)
 
     return jax.tree.map(write, record, rows)
 
