@@ -5,7 +5,7 @@ from types import ModuleType
 
 from drnn_jax.errors import InputError
 
-_PURPOSES = {"pretrained": "a pretrained encoder", "align": "word alignment"}
+_PURPOSES = {"pretrained": "a pretrained encoder", "align": "word alignment", "pydantic": "a schema from Python types"}
 
 
 def import_extra(library: str, extra: str = "pretrained") -> ModuleType:

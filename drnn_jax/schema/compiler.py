@@ -8,11 +8,12 @@ from a wider one, in which the model can point at any token for a number, and ar
 """
 
 import json
+from collections.abc import Container
 from typing import Any, NamedTuple, TypeAlias
 
 from drnn_jax.errors import InputError
 from drnn_jax.schema.automaton import MOST_RULES, Automaton, Copy, Expansion, Symbol, explore
-from drnn_jax.schema.json_schema import Alternative, Schema, Subschema
+from drnn_jax.schema.json_schema import Alternative, Schema, Subschema, type_of
 from drnn_jax.schema.layout import FILLERS, LITERAL, NUMBER_KINDS, Branch, Layout, branch_name
 from drnn_jax.schema.spans import KEY, KINDS
 
@@ -82,10 +83,11 @@ class _Compiler:
         rules: dict[Symbol, tuple[State, State]] = {}
 
         fillers = [filler for type, filler in FILLERS.items() if type in choices.copied]
-        for literal in self._allowed([*choices.literals, *self._layout.literals.get(place.name, ()), *fillers], mask):
+        literals = [*choices.literals, *self._layout.literals.get(place.name, ()), *fillers]
+        for literal in self._allowed(literals, mask, choices.copied):
             rules[LITERAL + literal] = (self._end, sibling)
 
-        copied = choices.copied & {type for other in mask.alternatives if other.values is None for type in other.types}
+        copied = choices.copied & {type for other in mask.alternatives for type in _copied_types(other)}
         number_kinds = {kind for type, kind in NUMBER_KINDS.items() if type in copied}
         for kind in KINDS:
             may_be_number = bool(number_kinds) if self._numbers_anywhere else kind in number_kinds
@@ -127,8 +129,7 @@ class _Compiler:
             # An unknown function's name is the cause of its unknown keys, so a value comes first.
             kind, alternative, text = min(missing, key=lambda mention: mention.kind != "value")
             cause = f"the schema has the {kind} {text} at {alternative.pointers[0]}, which this model cannot write"
-            reason = "A schema can only narrow what was trained, and cannot list the values of what is copied"
-            raise InputError(f"{cause}. {reason}. Remove it, or train with it.")
+            raise InputError(f"{cause}. A schema can only narrow what was trained. Remove it, or train with it.")
 
     def _rules_of_keys(self, trained: Alternative, mask: Alternative) -> list[_KeyRule]:
         if (trained, mask) in self._key_rules:
@@ -188,18 +189,28 @@ class _Compiler:
         allows_required_keys = all(mask.at_key(key).alternatives for key in trained.required)
         return has_constants and allows_required_keys and keys >= mask.required.keys()
 
-    def _allowed(self, literals: list[str], mask: Subschema) -> list[str]:
-        """Return the literals that the mask accepts, and note those that it lists."""
+    def _allowed(self, literals: list[str], mask: Subschema, copied: Container[str] = ()) -> list[str]:
+        """Return the literals that the mask accepts, and note those that it lists. Some types may be `copied` too."""
         known = set(literals)
         for alternative in mask.alternatives:
             if alternative.listed and alternative.values:
                 for value in alternative.values:
                     if value != "null":  # A mask often adds `null` only to make a key optional.
-                        self._note(_Mention("value", alternative, value), value in known)
+                        # A list of values can turn a copied string into any JSON.
+                        is_copied = "string" in copied or type_of(json.loads(value)) in copied
+                        self._note(_Mention("value", alternative, value), value in known or is_copied)
         return [value for value in literals if mask.accepts(json.loads(value))]
 
     def _note(self, mention: _Mention, is_writable: bool) -> None:
         self._is_writable[mention] = is_writable or self._is_writable.get(mention, False)
+
+
+def _copied_types(mask: Alternative) -> frozenset[str]:
+    """Return the types of which the mask may allow a copied value. Only the request tells whether an `enum` has it."""
+    if mask.values is None:
+        return mask.types
+    types = frozenset(type_of(json.loads(value)) for value in mask.values)
+    return types | {"string"} if types - {"null"} else types
 
 
 def _counterpart(branch: Branch, fitting: list[Alternative]) -> Alternative:

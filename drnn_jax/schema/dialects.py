@@ -12,41 +12,27 @@ from jsonschema import Draft4Validator, Draft202012Validator
 from drnn_jax.errors import InputError
 from drnn_jax.formats.json_values import json_pointer
 from drnn_jax.schema.json_schema import Keywords, Schema, copy_of_json
-from drnn_jax.schema.validation import Draft, draft_of
+from drnn_jax.schema.parts import Part, parts_of
+from drnn_jax.schema.tools import as_json_schema
+from drnn_jax.schema.validation import KEYWORDS_OF_ANY_DRAFT, Draft, draft_of
 
-# The keywords under which schemas stand: by name, or else alone or in a list. OpenAPI has `components/schemas`.
-_WITH_NAMED_SCHEMAS = {"properties", "patternProperties", "dependentSchemas", "dependencies"}
-_WITH_NAMED_SCHEMAS |= {"$defs", "definitions", "schemas"}
-_WITH_SCHEMAS = {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "additionalProperties", "propertyNames"}
-_WITH_SCHEMAS |= {"items", "prefixItems", "additionalItems", "contains", "unevaluatedItems", "unevaluatedProperties"}
-_WITH_SCHEMAS |= {"components"}
-
-_OF_ANY_DRAFT = {*Draft4Validator.VALIDATORS, *Draft202012Validator.VALIDATORS}
 _BOUNDS = {"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}
 _WRAPPERS = {"parameters", "input_schema", "inputSchema", "function", "schema", "json_schema"}
 
 
-class _Part(NamedTuple):
-    """An object in the document that is a schema. One with an `$id` counts as a document of its own."""
-
-    keywords: Keywords
-    path: tuple[str | int, ...] = ()  # from the top of its document
-    outer: tuple["_Part", ...] = ()  # the parts around it in that document, the nearest first
-
-
 class _Definition(NamedTuple):
     schema: object
-    owner: _Part
+    owner: Part
 
 
 def read_schema(given: object) -> Schema:
-    """Check a schema that a user gives. One that constrains nothing is a mistake, unless it is `{}` or `true`."""
-    schema = standard_schema(given)
-    if isinstance(given, dict) and given and not schema.constrains():
+    """Check a user's schema or tools. A schema that constrains nothing is a mistake, unless it is `{}` or `true`."""
+    document = as_json_schema(given)
+    schema = standard_schema(document)
+    if isinstance(document, dict) and document and not schema.constrains():
         raise InputError(
-            "the schema allows any value, so it may be an example of a value, or a list of tools. Give a JSON Schema "
-            "with keywords such as `type` and `properties`. For tools, put a schema for each call in an `anyOf`, with "
-            "the tool's name as a `const`. `{}` allows anything."
+            "the schema allows any value, so it may be an example of a value. Give a JSON Schema with keywords such "
+            "as `type` and `properties`, or a list of tools. `{}` allows anything."
         )
     return schema
 
@@ -58,39 +44,21 @@ def standard_schema(given: object) -> Schema:
     if isinstance(document, bool):
         return Schema(document)
     wrappers = document.keys() & _WRAPPERS
-    if wrappers and document.keys() & _OF_ANY_DRAFT <= {"type"}:
-        raise InputError(f"this describes a tool, and is no schema itself. Give the schema under {min(wrappers)!r}.")
+    if wrappers and document.keys() & KEYWORDS_OF_ANY_DRAFT <= {"type"}:
+        raise InputError(f"this wraps a schema, and is no schema itself. Give the one under {min(wrappers)!r}.")
 
     steps = [_apply_discriminator, _apply_nullable, _anchor_reference]
-    if any(_is_of_another_draft(part.keywords, draft) for part in _parts(document)):
+    if any(_is_of_another_draft(part.keywords, draft) for part in parts_of(document)):
         steps.insert(0, _update_to_latest_draft)
     for step in steps:
-        for part in _parts(document):  # A step may move parts, so the next one finds them anew.
+        for part in list(parts_of(document)):  # A step may move parts, so the next one finds them anew.
             step(part)
     return Schema(document)
 
 
-def _parts(document: Keywords) -> list[_Part]:
-    """Return the parts of a document. The walk of `referencing` needs a valid one, and knows one draft only."""
-    parts = [_Part(document)]
-    for part in parts:
-        inner: dict[tuple[str | int, ...], object] = {}
-        for keyword, value in part.keywords.items():
-            if keyword in _WITH_NAMED_SCHEMAS and isinstance(value, dict):
-                inner |= {(keyword, name): schema for name, schema in value.items()}
-            elif keyword in _WITH_SCHEMAS and isinstance(value, list):
-                inner |= {(keyword, index): schema for index, schema in enumerate(value)}
-            elif keyword in _WITH_SCHEMAS:
-                inner[(keyword,)] = value
-        for path, schema in inner.items():
-            if isinstance(schema, dict):
-                parts.append(_Part(schema) if "$id" in schema else _Part(schema, part.path + path, (part, *part.outer)))
-    return parts
-
-
 def _is_of_another_draft(keywords: Keywords, draft: Draft) -> bool:
     """Return whether the document's draft would ignore or refuse something here that another draft defines."""
-    if (keywords.keys() & _OF_ANY_DRAFT) - {*draft.VALIDATORS, *_BOUNDS}:
+    if (keywords.keys() & KEYWORDS_OF_ANY_DRAFT) - {*draft.VALIDATORS, *_BOUNDS}:
         return True
     if isinstance(keywords.get("items"), list) and draft is Draft202012Validator:
         return True
@@ -98,7 +66,7 @@ def _is_of_another_draft(keywords: Keywords, draft: Draft) -> bool:
     return any(isinstance(keywords[bound], bool) != (draft is Draft4Validator) for bound in keywords.keys() & _BOUNDS)
 
 
-def _update_to_latest_draft(part: _Part) -> None:
+def _update_to_latest_draft(part: Part) -> None:
     keywords = part.keywords
     keywords.pop("$schema", None)
     additional_items = keywords.pop("additionalItems", None)
@@ -121,7 +89,7 @@ def _update_to_latest_draft(part: _Part) -> None:
             keywords["$anchor"] = anchor
 
 
-def _apply_discriminator(part: _Part) -> None:
+def _apply_discriminator(part: Part) -> None:
     """Give each branch of a union the values of the key that OpenAPI's `discriminator` tells them apart by."""
     key = _at(part.keywords, "discriminator", "propertyName")
     branches = part.keywords.get("oneOf", part.keywords.get("anyOf"))
@@ -154,7 +122,7 @@ def _listed_values(definition: object, key: str) -> list[object]:
     return []
 
 
-def _apply_nullable(part: _Part) -> None:
+def _apply_nullable(part: Part) -> None:
     """Let a part with OpenAPI's `nullable` allow null."""
     keywords = part.keywords
     if keywords.get("nullable") is not True:
@@ -172,7 +140,7 @@ def _apply_nullable(part: _Part) -> None:
         keywords["anyOf"] = [combined, {"type": "null"}]
 
 
-def _anchor_reference(part: _Part) -> None:
+def _anchor_reference(part: Part) -> None:
     """Lead a reference to the definitions of the schema that it was written in, before that was pasted into another."""
     reference = part.keywords.get("$ref", "")
     definitions = _definitions(reference, part)
@@ -187,7 +155,7 @@ def _anchor_reference(part: _Part) -> None:
         raise InputError(f"{reference!r} has different definitions at #{pointer} and at the top. Rename one of them.")
 
 
-def _definitions(reference: object, part: _Part) -> list[_Definition]:
+def _definitions(reference: object, part: Part) -> list[_Definition]:
     """Return what a reference would name in a part and in each of those around it, the nearest first."""
     if not isinstance(reference, str) or not reference.startswith(("#/$defs/", "#/definitions/", "#/components/")):
         return []

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from urllib.parse import quote
 
 import regex
-from jsonschema import Draft202012Validator, FormatChecker, SchemaError, ValidationError, validators
+from jsonschema import Draft4Validator, Draft202012Validator, FormatChecker, SchemaError, ValidationError, validators
 from jsonschema.protocols import Validator
 from referencing import Registry
 
@@ -17,6 +17,8 @@ from drnn_jax.formats.json_values import json_pointer, shorten
 
 Draft: TypeAlias = type[Validator]
 Errors: TypeAlias = Iterator[ValidationError]
+
+KEYWORDS_OF_ANY_DRAFT = {*Draft4Validator.VALIDATORS, *Draft202012Validator.VALIDATORS}
 
 _HOST_LABEL = r"(?!-)[{0}-]{{1,63}}(?<!-)"
 _JSON_POINTER = r"(/([^~/]|~[01])*)*"
@@ -38,7 +40,7 @@ _FORMAT_PATTERNS = {
 def draft_of(document: object) -> Draft:
     """Return the library's validator for the draft that a schema names, which is 2020-12 by default."""
     if not isinstance(document, dict | bool):
-        raise InputError("the schema is no JSON object. To offer several functions, put their schemas in an `anyOf`.")
+        raise InputError("the schema is no JSON object. Give a JSON Schema, or a list of tools.")
     named = document.get("$schema", "") if isinstance(document, dict) else ""
     if not isinstance(named, str) or "draft-03" in named:
         raise InputError("the schema's `$schema` is not supported. Remove it, or name draft 4 or a later one.")

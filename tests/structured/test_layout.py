@@ -112,7 +112,7 @@ SHAPES = jax.eval_shape(CODEC.model().init, jax.random.key(0), *BATCH)
         ({"type": "array", "minItems": 3, "maxItems": 2}, "no finite value"),
         ({"type": "array", "minItems": 10**9}, "too large"),
         ({"allOf": [{"anyOf": [{"required": [f"a{i}"]}, {"required": [f"b{i}"]}]} for i in range(40)]}, "too large"),
-        ({"name": "call", "parameters": {"type": "object"}}, "under 'parameters'"),
+        ({"name": "call", "schema": {"type": "object"}}, "under 'schema'"),
     ],
 )
 def test_a_bad_schema_is_refused_before_any_folder_is_made(document, message, tmp_path):

@@ -66,8 +66,7 @@ def test_a_schema_means_what_its_author_meant(document, valid, invalid):
 @pytest.mark.parametrize(
     "document",
     [
-        {"tools": [{"type": "function", "function": {"name": "f", "parameters": closed()}}]},
-        {"name": "f", "description": "d", "inputSchema": closed()},
+        {"name": "f", "schema": closed()},
         {"anyOf": [{"name": "f", "inputSchema": closed()}, closed()]},
         {"function": "call", "name": "Ada"},
         {"title": "Call", "$defs": {"call": closed()}},
