@@ -34,6 +34,7 @@ def write_answers(
         optional = {
             "abstained": answer.abstained or None,
             "errors": answer.errors or None,
+            "corrected": answer.corrected or None,
             "score": answer.score if scores or has_alternatives else None,
             "confidence": answer.confidence if scores or has_alternatives else None,
             "offsets": answer.offsets if offsets else None,

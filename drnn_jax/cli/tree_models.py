@@ -43,7 +43,7 @@ ExportFlags = overrides(Search, but=["n_best"])
 
 _TEMPLATE = 'Write only trees that fill the holes of this one, such as "(and (call _) ...)".'
 Template = Annotated[str | None, arg(metavar="TREE", help=_TEMPLATE)]
-Narrowing = Annotated[str | None, arg(metavar="FILE", help="For a JSON model, a schema that narrows its own.")]
+Narrowing = Annotated[str | None, arg(metavar="FILE", help="For a JSON model, a schema or tools that narrow its own.")]
 
 
 def train(
@@ -77,7 +77,7 @@ def train(
         dev_columns: The columns of --dev, if they differ from --columns.
         preset: Our default model and recipe, or the published ones. The options below override either.
         vectors: Word vectors in GloVe's text format.
-        schema: The JSON Schema of the targets, for JSON data. By default it is inferred from them.
+        schema: For JSON data, the JSON Schema of the targets, or a list of tools. By default it is inferred.
         init: Start from this trained model. It gives the model's options, and gains any new words and labels.
         grammar: Let the model write only the patterns of parents, siblings and arities that the training trees have.
         source_format: With --encoder tree, the notation of the source trees. By default it is that of --format.
@@ -130,6 +130,7 @@ def predict(
     scores: flags.Switch = False,
     column: flags.Column = None,
     schema: Narrowing = None,
+    values: Annotated[str | None, arg(metavar="FILE")] = None,
     template: Template = None,
     min_confidence: Annotated[float | None, arg(metavar="P")] = None,
     offsets: flags.Switch = False,
@@ -143,6 +144,7 @@ def predict(
         to: The notation to write. The default is that of the training data. `text` is a tree's words.
         scores: Write each sentence's trees as one line of JSON, with their log-probabilities. --n-best implies it.
             A JSON model adds the score and the confidence to its records.
+        values: For a JSON model, a list of names for each key. The answers prefer them, and give their listed form.
         min_confidence: For a JSON model, abstain where the confidence is lower than this.
         offsets: For a JSON model, say where each copied value stands in the request.
         engine: What runs the search. By default it is the native engine, on a CPU and for all that it covers.
@@ -154,9 +156,12 @@ def predict(
             raise InputError("this model writes JSON, so --to and --template do not apply. See --schema.", model)
         from drnn_jax.cli.answers import write_answers
 
-        return write_answers(_narrowed(parser, schema), sentences, column, scores, offsets, min_confidence, options)
-    if schema or offsets or min_confidence is not None:
-        raise InputError("--schema, --offsets and --min-confidence are for models that were trained on JSON.", model)
+        parser = _narrowed(parser, schema)
+        parser = parser if values is None else parser.with_values(values)
+        return write_answers(parser, sentences, column, scores, offsets, min_confidence, options)
+    if schema or values or offsets or min_confidence is not None:
+        flags_of_json = "--schema, --values, --offsets and --min-confidence"
+        raise InputError(f"{flags_of_json} are for models that were trained on JSON.", model)
     scores = scores or Search(**options).n_best > 1
     notation = parser.format if to in (None, parser.format) else to  # The model's own format knows its arities.
 

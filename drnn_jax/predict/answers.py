@@ -9,13 +9,16 @@ from typing import Any, NamedTuple
 from drnn_jax.data.raw import tokenize
 from drnn_jax.predict.calibration import Calibration
 from drnn_jax.predict.candidates import Candidate, choose, distinct
+from drnn_jax.predict.listed_values import with_listed_values
 from drnn_jax.predict.predictions import Prediction
+from drnn_jax.predict.value_lists import Mention
 from drnn_jax.schema.decoding import decode
 from drnn_jax.schema.json_schema import Schema
 from drnn_jax.schema.layout import Layout
 from drnn_jax.schema.spans import numbers_by_position
 
 _LARGEST_MARGIN = 10.0
+_SUREST_CORRECTION = 0.8  # What looks like a slip may be a name that the list lacks, and no dev data shows how often.
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Answer:
         offsets: For each copied string and number, its JSON pointer, and its start and end in `source`.
         errors: Why the model abstained, and what it understood. It is empty if there is an answer.
         alternatives: With `n_best`, the next best valid values, as answers without a confidence.
+        corrected: For each listed value that the request spells otherwise, its JSON pointer and what was typed.
 
     Example:
         >>> Answer("call Ada", {"name": "Ada"}, offsets={"/name": (5, 8)}).abstained
@@ -45,6 +49,7 @@ class Answer:
     offsets: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     errors: Sequence[str] = ()
     alternatives: Sequence["Answer"] = ()
+    corrected: Mapping[str, str] = field(default_factory=dict)
 
 
 class Uncalibrated(NamedTuple):
@@ -60,7 +65,7 @@ class Uncalibrated(NamedTuple):
             return answer
         if answer.abstained:
             return replace(answer, confidence=0.0)
-        confidence = calibration(self.features)
+        confidence = min(calibration(self.features), _SUREST_CORRECTION if answer.corrected else 1.0)
         if confidence >= (min_confidence or 0):
             return replace(answer, confidence=confidence)
         reason = f"the confidence is below {min_confidence}"
@@ -85,7 +90,7 @@ class AnswerRules:
     n_best: int = 1
     allows_cut: bool = False
 
-    def answer(self, text: str, predictions: Sequence[Prediction]) -> Uncalibrated:
+    def answer(self, text: str, predictions: Sequence[Prediction], mentions: Sequence[Mention] = ()) -> Uncalibrated:
         """Answer a request from its trees, which come best first."""
         tokens = tokenize(text)
         if not predictions:
@@ -97,11 +102,13 @@ class AnswerRules:
 
         def candidate_of(prediction: Prediction) -> Candidate:
             decoded = decode(self.layout, prediction.tree, tokens, numbers)
-            return Candidate(prediction.tree, prediction.ranking_score, decoded, schemas, self._flaw(prediction))
+            candidate = Candidate(prediction.tree, prediction.ranking_score, decoded, schemas, self._flaw(prediction))
+            return with_listed_values(candidate, tokens, mentions)
 
         def answer_of(candidate: Candidate) -> Answer:
             score = prediction_of[candidate.tree].score
-            return Answer(text, candidate.decoded.value, score=score, offsets=candidate.decoded.offsets)
+            decoded = candidate.decoded
+            return Answer(text, decoded.value, score=score, offsets=decoded.offsets, corrected=candidate.corrected)
 
         candidates = distinct([candidate_of(prediction) for prediction in predictions])
         chosen = choose(candidates)

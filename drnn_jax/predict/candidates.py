@@ -5,8 +5,8 @@ model's best value, and no reason to give another: "volume 150" must not become 
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from drnn_jax.data.tree import Tree
@@ -33,6 +33,8 @@ class Candidate:
         decoded: The tree's value.
         schemas: The schemas that an answer must satisfy.
         flaw: Why the search's result is not the model's own choice, if it is not.
+        in_words: The value before a list made any of its strings into other JSON, or None if no list applies.
+        corrected: What was typed, by its JSON pointer, wherever a listed value is spelled otherwise.
     """
 
     tree: Tree
@@ -40,6 +42,8 @@ class Candidate:
     decoded: Decoded
     schemas: Sequence[Schema]
     flaw: str | None = None
+    in_words: object = None
+    corrected: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def errors(self) -> tuple[str, ...]:
@@ -48,13 +52,19 @@ class Candidate:
             return (self.flaw,)
         if is_too_deep(self.decoded.value):  # A recursive schema lets a barely trained model nest without end.
             return (f"the value is nested over {MAX_DEPTH} levels deep",)
-        faults = self.decoded.gaps or [error for schema in self.schemas for error in schema.errors(self.decoded.value)]
+        faults = self.decoded.gaps or [error for schema in self.schemas for error in self._errors_under(schema)]
         if not faults:
             return ()
         understood = to_json(self.decoded.value)
         if len(understood) > _LONGEST_QUOTE:
             understood = understood[:_LONGEST_QUOTE] + "..."
         return (*dict.fromkeys(faults), f"the request was understood as {understood}")
+
+    def _errors_under(self, schema: Schema) -> list[str]:
+        """Check the value. Where a list gives an id for a name, a schema may describe either."""
+        errors = schema.errors(self.decoded.value)
+        has_ids = errors and self.in_words is not None and self.in_words != self.decoded.value
+        return [] if has_ids and not schema.errors(self.in_words) else errors
 
 
 def distinct(candidates: Sequence[Candidate]) -> list[Candidate]:

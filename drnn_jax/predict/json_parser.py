@@ -4,9 +4,9 @@ import json
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, starmap
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +17,14 @@ from drnn_jax.data.vocabulary import Vocabulary
 from drnn_jax.engines.interface import Params
 from drnn_jax.errors import InputError, errors_at
 from drnn_jax.formats.json_values import read_json_file
-from drnn_jax.predict.answers import Answer, AnswerRules
+from drnn_jax.predict.answers import Answer, AnswerRules, Uncalibrated
 from drnn_jax.predict.calibration import Calibration
+from drnn_jax.predict.listed_search import ListedSearch, Search
 from drnn_jax.predict.parser import Parser, check_can_be_saved
 from drnn_jax.predict.predictions import Prediction
+from drnn_jax.predict.stand_ins import StandIns
 from drnn_jax.predict.streams import windows, with_first_records
+from drnn_jax.predict.value_lists import read_entries
 from drnn_jax.schema.automaton import Automaton
 from drnn_jax.schema.compiler import compile_layout
 from drnn_jax.schema.dialects import read_schema, standard_schema
@@ -49,6 +52,7 @@ class JsonParser:
         layout: The training schema, and how its values become trees.
         calibrations: What gives the confidence of a `"beam"` and of a `"greedy"` search. Empty without dev data.
         masks: The narrower schemas that `with_schema` gave, oldest first.
+        values: The lists that `with_values` gave.
 
     Example:
         >>> from drnn_jax import load
@@ -60,6 +64,7 @@ class JsonParser:
     layout: Layout
     calibrations: Mapping[str, Calibration] = field(default_factory=dict)
     masks: tuple[Schema, ...] = ()
+    values: ListedSearch | None = None
 
     @property
     def schema(self) -> Any:
@@ -112,7 +117,8 @@ class JsonParser:
 
         def answers(texts: Sequence[str], first_record: int) -> list[Answer]:
             trees = self.searcher.run(plan, _checked_texts(texts), first_record)
-            return [found.calibrated(calibration, min_confidence) for found in map(rules.answer, texts, trees)]
+            found = self._answers(rules, texts, trees, partial(self.searcher.run, plan))
+            return [answer.calibrated(calibration, min_confidence) for answer in found]
 
         return starmap(answers, with_first_records(text_lists))
 
@@ -130,7 +136,8 @@ class JsonParser:
         A request whose value the schema forbids gets no answer.
 
         Args:
-            schema: A JSON Schema. It is refused if it names a key or a value that the model cannot write.
+            schema: A JSON Schema, a list of tools or a Pydantic model. It is refused if it names a key or a value that
+                the model cannot write.
 
         Returns:
             A model that shares this one's parameters.
@@ -142,6 +149,30 @@ class JsonParser:
             [{'action': 'write', 'name': 'Ada'}, None]
         """
         return self.narrowed(read_schema(schema))
+
+    def with_values(self, values: Mapping[str, Iterable[Any]] | str | PathLike[str]) -> "JsonParser":
+        """Prefer an application's own names, and answer with their listed form, with no retraining.
+
+        The lists are indexed here, once. They replace any earlier ones, and `save` does not keep them.
+
+        Args:
+            values: A list for each key, or the path of a JSON file of them. An item is a string, or a dictionary with
+                any JSON as its `"value"` and a list of `"synonyms"`.
+
+        Returns:
+            A model that shares this one's parameters.
+
+        Example:
+            >>> from drnn_jax import load
+            >>> contacts = {"name": ["Ada", {"value": "Zoë Lee", "synonyms": ["Zoë"]}]}
+            >>> load("calls").with_values(contacts).predict(["Please call Zoë!"])
+            [{'action': 'dial', 'name': 'Zoë Lee'}]
+        """
+        path = fspath(values) if isinstance(values, str | PathLike) else None
+        with errors_at(path or "`values`", None):
+            entries = read_entries(values if path is None else read_json_file(path))
+            lists = ListedSearch.of(entries, self.layout, self.parser.codec, self._lists.stand_ins)
+        return replace(self, values=lists)
 
     def narrowed(self, mask: Schema) -> "JsonParser":
         """Like `with_schema`, for a schema that has been read."""
@@ -167,6 +198,8 @@ class JsonParser:
             >>> load("calls").warm_up(length=20)
         """
         self.searcher.warm_up(length, sentences, **_search_options(options))
+        if self._lists.index:
+            self._lists.stand_ins.by_key  # noqa: B018
 
     def export(self, *, sentences: int = 32, length: int = 64, **options: Any) -> bytes:
         """Serialise the search and the parameters with `jax.export`, for CPU, CUDA and TPU.
@@ -240,7 +273,8 @@ class JsonParser:
         trees, ranking = self.parser.export_predictions(_checked_texts(texts), results)
         beam = np.shape(results["beam_size"])[1] if "beam_size" in results else 1
         calibration = self._calibration(beam, min_confidence)
-        answers = map(self.answer_rules(allows_cut=ranking.has_limit).answer, texts, trees)
+        rules = self.answer_rules(allows_cut=ranking.has_limit)
+        answers = self._answers(rules, texts, trees, partial(self.trees, beam=beam))
         return [found.calibrated(calibration, min_confidence).target for found in answers]
 
     def save(self, folder: str | PathLike[str]) -> None:
@@ -293,6 +327,17 @@ class JsonParser:
     def searcher(self) -> Parser:
         """The tree model under a grammar that lets it show what it understood, even if that cannot be given."""
         return replace(self.parser, grammar=compile_layout(self.layout, numbers_anywhere=True), is_narrowed=False)
+
+    @cached_property
+    def _lists(self) -> ListedSearch:
+        """The user's lists. Without any, it still has the members of an `enum` that training hardly saw."""
+        return self.values or ListedSearch.of((), self.layout, self.parser.codec, StandIns(self.searcher))
+
+    def _answers(
+        self, rules: AnswerRules, texts: Sequence[str], trees: Sequence[Sequence[Prediction]], search: Search
+    ) -> list[Uncalibrated]:
+        readings = self._lists.read(texts, trees, search)
+        return [rules.answer(text, *reading) for text, reading in zip(texts, readings, strict=True)]
 
     def _calibration(self, beam: int, min_confidence: float | None) -> Calibration | None:
         """Return what gives the confidence under a beam of this width, after checking the threshold."""

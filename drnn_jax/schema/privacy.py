@@ -43,16 +43,21 @@ def with_private_values_withheld(layout: Layout, labels: Vocabulary, tags: Vocab
     """Find the private values of a model that was trained without looking for them, from its vocabularies."""
     if layout.withheld is not None:
         return layout
-    # Labels are sorted by falling count and then by spelling, so those seen once are in the last ascending run.
-    entries = labels.entries
-    first_rare = max((index for index in range(1, len(entries)) if entries[index] < entries[index - 1]), default=0)
-    rare = set(entries[first_rare:])
+    rare = rare_labels(labels)
     if tags:
         copied_keys = {tag.removeprefix("B") for tag in tags.entries if tag.startswith("B")}
     else:
         copied_keys = {place.key for place in layout.shared_places(layout)}
     private = _private_literals(layout, copied_keys, lambda literal: LITERAL + literal in rare)
     return replace(layout, withheld=with_additions({}, private))
+
+
+def rare_labels(labels: Vocabulary) -> set[str]:
+    """Return the labels that training saw least, which is once or never."""
+    # Labels are sorted by falling count and then by spelling, so these are in the last ascending run.
+    entries = labels.entries
+    first_rare = max((index for index in range(1, len(entries)) if entries[index] < entries[index - 1]), default=0)
+    return set(entries[first_rare:])
 
 
 def _private_literals(
