@@ -14,7 +14,7 @@ import pycrfsuite
 import drnn_jax as drnn
 
 Example = Mapping[str, Any]
-_PENALTIES = (0.003, 0.03, 0.3)
+PENALTIES = (0.003, 0.03, 0.3)
 
 
 class CrfCaller:
@@ -25,21 +25,21 @@ class CrfCaller:
         calls = [(words, call) for words, call in calls if not _nests(call)] or calls
         arguments = [(call["function"], *entry) for _, call in calls for entry in call["arguments"].items()]
         self._is_list = {(function, key): isinstance(value, list) for function, key, value in arguments}
-        self._classifier = _Crf((([_sentence_features(words)], [call["function"]]) for words, call in calls), penalty)
-        self._tagger = _Crf(((_word_features(w, call["function"]), _tags(w, call)) for w, call in calls), penalty)
+        self._classifier = Crf((([sentence_features(words)], [call["function"]]) for words, call in calls), penalty)
+        self._tagger = Crf(((word_features(w, call["function"]), _tags(w, call)) for w, call in calls), penalty)
 
     @classmethod
     def tuned(cls, examples: Sequence[Example], dev: Sequence[Example]) -> "CrfCaller":
         """Return the model whose L2 penalty is best on dev data."""
-        models = (cls(examples, penalty) for penalty in _PENALTIES)
+        models = (cls(examples, penalty) for penalty in PENALTIES)
         return max(models, key=lambda model: sum(model.predict(one["source"]) == one["target"] for one in dev))
 
     def predict(self, text: str) -> dict[str, Any]:
         """Return the call for a request. An argument that the function never had is dropped."""
         words = drnn.tokenize(text)
-        (function,) = self._classifier.tag([_sentence_features(words)])
+        (function,) = self._classifier.tag([sentence_features(words)])
         spans: list[list[Any]] = []
-        tags = self._tagger.tag(_word_features(words, function))
+        tags = self._tagger.tag(word_features(words, function))
         for tag, previous, (start, end) in zip(tags, ["O", *tags], words.offsets, strict=False):
             if tag.startswith("I") and tag[1:] == previous[1:]:
                 spans[-1][2] = end
@@ -54,7 +54,7 @@ class CrfCaller:
         return {"function": function, "arguments": arguments}
 
 
-class _Crf:
+class Crf:
     """A linear-chain CRF. On sequences of one item it is a logistic regression."""
 
     def __init__(self, sequences: Iterable[tuple[list[list[str]], list[str]]], penalty: float) -> None:
@@ -69,6 +69,7 @@ class _Crf:
         self._tagger = pycrfsuite.Tagger()
         self._tagger.open_inmemory(self._saved)
         self.tag = self._tagger.tag
+        self.probability = self._tagger.probability  # of some labels, for the sequence that was tagged last
 
 
 def _nests(call: Mapping[str, Any]) -> bool:
@@ -76,12 +77,12 @@ def _nests(call: Mapping[str, Any]) -> bool:
     return any(isinstance(value, dict) for values in lists for value in values)
 
 
-def _sentence_features(words: Sequence[str]) -> list[str]:
+def sentence_features(words: Sequence[str]) -> list[str]:
     lower = ["<start>", *map(str.lower, words)]
     return [*lower, *map(" ".join, pairwise(lower))]
 
 
-def _word_features(words: Sequence[str], function: str) -> list[list[str]]:
+def word_features(words: Sequence[str], function: str) -> list[list[str]]:
     lower = ["<edge>"] * 2 + [word.lower() for word in words] + ["<edge>"] * 2
     shapes = ["", *("0" if word.isdigit() else "A" if word[0].isupper() else "a" for word in words), ""]
     return [

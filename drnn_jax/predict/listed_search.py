@@ -124,7 +124,9 @@ class ListedSearch:
             if not mentions or not beam:
                 continue
             preferences = self._preferences(tokens, mentions, spans_of(beam[0].tree))
-            ranked = _best_first(_rewarded(found, _grown(found.tree, tokens, preferences), preferences) for found in beam)
+            ranked = _best_first(
+                _rewarded(found, _grown(found.tree, tokens, preferences), preferences) for found in beam
+            )
             readings[number] = Reading(ranked, [mention for mention in mentions if mention.key in self.listed_keys])
             copy = self._copy(tokens, preferences, ranked[0])
             if copy:
@@ -186,7 +188,11 @@ class ListedSearch:
         replaced = []
         for preference in chosen:
             if preference.bonus > _FAMILIAR_WORD or preference.literal:
-                stand_in = None if _SKIP_USED and preference.is_used(best.tree, spans) else self._stand_in(preference, best.tree)
+                stand_in = (
+                    None
+                    if _SKIP_USED and preference.is_used(best.tree, spans)
+                    else self._stand_in(preference, best.tree)
+                )
                 replaced += [(preference, stand_in)] if stand_in else []
         return _with_stand_ins(tokens, replaced) if replaced else None
 
@@ -260,7 +266,9 @@ def _grown(tree: Tree, tokens: Tokens, preferences: Sequence[_Preference]) -> Tr
         for mention, _, _ in preferences:
             if KEY + mention.key != span.key or not mention.holds(words[0], words[-1]):
                 continue
-            if not any(other is not span and other.first <= mention.last and mention.first <= other.last for other in spans):
+            if not any(
+                other is not span and other.first <= mention.last and mention.first <= other.last for other in spans
+            ):
                 labels[node] = pointer(mention.first)
                 labels[tree.parents.index(node)] = pointer(mention.last)
                 break

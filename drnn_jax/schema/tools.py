@@ -1,11 +1,11 @@
 """Turn the definitions of tools into the schema of one call, which is `{"name": ..., "arguments": {...}}`.
 
-    OpenAI, Chat Completions   {"type": "function", "function": {"name", "parameters"}}
-    OpenAI, Responses          {"type": "function", "name", "parameters"}
-    Anthropic                  {"name", "input_schema"}
-    Gemini                     {"functionDeclarations": [{"name", "parameters" or "parametersJsonSchema"}]}
-    MCP                        {"result": {"tools": [{"name", "inputSchema"}]}}
-    Python                     a typed function, or a Pydantic model
+OpenAI, Chat Completions   {"type": "function", "function": {"name", "parameters"}}
+OpenAI, Responses          {"type": "function", "name", "parameters"}
+Anthropic                  {"name", "input_schema"}
+Gemini                     {"functionDeclarations": [{"name", "parameters" or "parametersJsonSchema"}]}
+MCP                        {"result": {"tools": [{"name", "inputSchema"}]}}
+Python                     a typed function, or a Pydantic model
 """
 
 import inspect
