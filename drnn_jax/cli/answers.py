@@ -36,6 +36,7 @@ def write_answers(
             "errors": answer.errors or None,
             "score": answer.score if scores or has_alternatives else None,
             "confidence": answer.confidence if scores or has_alternatives else None,
+            "confidences": (answer.confidences or None) if scores else None,
             "offsets": answer.offsets if offsets else None,
         }
         return {"target": answer.target} | {name: value for name, value in optional.items() if value is not None}

@@ -58,6 +58,8 @@ def train(
     preset: Literal["default", "paper"] = "default",
     vectors: str | None = None,
     schema: Annotated[str | None, arg(metavar="FILE")] = None,
+    language: Annotated[str | None, arg(metavar="CODE")] = None,
+    vary: bool = True,
     init: Annotated[Path | None, arg(metavar="MODEL")] = None,
     grammar: Literal["trees"] | None = None,
     arities: flags.Arities = None,
@@ -77,6 +79,8 @@ def train(
         preset: Our default model and recipe, or the published ones. The options below override either.
         vectors: Word vectors in GloVe's text format.
         schema: The JSON Schema of the targets, for JSON data. By default it is inferred from them.
+        language: For JSON data, the language of the requests, such as de or pt-BR. Numbers are read as it writes them.
+        vary: For JSON data, give the examples other values, spelling and punctuation in each epoch.
         init: Start from this trained model. It gives the model's options, and gains any new words and labels.
         grammar: Let the model write only the patterns of parents, siblings and arities that the training trees have.
         source_format: With --encoder tree, the notation of the source trees. By default it is that of --format.
@@ -112,13 +116,15 @@ def train(
     column = normalize_column(columns[0]) if columns else None
     options |= {"folder": out, "vectors": vectors, "init": init, "job": Job(**given(job)), "column": column}
     tune_process()
+    if format != "json" and (language or not vary):
+        raise InputError("--language and --no-vary apply only to JSON. Leave them out.")
     if format != "json":
         options |= {"preset": preset, "grammar": grammar, "source_format": source_format}
         drnn_jax.train_parser(examples, format=notation, **options)
     elif preset != "default" or grammar or source_format:
         raise InputError("--preset, --grammar and --source-format do not apply to JSON. Leave them out.")
     else:
-        drnn_jax.train_json(examples, schema=schema, **options)
+        drnn_jax.train_json(examples, schema=schema, language=language, vary=vary, **options)
 
 
 def predict(

@@ -35,6 +35,12 @@ class JsonRecord(Record):
 
     target: Any
     file: str
+    abstained: bool = False  # whether the record says that its request has no answer
+
+    @property
+    def text(self) -> str:
+        """The request as it was typed."""
+        return text_of(self.sentence if self.sentence is not None else "")
 
     @classmethod
     def of(cls, source: str | None, target: object, file: str, line: int) -> "JsonRecord":
@@ -46,7 +52,7 @@ def is_record(value: object) -> bool:
     """Return whether a file that starts with this JSON value is in this format, and not in `jsonl`."""
     if not isinstance(value, dict) or value.keys() & {"labels", "parents"}:
         return False
-    return bool(matching_names(value, "target"))
+    return bool(matching_names(value, "target")) or value.get("abstained") is True
 
 
 def read(lines: Lines, file: str) -> Iterator[Record]:
@@ -87,6 +93,27 @@ def canonical(value: object) -> str:
 def json_pointer(path: Iterable[str | int]) -> str:
     """Return a path into a value as RFC 6901 writes it, such as `/arguments/todo/0`."""
     return "".join("/" + str(key).replace("~", "~0").replace("/", "~1") for key in path)
+
+
+def scalars_of(value: object, pointer: str = "") -> dict[str, object]:
+    """Return all that a value holds besides objects and arrays, by JSON pointer.
+
+    >>> scalars_of({"to": ["Ada", 2]})
+    {'/to/0': 'Ada', '/to/1': 2}
+    """
+    if not isinstance(value, dict | list):
+        return {pointer: value}
+    scalars = {}
+    for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+        scalars |= scalars_of(inner, pointer + json_pointer([key]))
+    return scalars
+
+
+def function_of(value: object) -> str | None:
+    """Return the name with which an object says what it is, if it has one."""
+    if not isinstance(value, dict):
+        return None
+    return next((value[key] for key in KIND_KEYS if isinstance(value.get(key), str)), None)
 
 
 def shorten(value: object) -> str:
@@ -177,8 +204,11 @@ def _build_record(written: object, file: str, number: int) -> Record:
     if source is None and {key.strip().casefold() for key in fields} - {"source", "target", "abstained"}:
         remedy = "Rename the text's key, or name both keys with `columns` and `format='json'`."
         raise InputError(f'this record has {describe_keys(written)}, and "source" is missing. {remedy}')
-    if "target" not in fields or fields.get("abstained") is True:
-        return JsonRecord(None if source is None else Tokens.between_spaces(source), None, number, None, file)
+    abstained = fields.get("abstained") is True
+    if "target" not in fields or abstained:
+        return JsonRecord(
+            None if source is None else Tokens.between_spaces(source), None, number, None, file, abstained
+        )
     return JsonRecord.of(source, fields["target"], file, number)
 
 

@@ -13,7 +13,7 @@ from drnn_jax.data.tree import Tree
 from drnn_jax.data.tree_metrics import is_exact_match, score_trees
 from drnn_jax.errors import InputError, excerpt
 from drnn_jax.formats.dependencies import words
-from drnn_jax.formats.json_values import KIND_KEYS, JsonRecord, canonical, json_pointer, shorten
+from drnn_jax.formats.json_values import JsonRecord, canonical, function_of, json_pointer, shorten
 from drnn_jax.formats.lines import File, display_name
 from drnn_jax.formats.notations import Format
 from drnn_jax.formats.record import Record
@@ -82,7 +82,8 @@ class Comparison:
 
 def _check_pair(gold: Record, predicted: Record, gold_file: str, predicted_file: str) -> None:
     """Refuse a prediction that says that it answers another sentence, or whose sentence has no gold tree."""
-    if gold.sentence and not gold.tree and predicted.tree:
+    is_abstention = isinstance(gold, JsonRecord) and gold.abstained
+    if gold.sentence and not gold.tree and not is_abstention and predicted.tree:
         message = "this sentence has no tree. Give it one, or if it is a title, delete it."
         raise InputError(message, gold_file, gold.line)
     expected = _comparable_source(gold)
@@ -121,7 +122,7 @@ def _check_unordered(unordered: Sequence[str], gold_labels: set[str]) -> None:
 def _root_label(record: Record) -> str:
     """Return the label of a record's root. For a JSON object, that is the name of its function, if it has one."""
     if isinstance(record, JsonRecord) and isinstance(record.target, dict):
-        return next((record.target[key] for key in KIND_KEYS if isinstance(record.target.get(key), str)), "{}")
+        return function_of(record.target) or "{}"
     return record.tree.labels[0] if record.tree else "(no tree)"
 
 

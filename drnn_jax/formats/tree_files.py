@@ -90,9 +90,9 @@ def read_pairs(
 def read_examples(
     path: File, format: Format | None = None, source: File | None = None, columns: Sequence[Column] | None = None
 ) -> Iterator[Record]:
-    """Yield the records that are not blank, and refuse one that lacks its sentence or its tree."""
+    """Yield the records that are not blank, and refuse one that lacks its sentence or, unless it abstains, its tree."""
     for record in filter(None, read_with_sentences(path, format, source, columns)):
-        if not record.tree:
+        if not record.tree and not (isinstance(record, json_values.JsonRecord) and record.abstained):
             lacking = '"target"' if isinstance(record, json_values.JsonRecord) else "tree"
             message = f"this sentence has no {lacking}. Give it one, or remove it."
             raise InputError(message, display_name(path), record.line)

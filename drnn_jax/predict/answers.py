@@ -4,18 +4,23 @@ import math
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from drnn_jax.data.raw import tokenize
+from drnn_jax.data.tokens import Tokens
+from drnn_jax.formats.json_values import is_too_deep, scalars_of
 from drnn_jax.predict.calibration import Calibration
 from drnn_jax.predict.candidates import Candidate, choose, distinct
 from drnn_jax.predict.predictions import Prediction
 from drnn_jax.schema.decoding import decode
 from drnn_jax.schema.json_schema import Schema
-from drnn_jax.schema.layout import Layout
+from drnn_jax.schema.layout import NO_CALL, Layout
 from drnn_jax.schema.spans import numbers_by_position
 
 _LARGEST_MARGIN = 10.0
+# "None of these" is one tree, while a call's probability is spread over many. So it is not enough for it to come first.
+_LIKELY_NO_CALL = 0.4
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,8 @@ class Answer:
         offsets: For each copied string and number, its JSON pointer, and its start and end in `source`.
         errors: Why the model abstained, and what it understood. It is empty if there is an answer.
         alternatives: With `n_best`, the next best valid values, as answers without a confidence.
+        confidences: For the JSON pointer of each string, number, boolean and null in `target`, the estimated
+            probability that it is right.
 
     Example:
         >>> Answer("call Ada", {"name": "Ada"}, offsets={"/name": (5, 8)}).abstained
@@ -45,6 +52,7 @@ class Answer:
     offsets: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     errors: Sequence[str] = ()
     alternatives: Sequence["Answer"] = ()
+    confidences: Mapping[str, float] = field(default_factory=dict)
 
 
 class Uncalibrated(NamedTuple):
@@ -52,6 +60,7 @@ class Uncalibrated(NamedTuple):
 
     answer: Answer
     features: Sequence[float] = ()
+    value_features: Mapping[str, Sequence[float]] = MappingProxyType({})  # by JSON pointer
 
     def calibrated(self, calibration: Calibration | None, min_confidence: float | None) -> Answer:
         """Return the answer with its confidence, or an abstention if that is too low."""
@@ -62,7 +71,10 @@ class Uncalibrated(NamedTuple):
             return replace(answer, confidence=0.0)
         confidence = calibration(self.features)
         if confidence >= (min_confidence or 0):
-            return replace(answer, confidence=confidence)
+            # If the whole answer is right, so is each of its values.
+            values = self.value_features.items() if calibration.value_weights else ()
+            confidences = {pointer: max(calibration.of_value(features), confidence) for pointer, features in values}
+            return replace(answer, confidence=confidence, confidences=confidences)
         reason = f"the confidence is below {min_confidence}"
         return replace(answer, target=None, abstained=True, confidence=confidence, offsets={}, errors=(reason,))
 
@@ -91,7 +103,12 @@ class AnswerRules:
         if not predictions:
             reason = "the search found no value" if tokens else "the request is empty"
             return Uncalibrated(Answer(text, abstained=True, errors=(reason,)))
-        numbers = numbers_by_position(tokens)
+        no_call = max((math.exp(found.score) for found in predictions if found.tree == NO_CALL), default=0.0)
+        predictions = [found for found in predictions if found.tree != NO_CALL]
+        if no_call > _LIKELY_NO_CALL or not predictions:
+            reason = "the request matches nothing that the model was trained for"
+            return Uncalibrated(Answer(text, abstained=True, score=math.log(no_call or 1e-30), errors=(reason,)))
+        numbers = numbers_by_position(tokens, self.layout.language)
         schemas = (self.layout.schema, *self.masks)
         prediction_of = {prediction.tree: prediction for prediction in reversed(predictions)}
 
@@ -112,10 +129,29 @@ class AnswerRules:
             refusal = Answer(text, abstained=True, score=predictions[0].score, errors=chosen.errors)
             return Uncalibrated(replace(refusal, alternatives=alternatives))
 
-        unknown = sum(token not in self.words and token.lower() not in self.words for token in tokens)
+        unknown = [
+            index for index, token in enumerate(tokens) if not (token in self.words or token.lower() in self.words)
+        ]
         rivals = [prediction_of[candidate.tree] for candidate in others]
-        features = confidence_features(prediction_of[chosen.tree], rivals, unknown / len(tokens))
-        return Uncalibrated(replace(answer_of(chosen), alternatives=alternatives), features)
+        features = confidence_features(prediction_of[chosen.tree], rivals, len(unknown) / len(tokens))
+        new_words = _new_words(chosen, tokens, [position for position in unknown if position not in numbers])
+        has_unused_number = any(not number.in_words for number in set(numbers.values()) - chosen.decoded.numbers)
+        features += [
+            math.log(0.01 + no_call),
+            bool(new_words.pointers),
+            math.log1p(new_words.outside),
+            has_unused_number,
+        ]
+        value_features = {
+            pointer: [
+                *features,
+                math.log(1.001 - share),
+                pointer in chosen.decoded.offsets,
+                pointer in new_words.pointers,
+            ]
+            for pointer, share in _agreement(chosen, candidates).items()
+        }
+        return Uncalibrated(replace(answer_of(chosen), alternatives=alternatives), features, value_features)
 
     def _flaw(self, prediction: Prediction) -> str | None:
         if prediction.blocked:
@@ -123,6 +159,36 @@ class AnswerRules:
         if prediction.cut and not self.allows_cut:
             return "the value does not fit in the limit on nodes"
         return None
+
+
+class _NewWords(NamedTuple):
+    """Where the words stand that training never saw."""
+
+    pointers: set[str]  # of the copied values that have one
+    outside: int  # the number that are in no copied value
+
+
+def _new_words(chosen: Candidate, tokens: Tokens, positions: Sequence[int]) -> _NewWords:
+    offsets = chosen.decoded.offsets.items()
+    holders = [
+        {pointer for pointer, (start, end) in offsets if start <= tokens.offsets[position][0] < end}
+        for position in positions
+    ]
+    return _NewWords(set().union(*holders), holders.count(set()))
+
+
+def _agreement(chosen: Candidate, candidates: Sequence[Candidate]) -> dict[str, float]:
+    """Return, for each single value of the chosen candidate, the share of the beam's probability that has it too."""
+    values = scalars_of(chosen.decoded.value)
+    agreeing = dict.fromkeys(values, 1.0)
+    total = 1.0
+    for other in candidates:
+        lead = max(chosen.ranking_score - other.ranking_score, -_LARGEST_MARGIN)
+        if other is not chosen and lead < _LARGEST_MARGIN and not is_too_deep(other.decoded.value):
+            total += math.exp(-lead)
+            for pointer, _ in scalars_of(other.decoded.value).items() & values.items():
+                agreeing[pointer] += math.exp(-lead)
+    return {pointer: weight / total for pointer, weight in agreeing.items()}
 
 
 def confidence_features(best: Prediction, rivals: Sequence[Prediction], unknown_share: float) -> list[float]:

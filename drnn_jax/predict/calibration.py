@@ -1,7 +1,9 @@
 """Turn features of an answer into the probability that it is right, by logistic regression."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import mul
 
 import numpy as np
 
@@ -11,10 +13,12 @@ _NEWTON_STEPS = 50
 
 @dataclass(frozen=True)
 class Calibration:
-    """A fitted logistic regression."""
+    """A fitted logistic regression for whole answers, and one for their single values, which an older model lacks."""
 
     weights: Sequence[float]
     bias: float
+    value_weights: Sequence[float] = ()
+    value_bias: float = 0.0
 
     @classmethod
     def fit(cls, features: Sequence[Sequence[float]], is_right: Sequence[bool]) -> "Calibration":
@@ -42,7 +46,16 @@ class Calibration:
         return cls((weights[:-1] / scale).tolist(), float(weights[-1] - weights[:-1] @ (mean / scale)))
 
     def __call__(self, features: Sequence[float]) -> float:
-        return float(_sigmoid(np.dot(self.weights, features) + self.bias))
+        return _probability(self.weights, self.bias, features)
+
+    def of_value(self, features: Sequence[float]) -> float:
+        """Return the probability that one value of an answer is right."""
+        return _probability(self.value_weights, self.value_bias, features)
+
+
+def _probability(weights: Sequence[float], bias: float, features: Sequence[float]) -> float:
+    # An older model has weights for only the first features, and `map` stops with them.
+    return (1 + math.tanh((sum(map(mul, weights, features)) + bias) / 2)) / 2
 
 
 def _sigmoid(logits: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -25,6 +25,8 @@ from drnn_jax.hardware import select_tuning
 from drnn_jax.predict.counts import Counts, Sentence, first_rare, words_of
 from drnn_jax.predict.front_end import FrontEnd
 from drnn_jax.predict.numbering import build_trees, number_pairs
+from drnn_jax.predict.spelling import Corrector
+from drnn_jax.schema.language import Language
 
 if TYPE_CHECKING:
     from drnn_jax.nn.decoder.model import TreeModel
@@ -53,6 +55,8 @@ class TreeCodec:
         tags: The vocabulary of the tagging loss, if the config has one.
         front_end: The pretrained encoder, if the config names one. `front_end.start(params)` puts its weights into
             the parameters that the model's `init` made.
+        language: For a JSON model, how its requests write numbers.
+        corrects_spelling: An unknown word is read as the known one from which it differs by a typing slip.
 
     Example:
         >>> pairs = [("a b", Tree.node("f", "a", "b"))]
@@ -73,6 +77,8 @@ class TreeCodec:
     first_rare_feature: int = 1
     tags: Vocabulary | None = None
     front_end: FrontEnd | None = None
+    language: Language | None = None
+    corrects_spelling: bool = False
 
     @classmethod
     def fit(cls, pairs: Sequence[Pair | Tree], config: TreeConfig | None = None) -> "TreeCodec":
@@ -311,6 +317,10 @@ class TreeCodec:
             saved |= {"features": self.features.entries, "first_rare_feature": self.first_rare_feature}
         if self.tags:
             saved["tags"] = self.tags.entries
+        if self.language:
+            saved["language"] = asdict(self.language)
+        if self.corrects_spelling:
+            saved["corrects_spelling"] = True
         return saved
 
     @classmethod
@@ -320,7 +330,14 @@ class TreeCodec:
             name: Vocabulary(saved[name]) for name in saved.keys() & {"words", "features", "tags"}
         }
         fields["labels"] = Vocabulary(saved["labels"], TOPOLOGIES[config.topology].reserved)
+        if "language" in saved:
+            fields["language"] = Language(**saved["language"])
         return cls(config, **(saved | fields), front_end=front_end)
+
+    @cached_property
+    def corrector(self) -> Corrector:
+        """What finds the known word behind a typing slip."""
+        return Corrector(self.words)
 
     @cached_property
     def label_names(self) -> np.ndarray:

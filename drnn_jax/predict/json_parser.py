@@ -279,6 +279,7 @@ class JsonParser:
         layout = Layout.from_json(description["layout"])
         parser = replace(Parser.from_saved(description, params, folder), grammar=compile_layout(layout))
         layout = with_private_values_withheld(layout, parser.codec.labels, parser.codec.tags)
+        layout = replace(layout, language=parser.codec.language)
         model = cls(parser, layout, _read_calibrations(folder / CALIBRATION, params))
         for earlier in description.get("narrowed") or ():
             model = model.narrowed(standard_schema(earlier))

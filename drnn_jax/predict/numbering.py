@@ -1,6 +1,7 @@
 """Turn words and trees into the numbers that an engine takes, and an engine's nodes back into trees."""
 
 from array import array
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from itertools import chain, pairwise
 from typing import TYPE_CHECKING
@@ -17,7 +18,8 @@ from drnn_jax.data.tree import Tree, breadth_first_tree
 from drnn_jax.data.vocabulary import UNKNOWN
 from drnn_jax.engines.interface import Params
 from drnn_jax.predict.counts import Sentence, copy_names
-from drnn_jax.schema.spans import position_kinds, tags_of
+from drnn_jax.schema.numbers import Number
+from drnn_jax.schema.spans import numbers_in, position_kinds, tags_of
 
 if TYPE_CHECKING:
     from drnn_jax.predict.codec import TreeCodec
@@ -103,6 +105,12 @@ class _TokenColumns:
         numbers = codec.words.numbers(words)
         if UNKNOWN in numbers:
             numbers = [number or codec.words.number(word.lower()) for number, word in zip(numbers, words, strict=True)]
+        quantities = numbers_in(as_tokens(words), codec.language) if codec.config.spans else []
+        spelled = _spelled_positions(words, quantities)
+        if codec.corrects_spelling:
+            for position, word in enumerate(words):
+                if numbers[position] == UNKNOWN and position not in spelled:
+                    numbers[position] = codec.corrector.number(word.lower())
         self.word.extend(numbers)
         self.lengths.append(len(words))
 
@@ -115,9 +123,12 @@ class _TokenColumns:
         if isinstance(words, SourceTree):
             self.parents.extend(words.parents)
         if codec.features:
-            self.features.extend(codec.features.numbers(word_features(words)))
+            features = list(word_features(words))
+            for position, shape in spelled.items():
+                features[(position + 1) * FEATURES_PER_WORD - 1] = shape
+            self.features.extend(codec.features.numbers(features))
         if codec.config.spans:
-            self.kind.extend(position_kinds(as_tokens(words)))
+            self.kind.extend(position_kinds(as_tokens(words), quantities))
         if codec.front_end:
             self.sentences.append(words)
         return copies
@@ -138,6 +149,17 @@ class _TokenColumns:
             _int32(self.word), _int32(self.copy_labels), _int32(self.lengths), codec.first_rare, columns, parents
         )
         return codec.front_end.attach(numbered, self.sentences, params) if codec.front_end else numbered
+
+
+def _spelled_positions(words: Sequence[str], numbers: Sequence[Number]) -> dict[int, str]:
+    """Return the positions of the numbers in words, each with the shape that digits would have there."""
+    shapes = {}
+    for number in numbers:
+        if number.in_words:
+            offsets = as_tokens(words).offsets
+            first, end = (bisect_left(offsets, (offset,)) for offset in (number.start, number.end))
+            shapes |= dict.fromkeys(range(first, end), "+0") | {first: "=0"}
+    return shapes
 
 
 def _int32(column: array) -> np.ndarray:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 from drnn_jax.errors import InputError
 from drnn_jax.schema.automaton import MOST_RULES, Automaton, Copy, Expansion, Symbol, explore
 from drnn_jax.schema.json_schema import Alternative, Schema, Subschema
-from drnn_jax.schema.layout import FILLERS, LITERAL, NUMBER_KINDS, Branch, Layout, branch_name
+from drnn_jax.schema.layout import FILLERS, LITERAL, NO_CALL, NUMBER_KINDS, Branch, Layout, branch_name
 from drnn_jax.schema.spans import KEY, KINDS
 
 State: TypeAlias = tuple[Any, ...]
@@ -26,10 +26,12 @@ _MOST_COUNTED_ITEMS = 1000  # Each item that is counted needs a state, so a high
 def compile_layout(layout: Layout, mask: Schema | None = None, numbers_anywhere: bool = False) -> Automaton:
     """Return the automaton of the trees whose values satisfy both the layout's schema and the mask.
 
-    With `numbers_anywhere`, a number may point at any position, whatever stands there.
+    With `numbers_anywhere`, a number may point at any position, whatever stands there. This is the automaton of a
+    search, so it also has `NO_CALL` if the model has learned that.
     """
     compiler = _Compiler(layout, numbers_anywhere)
-    start = (compiler.value, layout.schema.root, (mask or Schema(True)).root)
+    top = compiler.value_or_no_call if numbers_anywhere and layout.has_no_call else compiler.value
+    start = (top, layout.schema.root, (mask or Schema(True)).root)
     automaton = explore(start, compiler.expand)
     compiler.refuse_unwritable()
     return automaton
@@ -97,6 +99,9 @@ class _Compiler:
         for label, branch in choices.branches.items():
             rules[label] = (self._children(branch, mask), sibling)
         return Expansion(False, rules)
+
+    def value_or_no_call(self, place: Subschema, mask: Subschema) -> Expansion:
+        return Expansion(False, {**self.value(place, mask).rules, NO_CALL.labels[0]: (self._end, self._end)})
 
     def keys(self, trained: Alternative, mask: Alternative, start: int) -> Expansion:
         """An object's next key, which is any from `start` up to the first one that is required."""

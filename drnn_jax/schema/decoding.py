@@ -97,7 +97,8 @@ class _Reader:
         for slot, position in self._copied_numbers:
             number = self.numbers.get(position)
             if number is None:
-                self._leave_gap(slot, "the request has no number in digits for this")
+                kind = "number" if self.layout.language else "number in digits"
+                self._leave_gap(slot, f"the request has no {kind} for this")
                 continue
             phrase = shorten(self.tokens.text[slice(*number.phrase)])
             # Two values that point at different tokens of one number take it for two, as in "items 3,4".

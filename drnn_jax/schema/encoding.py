@@ -108,14 +108,14 @@ def _find_in_text(layout: Layout, open_values: list[_OpenValue], tokens: Tokens)
     # A value takes its first occurrence that no other has taken. Long values go first, since short ones often occur
     # inside them too.
     for node, value, place in sorted(open_values, key=lambda open_value: -len(str(open_value.value))):
-        found = list(occurrences(value, tokens, layout.choices(place).number_kinds))
+        found = list(occurrences(value, tokens, layout.choices(place).number_kinds, layout.language))
         if found:
             positions[node] = next(filter(taken.isdisjoint, found), found[0])
             taken.update(positions[node])
 
     # An answer never copies just a part of a phrase such as 4/5, so such a number is learned as a literal.
     number_nodes = [node for node, value, _ in open_values if node in positions and not isinstance(value, str)]
-    numbers = numbers_by_position(tokens) if number_nodes else {}
+    numbers = numbers_by_position(tokens, layout.language) if number_nodes else {}
     for node in number_nodes:
         if is_only_a_part(numbers[positions[node][0]], tokens, taken):
             del positions[node]

@@ -5,6 +5,7 @@
     .key      a key. Its child is its value.
     =JSON     a value that is written out: a member of an `enum`, `true`, `false`, `null`, or one that the text lacks.
     @3        a value that is copied from the text. See `spans.py`.
+    !none     the whole tree of a request that matches no function. It stands for no value.
 
 Nodes that would offer no choice are left out. A required key with a constant value has no node, and neither has any
 constant under a key. Where a key's value can only be one kind of object or array, its children hang under the key.
@@ -15,10 +16,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
+from drnn_jax.data.tree import Tree
 from drnn_jax.schema import spans
 from drnn_jax.schema.json_schema import FRACTION, INTEGER, Alternative, Schema, Subschema
+from drnn_jax.schema.language import Language
 
 LITERAL = "="
+NO_CALL = Tree.node("!none")
 _OPENING = {"object": "{", "array": "["}
 NUMBER_KINDS = {INTEGER: spans.INTEGER, FRACTION: spans.FRACTION}
 """The kind of position from which each type of number is copied."""
@@ -81,6 +85,8 @@ class Layout:
         withheld: The literals that the model has learned, and that no answer may hold. See `privacy.py`. It is None
             if the model was trained without looking for them.
         is_inferred: Whether the schema was inferred from examples. It is None if the model does not say.
+        has_no_call: Whether the model has learned to write `NO_CALL`.
+        language: How the requests write their numbers. It is saved with the vocabularies, and not by `to_json`.
     """
 
     schema: Schema
@@ -88,6 +94,8 @@ class Layout:
     keys: ByName = field(default_factory=dict)
     withheld: ByName | None = field(default_factory=dict)
     is_inferred: bool | None = False
+    has_no_call: bool = False
+    language: Language | None = None
     _choices: dict[Subschema, Choices] = field(default_factory=dict, init=False, repr=False)
 
     def choices(self, place: Subschema) -> Choices:
@@ -139,7 +147,7 @@ class Layout:
     def to_json(self) -> dict[str, Any]:
         """Return the layout as JSON, for a model folder."""
         # A run resumes only if this entry is unchanged, so a field that its folder lacks stays out.
-        optional = {"withheld": self.withheld, "inferred": self.is_inferred}
+        optional = {"withheld": self.withheld, "inferred": self.is_inferred, "no_call": self.has_no_call or None}
         known = {name: value for name, value in optional.items() if value is not None}
         return {"schema": self.schema.document, "literals": self.literals, "keys": self.keys} | known
 
@@ -147,7 +155,8 @@ class Layout:
     def from_json(cls, saved: Mapping[str, Any]) -> "Layout":
         """Undo `to_json`."""
         schema = Schema(saved["schema"])
-        return cls(schema, saved["literals"], saved["keys"], saved.get("withheld"), saved.get("inferred"))
+        layout = cls(schema, saved["literals"], saved["keys"], saved.get("withheld"), saved.get("inferred"))
+        return replace(layout, has_no_call=saved.get("no_call", False))
 
     def _shared_branches(
         self, ours: Subschema, other: "Layout", theirs: Subschema

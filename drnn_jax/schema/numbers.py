@@ -1,14 +1,14 @@
 """Find the numbers of a request, each as one whole with its value.
 
 Most notations can be read in only one way, such as `12,50`, `1.234,56` and `25'000`. The two that depend on the
-language, `1,200` and `1.200`, are read as in English.
+language, `1,200` and `1.200`, are read as in English unless the caller says otherwise. `language.py` reads words.
 """
 
 import math
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import regex
 
@@ -22,13 +22,17 @@ class Number(NamedTuple):
         value: An `int` if it was written as a whole number, and None if it cannot be read.
         phrase: The start and end of a larger expression that it may be only a part of, as in `1/2`, `2 500` or
             `5 million`. For a number that stands alone, these are its own offsets.
+        in_words: Whether it is spelled out.
     """
 
     start: int
     end: int
     value: int | float | None
     phrase: tuple[int, int]
+    in_words: bool = False
 
+
+_Notations: TypeAlias = Sequence[regex.Pattern[str]]
 
 _MOST_CHARACTERS = 300
 
@@ -86,15 +90,20 @@ _NOTATIONS = [
         (r"[1-9]\d{0,2}(?= .*\b0\d\d)(?: \d{3})+", "[.,]"),  # 25 000, whose group 000 is no number of its own
     ]
 ]
+_COMMA_FIRST = [*_NOTATIONS[3:5], *_NOTATIONS]
 
 
-def find_numbers(text: str) -> list[Number]:
+def find_numbers(text: str, decimal_comma: bool = False) -> list[Number]:
     """Return the numbers of a text, in order.
 
     >>> [number.value for number in find_numbers("-1.234,56 or 25 000 or 5k, but 5km at 5:30")]
     [-1234.56, 25000, 5000, 5, 5, 30]
+    >>> [number.value for number in find_numbers("1.200 or 1,200", decimal_comma=True)]
+    [1200, 1.2]
     """
-    return [number for phrase in _PHRASE.finditer(_with_ascii_forms(text)) for number in _numbers_of(phrase)]
+    notations = _COMMA_FIRST if decimal_comma else _NOTATIONS
+    phrases = _PHRASE.finditer(_with_ascii_forms(text))
+    return [number for phrase in phrases for number in _numbers_of(phrase, notations)]
 
 
 def _with_ascii_forms(text: str) -> str:
@@ -104,7 +113,7 @@ def _with_ascii_forms(text: str) -> str:
     return text.translate(_TO_ASCII | digits)
 
 
-def _numbers_of(phrase: regex.Match[str]) -> Iterator[Number]:
+def _numbers_of(phrase: regex.Match[str], notations: _Notations) -> Iterator[Number]:
     """Yield a phrase as one number if it can only be that, and else its parts."""
     text = phrase.string
     sign = -1 if (phrase["sign"] or "").startswith("-") else 1
@@ -116,16 +125,16 @@ def _numbers_of(phrase: regex.Match[str]) -> Iterator[Number]:
     if phrase["scale"] in ("k", "K", " K") and regex.fullmatch(r"\d{4,}", digits):  # 2700K is a temperature.
         extent = (phrase.start(), digits_end)
     elif phrase["scale"] in ("k", "K") and _notation_of(digits):
-        yield Number(phrase.start(), phrase.end(), _value(digits, sign, thousands=True), extent)
+        yield Number(phrase.start(), phrase.end(), _value(digits, notations, sign, thousands=True), extent)
         return
 
     parts = [(digits_start, digits_end)]
     if not _notation_of(digits):
         parts = [part for start, end in phrase.spans("run") for part in _split(text, start, end, ",'_.")]
     (_, first_end), *others = parts
-    yield Number(phrase.start(), first_end, _value(text[digits_start:first_end], sign), extent)
+    yield Number(phrase.start(), first_end, _value(text[digits_start:first_end], notations, sign), extent)
     for start, end in others:
-        yield Number(start, end, _value(text[start:end]), extent)
+        yield Number(start, end, _value(text[start:end], notations), extent)
 
 
 def _split(text: str, start: int, end: int, separators: str) -> Iterator[tuple[int, int]]:
@@ -137,14 +146,14 @@ def _split(text: str, start: int, end: int, separators: str) -> Iterator[tuple[i
         yield from _split(text, piece.start(), piece.end(), separators[1:])
 
 
-def _notation_of(digits: str) -> regex.Match[str] | None:
+def _notation_of(digits: str, notations: _Notations = _NOTATIONS) -> regex.Match[str] | None:
     if len(digits) > _MOST_CHARACTERS:
         return None
-    return next(filter(None, (notation.fullmatch(digits) for notation in _NOTATIONS)), None)
+    return next(filter(None, (notation.fullmatch(digits) for notation in notations)), None)
 
 
-def _value(digits: str, sign: int = 1, thousands: bool = False) -> int | float | None:
-    notation = _notation_of(digits)
+def _value(digits: str, notations: _Notations, sign: int = 1, thousands: bool = False) -> int | float | None:
+    notation = _notation_of(digits, notations)
     if not notation:
         return None
     whole = "".join(filter(str.isdigit, notation["whole"])) or "0"

@@ -5,7 +5,7 @@ A number is a leaf for one of its tokens, which in training is the first. It alw
 """
 
 from bisect import bisect_left
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from drnn_jax.data.tokens import Tokens
 from drnn_jax.data.tree import Tree
 from drnn_jax.data.vocabulary import Vocabulary
+from drnn_jax.schema.language import Language
 from drnn_jax.schema.numbers import Number, find_numbers
 
 POINTER = "@"  # the first character of a label that is a position
@@ -43,7 +44,19 @@ def position_of(label: str) -> int | None:
     return int(label[1:]) if label.startswith(POINTER) else None
 
 
-def numbers_by_position(tokens: Tokens) -> dict[int, Number]:
+def numbers_in(tokens: Tokens, language: Language | None = None) -> list[Number]:
+    """Return a request's numbers: those in digits, and then any that its language spells out."""
+    if not language:
+        return find_numbers(tokens.text)
+    in_digits = find_numbers(tokens.text, language.decimal_comma)
+
+    def is_free(number: Number) -> bool:  # The "million" of `5 million` is no number of its own.
+        return not any(other.phrase[0] <= number.start < other.phrase[1] for other in in_digits)
+
+    return in_digits + list(filter(is_free, language.find(tokens)))
+
+
+def numbers_by_position(tokens: Tokens, language: Language | None = None) -> dict[int, Number]:
     """Return the number that each token is a part of, for the tokens that have one.
 
     >>> from drnn_jax import tokenize
@@ -53,7 +66,7 @@ def numbers_by_position(tokens: Tokens) -> dict[int, Number]:
     starts = [start for start, _ in tokens.offsets]
     return {
         position: number
-        for number in find_numbers(tokens.text)
+        for number in numbers_in(tokens, language)
         for position in range(bisect_left(starts, number.start), bisect_left(starts, number.end))
     }
 
@@ -65,27 +78,32 @@ def kind_of(number: Number) -> int:
     return INTEGER if isinstance(number.value, int) else FRACTION
 
 
-def position_kinds(tokens: Tokens) -> list[int]:
-    """Return the kind of each position. No number starts inside another.
+def position_kinds(tokens: Tokens, numbers: Iterable[Number] | None = None) -> list[int]:
+    """Return the kind of each position. No number starts inside another. By default, numbers are in digits.
 
     >>> from drnn_jax import tokenize
     >>> position_kinds(tokenize("-1,200.50 or 7"))
     [2, 0, 0, 0, 0, 0, 0, 1]
     """
-    kinds = {number.start: kind_of(number) for number in find_numbers(tokens.text)}
+    kinds = {number.start: kind_of(number) for number in (numbers_in(tokens) if numbers is None else numbers)}
     return [kinds.get(start, TEXT) for start, _ in tokens.offsets]
 
 
-def occurrences(value: str | float, tokens: Tokens, kinds: Container[int]) -> Iterator[range]:
-    """Yield the positions of each place where a string, or a number of one of these kinds, occurs."""
+def occurrences(
+    value: str | float, tokens: Tokens, kinds: Container[int], language: Language | None = None
+) -> Iterator[range]:
+    """Yield the positions of each place that has a string, or a number of one of these kinds. Digits come first."""
+    first_token = {start: position for position, (start, _) in enumerate(tokens.offsets)}
     last_token = {end: position for position, (_, end) in enumerate(tokens.offsets)}
-    numbers = {} if isinstance(value, str) else {number.start: number for number in find_numbers(tokens.text)}
-    for first, (start, _) in enumerate(tokens.offsets):
-        if isinstance(value, str):
+    if isinstance(value, str):
+        for start, first in first_token.items():
             if value and tokens.text.startswith(value, start) and start + len(value) in last_token:
                 yield range(first, last_token[start + len(value)] + 1)
-        elif start in numbers and numbers[start].value == value and kind_of(numbers[start]) in kinds:
-            yield range(first, last_token.get(numbers[start].end, first) + 1)
+        return
+    for number in numbers_in(tokens, language):
+        if number.start in first_token and number.value == value and kind_of(number) in kinds:
+            first = first_token[number.start]
+            yield range(first, last_token.get(number.end, first) + 1)
 
 
 def is_only_a_part(number: Number, tokens: Tokens, copied: Container[int]) -> bool:

@@ -34,6 +34,8 @@ class Batches:
         totals: For each name, every example's size in something that adds up over a batch, such as nodes.
         longest: For each name, every example's size in something that is padded to the batch's largest.
         bucket: A number for each example. Only examples with the same number share a batch.
+        version: For data that changes between epochs, a number from 0 up for each example. The epochs take the
+            versions in turn, and the capacity suits version 0.
         size: How many examples of average size a batch holds. Buckets of larger examples hold fewer.
         epochs: The number of passes over the examples.
         seed: Decides the order.
@@ -58,6 +60,7 @@ class Batches:
         totals: Mapping[str, np.ndarray],
         longest: Mapping[str, np.ndarray] | None = None,
         bucket: np.ndarray | None = None,
+        version: np.ndarray | None = None,
         size: int,
         epochs: int,
         seed: int = 0,
@@ -79,6 +82,7 @@ class Batches:
         self._names = ["examples", *totals]
         self._longest = dict(longest or {})
         _, self._bucket = np.unique(np.zeros(len(sizes)) if bucket is None else bucket, return_inverse=True)
+        self._version = np.zeros(len(sizes), int) if version is None else version
         self._members = [np.flatnonzero(self._bucket == index) for index in range(self._bucket.max() + 1)]
         self._batch_capacity = [self._capacity_for(members, size) for members in self._members]
         self._part_capacities: dict[int, list[dict[str, int]]] = {}
@@ -95,8 +99,9 @@ class Batches:
         """Return the examples of each of an epoch's batches."""
         rng = np.random.default_rng([self.seed, epoch])
         batches = []
+        is_used = self._version == epoch % (self._version.max() + 1)
         for members, capacity in zip(self._members, self._batch_capacity, strict=True):
-            batches += cut_into_batches(rng.permutation(members), self._sizes, capacity)
+            batches += cut_into_batches(rng.permutation(members[is_used[members]]), self._sizes, capacity)
         return [batches[index] for index in rng.permutation(len(batches))]
 
     def packed(self, first_step: int = 0, parts: int = 1, wanted: slice = slice(None)) -> Iterator[PackedBatch]:
@@ -128,15 +133,17 @@ class Batches:
 
     def _capacity_for(self, members: np.ndarray, size: int) -> np.ndarray:
         """Return the capacity to which the batches of one bucket are filled."""
-        sizes = self._sizes[members]
+        version = self._version[members]
+        sizes = self._sizes[members[version == version.min()]]
         mean = sizes.mean(axis=0)
         # A bucket whose examples are larger than the average has fewer of them in a batch.
-        count = size * min(1, self._sizes[:, 1].mean() / max(mean[1], 1))
+        count = size * min(1, self._sizes[self._version == 0, 1].mean() / max(mean[1], 1))
         # The first total decides when a batch is full. The count and the others get slack, so that they seldom do.
         _, first_varies, *others_vary = sizes.std(axis=0) > 0
         slack = np.array([1.2 if first_varies else 1, 1, *np.where(others_vary, 1.06, 1)])
         # A batch must hold the bucket's largest example, and never needs to hold more than the whole bucket.
-        return np.clip(np.ceil(count * mean * slack), sizes.max(axis=0), sizes.sum(axis=0)).astype(int)
+        capacity = np.minimum(np.ceil(count * mean * slack), sizes.sum(axis=0))
+        return np.maximum(capacity, self._sizes[members].max(axis=0)).astype(int)
 
     def _largest_parts(self, parts: int) -> np.ndarray:
         if parts == 1:  # This does not depend on the seed, so a run with another seed finds its code compiled.

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
@@ -51,13 +52,20 @@ def origin(initial: Parser | None) -> dict[str, object]:
 
 
 def fit_codec(
-    pairs: Sequence[Pair], config: TreeConfig, grammar: Automaton | None, initial: Parser | None, folder: Path | None
+    pairs: Sequence[Pair],
+    config: TreeConfig,
+    grammar: Automaton | None,
+    initial: Parser | None,
+    folder: Path | None,
+    added: Counts | None = None,
 ) -> TreeCodec:
-    """Return vocabularies for the data, for the labels that a grammar names, and for all that `initial` knows.
+    """Return vocabularies for the data, for a grammar's labels, and for all that `initial` knows or that is `added`.
 
     A pretrained encoder is loaded at the revision that a run in `folder` recorded, if there is one.
     """
     counts = Counts.of(pairs, config)
+    if added:
+        counts = counts.merged(added)
     if grammar:
         counts.labels.update(named_labels(grammar).difference(counts.labels))
     if not initial:
@@ -91,11 +99,13 @@ def fit_parser(
     word_size: int | None,
     folder: Path | None,
     job: Job,
+    versions: Sequence[Sequence[Pair]] = (),
 ) -> Parser:
     """Give a parser its node limits and its parameters.
 
     `data` has fingerprints of the training and dev data. The parameters start from those of `initial`, or else from
     random ones with any `vectors` or pretrained encoder. `word_size` is the width that the user asked for, if any.
+    The first epoch trains on the pairs, and the later ones on their other `versions` in turn.
     """
     codec = untrained.codec
     data = {**data, "word vector": None, **origin(initial)}
@@ -113,9 +123,10 @@ def fit_parser(
         table, codec = _word_vectors(vectors, codec, word_size)
         data["word vector"] = digest((word, vector.tobytes()) for word, vector in table.items())
 
-    examples = codec.examples(pairs)
+    examples = codec.examples(chain(pairs, *versions))
     model = codec.model()
-    largest_nodes, typical_nodes = np.quantile(examples.trees.sizes, [1, 0.99], method="lower").tolist()
+    sizes = examples.trees.sizes[: 2 * len(pairs)]  # The limits must stay as they are when more epochs extend a run.
+    largest_nodes, typical_nodes = np.quantile(sizes, [1, 0.99], method="lower").tolist()
     largest_nodes = max(largest_nodes, initial.largest_nodes if initial else 0)
     untrained = replace(untrained, codec=codec, largest_nodes=largest_nodes, typical_nodes=typical_nodes)
 
@@ -135,7 +146,14 @@ def fit_parser(
         recipe,
         lambda key, batch: model.init(key, *batch),
         model.loss,
-        plan_batches(examples, size=recipe.batch, epochs=recipe.epochs, seed=recipe.seed, tile=job.tile),
+        plan_batches(
+            examples,
+            size=recipe.batch,
+            epochs=recipe.epochs,
+            seed=recipe.seed,
+            tile=job.tile,
+            versions=1 + len(versions),
+        ),
         evaluate=evaluate and (lambda params: evaluate(replace(untrained, codec=dev_codec, params=params))),
         folder=folder,
         description=description,

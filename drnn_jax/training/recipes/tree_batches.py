@@ -51,9 +51,19 @@ def tree_batches(
 
 
 def plan_batches(
-    examples: Examples, *, size: int, epochs: int, seed: int, tile: int | None, values: NodeArrays | None = None
+    examples: Examples,
+    *,
+    size: int,
+    epochs: int,
+    seed: int,
+    tile: int | None,
+    values: NodeArrays | None = None,
+    versions: int = 1,
 ) -> Batches:
-    """Plan batches of one shape. Only far longer sentences and far larger trees get shapes of their own."""
+    """Plan batches of one shape. Only far longer sentences and far larger trees get shapes of their own.
+
+    The examples may be several equally long `versions` of the data, one after another, which the epochs take in turn.
+    """
     if not len(examples.trees.sizes):
         raise InputError("there is nothing to train on. Give at least one tree.")
     tuning = select_tuning()
@@ -62,11 +72,15 @@ def plan_batches(
         batch = examples.pack(indices, capacity, tile or tuning.tree_tile(capacity["examples"]))
         return batch if values is None else (*batch, values.pack(indices, capacity["nodes"]))
 
+    longest = examples.longest
+    if versions > 1:  # Runs with different seeds then mostly share their compiled code.
+        longest["length"] = -(-longest["length"] // 8) * 8
     return Batches(
         pack,
         totals=examples.totals,
-        longest=examples.longest,
+        longest=longest,
         bucket=examples.buckets(size),
+        version=np.arange(versions).repeat(len(examples.trees.sizes) // versions),
         size=size,
         epochs=epochs,
         seed=seed,
