@@ -19,11 +19,12 @@ from drnn_jax.data.tokens import Tokens
 from drnn_jax.data.tree import Tree, breadth_first_tree
 from drnn_jax.errors import InputError, excerpt
 from drnn_jax.formats.json_values import canonical
+from drnn_jax.predict.answers import LIKELY_NO_CALL, no_call_probability
 from drnn_jax.predict.codec import TreeCodec
 from drnn_jax.predict.predictions import Prediction
 from drnn_jax.predict.stand_ins import StandIn, StandIns, literal_nodes
 from drnn_jax.predict.value_lists import Entry, Mention, ValueIndex, fold
-from drnn_jax.schema.layout import LITERAL, Layout
+from drnn_jax.schema.layout import LITERAL, NO_CALL, Layout
 from drnn_jax.schema.privacy import rare_labels
 from drnn_jax.schema.spans import KEY, Span, pointer, position_of, spans_of
 
@@ -128,13 +129,13 @@ class ListedSearch:
                 _rewarded(found, _grown(found.tree, tokens, preferences), preferences) for found in beam
             )
             readings[number] = Reading(ranked, [mention for mention in mentions if mention.key in self.listed_keys])
-            copy = self._copy(tokens, preferences, ranked[0])
+            copy = self._copy(tokens, preferences, ranked)
             if copy:
                 copies[number] = copy, preferences
 
         copied_beams = search([copy.text for copy, _ in copies.values()]) if copies else []
         for (number, (copy, preferences)), beam in zip(copies.items(), copied_beams, strict=True):
-            ranked = _best_first([*readings[number].predictions, *_from_copy(copy, beam, preferences)])
+            ranked = _merged(readings[number].predictions, _from_copy(copy, beam, preferences))
             readings[number] = readings[number]._replace(predictions=ranked)
         return readings
 
@@ -161,7 +162,8 @@ class ListedSearch:
             is_striking = (is_member and len(own) > 1) or any(
                 span.key.removeprefix(KEY) in self.listed_keys for span in overlapping
             )
-            telling = own if is_striking else own & unfamiliar
+            numbers = {position for position in own if tokens[position].isdigit()}
+            telling = own if is_striking else own & unfamiliar | (numbers if numbers != own else set())
             bonus = _UNFAMILIAR_WORD * len(telling) + _FAMILIAR_WORD * len(own - telling)
             preferences.append(_Preference(mention, bonus, literal if is_member else None))
         return preferences
@@ -172,8 +174,9 @@ class ListedSearch:
     def _is_common(self, token: str) -> bool:
         return token.isalpha() and 0 < self.codec.words.number(token.lower()) <= _COMMON
 
-    def _copy(self, tokens: Tokens, preferences: Sequence[_Preference], best: Prediction) -> _Copy | None:
+    def _copy(self, tokens: Tokens, preferences: Sequence[_Preference], ranked: Sequence[Prediction]) -> _Copy | None:
         """Return a copy of a request with stand-ins, unless no tree of it could beat the best one."""
+        best = ranked[0]
         spans = spans_of(best.tree)
         # Choose the strongest mentions that do not overlap. Of two equal ones, keep that which the model chose.
         chosen: list[_Preference] = []
@@ -182,7 +185,8 @@ class ListedSearch:
             if taken.isdisjoint(preference.mention.positions):
                 chosen.append(preference)
                 taken.update(preference.mention.positions)
-        if sum(preference.bonus for preference in chosen) - _COST_OF_COPY <= best.ranking_score:
+        highest_score = sum(preference.bonus for preference in chosen) - _COST_OF_COPY
+        if highest_score <= (0.0 if _is_no_call(ranked) else best.ranking_score):
             return None
 
         replaced = []
@@ -218,7 +222,7 @@ def _with_stand_ins(tokens: Tokens, replaced: Sequence[tuple[_Preference, StandI
 
 def _from_copy(copy: _Copy, beam: Sequence[Prediction], preferences: Sequence[_Preference]) -> list[Prediction]:
     """Return a copy's trees as trees of the request. A stand-in counts only if the copy's best tree uses it."""
-    if not beam:
+    if not beam or _is_no_call(beam):
         return []
     best = _restored(beam[0].tree, copy.origins, copy.replaced)
     confirmed = [pair for pair in copy.replaced if pair[0].is_used(best, spans_of(best))]
@@ -229,6 +233,20 @@ def _from_copy(copy: _Copy, beam: Sequence[Prediction], preferences: Sequence[_P
     return [
         _rewarded(found, _restored(found.tree, copy.origins, confirmed), preferences, _COST_OF_COPY) for found in beam
     ]
+
+
+def _merged(own: Sequence[Prediction], copied: Sequence[Prediction]) -> Sequence[Prediction]:
+    """Join two beams. Only the better one decides whether the request matches no function."""
+    if not copied:
+        return own
+    if _is_no_call(own):  # It was the strange name that made the request look unrelated.
+        return _best_first(copied)
+    better, worse = sorted([own, _best_first(copied)], key=lambda beam: -beam[0].ranking_score)
+    return _best_first([*better, *(found for found in worse if found.tree != NO_CALL)])
+
+
+def _is_no_call(beam: Sequence[Prediction]) -> bool:
+    return no_call_probability(beam) > LIKELY_NO_CALL
 
 
 def _restored(tree: Tree, origins: Sequence[range], replaced: Sequence[tuple[_Preference, StandIn]]) -> Tree:
