@@ -19,6 +19,7 @@ nav:
   - Overview: README.md
   - Guides:
       - docs/json.md
+      - docs/tools.md
       - docs/trees.md
       - docs/pretrained.md
       - docs/grammars.md

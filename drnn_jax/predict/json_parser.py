@@ -172,6 +172,7 @@ class JsonParser:
         with errors_at(path or "`values`", None):
             entries = read_entries(values if path is None else read_json_file(path))
             lists = ListedSearch.of(entries, self.layout, self.parser.codec, self._lists.stand_ins)
+        lists.stand_ins.prepare()
         return replace(self, values=lists)
 
     def narrowed(self, mask: Schema) -> "JsonParser":
@@ -199,7 +200,7 @@ class JsonParser:
         """
         self.searcher.warm_up(length, sentences, **_search_options(options))
         if self._lists.index:
-            self._lists.stand_ins.by_key  # noqa: B018
+            self._lists.stand_ins.prepare()
 
     def export(self, *, sentences: int = 32, length: int = 64, **options: Any) -> bytes:
         """Serialise the search and the parameters with `jax.export`, for CPU, CUDA and TPU.

@@ -1,10 +1,10 @@
 """Make a search prefer the listed values that a request mentions. This works on trees, so it serves every engine.
 
 1. A span that lies within a mention grows to all of it, and each tree gains a bonus for the mentions that it uses.
-2. If the best tree still passes over a mention, a copy of the request is searched, in which a word that the model knows
-   under that key stands in for the name. If the model uses that word, the copy's trees join the others, at a cost.
+2. If the best tree passes over a mention or is unsure, a copy of the request is searched, in which a word that the
+   model knows under that key stands in for the name. If the model uses it, the copy's trees join the others, at a cost.
 
-The members of an `enum` that training hardly saw are listed in the same way. Their stand-in is a word for another member.
+The members of an `enum` that training hardly saw are listed too. Their stand-in is a word for another member.
 """
 
 import json
@@ -29,11 +29,11 @@ from drnn_jax.schema.privacy import rare_labels
 from drnn_jax.schema.spans import KEY, Span, pointer, position_of, spans_of
 
 # These are log-probabilities. A long list has a name for any common word, so such a word is little evidence.
-_FAMILIAR_WORD = 1.0
-_UNFAMILIAR_WORD = 6.0
-_COST_OF_COPY = 3.0
-_COMMON = 50
-_SKIP_USED = False
+_FAMILIAR_WORD = 0.3
+_UNFAMILIAR_WORD = 3.5
+_COST_OF_COPY = 1.0
+
+_COMMON_WORDS = 50  # A name may lose one of so many of the commonest words, such as an article, to become a listed one.
 
 Search: TypeAlias = Callable[[Sequence[str]], list[list[Prediction]]]
 
@@ -169,10 +169,14 @@ class ListedSearch:
         return preferences
 
     def _is_unfamiliar(self, token: str) -> bool:
-        return token.isalpha() and not 0 < self.codec.words.number(token.lower()) < self.codec.first_rare
+        codec = self.codec
+        number = codec.words.number(token.lower())
+        if not number and codec.corrects_spelling:
+            number = codec.corrector.number(token.lower())
+        return token.isalpha() and not 0 < number < codec.first_rare
 
     def _is_common(self, token: str) -> bool:
-        return token.isalpha() and 0 < self.codec.words.number(token.lower()) <= _COMMON
+        return token.isalpha() and 0 < self.codec.words.number(token.lower()) <= _COMMON_WORDS
 
     def _copy(self, tokens: Tokens, preferences: Sequence[_Preference], ranked: Sequence[Prediction]) -> _Copy | None:
         """Return a copy of a request with stand-ins, unless no tree of it could beat the best one."""
@@ -192,18 +196,14 @@ class ListedSearch:
         replaced = []
         for preference in chosen:
             if preference.bonus > _FAMILIAR_WORD or preference.literal:
-                stand_in = (
-                    None
-                    if _SKIP_USED and preference.is_used(best.tree, spans)
-                    else self._stand_in(preference, best.tree)
-                )
+                stand_in = self._stand_in(preference, best.tree)
                 replaced += [(preference, stand_in)] if stand_in else []
         return _with_stand_ins(tokens, replaced) if replaced else None
 
     def _stand_in(self, preference: _Preference, best: Tree) -> StandIn | None:
         key = preference.mention.key
         allowed = self.rivals[key, preference.literal] if preference.literal else {None}
-        fitting = [stand_in for stand_in in self.stand_ins.by_key.get(key, ()) if stand_in.literal in allowed]
+        fitting = [stand_in for stand_in in self.stand_ins.under(key) if stand_in.literal in allowed]
         # A member that the model writes anyway would not show that it reads this word.
         return min(fitting, key=lambda stand_in: stand_in.literal in best.labels, default=None)
 
@@ -213,7 +213,7 @@ def _with_stand_ins(tokens: Tokens, replaced: Sequence[tuple[_Preference, StandI
     origins = [range(position, position + 1) for position in range(len(tokens))]
     for preference, stand_in in sorted(replaced, key=lambda pair: -pair[0].mention.first):
         mention = preference.mention
-        word = stand_in.word.lower() if text.islower() else stand_in.word
+        word = stand_in.word.lower() if tokens[mention.first].islower() else stand_in.word.capitalize()
         text = text[: tokens.offsets[mention.first][0]] + word + text[tokens.offsets[mention.last][1] :]
         origins[mention.first : mention.last + 1] = [mention.positions]
     # Where no space sets the word off, it may have merged with its neighbour.

@@ -34,8 +34,16 @@ class StandIns:
     searcher: Parser
 
     @cached_property
-    def by_key(self) -> dict[str, list[StandIn]]:
+    def _by_key(self) -> dict[str, list[StandIn]]:
         return _find_stand_ins(self.searcher)
+
+    def under(self, key: str) -> list[StandIn]:
+        """Return the stand-ins for a key, the surest first."""
+        return self._by_key.get(key, [])
+
+    def prepare(self) -> None:
+        """Find them now, so that no request waits for that."""
+        self.under("")
 
 
 def _find_stand_ins(searcher: Parser) -> dict[str, list[StandIn]]:
