@@ -125,7 +125,7 @@ def test_a_value_may_be_any_json_and_a_schema_checks_it():
 )
 def test_a_bad_list_is_refused(lists, message):
     with pytest.raises(drnn_jax.InputError, match=message):
-        answer(lists, {})
+        answer(lists, {"dim": []})
 
 
 def test_an_old_model_takes_a_list_and_an_enum_for_what_it_copies(drnn):
