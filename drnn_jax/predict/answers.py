@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from drnn_jax.data.raw import tokenize
 from drnn_jax.data.tokens import Tokens
+from drnn_jax.data.vocabulary import Vocabulary
 from drnn_jax.formats.json_values import is_too_deep, scalars_of
 from drnn_jax.predict.calibration import Calibration
 from drnn_jax.predict.candidates import Candidate, choose, distinct
@@ -89,6 +90,7 @@ class AnswerRules:
         words: The words that the model knows.
         n_best: How many values to give.
         allows_cut: Whether the caller set the node limit, and so asks for the best value within it.
+        labels: The model's labels, commonest first.
     """
 
     layout: Layout
@@ -96,6 +98,7 @@ class AnswerRules:
     words: Container[str]
     n_best: int = 1
     allows_cut: bool = False
+    labels: Vocabulary | None = None
 
     def answer(self, text: str, predictions: Sequence[Prediction]) -> Uncalibrated:
         """Answer a request from its trees, which come best first."""
@@ -136,11 +139,15 @@ class AnswerRules:
         features = confidence_features(prediction_of[chosen.tree], rivals, len(unknown) / len(tokens))
         new_words = _new_words(chosen, tokens, [position for position in unknown if position not in numbers])
         has_unused_number = any(not number.in_words for number in set(numbers.values()) - chosen.decoded.numbers)
+        # A model is more often wrong about a function or a key that it has seldom seen.
+        rarity = math.log1p(max(self.labels.numbers(chosen.tree.labels))) if self.labels else 0.0
         features += [
             math.log(0.01 + no_call),
             bool(new_words.pointers),
             math.log1p(new_words.outside),
             has_unused_number,
+            rarity,
+            rarity * bool(new_words.pointers),
         ]
         value_features = {
             pointer: [

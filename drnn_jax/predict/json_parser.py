@@ -122,7 +122,8 @@ class JsonParser:
 
     def answer_rules(self, n_best: int = 1, allows_cut: bool = False) -> AnswerRules:
         """Return what turns this model's trees into its answers."""
-        return AnswerRules(self.layout, self.masks, self.parser.codec.words, n_best, allows_cut)
+        codec = self.parser.codec
+        return AnswerRules(self.layout, self.masks, codec.words, n_best, allows_cut, codec.labels)
 
     def with_schema(self, schema: Any) -> "JsonParser":
         """Narrow the answers to a schema, with no retraining. They still satisfy every earlier schema too.

@@ -189,3 +189,29 @@ def test_an_untrained_prefix_model_writes_only_well_formed_expressions(drnn):
     assert "\\" not in out and len(trees) == 4 and max(map(len, trees)) > 1
     Path("one.txt").write_text("a b\n")
     assert drnn(["tree", "predict", "model", "one.txt", "--template", "(* (sin _) _)"])[1].startswith("* sin ")
+
+
+@pytest.mark.slow
+def test_a_model_reads_spoken_numbers_and_long_lists_and_learns_to_abstain(drnn):
+    names = [call["target"]["arguments"]["name"] for call in CALLS if call["target"]["function"] == "call"]
+    lists = [names[start : start + 2 + start % 2] for start in range(100)]
+    invitations = [
+        {
+            "source": f"Invite {', '.join(people[:-1])} and {people[-1]}",
+            "target": {"function": "invite", "arguments": {"people": people}},
+        }
+        for people in lists
+    ]
+    refusals = [{"source": f"Wake the dog in {count} minutes", "abstained": True} for count in range(20)]
+    write("train.jsonl", refusals + TRAIN + invitations)
+    sizes = "--state-size 64 --word-size 16 --label-size 16 --dropout 0.1 --learning-rate 0.01"
+    status, _, log = drnn(f"tree train train.jsonl --language en --out model --epochs 25 {sizes}")
+    assert status == 0 and "52 of the 520 examples are held out" in log
+
+    guests = ["Ann", "Bruno", "Cleo", "Dmitri", "Eve", "Farid"]
+    requests = ["Wake me in fifteen minutes", "Invite Ann, Bruno, Cleo, Dmitri, Eve and Farid"]
+    Path("in.txt").write_text("\n".join([*requests, "Wake the dog in 5 minutes", "How tall is Everest?"]))
+    timer, invitation, *others = read(drnn("tree predict model in.txt --scores")[1])
+    assert timer["target"] == TIMER and timer["confidences"]["/arguments/minutes"] >= timer["confidence"]
+    assert invitation["target"]["arguments"] == {"people": guests}
+    assert all(other["abstained"] for other in others)
