@@ -8,6 +8,7 @@ another such pair has different calls. In that case only the templates of the sa
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import permutations
+from typing import Any
 
 from hassil import Intents, RecognizeResult, recognize_all
 
@@ -31,8 +32,10 @@ class TemplateCaller:
         intents = {frame: {"data": [{"sentences": sorted(own)}]} for frame, own in sorted(templates.items())}
         keys = {phrase.key for example in labelled for phrase in example.phrases if phrase.key}
         numbers = {key: {"range": {"from": 0, "to": 200, "fractions": "halves"}} for key in keys - names.keys()}
-        listed = {key: {"values": [*values, *(lists or {}).get(key, ())]} for key, values in names.items()}
-        wildcards = {key: {"wildcard": True} for key in names}
+        listed: dict[str, Any] = {
+            key: {"values": [*values, *(lists or {}).get(key, ())]} for key, values in names.items()
+        }
+        wildcards: dict[str, Any] = {key: {"wildcard": True} for key in names}
         self._passes = [
             Intents.from_dict(
                 {"language": language, "intents": intents, "lists": numbers | strings, "skip_words": fillers}

@@ -235,10 +235,10 @@ def _from_copy(copy: _Copy, beam: Sequence[Prediction], preferences: Sequence[_P
     ]
 
 
-def _merged(own: Sequence[Prediction], copied: Sequence[Prediction]) -> Sequence[Prediction]:
+def _merged(own: Sequence[Prediction], copied: Sequence[Prediction]) -> list[Prediction]:
     """Join two beams. Only the better one decides whether the request matches no function."""
     if not copied:
-        return own
+        return list(own)
     if _is_no_call(own):  # It was the strange name that made the request look unrelated.
         return _best_first(copied)
     better, worse = sorted([own, _best_first(copied)], key=lambda beam: -beam[0].ranking_score)

@@ -42,7 +42,7 @@ def with_listed_values(candidate: Candidate, tokens: Tokens, mentions: Sequence[
     return replace(candidate, decoded=decoded._replace(value=value, gaps=gaps), in_words=in_words, corrected=corrected)
 
 
-def _follow(pointer: str, value: Any) -> tuple[list[str | int], object]:
+def _follow(pointer: str, value: Any) -> tuple[list[str | int], Any]:
     """Return the keys and indices of a JSON pointer, and what stands there."""
     path: list[str | int] = []
     for step in pointer.split("/")[1:]:
