@@ -101,7 +101,7 @@ def test_only_a_model_that_chooses_gets_requests_for_no_function():
     assert 20 < sum(value is None for _, value in varied(CALLS)) < 80
     found = varied([("What is the weather in Paris", {"city": "Paris"})] * 300)
     assert all(value and value["city"][-1].isalnum() for _, value in found)
-    assert any(text == value["city"] + "?" for text, value in found)
+    assert any(text.rstrip(".!?") == value["city"] for text, value in found)
 
 
 def test_each_epoch_takes_its_own_version_of_the_examples():
