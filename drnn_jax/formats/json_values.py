@@ -103,7 +103,7 @@ def scalars_of(value: object, pointer: str = "") -> dict[str, object]:
     """
     if not isinstance(value, dict | list):
         return {pointer: value}
-    scalars = {}
+    scalars: dict[str, object] = {}
     for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
         scalars |= scalars_of(inner, pointer + json_pointer([key]))
     return scalars

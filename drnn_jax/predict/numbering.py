@@ -153,7 +153,7 @@ class _TokenColumns:
 
 def _spelled_positions(words: Sequence[str], numbers: Sequence[Number]) -> dict[int, str]:
     """Return the positions of the numbers in words, each with the shape that digits would have there."""
-    shapes = {}
+    shapes: dict[int, str] = {}
     for number in numbers:
         if number.in_words:
             offsets = as_tokens(words).offsets

@@ -15,7 +15,7 @@ def function_names(layout: Layout) -> list[str]:
     for type, array in branches.copy():
         if type == "array":
             branches += layout.choices(array.item(0)).branches.values()
-    names = []
+    names: list[str] = []
     for call in (alternative for type, alternative in branches if type == "object"):
         keys = [key for key in KIND_KEYS if key in call.keys] + list(call.constants)
         for key in keys:

@@ -214,7 +214,8 @@ def _misspell(rng: Random, gaps: list[str]) -> None:
     ]
     if places:
         index, place = rng.choice(places)
-        first, second = gaps[index][place : place + 2]
+        first = gaps[index][place]
+        second = gaps[index][place + 1]
         slip = rng.choice(
             [first, second, first + first + second, first + second + second, second + first, second + first]
         )
