@@ -8,7 +8,7 @@ from types import ModuleType
 
 from drnn_jax.errors import InputError
 
-_PURPOSES = {"pretrained": "a pretrained encoder", "align": "word alignment"}
+_PURPOSES = {"pretrained": "a pretrained encoder", "align": "word alignment", "pydantic": "a schema from Python types"}
 _NOT_IN_RUNTIME = {"jax", "jaxlib", "jaxtyping", "flax", "optax", "orbax"}
 _NOT_IN_RUNTIME |= {"babel", "platformdirs", "rich", "sacrebleu", "unicode_rbnf"}
 
