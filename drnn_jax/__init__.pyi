@@ -25,6 +25,7 @@ from .formats.alignments import read_aligned as read_aligned
 from .formats.alignments import read_references as read_references
 from .formats.conllu import read_parses as read_parses
 from .formats.prefix import PrefixFormat as PrefixFormat
+from .formats.python_trees import python_source as python_source
 from .formats.record import Record as Record
 from .formats.sentences import read_sentences as read_sentences
 from .formats.tokenized import read_parallel as read_parallel

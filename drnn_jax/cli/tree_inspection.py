@@ -35,7 +35,7 @@ def likelihood(
 
     Args:
         trees: The trees, with their sentences.
-        format: The trees' format. By default the suffix decides, or else it is brackets, or prefix for such a model.
+        format: The trees' format. By default the suffix decides, then a model's prefix or python, then brackets.
         nodes: Write a line of JSON for each tree, with the label and topology terms of each node.
     """
     parser, pairs = _read_pairs(load_tree_model(model), trees, format, source, columns)
@@ -115,9 +115,9 @@ def _read_pairs(
 
         records = with_model_trees(model, read_with_sentences(trees, "json", source, columns))
     else:
-        # Prefix notation is valid as brackets, so it cannot be recognised. The model also knows its operators.
+        # Prefix notation and code can be valid as brackets, so cannot be recognised. The model knows its operators too.
         named = format or (None if columns else implied_format(trees))
-        if model.format == "prefix" and named in (None, "prefix"):
+        if model.format in ("prefix", "python") and named in (None, model.format):
             format = model.format
         records = list(read_with_sentences(trees, format, source, columns))
     parser = model.parser if writes_json(model) else model

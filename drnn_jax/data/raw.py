@@ -14,9 +14,9 @@ FEATURES_PER_WORD = 3
 
 # Korean has spaces, but it attaches particles to the names that a user would want to copy.
 _UNSPACED_SCRIPTS = "Han", "Hiragana", "Katakana", "Hangul", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan"
-_UNSPACED = "[" + "".join(rf"\p{{{script}}}" for script in _UNSPACED_SCRIPTS) + "\u30fc]"
+UNSPACED = "[" + "".join(rf"\p{{{script}}}" for script in _UNSPACED_SCRIPTS) + "\u30fc]"
 # `\X` is one grapheme cluster: a character with its accents, or an emoji with its modifiers.
-_TOKEN = regex.compile(rf"(?:(?=\p{{L}})(?!{_UNSPACED})\X)+|(?:\d(?![\p{{M}}\u200d]))+|(?=[^\s\x1c-\x1f])\X")
+_TOKEN = regex.compile(rf"(?:(?=\p{{L}})(?!{UNSPACED})\X)+|(?:\d(?![\p{{M}}\u200d]))+|(?=[^\s\x1c-\x1f])\X")
 _ASCII_TOKEN = re.compile(r"[A-Za-z]+|[0-9]+|\S")
 
 

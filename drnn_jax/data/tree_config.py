@@ -61,8 +61,10 @@ class TreeConfig:
         "tree in the place of each sentence.",
     )
     freeze_encoder: bool = option(False, "Do not fine-tune a pretrained encoder. Its output is then computed once.")
-    tokenizer: Literal["spaces", "raw"] = option(
-        "spaces", "Split sentences at spaces, or as raw text: into words, numbers and marks. JSON models use raw."
+    tokenizer: Literal["spaces", "raw", "code"] = option(
+        "spaces",
+        "Split sentences at spaces, as raw text into words, numbers and marks, or as text about code, which keeps "
+        "identifiers and quoted strings whole. JSON models use raw, and format python uses code.",
     )
     word_shapes: bool = option(False, "Read each word in lower case, with its prefix, suffix and pattern of case.")
     spans: bool = option(False, "A label such as @3 is a position in the sentence, and its child ends a span.")
@@ -84,7 +86,7 @@ class TreeConfig:
             raise InputError("`tagging` and `tag_reranking` are for models that write JSON. Leave them out.")
         if self.spans and not (self.copy and self.topology == "bits"):
             raise InputError("a model that writes JSON needs `copy` and `topology='bits'`. Leave those options out.")
-        if self.reads_trees and self.tokenizer == "raw":
+        if self.reads_trees and self.tokenizer != "spaces":
             raise InputError("the tree encoder reads no raw text, so it writes no JSON and takes no `tokenizer`.")
         labels = [self.unordered] if isinstance(self.unordered, str) else self.unordered
         object.__setattr__(self, "unordered", tuple(sorted(set(labels))))

@@ -32,6 +32,7 @@ class Limit(NamedTuple):
 LINE = Limit("DRNN_MAX_LINE", 4_000_000, "the line has over {} characters", "Put one record on each line")
 UNPACKED = Limit("DRNN_MAX_UNPACKED", 1_000_000_000, "the file unpacks to over {} bytes", "Unpack it first")
 NODES = Limit("DRNN_MAX_NODES", 100_000, "the tree has over {} nodes", "Check that it ends where it should")
+CODE = Limit("DRNN_MAX_CODE", 1_000_000, "the code has over {} characters", "Split it")
 WORDS = Limit("DRNN_MAX_WORDS", 5_000, "the sentence has over {} words", "Split it")
 # This limit is lower, because the reordering models score every pair of words.
 REORDERED_WORDS = WORDS._replace(variable="DRNN_MAX_REORDERED", default=1_000)

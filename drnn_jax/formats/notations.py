@@ -14,7 +14,7 @@ from drnn_jax.formats.lines import File, Lines, suffix
 from drnn_jax.formats.prefix import PrefixFormat
 from drnn_jax.formats.record import Record
 
-Notation = Literal["brackets", "top", "prolog", "jsonl", "conllu", "ifttt", "prefix"]
+Notation = Literal["brackets", "top", "prolog", "jsonl", "conllu", "ifttt", "prefix", "python"]
 """The formats that fit in one file or stream."""
 
 Format = Literal[Notation, "parents", "json"]

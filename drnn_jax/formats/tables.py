@@ -129,7 +129,9 @@ def read_table_rows(lines: Lines, file: str, separator: str) -> Iterator[Row]:
     def take_lines() -> Iterator[str]:
         for number, line in lines:
             taken.append((number, line))
-            yield line.rstrip(" " if separator == "\t" else " \t") + "\n"
+            # The csv module refuses spaces after a closing quotation mark. Any others may be inside a cell.
+            trimmed = line.rstrip(" " if separator == "\t" else " \t")
+            yield (trimmed if trimmed.endswith('"') else line) + "\n"
 
     try:
         for cells in _read_csv(take_lines(), separator, strict=True):

@@ -275,7 +275,7 @@ class TreeCodec:
         """Return a sentence's words as the model reads and copies them."""
         if self.config.reads_trees or isinstance(sentence, Tree):
             return words_of(sentence, self.config)
-        if self.config.tokenizer == "raw" or self.front_end:  # These keep the text as it was typed.
+        if self.config.tokenizer != "spaces" or self.front_end:  # These keep the text as it was typed.
             tokens = as_tokens(words_of(sentence, self.config))
             return tokens.lower() if self.lower else tokens
         if isinstance(sentence, str):

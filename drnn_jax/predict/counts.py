@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
+from drnn_jax.data.code_tokens import tokenize_code
 from drnn_jax.data.raw import tokenize, word_features
 from drnn_jax.data.source_trees import SourceTree
 from drnn_jax.data.tokens import split_words, text_of
@@ -25,6 +26,8 @@ def words_of(sentence: Sentence, config: TreeConfig | None = None) -> Sequence[s
         return SourceTree.of(sentence)
     if config and config.tokenizer == "raw":
         return tokenize(text_of(sentence))
+    if config and config.tokenizer == "code":
+        return tokenize_code(text_of(sentence))
     return split_words(sentence) if isinstance(sentence, str) else sentence
 
 
@@ -65,7 +68,8 @@ class Counts(NamedTuple):
                 features.update(word_features(sentence))
             if config.tagging:
                 tags.update(tags_of(tree, len(sentence)))
-        lower = not config.reads_trees and all(word == word.lower() for word in words)
+        keeps_case = config.reads_trees or config.tokenizer == "code"
+        lower = not keeps_case and all(word == word.lower() for word in words)
         if config.word_shapes:  # The shape has the case, and the codec looks up in lower case any word that it lacks.
             words = Counter(map(str.lower, words.elements()))
         return cls(words, labels, features, tags, lower, dependencies)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from drnn_jax.data.arrays import breadth_first_order, segment_starts
+from drnn_jax.data.code_tokens import token_kind
 from drnn_jax.data.numbered import NumberedSentences, NumberedTrees
 from drnn_jax.data.raw import FEATURES_PER_WORD, word_features
 from drnn_jax.data.source_trees import SourceTree
@@ -118,6 +119,8 @@ class _TokenColumns:
             self.features.extend(codec.features.numbers(word_features(words)))
         if codec.config.spans:
             self.kind.extend(position_kinds(as_tokens(words)))
+        elif codec.config.tokenizer == "code":
+            self.kind.extend(map(token_kind, words))
         if codec.front_end:
             self.sentences.append(words)
         return copies
@@ -126,7 +129,7 @@ class _TokenColumns:
         """Return all the sentences that were added."""
         codec = self.codec
         columns = {}
-        if codec.config.spans:
+        if codec.config.spans or codec.config.tokenizer == "code":
             columns["kind"] = _int32(self.kind)
         if codec.features:
             columns["features"] = _int32(self.features).reshape(-1, FEATURES_PER_WORD)

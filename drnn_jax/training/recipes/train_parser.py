@@ -27,6 +27,7 @@ from drnn_jax.training.config import Job, Recipe
 from drnn_jax.training.recipes import tree_settings
 from drnn_jax.training.recipes.earlier_run import EarlierRun, find_earlier_run
 from drnn_jax.training.recipes.fit_parser import check_vectors, dev_scores, fit_codec, fit_parser, load_initial, origin
+from drnn_jax.training.recipes.program_grammar import program_grammar
 
 # A run whose `data` lacks this entry skipped trees with crossing arcs, and may have made fewer choices from its data.
 _PREPARATION = {"preparation": 2}
@@ -55,7 +56,8 @@ def train_parser(
         folder: Where to save the model. The same call again resumes an unfinished run.
         preset: Our default model and recipe, or the published ones.
         vectors: A file of word vectors in GloVe's text format, from which the encoder's vectors start.
-        format: The notation in which the command line will write this model's trees.
+        format: The notation in which the command line will write this model's trees. `prefix` and `python` also bring
+            their grammars.
         job: How to use the machine.
         column: The column of a table that the sentences came from. The command line reads it from later tables.
         grammar: A grammar that is saved with the model, and that all its searches follow. `"trees"` allows only the
@@ -90,6 +92,9 @@ def train_parser(
 
     # Choose the settings, and read the sources as the encoder needs them.
     config, recipe = tree_settings.parser_settings(pairs, preset, options, initial.codec.config if initial else None)
+    if format == "python" and not (initial or config.reads_trees or "tokenizer" in options):
+        options["tokenizer"] = "code"
+        config = replace(config, tokenizer="code")
     if source_format and not config.reads_trees:
         raise InputError("`source_format` describes source trees. Add `encoder='tree'`.")
     source_format = source_format or (initial.source_format if initial else None)
@@ -114,7 +119,7 @@ def train_parser(
             tree_settings.check_unordered(config.unordered, [tree for _, tree in pairs])
 
     # Fit the parts that need no gradient, and then the parameters.
-    automaton = _grammar(grammar, format, [tree for _, tree in pairs], config)
+    automaton = _grammar(grammar, format, pairs, config, initial)
     codec = fit_codec(pairs, config, automaton, initial, folder)
     coverage = None
     if config.coverage:
@@ -164,8 +169,11 @@ def _as_older_run(
     return pairs, replace(config, **{name: run["config"][name] for name in kept})
 
 
-def _grammar(grammar: object, format: Format, trees: Sequence[Tree], config: TreeConfig) -> Automaton | None:
-    """Return the grammar that was asked for, together with the arities of prefix notation."""
+def _grammar(
+    grammar: object, format: Format, pairs: Sequence[Pair], config: TreeConfig, initial: Parser | None
+) -> Automaton | None:
+    """Return the grammar that was asked for, together with the format's own."""
+    trees = [tree for _, tree in pairs]
     if isinstance(grammar, str) and grammar == "trees":
         grammar = Automaton.from_trees(tree.sorted(config.unordered) for tree in trees)
     if not isinstance(grammar, Automaton | None):
@@ -179,8 +187,11 @@ def _grammar(grammar: object, format: Format, trees: Sequence[Tree], config: Tre
                     arities.setdefault(label, {0}).add(len(children))
         well_formed = Automaton.from_arities(arities)
         grammar = grammar & well_formed if grammar else well_formed
+    if format == "python":
+        programs = program_grammar(pairs, config, initial.codec.labels.entries if initial else ())
+        grammar = grammar & programs if grammar else programs
     if grammar and config.topology != "bits":
-        raise InputError("a grammar, which format prefix has too, needs `topology='bits'`. Leave one of them out.")
+        raise InputError("a grammar, as in format prefix or python, needs `topology='bits'`. Leave one of them out.")
     return grammar
 
 
