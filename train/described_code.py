@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import drnn_jax as drnn
 
-MOST_NODES = 60
+SIZES = {"1-10": range(1, 11), "11-20": range(11, 21), "21-30": range(21, 31), "31-60": range(31, 61)}
 SPLITS = ("train",) * 8 + ("dev", "test")
 
 _OPERATORS = {
@@ -63,9 +63,14 @@ def make_splits(modules: Iterable[Path]) -> dict[str, list[Example]]:
                 seen.add(code)
                 splits[split].append(Example(sentence, drnn.parse_tree(code, "python")))
     for examples in splits.values():
-        examples[:] = [example for example in examples if len(example.tree) <= MOST_NODES]
         random.Random(0).shuffle(examples)
     return splits
+
+
+def balanced(examples: Sequence[Example], count: int) -> list[Example]:
+    """Return at most `count` examples, with as many for each of the `SIZES`. Most real statements are small."""
+    groups = ([example for example in examples if len(example.tree) in sizes] for sizes in SIZES.values())
+    return [example for group in groups for example in group[: count // len(SIZES)]]
 
 
 def describe(statement: ast.stmt) -> str:

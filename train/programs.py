@@ -12,7 +12,7 @@ from typing import Any
 
 import drnn_jax as drnn
 from train.baselines import nearest
-from train.described_code import MOST_NODES, Example, make_splits, standard_library
+from train.described_code import SIZES, Example, balanced, make_splits, standard_library
 from train.results import Results, table
 from train.runs import Run, carry_out, fingerprint, launch
 
@@ -20,7 +20,6 @@ log = logging.getLogger("train")
 
 SET = "stdlib"
 BASELINE = "nearest description"
-SIZES = {"1-10": range(1, 11), "11-20": range(11, 21), "21-30": range(21, 31), "31-60": range(31, MOST_NODES + 1)}
 MODELS: dict[str, dict[str, Any]] = {
     "default": {"format": "python"},
     "bit context": {"format": "python", "bit_context": True},
@@ -58,8 +57,8 @@ def main(
         pairs = min(pairs, 300)
         epochs = seeds = 1
     splits = make_splits(modules)
-    train = splits["train"][:pairs]
-    held_out = {name: splits[name][: 200 if quick else 2000] for name in ("dev", "test")}
+    train = balanced(splits["train"], pairs)
+    held_out = {name: balanced(splits[name], 200 if quick else 1400) for name in ("dev", "test")}
     log.info("%d statements to train on, of %d.", len(train), len(splits["train"]))
 
     settings = {"data": fingerprint(train, held_out)}
@@ -103,7 +102,7 @@ def nearest_with_new_names(train: Sequence[Example], sentences: Sequence[str]) -
     """
     leaf_votes: dict[str, int] = {}
     for sentence, tree in train:
-        leaves = set(tree.words())
+        leaves = set(tree.words()) - {"None", "True", "False"}
         for word in _WORD.findall(sentence):
             leaf_votes[word] = leaf_votes.get(word, 0) + (1 if word in leaves else -1)
 
@@ -111,8 +110,8 @@ def nearest_with_new_names(train: Sequence[Example], sentences: Sequence[str]) -
         return [word for word in _WORD.findall(sentence) if leaf_votes.get(word, 1) > 0]
 
     def pattern(sentence: str) -> list[str]:
-        words = ["_" if leaf_votes.get(word, 1) > 0 else word for word in _WORD.findall(sentence)]
-        return [f"{position} {word}" for position, word in enumerate(words)]
+        blanks = {name: "0" if name[0].isdigit() else "_" for name in names(sentence)}
+        return [f"{position} {blanks.get(word, word)}" for position, word in enumerate(_WORD.findall(sentence))]
 
     found = nearest([(pattern(example.sentence), example) for example in train], list(map(pattern, sentences)))
     answers = []
