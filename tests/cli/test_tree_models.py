@@ -141,3 +141,16 @@ def test_the_demo_draws_both_models(drnn):
 def test_a_search_too_large_to_number_is_refused(drnn, model):
     status, _, log = drnn(f"tree predict {model} gold.txt --engine jax --beam 100000000")
     assert (status, "Lower --beam" in log) == (2, True)
+
+
+def test_an_untrained_model_writes_only_programs_and_keeps_its_grammar(drnn):
+    Path("code.txt").write_text("set x to 1\tx = 1\nif a, call f with 'b c'\t\"if a:\\n  f('b c')\"\n" * 2)
+    Path("new.txt").write_text("for (myVar) : 007, 'd e' 2.5 !\n" * 30)
+    tiny = "--state-size 4 --word-size 4 --label-size 4 --epochs 1 --learning-rate 0"
+    assert drnn(f"tree train code.txt --format python --out model {tiny}")[0] == 0
+    assert "Module" in json.dumps(json.loads(Path("model/model.json").read_text())["grammar"])
+    out = drnn("tree predict model new.txt --samples 1 --temperature 9")[1]
+    assert out.count("\n") == 30 and "not Python" not in out
+    assert "myVar" in out and "2.5" in out
+    Path("predicted.txt").write_text(drnn("tree predict model code.txt --beam 2")[1])
+    assert json.loads(drnn("tree score code.txt predicted.txt --format python --json")[1])["trees"] == 4
