@@ -22,6 +22,7 @@ nav:
       - docs/trees.md
       - docs/pretrained.md
       - docs/grammars.md
+      - docs/programs.md
       - docs/encoder.md
       - docs/reordering.md
       - docs/python.md

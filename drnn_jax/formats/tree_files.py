@@ -125,7 +125,7 @@ def parse_tree(text: str, format: Format = "brackets") -> Tree:
     """Parse one tree from a string.
 
     Args:
-        text: One record. If it has a sentence, the sentence is ignored. In format `python`, it may be a whole module.
+        text: One record. If it has a sentence, the sentence is ignored. In format `python`, it is the code alone.
         format: The notation of the text.
 
     Returns:
@@ -135,7 +135,7 @@ def parse_tree(text: str, format: Format = "brackets") -> Tree:
     True
     """
     text = text.strip()
-    if format == "python" and ("\n" in text or "\t" not in text):
+    if format == "python":
         return notation_module(format).parse(text)
     if format == "brackets" and "\t" not in text and not text.startswith("#"):
         text = "\t" + text  # After a tab, a tree may leave out its outer brackets.

@@ -22,7 +22,8 @@ def program_automaton(trees: Iterable[Tree], vocabulary: Iterable[str], has_kind
     It names only the nodes that `trees` use and the labels of `vocabulary`, so it is the same on every version of
     Python. With `has_kinds`, the sentence's tokens have the kinds of `token_kind`, and a copy must be of the right one.
     """
-    labels = set(vocabulary).union(*(FIELDS.keys() & tree.labels for tree in trees))
+    structure = {*FIELDS, *(field.wrapper for fields in FIELDS.values() for field in fields if field.wrapper)}
+    labels = set(vocabulary).union(*(structure.intersection(tree.labels) for tree in trees))
     leaves: dict[str, list[Symbol]] = {}
     for leaf_type, kind in LEAF_KINDS.items():
         if kind is None:

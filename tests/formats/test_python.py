@@ -15,6 +15,7 @@ import drnn_jax as drnn
 from drnn_jax.data.code_tokens import IDENTIFIER, NUMBER, tokenize_code
 from drnn_jax.formats.python_trees import module_of
 from drnn_jax.schema.programs import program_automaton
+from drnn_jax.schema.trimming import START, trim
 
 RARE_SYNTAX = r'''
 from ...a.b import *
@@ -77,45 +78,51 @@ def test_real_source_survives_a_round_trip_and_follows_the_grammar(sources, gram
     for source in sources:
         tree = parse(source)
         assert dump(drnn.python_source(tree)) == dump(source)
-        assert parse(drnn.format_record(tree, "python", "a sentence")) == tree
+        assert parse(drnn.format_record(tree, "python")) == tree
         assert grammar.accepts(tree)
 
 
 @pytest.mark.parametrize(
     ("code", "brackets"),
     [
-        ("x = f(1, k='a b')", '(Assign (.targets (Name x)) (Call (Name f) (Num 1) (.keywords (keyword (.arg k) (Str "a b")))))'),
+        ("x = 'a b'", '(Assign (.targets (Name x)) (Str "a b"))'),
+        ("f(1, k=None)", "(Expr (Call (Name f) (Num 1) (.keywords (keyword (.arg k) None))))"),
         ("if a < b: pass\nelse: return", "(If (Compare (Name a) Lt (Name b)) Pass (.orelse Return))"),
         ("def f(a): {**a}", "(FunctionDef f (arguments (.args (arg a))) (Expr (Dict Absent (Name a))))"),
         ("import os.path", "(Import (alias (Dotted os path)))"),
     ],
-)  # fmt: skip
+)
 def test_the_layout_that_saved_models_write_never_changes(code, brackets):
     assert parse(code) == drnn.Tree.node("Module", drnn.parse_tree(brackets))
 
 
 def random_tree(automaton, generator):
-    """Follow random rules, and end each list as early as possible once the tree is large."""
+    """Follow random rules of a trimmed automaton, and the cheapest ones once the tree is large."""
     words = {drnn.Copy(IDENTIFIER): "copied", drnn.Copy(NUMBER): "0.50", drnn.Automaton.OTHER: "it's \\d"}
+    needed = [0 if may_end else nodes for may_end, nodes in zip(automaton.may_end, automaton.min_nodes, strict=True)]
     labels, parents = [], []
-    waiting = [(automaton.start, drnn.NO_PARENT)]
+    waiting = [(START, drnn.NO_PARENT)]
     for state, parent in waiting:
         rules = automaton.rules[state]
-        is_large = len(labels) > 12
+        is_large = len(labels) > 15
         if automaton.may_end[state] and (is_large or not rules or generator.random() < 0.5):
             continue
-        symbols = [symbol for symbol in rules if symbol in ("Name", "Pass", "MatchAs") and is_large] or list(rules)
-        symbol = generator.choice(symbols)
+        if is_large:
+            symbol = min(rules, key=lambda symbol: sum(needed[successor] for successor in rules[symbol]))
+        else:
+            symbol = generator.choice(list(rules))
         waiting += zip(rules[symbol], (len(labels), parent), strict=True)
         labels.append(words.get(symbol, symbol))
         parents.append(parent)
     return drnn.Tree(labels, parents)
 
 
-def test_every_tree_of_the_grammar_has_a_programs_structure_and_a_record(grammar):
+def test_every_tree_of_the_grammar_has_a_programs_structure_and_a_record():
+    rare = parse(RARE_SYNTAX)
+    automaton = trim(program_automaton([rare], rare.labels, has_kinds=True), rare.labels)
     generator = random.Random(0)
     for _ in range(300):
-        tree = random_tree(grammar, generator)
+        tree = random_tree(automaton, generator)
         assert isinstance(module_of(tree), ast.Module)
         record = drnn.format_record(tree, "python")
         assert record.count("\n") == 1
