@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from drnn_jax.data.tokens import split_words
 from drnn_jax.data.tree import Tree
 from drnn_jax.errors import InputError, errors_at
-from drnn_jax.formats import brackets, json_rows, rows, tables
+from drnn_jax.formats import brackets, json_rows, lookalikes, rows, tables
 from drnn_jax.formats.lines import Lines, peek
 from drnn_jax.formats.python_trees import python_source, tree_of
 from drnn_jax.formats.quoting import QUOTED, split_tabs, to_json
@@ -20,7 +20,7 @@ _SEVERAL_LINES = r"Code of several lines must be one JSON string with \n between
 _QUOTED_LINES = re.compile(rf'(?="(?:[^"\\]|\\[^n])*+\\n){QUOTED}')
 # A spreadsheet puts a cell with a comma in quotes, which would make a string of a program.
 _QUOTED_CALL = re.compile(r'"[^"]*[(\[=][^"]*,[^"]*"')
-# Bare code must not look like a quoted cell, a JSON record or a header.
+# Bare code must not look like a quoted cell or a JSON record.
 _NEEDS_QUOTES = re.compile(r'"|[\[{].*"')
 
 
@@ -59,13 +59,21 @@ def write(tree: Tree | None, sentence: Sequence[str] | None) -> str:
     return rows.format_row(sentence, code)
 
 
+def _is_plainly_code(text: str) -> bool:
+    try:
+        parse(text)
+    except InputError:
+        return False
+    return not lookalikes.could_be_header([text])  # A few plain words may be a program by chance.
+
+
 def _read_record(line: str, number: int) -> Record:
     cells = split_tabs(line.rstrip())
     if len(cells) > 2:
         remedy = r"Choose the sentence and the code with `columns`, or write a tab in the code as spaces or \t."
         raise InputError(f"the line has {tables.describe_columns(cells)}. {remedy}")
-    if len(cells) == 1 and "\t" in line and cells[0]:  # Words and a tab are a sentence without a tree.
-        cells.append("")
+    if len(cells) == 1 and "\t" in line and cells[0] and not _is_plainly_code(cells[0]):
+        cells.append("")  # Words and a tab are a sentence without a tree.
     sentence = tuple(split_words(cells[0])) if len(cells) == 2 else None
     if sentence == ():
         raise InputError(f"this line starts with a tab, so it has no sentence. {_SEVERAL_LINES}")
