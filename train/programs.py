@@ -23,7 +23,6 @@ BASELINE = "nearest description"
 MODELS: dict[str, dict[str, Any]] = {
     "default": {"format": "python"},
     "bit context": {"format": "python", "bit_context": True},
-    "anchors": {"format": "python", "anchors": True},
     "sequence": {"topology": "sequence", "tokenizer": "code"},  # It can follow no grammar.
 }
 _WORD = re.compile(r"(?<=')[^']+(?='(?!\w))(?<!\s)|[\w.]+|\S")
@@ -43,7 +42,7 @@ def main(
     Args:
         out: Where the runs and the results go.
         quick: One brief run, to see that all works.
-        systems: Any of: default, "bit context", anchors, sequence.
+        systems: Any of: default, "bit context", sequence.
         seeds: Runs of each system.
         pairs: The most statements to train on.
         epochs: Passes over them.
@@ -65,7 +64,7 @@ def main(
     plan = [Run(SET, BASELINE, 0, settings, lambda folder: None, partial(_score_baseline, train, held_out))]
     for system in systems:
         for seed in range(seeds):
-            options = MODELS[system] | {"epochs": epochs, "seed": seed}
+            options: dict[str, Any] = MODELS[system] | {"epochs": epochs, "seed": seed}
             fit = partial(drnn.train_parser, train, **options)
             plan.append(Run(SET, system, seed, settings | options, fit, partial(_score_model, held_out)))
     carry_out(plan, out, quick, partial(report, held_out))
@@ -139,7 +138,7 @@ def report(held_out: dict[str, list[Example]], results: Results) -> str:
 def _score_baseline(
     train: Sequence[Example], held_out: dict[str, list[Example]], model: None, folder: Path
 ) -> dict[str, float]:
-    found = {}
+    found: dict[str, float] = {}
     for split, examples in held_out.items():
         answers = nearest_with_new_names(train, [example.sentence for example in examples])
         found |= {f"{split} {name}": score for name, score in scores(answers, examples).items()}
@@ -147,13 +146,13 @@ def _score_baseline(
 
 
 def _score_model(held_out: dict[str, list[Example]], model: drnn.Parser, folder: Path) -> dict[str, float]:
-    found = {}
+    found: dict[str, float] = {}
     for split, examples in held_out.items():
         sentences = [example.sentence for example in examples]
         for search, beam in (("greedy", 1), ("beam 5", 5)):
             answers = model.predict(sentences, beam=beam)
             found |= {f"{split}, {search} {name}": score for name, score in scores(answers, examples).items()}
-            records = map(drnn.format_record, answers, ["python"] * len(answers), sentences)
+            records = (drnn.format_record(tree, "python", text) for tree, text in zip(answers, sentences, strict=True))
             (folder / f"{split}-beam-{beam}.txt").write_text("".join(records), "utf-8")
     return found
 

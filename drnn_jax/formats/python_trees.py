@@ -199,7 +199,7 @@ def _build(tree: Tree, children: list[list[int]], node: int, node_type: str) -> 
     values: dict[str, Any] = {}
     for field in fields:
         # Take this field's items from the front of the children.
-        items = []
+        items: list[int] = []
         if not field.wrapper:
             while remaining and tree.labels[remaining[0]] not in wrappers and (field.is_list or not items):
                 items.append(remaining.popleft())
