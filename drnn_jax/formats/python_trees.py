@@ -164,6 +164,8 @@ def _take_apart(value: object, value_type: str) -> tuple[str, dict[str, Any]]:
             values |= {name: FLAGS[name][values[name]] for name in values.keys() & FLAGS.keys()}
             if isinstance(value, ast.ImportFrom):
                 values["level"] = ["."] * value.level
+            if isinstance(value, ast.JoinedStr):  # Python 3.12.1 ends a nested format with an empty string.
+                values["values"] = [piece for piece in value.values if getattr(piece, "value", None) != ""]
             return type(value).__name__, values
         case str() if value_type in ("dotted", "imported") and value != "*":
             return "Dotted", {"parts": value.split(".")}
