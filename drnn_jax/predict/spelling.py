@@ -2,7 +2,7 @@
 
 from drnn_jax.data.vocabulary import UNKNOWN, Vocabulary
 
-_SHORTEST_WORD = 2
+_SHORTEST_WORD = 3
 _SHORTEST_WITH_AN_EXTRA_LETTER = 6  # In a shorter word, one more letter often makes another: "ein" and "kein".
 _LONGEST_WORD = 40
 

@@ -38,7 +38,7 @@ def varied(pairs, seed="0", language=None):
     layout = layout_of(pairs, language)
     examples = [Example(text, encode(layout, value, drnn.tokenize(text)).tree) for text, value in pairs]
     found = []
-    for text, tree in Variation(examples, layout.language, len(function_names(layout)) > 1).next_epoch(examples, seed):
+    for text, tree in Variation(examples, layout.language, len(function_names(layout)) > 1).draw(examples, seed):
         tokens = drnn.tokenize(text)
         numbers = numbers_by_position(tokens, layout.language)
         found.append((text, None if tree == NO_CALL else decode(layout, tree, tokens, numbers).value))

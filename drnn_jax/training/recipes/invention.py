@@ -51,7 +51,7 @@ class Inventor:
     def unrelated(self, rng: Random, template: Template) -> str:
         """Return a request for none of the functions: one that has lost the words that say what to do."""
         for _ in range(5):
-            changed = self._jumble(rng, template) if rng.random() < 0.3 else self._emptied(rng, template)
+            changed = self._jumble(rng) if rng.random() < 0.25 else self._emptied(rng, template)
             words = _frame_of(changed)
             if not any(frame <= words for word in words for frame in self._frames.get(word, ())):
                 return changed.text
@@ -73,16 +73,13 @@ class Inventor:
         before, after = ("".join(WORD.findall(" ".join(gaps))) for gaps in (template.gaps, changed.gaps))
         kept = _frame_of(template) & _frame_of(changed)
         # With most of its letters left, it would be the same request in other words.
-        return changed if before != after and sum(map(len, kept)) <= 0.6 * len(before) else self._jumble(rng, template)
+        return changed if before != after and sum(map(len, kept)) <= 0.6 * len(before) else self._jumble(rng)
 
-    def _jumble(self, rng: Random, template: Template) -> Template:
-        """Mix new words with known ones, perhaps after the first words of a request."""
-        words = [self.word(rng, rng.choice("aA")) for _ in range(rng.randint(1, 3))]
+    def _jumble(self, rng: Random) -> Template:
+        words = [self.word(rng, rng.choice("aA")) for _ in range(rng.randint(1, 4))]
         words += rng.choices(self._short_words, k=rng.randint(0, len(words) + 1))
-        words += rng.choices(self._words, k=int(rng.random() < 0.25))
         rng.shuffle(words)
-        opening = WORD.findall(template.gaps[0])[: rng.choice([0, 0, 1, 1, 2])]
-        return Template([" ".join(opening + words)], [], [], [])
+        return Template([" ".join(words)], [], [], [])
 
     def _phrase(self, rng: Random, word: str) -> str:
         """Return what may replace one word of a name: a word, two, a hyphenated pair, or one with a number."""

@@ -154,7 +154,7 @@ def train_json(
     if vary:
         variation = Variation(pairs, layout.language, chooses)
         numbers = range(1, _version_count(len(pairs), config, recipe))
-        versions = [variation.next_epoch(pairs, f"{recipe.seed} {number}") for number in numbers]
+        versions = [variation.draw(pairs, f"{recipe.seed} {number}") for number in numbers]
         for number in range(_DEV_VERSIONS):
             varied_dev += varied_questions(dev_records, layout, variation, f"{recipe.seed} dev {number}")
 

@@ -17,7 +17,7 @@ from drnn_jax.training.recipes.languages import readable_spellings
 from drnn_jax.training.recipes.templates import Example, Template, Value
 
 # How often each change is made: to an example,
-_UNRELATED = 0.12
+_UNRELATED = 0.1
 _LONGER_LIST = 0.4
 _BARE_VALUE = 0.04
 _EXTRA_WORD = 0.05
@@ -28,8 +28,8 @@ _LOWER_CASE = 0.12
 _FIRST_LETTER = 0.15
 _UPPER_CASE = 0.01
 # to a string,
-_SWAPPED = 0.25
-_INVENTED = 0.38
+_SWAPPED = 0.3
+_INVENTED = 0.35
 # and to a number.
 _REDRAWN = 0.75
 _SPELLED = 0.4  # of those that are redrawn
@@ -37,8 +37,6 @@ _DECIMALS = 0.08
 
 _FINAL_MARKS = ".!?"
 _MOST_ADDED_ITEMS = 5
-_RARE = 30  # A function with fewer examples has them repeated,
-_COMMON = 200  # in the place of a few examples of those with so many.
 
 
 class Variation:
@@ -77,16 +75,6 @@ class Variation:
         """Return a new version of each example. The seed alone decides them."""
         rng = Random(seed)
         return [self._varied(rng, example) or example for example in examples]
-
-    def next_epoch(self, examples: Sequence[Example], seed: str) -> list[Example]:
-        """Like `draw`, but rare functions get up to three times their share."""
-        counts = Counter(tree.labels[0] for _, tree in examples)
-        repeated = [example for example in examples for _ in range(min(_RARE // counts[example.tree.labels[0]], 2))]
-        common = [index for index, (_, tree) in enumerate(examples) if counts[tree.labels[0]] >= _COMMON]
-        rng = Random(seed)
-        count = min(len(repeated), len(common) // 5)
-        replacements = dict(zip(rng.sample(common, count), rng.sample(repeated, count), strict=True))
-        return self.draw([replacements.get(index, example) for index, example in enumerate(examples)], seed)
 
     def _varied(self, rng: Random, example: Example) -> Example | None:
         original = self._template_of(example)
@@ -210,6 +198,7 @@ def _misspell(rng: Random, gaps: list[str]) -> None:
         (index, place)
         for index, gap in enumerate(gaps)
         for word in WORD.finditer(gap)
+        if len(word[0]) > 2
         for place in range(word.start(), word.end() - 1)
     ]
     if places:
