@@ -19,6 +19,7 @@ nav:
   - Overview: README.md
   - Guides:
       - docs/json.md
+      - docs/tools.md
       - docs/trees.md
       - docs/pretrained.md
       - docs/grammars.md
@@ -26,7 +27,9 @@ nav:
       - docs/encoder.md
       - docs/reordering.md
       - docs/python.md
+      - docs/loop.md
       - docs/jobs.md
+      - docs/deployment.md
       - docs/hardware.md
   - Reference:
       - docs/formats.md

@@ -8,6 +8,7 @@ import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 from drnn_jax.data.tokens import Tokens, text_of
@@ -20,6 +21,7 @@ from drnn_jax.formats.record import Record
 
 OBJECT = "{}"
 ARRAY = "[]"
+_CANONICAL = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":"))
 MAX_DEPTH = 64
 """Schemas are checked by recursion, which allows no deeper values."""
 
@@ -35,6 +37,12 @@ class JsonRecord(Record):
 
     target: Any
     file: str
+    abstained: bool = False  # whether the record says that its request has no answer
+
+    @property
+    def text(self) -> str:
+        """The request as it was typed."""
+        return text_of(self.sentence if self.sentence is not None else "")
 
     @classmethod
     def of(cls, source: str | None, target: object, file: str, line: int) -> "JsonRecord":
@@ -46,7 +54,7 @@ def is_record(value: object) -> bool:
     """Return whether a file that starts with this JSON value is in this format, and not in `jsonl`."""
     if not isinstance(value, dict) or value.keys() & {"labels", "parents"}:
         return False
-    return bool(matching_names(value, "target"))
+    return bool(matching_names(value, "target")) or value.get("abstained") is True
 
 
 def read(lines: Lines, file: str) -> Iterator[Record]:
@@ -81,12 +89,33 @@ def canonical(value: object) -> str:
     >>> canonical({"b": 1.0, "a": [True]})
     '{"a":[true],"b":1}'
     """
-    return json.dumps(_with_whole_numbers(value), ensure_ascii=False, sort_keys=True, separators=(",", ":"))
+    return _CANONICAL.encode(_with_whole_numbers(value))
 
 
 def json_pointer(path: Iterable[str | int]) -> str:
     """Return a path into a value as RFC 6901 writes it, such as `/arguments/todo/0`."""
     return "".join("/" + str(key).replace("~", "~0").replace("/", "~1") for key in path)
+
+
+def scalars_of(value: object, pointer: str = "") -> dict[str, object]:
+    """Return all that a value holds besides objects and arrays, by JSON pointer.
+
+    >>> scalars_of({"to": ["Ada", 2]})
+    {'/to/0': 'Ada', '/to/1': 2}
+    """
+    if not isinstance(value, dict | list):
+        return {pointer: value}
+    scalars: dict[str, object] = {}
+    for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+        scalars |= scalars_of(inner, pointer + json_pointer([key]))
+    return scalars
+
+
+def function_of(value: object) -> str | None:
+    """Return the name with which an object says what it is, if it has one."""
+    if not isinstance(value, dict):
+        return None
+    return next((value[key] for key in KIND_KEYS if isinstance(value.get(key), str)), None)
 
 
 def shorten(value: object) -> str:
@@ -131,8 +160,10 @@ def tree_of(value: object) -> Tree:
 
 def is_too_deep(value: object, depth: int = 0) -> bool:
     """Return whether a value is nested more deeply than a record may be."""
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return depth > MAX_DEPTH or any(is_too_deep(item, depth + 1) for item in items)
+    if not isinstance(value, (dict, list)):
+        return depth > MAX_DEPTH
+    items = value.values() if isinstance(value, dict) else value
+    return depth > MAX_DEPTH or any(map(is_too_deep, items, repeat(depth + 1)))
 
 
 def value_of(tree: Tree) -> Any:
@@ -177,8 +208,11 @@ def _build_record(written: object, file: str, number: int) -> Record:
     if source is None and {key.strip().casefold() for key in fields} - {"source", "target", "abstained"}:
         remedy = "Rename the text's key, or name both keys with `columns` and `format='json'`."
         raise InputError(f'this record has {describe_keys(written)}, and "source" is missing. {remedy}')
-    if "target" not in fields or fields.get("abstained") is True:
-        return JsonRecord(None if source is None else Tokens.between_spaces(source), None, number, None, file)
+    abstained = fields.get("abstained") is True
+    if "target" not in fields or abstained:
+        return JsonRecord(
+            None if source is None else Tokens.between_spaces(source), None, number, None, file, abstained
+        )
     return JsonRecord.of(source, fields["target"], file, number)
 
 

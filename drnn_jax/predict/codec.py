@@ -5,7 +5,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -22,9 +22,12 @@ from drnn_jax.data.vocabulary import UNKNOWN, Vocabulary
 from drnn_jax.engines.interface import TreeModelSpec
 from drnn_jax.errors import InputError
 from drnn_jax.hardware import select_tuning
+from drnn_jax.predict.attributes import with_attributes
 from drnn_jax.predict.counts import Counts, Sentence, first_rare, words_of
 from drnn_jax.predict.front_end import FrontEnd
 from drnn_jax.predict.numbering import build_trees, number_pairs
+from drnn_jax.predict.spelling import Corrector
+from drnn_jax.schema.language import Language
 
 if TYPE_CHECKING:
     from drnn_jax.nn.decoder.model import TreeModel
@@ -53,6 +56,8 @@ class TreeCodec:
         tags: The vocabulary of the tagging loss, if the config has one.
         front_end: The pretrained encoder, if the config names one. `front_end.start(params)` puts its weights into
             the parameters that the model's `init` made.
+        language: For a JSON model, how its requests write numbers.
+        corrects_spelling: An unknown word is read as the known one from which it differs by a typing slip.
 
     Example:
         >>> pairs = [("a b", Tree.node("f", "a", "b"))]
@@ -73,6 +78,8 @@ class TreeCodec:
     first_rare_feature: int = 1
     tags: Vocabulary | None = None
     front_end: FrontEnd | None = None
+    language: Language | None = None
+    corrects_spelling: bool = False
 
     @classmethod
     def fit(cls, pairs: Sequence[Pair | Tree], config: TreeConfig | None = None) -> "TreeCodec":
@@ -240,6 +247,7 @@ class TreeCodec:
 
         Returns:
             A tree for each sentence, or without them for each place in the forest. None stands for a missing tree.
+            If the forest has `attributes`, they become the trees' `values`.
 
         Example:
             >>> pairs = [("call Ada", Tree.node("call", "Ada"))]
@@ -262,7 +270,12 @@ class TreeCodec:
         if (label[kept] >= len(self.labels) + lengths[tree[kept]]).any():
             raise InputError("a tree copies a word from past its sentence's end. Give the sentences that were packed.")
         sizes = np.bincount(tree[kept], minlength=len(words))
-        return build_trees(self, NumberedTrees(label[kept], parent[kept], left[kept], sizes[:, None]), words)
+        trees = list(build_trees(self, NumberedTrees(label[kept], parent[kept], left[kept], sizes[:, None]), words))
+        if forest.attributes is None:
+            return trees
+        nodes = label, parent, left, np.asarray(forest.attributes)[real]
+        by_tree = zip(trees, *(np.split(column, np.cumsum(sizes)) for column in nodes), strict=False)
+        return [own and with_attributes(own, self.topology, *rows) for own, *rows in by_tree]
 
     def examples(self, pairs: Iterable[tuple[Sentence, Tree | None] | Tree]) -> "Examples":
         """Convert pairs to numbers, ready to be packed many times."""
@@ -311,6 +324,10 @@ class TreeCodec:
             saved |= {"features": self.features.entries, "first_rare_feature": self.first_rare_feature}
         if self.tags:
             saved["tags"] = self.tags.entries
+        if self.language:
+            saved["language"] = asdict(self.language)
+        if self.corrects_spelling:
+            saved["corrects_spelling"] = True
         return saved
 
     @classmethod
@@ -320,12 +337,19 @@ class TreeCodec:
             name: Vocabulary(saved[name]) for name in saved.keys() & {"words", "features", "tags"}
         }
         fields["labels"] = Vocabulary(saved["labels"], TOPOLOGIES[config.topology].reserved)
+        if "language" in saved:
+            fields["language"] = Language(**saved["language"])
         return cls(config, **(saved | fields), front_end=front_end)
 
     @cached_property
-    def label_names(self) -> np.ndarray:
+    def corrector(self) -> Corrector:
+        """What finds the known word behind a typing slip."""
+        return Corrector(self.words)
+
+    @cached_property
+    def label_names(self) -> tuple[str | int, ...]:
         """The label of each number. A token that the topology adds keeps its number."""
-        return np.array([self.labels.string(UNKNOWN), *range(1, self.labels.reserved), *self.labels.entries], object)
+        return (self.labels.string(UNKNOWN), *range(1, self.labels.reserved), *self.labels.entries)
 
 
 def _pack_all(examples: "Examples", pack: Callable[..., T], wanted: dict[str, int] | None, tile: int | None) -> T:

@@ -3,14 +3,13 @@
 from dataclasses import replace
 from importlib import import_module
 from os import PathLike
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from drnn_jax.engines.native.engine import why_not_native
 from drnn_jax.errors import InputError
 from drnn_jax.options import check_type
 from drnn_jax.predict.engines import EngineName
-from drnn_jax.store.folder import model_files, read_folder
+from drnn_jax.store.folder import folder_path, model_files, read_folder
 
 
 class _Family(NamedTuple):
@@ -30,7 +29,7 @@ def load(folder: str | PathLike[str], family: str | None = None, *, engine: Engi
     """Open a saved model.
 
     Args:
-        folder: A folder that training wrote.
+        folder: A folder that training wrote. It may be in a bucket, such as `gs://bucket/run`.
         family: `"trees"`, which includes JSON, or `"reordering"`. If it is given, the other family is refused.
         engine: `"native"` or `"jax"`, for all the model's searches. By default the native engine runs those that it
             covers, apart from large ones where JAX has an accelerator. If it is named, the others are refused.
@@ -54,7 +53,7 @@ def load(folder: str | PathLike[str], family: str | None = None, *, engine: Engi
             f"this model is for {found}, not {family}. On the command line, use it with `drnn {command}`.", folder
         )
     kind = getattr(import_module(f"drnn_jax.predict.{module}"), class_name)
-    model = kind.from_saved(description, params, model_files(Path(folder)))
+    model = kind.from_saved(description, params, model_files(folder_path(folder)))
     if found == "reordering" and engine == "native":
         raise InputError("the native engine does not cover the reordering models. Leave `engine` out.", folder)
     if found == "reordering" or engine is None:

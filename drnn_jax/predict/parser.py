@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import chain
 from os import PathLike
 from pathlib import Path
@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 
 FAMILY = "trees"
 _GREEDY = Search()
+_PLAIN_TYPES = {bool, int, float, type(None)}
 
 
 class SearchPlan(NamedTuple):
@@ -169,7 +170,8 @@ class Parser:
             from drnn_jax.nn.decoder.constraint import as_constraint
 
             constraint = as_constraint(constraint, rescore)
-        (search,) = override(options, _GREEDY)
+        is_plain = _PLAIN_TYPES.issuperset(map(type, options.values()))
+        search = _remembered_search(**options) if is_plain else override(options, _GREEDY)[0]
         ranking = self.ranking(search, bool(constraint), grammar)
         n_best = search.n_best
         if ranking.reranks and n_best < search.beam:
@@ -341,7 +343,7 @@ class Parser:
         """Return each sentence's whole beam from the results of an export, and how the export's options rank it."""
         words = self._words(texts)
         found, ranking = exports.read_results(results, np.array([len(sentence) for sentence in words], int))
-        return ranked_predictions(self.codec, self.coverage, ranking, found, words), ranking
+        return list(ranked_predictions(self.codec, self.coverage, ranking, found, words)), ranking
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write this model to a folder, which `load` and the command line open.
@@ -422,6 +424,12 @@ class Parser:
     @cached_property
     def _grammars(self) -> Grammars:
         return Grammars(self.grammar, self.codec.labels)
+
+
+@lru_cache(maxsize=64, typed=True)
+def _remembered_search(**options: Any) -> Search:
+    """Check a set of options once. That takes a twentieth of a single request's time."""
+    return override(options, _GREEDY)[0]
 
 
 def check_can_be_saved(config: TreeConfig) -> None:

@@ -5,7 +5,7 @@ A number is a leaf for one of its tokens, which in training is the first. It alw
 """
 
 from bisect import bisect_left
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from drnn_jax.data.tokens import Tokens
 from drnn_jax.data.tree import Tree
 from drnn_jax.data.vocabulary import Vocabulary
+from drnn_jax.schema.language import Language
 from drnn_jax.schema.numbers import Number, find_numbers
 
 POINTER = "@"  # the first character of a label that is a position
@@ -43,7 +44,19 @@ def position_of(label: str) -> int | None:
     return int(label[1:]) if label.startswith(POINTER) else None
 
 
-def numbers_by_position(tokens: Tokens) -> dict[int, Number]:
+def numbers_in(tokens: Tokens, language: Language | None = None) -> list[Number]:
+    """Return a request's numbers: those in digits, and then any that its language spells out."""
+    if not language:
+        return find_numbers(tokens.text)
+    in_digits = find_numbers(tokens.text, language.decimal_comma)
+
+    def is_free(number: Number) -> bool:  # The "million" of `5 million` is no number of its own.
+        return not any(other.phrase[0] <= number.start < other.phrase[1] for other in in_digits)
+
+    return in_digits + list(filter(is_free, language.find(tokens)))
+
+
+def numbers_by_position(tokens: Tokens, language: Language | None = None) -> dict[int, Number]:
     """Return the number that each token is a part of, for the tokens that have one.
 
     >>> from drnn_jax import tokenize
@@ -53,7 +66,7 @@ def numbers_by_position(tokens: Tokens) -> dict[int, Number]:
     starts = [start for start, _ in tokens.offsets]
     return {
         position: number
-        for number in find_numbers(tokens.text)
+        for number in numbers_in(tokens, language)
         for position in range(bisect_left(starts, number.start), bisect_left(starts, number.end))
     }
 
@@ -65,27 +78,32 @@ def kind_of(number: Number) -> int:
     return INTEGER if isinstance(number.value, int) else FRACTION
 
 
-def position_kinds(tokens: Tokens) -> list[int]:
-    """Return the kind of each position. No number starts inside another.
+def position_kinds(tokens: Tokens, numbers: Iterable[Number] | None = None) -> list[int]:
+    """Return the kind of each position. No number starts inside another. By default, numbers are in digits.
 
     >>> from drnn_jax import tokenize
     >>> position_kinds(tokenize("-1,200.50 or 7"))
     [2, 0, 0, 0, 0, 0, 0, 1]
     """
-    kinds = {number.start: kind_of(number) for number in find_numbers(tokens.text)}
+    kinds = {number.start: kind_of(number) for number in (numbers_in(tokens) if numbers is None else numbers)}
     return [kinds.get(start, TEXT) for start, _ in tokens.offsets]
 
 
-def occurrences(value: str | float, tokens: Tokens, kinds: Container[int]) -> Iterator[range]:
-    """Yield the positions of each place where a string, or a number of one of these kinds, occurs."""
+def occurrences(
+    value: str | float, tokens: Tokens, kinds: Container[int], language: Language | None = None
+) -> Iterator[range]:
+    """Yield the positions of each place that has a string, or a number of one of these kinds. Digits come first."""
+    first_token = {start: position for position, (start, _) in enumerate(tokens.offsets)}
     last_token = {end: position for position, (_, end) in enumerate(tokens.offsets)}
-    numbers = {} if isinstance(value, str) else {number.start: number for number in find_numbers(tokens.text)}
-    for first, (start, _) in enumerate(tokens.offsets):
-        if isinstance(value, str):
+    if isinstance(value, str):
+        for start, first in first_token.items():
             if value and tokens.text.startswith(value, start) and start + len(value) in last_token:
                 yield range(first, last_token[start + len(value)] + 1)
-        elif start in numbers and numbers[start].value == value and kind_of(numbers[start]) in kinds:
-            yield range(first, last_token.get(numbers[start].end, first) + 1)
+        return
+    for number in numbers_in(tokens, language):
+        if number.start in first_token and number.value == value and kind_of(number) in kinds:
+            first = first_token[number.start]
+            yield range(first, last_token.get(number.end, first) + 1)
 
 
 def is_only_a_part(number: Number, tokens: Tokens, copied: Container[int]) -> bool:
@@ -106,12 +124,13 @@ def spans_of(tree: Tree) -> list[Span]:
     keys = [""] * len(tree)  # the nearest key at or above each node
     spans: dict[int, Span] = {}  # by the node of the first token
     for node, (label, parent) in enumerate(zip(tree.labels, tree.parents, strict=True)):
-        keys[node] = label if label.startswith(KEY) else keys[parent]
-        position = position_of(label)
-        if position is None:
+        mark = label[:1]
+        keys[node] = label if mark == KEY else keys[parent]
+        if mark != POINTER:
             continue
+        position = int(label[1:])
         if parent in spans:
-            spans[parent] = spans[parent]._replace(last=position)
+            spans[parent] = Span(keys[node], spans[parent].first, position)
         else:
             spans[node] = Span(keys[node], position, position)
     return list(spans.values())
@@ -136,10 +155,10 @@ def tagging_score(tree: Tree, log_probabilities: np.ndarray, tags: Vocabulary) -
 
     A token pays for every span that holds it, so overlapping arguments cost as well as missing ones.
     """
-    is_outside = np.ones(len(log_probabilities), bool)
+    outside = log_probabilities[:, tags[OUTSIDE]].tolist()
     total = 0.0
-    for span in spans_of(tree):
-        begin, inside = tags.numbers([f"B{span.key}", f"I{span.key}"])
-        total += log_probabilities[span.first, begin] + log_probabilities[span.first + 1 : span.last + 1, inside].sum()
-        is_outside[span.first : span.last + 1] = False
-    return float(total + log_probabilities[is_outside, tags[OUTSIDE]].sum())
+    for key, first, last in spans_of(tree):
+        total += log_probabilities.item(first, tags.number(f"B{key}"))
+        total += sum(log_probabilities[first + 1 : last + 1, tags.number(f"I{key}")].tolist())
+        outside[first : last + 1] = [0.0] * (last + 1 - first)
+    return total + sum(outside)

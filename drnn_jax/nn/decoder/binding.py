@@ -8,20 +8,22 @@ from jaxtyping import Array, PyTree
 
 from drnn_jax.data.topology import TOPOLOGIES
 from drnn_jax.hardware import select_tuning
+from drnn_jax.nn.decoder.attributes import Attributes, make_attributes
 from drnn_jax.nn.decoder.fast_advance import FastAdvance, has_fast_advance
 from drnn_jax.nn.decoder.memory import MemoryView, memory_of
 from drnn_jax.nn.decoder.readout import NodeFeatures
-from drnn_jax.nn.decoder.search_view import search_view
 from drnn_jax.nn.decoder.stepper import ANCESTRAL, Factors, NodeState, Stepper, WithFastPath
 from drnn_jax.nn.encoding import Encoding
-from drnn_jax.nn.packing.forest import Site
+from drnn_jax.nn.packing.forest import Blocks, Site
+from drnn_jax.nn.sharding import replicated
 
 if TYPE_CHECKING:
     from drnn_jax.nn.decoder.drnn import DRNN
 
 
-def make_stepper(decoder: "DRNN", params: PyTree, encoding: Encoding) -> Stepper:
+def make_stepper(decoder: "DRNN", params: PyTree, encoding: Encoding, attributes: Attributes | None) -> Stepper:
     config = decoder.config
+    topology = TOPOLOGIES[config.topology]
     tuning = decoder.tuning or select_tuning()
     params = jax.tree.map(jnp.asarray, params)
     memory = memory_of(encoding, config, decoder.labels, decoder.words)
@@ -32,7 +34,8 @@ def make_stepper(decoder: "DRNN", params: PyTree, encoding: Encoding) -> Stepper
         return decoder.bind(params)
 
     def view_of(site: Site) -> MemoryView | None:
-        return search_view(memory, site.tree, tuning) if memory else None
+        # A step's nodes come from any trees in any order, so each is a block of its own, unless there is one tree.
+        return MemoryView(memory, Blocks(site.tree[:1] if trees == 1 else site.tree), site.tree) if memory else None
 
     def advance(cell: int, state: NodeState, site: Site) -> NodeState:
         if cell == ANCESTRAL:
@@ -56,14 +59,22 @@ def make_stepper(decoder: "DRNN", params: PyTree, encoding: Encoding) -> Stepper
     def bit_logits(nodes: tuple[NodeFeatures, Site], labels: Array | None) -> list[Array]:
         return bound().readout.bit_logits(*nodes, labels)
 
+    def attributes_of(state: NodeState, site: Site, label: Array, index: Array) -> Array:
+        assert attributes is not None
+        output = bound().features_at(view_of(site), state, site).output
+        return make_attributes(attributes, topology, output, label, site, index)
+
+    attribute_size = bound().attribute_size
     fast_advance = None
-    if has_fast_advance(config, memory, trees, tuning):
-        fast_advance = FastAdvance(config, params["params"], source_state, trees, tuning)
+    if tuning.merge_kernels and not attribute_size and has_fast_advance(config, memory):
+        fast_advance = FastAdvance(config, replicated(params["params"]), source_state, trees)
     return Stepper(
-        TOPOLOGIES[config.topology],
+        topology,
         root=bound().root_state(encoding),
         advance=WithFastPath(advance, fast_advance) if fast_advance else advance,
         outcomes=WithFastPath(outcomes, factors) if config.label_first else outcomes,
         tuning=tuning,
         reads_bits=config.bit_context,
+        attributes=None if attributes is None else attributes_of,
+        attribute_size=attribute_size,
     )
