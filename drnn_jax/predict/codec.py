@@ -38,6 +38,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Pair: TypeAlias = tuple[Sentence, Tree]
 
+# These capacities only shorten a schedule. One that is left out takes its bound, so that the shapes stay fixed.
+_BOUNDED_BY = {"lead": "depth", "source_depth": "length", "source_lead": "source_depth"}
+
 
 @dataclass(frozen=True)
 class TreeCodec:
@@ -360,7 +363,13 @@ def _pack_all(examples: "Examples", pack: Callable[..., T], wanted: dict[str, in
 
 def _capacity(examples: "Examples", wanted: dict[str, int] | None) -> dict[str, int]:
     """Return the capacity of one batch of all the examples: what they need, or more where that is `wanted`."""
-    return resolve_capacity(examples.needed([np.arange(len(examples.trees.sizes))]), wanted)
+    capacity = resolve_capacity(examples.needed([np.arange(len(examples.trees.sizes))]), wanted)
+    fixed = set(wanted or ())
+    for name, bound in _BOUNDED_BY.items():
+        if name in capacity and name not in fixed and bound in fixed:
+            capacity[name] = capacity[bound]
+            fixed.add(name)
+    return capacity
 
 
 def _as_pair(example: Any) -> tuple[Sentence, Any]:

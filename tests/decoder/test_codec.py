@@ -1,3 +1,5 @@
+import jax
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -58,6 +60,20 @@ def test_a_capacity_that_is_too_small_is_named():
     codec = TreeCodec.fit(pairs)
     with pytest.raises(InputError, match="for nodes"):
         codec.pack(pairs, capacity=codec.capacity(pairs) | {"nodes": 2})
+
+
+@pytest.mark.parametrize("encoder", ["recurrent", "tree"])
+def test_a_capacity_without_the_sizes_of_schedules_still_fixes_the_shapes(monkeypatch, encoder):
+    monkeypatch.setattr("drnn_jax.hardware.Tuning.tree_tile", lambda *_: None)  # as on an accelerator
+    chain = Tree("f" * 12, range(-1, 11))
+    broom = Tree("f" * 21, [-1, 0, 1, 2, 3, *[4] * 8, *range(5, 13)])
+    batches = [[(tree if encoder == "tree" else "a b", tree)] * 8 for tree in (chain, broom, Tree.node("f"))]
+    codec = TreeCodec.fit(batches[0], TreeConfig(encoder=encoder))
+    capacity = codec.capacity(*batches)
+    for name in ("lead", "source_depth", "source_lead"):
+        capacity.pop(name, None)
+    first, *others = [jax.tree.map(np.shape, codec.pack(pairs, capacity=capacity)) for pairs in batches]
+    assert all(other == first for other in others)
 
 
 def test_a_word_seen_once_is_rare_and_an_unknown_word_is_looked_up_in_lower_case():
