@@ -73,7 +73,8 @@ def fit(
             pair of a sum and its own count.
         batches: The data, the number of epochs and the seed, as `Batches` or a `Stream`. Any other iterable of
             batches is a `Stream` of one epoch.
-        optimizer: Any Optax optimiser but DP-SGD. Give its schedule the length `batches.steps`.
+        optimizer: Any Optax optimiser but DP-SGD. Give its schedule the length `batches.steps`, which a `Stream` has
+            only with `steps_per_epoch`.
         evaluate: A function of the parameters that returns dev scores by name, or one score. It is called after each
             epoch, and the parameters with the highest `"score"` are the best. With no such score, the last ones are.
         callback: A function that receives each epoch's line of `metrics.jsonl` as a dictionary, in the main process.
@@ -104,6 +105,9 @@ def fit(
         >>> round(float(drnn.fit(np.float32(0), loss, batches, optax.sgd(0.1))), 2)
         3.0
     """
+    for name, function in {"evaluate": evaluate, "callback": callback}.items():
+        if function is not None and not callable(function):  # It is first called after a whole epoch.
+            raise InputError(f"`{name}` is of type {type(function).__name__}. Give one function.")
     job = job or Job()
     batches = batches if isinstance(batches, Batches | Stream) else Stream(batches)
     path = None if folder is None else folder_path(folder)

@@ -38,6 +38,9 @@ class Sums(NamedTuple):
                 "A dictionary of metrics may follow them."
             )
         total, count = result[:2]
+        for name, number in {"loss": total, "count": count}.items():
+            if jnp.ndim(number):
+                raise InputError(f"the loss returned a {name} of shape {jnp.shape(number)}. Sum it over the batch.")
         metrics = result[2] if len(result) == 3 else {}
         if not isinstance(metrics, Mapping):
             raise InputError("the loss's third result must be a dictionary of metrics, such as {'correct': 7}.")
@@ -114,7 +117,7 @@ def make_step(
 
         gradient = jax.value_and_grad(total_and_rest, has_aux=True)
         (total, (count, metrics)), gradients = sum_over_batch(lambda part: gradient(state.params, part, key))
-        scale = 1 / jnp.maximum(count, 1)
+        scale = 1 / jnp.where(count > 0, count, 1)  # A sum of weights may be below 1.
         mean_loss = total * scale
         gradients = optax.tree.scale(scale, gradients)
 

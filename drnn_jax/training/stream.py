@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
@@ -136,8 +137,8 @@ def _cut_pass(
 
 def _copied_numbers(leaf: object) -> np.ndarray:
     array = np.array(leaf)  # A copy, because an iterator may fill the same buffer again.
-    if array.dtype.kind not in "biufc":
-        raise InputError(f"a batch holds values of type {array.dtype}. Give arrays of NumPy's numbers or booleans.")
+    if array.dtype != np.bool_ and not jnp.issubdtype(array.dtype, np.number):  # Unlike NumPy's, this knows bfloat16.
+        raise InputError(f"a batch holds values of type {array.dtype}. Give arrays of numbers or booleans.")
     return array
 
 

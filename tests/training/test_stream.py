@@ -189,3 +189,22 @@ def test_an_exception_from_the_callback_ends_the_run_and_frees_its_folder(tmp_pa
     with pytest.raises(ZeroDivisionError):
         train(folder=tmp_path, callback=lambda line: 1 / (line["epoch"] - 2))
     np.testing.assert_array_equal(train(folder=tmp_path), train())
+
+
+def test_a_count_below_one_divides_the_loss_like_any_other():
+    def weighted(value, numbers, key):
+        total, count = distance(value, numbers, key)
+        return total / 100, count / 100
+
+    assert follow(NUMBERS.reshape(4, 3), weighted) == pytest.approx(follow(NUMBERS.reshape(4, 3)))
+
+
+def test_a_batch_may_be_in_bfloat16():
+    assert follow(NUMBERS.reshape(4, 3).astype(jax.numpy.bfloat16)) == pytest.approx(follow(NUMBERS.reshape(4, 3)))
+
+
+def test_a_loss_that_is_not_summed_and_a_list_of_callbacks_are_refused():
+    with pytest.raises(InputError, match=r"a loss of shape \(12,\)"):
+        follow([NUMBERS], lambda value, numbers, key: (value - numbers, 1))
+    with pytest.raises(InputError, match="`callback` is of type list"):
+        follow([NUMBERS], callback=[print])

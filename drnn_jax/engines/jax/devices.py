@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -81,16 +82,16 @@ class StackedBatches(struct.PyTreeNode):
 
     rows: dict[str, Any]
     structure: Any = struct.field(pytree_node=False)
-    layout: tuple[tuple[str, tuple[int, ...]], ...] = struct.field(pytree_node=False)
+    layout: tuple[tuple[np.dtype, tuple[int, ...]], ...] = struct.field(pytree_node=False)
 
     @classmethod
     def of(cls, batches: Sequence[Any]) -> "StackedBatches":
         """Stack these batches on the host."""
         flat = [[np.asarray(leaf) for leaf in jax.tree.leaves(batch)] for batch in batches]
-        layout = tuple((leaf.dtype.str, leaf.shape) for leaf in flat[0])
+        layout = tuple((leaf.dtype, leaf.shape) for leaf in flat[0])
 
         def row(leaves: list[np.ndarray], carrier: str) -> np.ndarray:
-            carried = [leaf.ravel() for leaf in leaves if _carrier(leaf.dtype.str) == carrier]
+            carried = [leaf.ravel() for leaf in leaves if _carrier(leaf.dtype) == carrier]
             return np.concatenate(carried, dtype=carrier)
 
         carriers = {_carrier(dtype) for dtype, _ in layout}
@@ -106,12 +107,13 @@ class StackedBatches(struct.PyTreeNode):
             start = used[carrier]
             used[carrier] += int(np.prod(shape))
             leaf = self.rows[carrier][index][start : used[carrier]].reshape(shape)
-            leaves.append(leaf if carrier == dtype else leaf > 0)
+            leaves.append(leaf > 0 if dtype == np.bool_ else leaf)
         return self.structure.unflatten(leaves)
 
 
-def _carrier(dtype: str) -> str:
-    return np.dtype(np.int32).str if dtype == np.dtype(bool).str else dtype
+@cache  # NumPy is slow to spell a type's name.
+def _carrier(dtype: np.dtype) -> str:
+    return "int32" if dtype == np.bool_ else dtype.name
 
 
 class DataParallel:
