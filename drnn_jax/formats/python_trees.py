@@ -120,8 +120,8 @@ def _parse_module(source: str) -> ast.Module:
             return _parse_at_any_margin(source)
     except SyntaxError as error:
         place = f" in its line {error.lineno}" if error.lineno and "\n" in source.strip() else ""
-        cause = f"the code is not valid Python{place}: {error.msg}"
-        raise InputError(f"{cause}. Correct it, or use a version of Python that has its syntax.") from None
+        cause = f"the code is not valid Python{place}: {error.msg}{'' if error.msg.endswith('?') else '.'}"
+        raise InputError(f"{cause} Correct it, or use a version of Python that has its syntax.") from None
     except ValueError:
         raise InputError("the code holds a null or a lone surrogate. Write that character as an escape.") from None
     except (RecursionError, MemoryError):  # The parser reports its own stack's overflow as the second.
@@ -130,7 +130,7 @@ def _parse_module(source: str) -> ast.Module:
 
 def _parse_at_any_margin(source: str) -> ast.Module:
     """Parse code that may have been cut from inside a block. Its first line may have lost its indentation."""
-    source = source.strip()
+    source = source.removeprefix("\ufeff").strip()  # Python allows a byte-order mark in a file, but not in a string.
     try:
         return ast.parse(source)
     except IndentationError as error:

@@ -239,3 +239,7 @@ def test_identifiers_and_literals_are_tokens_of_their_sentence(sentence, code):
 def test_training_refuses_a_tree_that_is_no_program():
     with pytest.raises(drnn.InputError, match=r"pair 2 \('b'\): this tree is no Python program"):
         drnn.train_parser([("a", parse("x")), ("b", parse("# nothing"))], format="python")
+
+
+def test_a_module_may_start_with_a_byte_order_mark():
+    assert drnn.parse_tree("\ufeffx = 1\n", "python") == drnn.parse_tree("x = 1", "python")
