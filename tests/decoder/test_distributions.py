@@ -134,3 +134,12 @@ def test_a_forest_of_another_batch_is_refused():
 
     with pytest.raises(drnn.InputError, match="one tree for each input"):
         jax.eval_shape(score, PARAMS)
+
+
+def test_an_automaton_that_is_not_compiled_is_refused():
+    def draw(params):
+        stepper = MODEL.stepper(params, CODEC.pack_sentences(["x"]))
+        return drnn.sample_trees(stepper, jax.random.key(0), max_nodes=5, grammar=drnn.Automaton.from_arities({}))
+
+    with pytest.raises(drnn.InputError, match=r"Grammar\.compile"):
+        jax.eval_shape(draw, PARAMS)

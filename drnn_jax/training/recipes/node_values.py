@@ -113,6 +113,8 @@ def _join(name: str, values: Sequence[ArrayLike], trees: Sequence[Tree], node_or
     except ValueError:
         raise InputError(f"{name} has rows of different lengths. Give every node a row of the same shape.") from None
     for number, (array, tree) in enumerate(zip(arrays, trees, strict=False)):
+        if values[number] is None:
+            raise InputError(f"{name} is None for tree {number}. Give each of its nodes a value.")
         if array.dtype.kind in "OSU":
             raise InputError(f"{name} holds {array.dtype} values for tree {number}. Convert them to numbers.")
         expected = (len(tree), *arrays[0].shape[1:])

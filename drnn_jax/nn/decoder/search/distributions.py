@@ -171,6 +171,8 @@ def node_distributions(
         >>> jax.eval_shape(terms, parser.params).shape
         (2,)
     """
+    if not isinstance(forest, Forest):
+        raise InputError(f"`forest` is of type {type(forest).__name__}. Give a Forest, such as a search's `.forest`.")
     if forest.trees != stepper.trees:
         raise InputError(
             f"the stepper has {stepper.trees} inputs, but the forest has room for {forest.trees} trees. "

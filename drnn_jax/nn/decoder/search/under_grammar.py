@@ -40,6 +40,9 @@ def constrain(
     """Return the stepper as a search with these arguments sees it."""
     if grammar is None:
         return ConstrainedStepper(stepper, constraint)
+    if not isinstance(grammar, Grammar):
+        remedy = "`Grammar.compile(automaton, codec.labels)` makes one."
+        raise InputError(f"`grammar` is of type {type(grammar).__name__}, but a pure search needs a Grammar. {remedy}")
     if stepper.topology != TOPOLOGIES["bits"]:
         raise InputError("a grammar needs a model whose `topology` is bits. Train such a model, or give no grammar.")
     if grammar.kinds is not None and len(grammar.kinds) != stepper.trees:
