@@ -109,7 +109,7 @@ def train_json(
         folder, data, lambda run: not job.overwrite and "layout" in run and run["layout"]["schema"] in spellings
     )
     # A run of an older version began with no variation, and held nothing out.
-    is_older_run = bool(earlier) and "varied" not in earlier["data"]
+    is_older_run = bool(earlier) and earlier["data"].get("varied") is None
     vary = vary and not is_older_run
     chooses = vary and len(function_names(layout)) > 1
     if earlier:
