@@ -12,6 +12,7 @@ from .data.raw import tokenize as tokenize
 from .data.synthetic_calls import synthetic_calls as synthetic_calls
 from .data.synthetic_parses import synthetic_parses as synthetic_parses
 from .data.synthetic_trees import synthetic_pairs as synthetic_pairs
+from .data.topology import Topology as Topology
 from .data.tree import NO_PARENT as NO_PARENT
 from .data.tree import Tree as Tree
 from .data.tree_config import TreeConfig as TreeConfig
@@ -25,6 +26,7 @@ from .formats.alignments import read_aligned as read_aligned
 from .formats.alignments import read_references as read_references
 from .formats.conllu import read_parses as read_parses
 from .formats.prefix import PrefixFormat as PrefixFormat
+from .formats.python_trees import python_source as python_source
 from .formats.record import Record as Record
 from .formats.sentences import read_sentences as read_sentences
 from .formats.tokenized import read_parallel as read_parallel
@@ -38,6 +40,9 @@ from .nn.decoder.grammar import Grammar as Grammar
 from .nn.decoder.likelihood import Likelihood as Likelihood
 from .nn.decoder.model import TreeModel as TreeModel
 from .nn.decoder.search.beam import beam_trees as beam_trees
+from .nn.decoder.search.distributions import NodeDistributions as NodeDistributions
+from .nn.decoder.search.distributions import node_distributions as node_distributions
+from .nn.decoder.search.distributions import tree_log_probability as tree_log_probability
 from .nn.decoder.search.greedy import greedy_trees as greedy_trees
 from .nn.decoder.search.nodes import Decoded as Decoded
 from .nn.decoder.search.sampling import sample_trees as sample_trees
@@ -85,3 +90,4 @@ from .training.recipes.train_reorderer import order_batches as order_batches
 from .training.recipes.train_reorderer import train_reorderer as train_reorderer
 from .training.recipes.train_reorderer import untrained_reorderer as untrained_reorderer
 from .training.recipes.tree_batches import tree_batches as tree_batches
+from .training.stream import Stream as Stream

@@ -13,15 +13,18 @@ from drnn_jax.data.vocabulary import Vocabulary
 from drnn_jax.formats.json_values import is_too_deep, scalars_of
 from drnn_jax.predict.calibration import Calibration
 from drnn_jax.predict.candidates import Candidate, choose, distinct
+from drnn_jax.predict.listed_values import with_listed_values
 from drnn_jax.predict.predictions import Prediction
+from drnn_jax.predict.value_lists import Mention
 from drnn_jax.schema.decoding import decode
 from drnn_jax.schema.json_schema import Schema
 from drnn_jax.schema.layout import NO_CALL, Layout
 from drnn_jax.schema.spans import numbers_by_position
 
 _LARGEST_MARGIN = 10.0
+_SUREST_CORRECTION = 0.8  # What looks like a slip may be a name that the list lacks, and no dev data shows how often.
 # "None of these" is one tree, while a call's probability is spread over many. So it is not enough for it to come first.
-_LIKELY_NO_CALL = 0.4
+LIKELY_NO_CALL = 0.4
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Answer:
         alternatives: With `n_best`, the next best valid values, as answers without a confidence.
         confidences: For the JSON pointer of each string, number, boolean and null in `target`, the estimated
             probability that it is right.
+        corrected: For each listed value that the request spells otherwise, its JSON pointer and what was typed.
 
     Example:
         >>> Answer("call Ada", {"name": "Ada"}, offsets={"/name": (5, 8)}).abstained
@@ -54,6 +58,7 @@ class Answer:
     errors: Sequence[str] = ()
     alternatives: Sequence["Answer"] = ()
     confidences: Mapping[str, float] = field(default_factory=dict)
+    corrected: Mapping[str, str] = field(default_factory=dict)
 
 
 class Uncalibrated(NamedTuple):
@@ -70,11 +75,13 @@ class Uncalibrated(NamedTuple):
             return answer
         if answer.abstained:
             return replace(answer, confidence=0.0)
-        confidence = calibration(self.features)
+        confidence = min(calibration(self.features), _SUREST_CORRECTION if answer.corrected else 1.0)
         if confidence >= (min_confidence or 0):
             # If the whole answer is right, so is each of its values.
             values = self.value_features.items() if calibration.value_weights else ()
             confidences = {pointer: max(calibration.of_value(features), confidence) for pointer, features in values}
+            for pointer in confidences.keys() & answer.corrected:
+                confidences[pointer] = min(confidences[pointer], _SUREST_CORRECTION)
             return replace(answer, confidence=confidence, confidences=confidences)
         reason = f"the confidence is below {min_confidence}"
         return replace(answer, target=None, abstained=True, confidence=confidence, offsets={}, errors=(reason,))
@@ -100,15 +107,15 @@ class AnswerRules:
     allows_cut: bool = False
     labels: Vocabulary | None = None
 
-    def answer(self, text: str, predictions: Sequence[Prediction]) -> Uncalibrated:
+    def answer(self, text: str, predictions: Sequence[Prediction], mentions: Sequence[Mention] = ()) -> Uncalibrated:
         """Answer a request from its trees, which come best first."""
         tokens = tokenize(text)
         if not predictions:
             reason = "the search found no value" if tokens else "the request is empty"
             return Uncalibrated(Answer(text, abstained=True, errors=(reason,)))
-        no_call = max((math.exp(found.score) for found in predictions if found.tree == NO_CALL), default=0.0)
+        no_call = no_call_probability(predictions)
         predictions = [found for found in predictions if found.tree != NO_CALL]
-        if no_call > _LIKELY_NO_CALL or not predictions:
+        if no_call > LIKELY_NO_CALL or not predictions:
             reason = "the request matches nothing that the model was trained for"
             return Uncalibrated(Answer(text, abstained=True, score=math.log(no_call or 1e-30), errors=(reason,)))
         numbers = numbers_by_position(tokens, self.layout.language)
@@ -117,11 +124,13 @@ class AnswerRules:
 
         def candidate_of(prediction: Prediction) -> Candidate:
             decoded = decode(self.layout, prediction.tree, tokens, numbers)
-            return Candidate(prediction.tree, prediction.ranking_score, decoded, schemas, self._flaw(prediction))
+            candidate = Candidate(prediction.tree, prediction.ranking_score, decoded, schemas, self._flaw(prediction))
+            return with_listed_values(candidate, tokens, mentions)
 
         def answer_of(candidate: Candidate) -> Answer:
             score = prediction_of[candidate.tree].score
-            return Answer(text, candidate.decoded.value, score=score, offsets=candidate.decoded.offsets)
+            decoded = candidate.decoded
+            return Answer(text, decoded.value, score=score, offsets=decoded.offsets, corrected=candidate.corrected)
 
         candidates = distinct([candidate_of(prediction) for prediction in predictions])
         chosen = choose(candidates)
@@ -166,6 +175,11 @@ class AnswerRules:
         if prediction.cut and not self.allows_cut:
             return "the value does not fit in the limit on nodes"
         return None
+
+
+def no_call_probability(predictions: Sequence[Prediction]) -> float:
+    """Return the probability that a request matches no function, if the search found that answer."""
+    return max((math.exp(found.score) for found in predictions if found.tree == NO_CALL), default=0.0)
 
 
 class _NewWords(NamedTuple):

@@ -2,13 +2,13 @@
 
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
-from itertools import chain, pairwise
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from drnn_jax.data.arrays import breadth_first_order, segment_starts
+from drnn_jax.data.arrays import breadth_first_order
+from drnn_jax.data.code_tokens import token_kind
 from drnn_jax.data.numbered import NumberedSentences, NumberedTrees
 from drnn_jax.data.raw import FEATURES_PER_WORD, word_features
 from drnn_jax.data.source_trees import SourceTree
@@ -61,28 +61,34 @@ def number_pairs(
     return columns.finish(params, with_tags=bool(codec.tags)), trees
 
 
-def build_trees(codec: "TreeCodec", nodes: NumberedTrees, sentences: Sequence[Sequence[str]]) -> list[Tree | None]:
-    """Build the trees of some normalised sentences. `nodes.sizes` is `[sentences, trees]`, and 0 gives None."""
-    # Take a label's name from the vocabulary or, if it is a copy, from the words of all the sentences.
-    names = codec.label_names.take(nodes.label, mode="clip")
-    position = nodes.label - len(codec.labels)
-    is_copy = position >= 0
-    if is_copy.any():
-        copies = chain.from_iterable(copy_names(words, codec.config) for words in sentences)
-        first_word = np.repeat(segment_starts(np.array([len(words) for words in sentences])), nodes.sizes.sum(1))
-        names[is_copy] = np.fromiter(map(str, copies), object)[(first_word + position)[is_copy]]
+def build_trees(codec: "TreeCodec", nodes: NumberedTrees, sentences: Sequence[Sequence[str]]) -> Iterator[Tree | None]:
+    """Yield the trees of some normalised sentences. `nodes.sizes` is `[sentences, trees]`, and 0 gives None."""
+    label = nodes.label
+    parent = nodes.parent
+    is_plain = codec.topology is TOPOLOGIES["bits"]
+    if is_plain:  # Its nodes are the tree's own, so all the trees are sorted at once.
+        order, parent = breadth_first_order(parent, nodes.sizes.ravel())
+        label = label[order]
+    numbers = label.tolist()
+    parents = parent.tolist()
 
-    sizes = nodes.sizes.ravel()
-    spans = [slice(start, end) if end > start else None for start, end in pairwise([0, *np.cumsum(sizes).tolist()])]
-    if codec.topology is TOPOLOGIES["bits"]:  # Its nodes are the tree's own, so all the trees are sorted at once.
-        order, parent = breadth_first_order(nodes.parent, sizes)
-        sorted_labels = tuple(names[order].tolist())
-        sorted_parents = tuple(parent.tolist())
-        return [breadth_first_tree(sorted_labels[span], sorted_parents[span]) if span else None for span in spans]
-    labels = names.tolist()
-    parents = nodes.parent.tolist()
-    left = nodes.left.tolist()
-    return [codec.topology.fold(Nodes(labels[span], parents[span], left[span])) if span else None for span in spans]
+    names = codec.label_names
+    first_copy = len(names)
+    end = 0
+    for words, sizes in zip(sentences, nodes.sizes.tolist(), strict=True):
+        copies = copy_names(words, codec.config)
+        for size in sizes:
+            own = slice(end, end + size)
+            end += size
+            labels: list[Any] = [
+                names[number] if number < first_copy else str(copies[number - first_copy]) for number in numbers[own]
+            ]
+            if not size:
+                yield None
+            elif is_plain:
+                yield breadth_first_tree(tuple(labels), tuple(parents[own]))
+            else:
+                yield codec.topology.fold(Nodes(labels, parents[own], nodes.left[own].tolist()))
 
 
 class _TokenColumns:
@@ -129,6 +135,8 @@ class _TokenColumns:
             self.features.extend(codec.features.numbers(features))
         if codec.config.spans:
             self.kind.extend(position_kinds(as_tokens(words), quantities))
+        elif codec.config.tokenizer == "code":
+            self.kind.extend(map(token_kind, words))
         if codec.front_end:
             self.sentences.append(words)
         return copies
@@ -137,7 +145,7 @@ class _TokenColumns:
         """Return all the sentences that were added."""
         codec = self.codec
         columns = {}
-        if codec.config.spans:
+        if codec.config.spans or codec.config.tokenizer == "code":
             columns["kind"] = _int32(self.kind)
         if codec.features:
             columns["features"] = _int32(self.features).reshape(-1, FEATURES_PER_WORD)

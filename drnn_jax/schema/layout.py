@@ -154,7 +154,7 @@ class Layout:
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Layout":
         """Undo `to_json`."""
-        schema = Schema(saved["schema"])
+        schema = Schema(saved["schema"], was_checked=True)
         layout = cls(schema, saved["literals"], saved["keys"], saved.get("withheld"), saved.get("inferred"))
         return replace(layout, has_no_call=saved.get("no_call", False))
 

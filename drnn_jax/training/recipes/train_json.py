@@ -12,7 +12,6 @@ from drnn_jax.data.tokens import Tokens
 from drnn_jax.data.tree_config import TreeConfig
 from drnn_jax.errors import InputError, errors_at
 from drnn_jax.formats.json_values import JsonRecord, canonical
-from drnn_jax.formats.output import write_files
 from drnn_jax.options import check_type
 from drnn_jax.predict.codec import TreeCodec
 from drnn_jax.predict.json_parser import CALIBRATION, JsonParser
@@ -24,7 +23,7 @@ from drnn_jax.schema.language import Language
 from drnn_jax.schema.layout import NO_CALL, Layout
 from drnn_jax.schema.privacy import with_private_values_withheld, with_public_values
 from drnn_jax.schema.spans import has_overlap
-from drnn_jax.store.folder import digest, holds_model, local_folder
+from drnn_jax.store.folder import digest, folder_path, holds_model
 from drnn_jax.training.cluster import connect
 from drnn_jax.training.config import Job, Recipe
 from drnn_jax.training.recipes.earlier_run import EarlierRun, find_earlier_run
@@ -36,6 +35,7 @@ from drnn_jax.training.recipes.templates import Example
 from drnn_jax.training.recipes.training_schema import GivenSchema, starting_layout
 from drnn_jax.training.recipes.tree_settings import parser_settings
 from drnn_jax.training.recipes.variation import Variation, added_counts
+from drnn_jax.training.run_folder import add_file
 
 _CONFIG = TreeConfig(tokenizer="raw", word_shapes=True, spans=True, tagging=1.0, tag_reranking=0.7, coverage=0.0)
 _MOST_OVERLAPPING = 0.05  # If a larger share of the examples copy a token twice, one tag for each token misleads.
@@ -88,7 +88,7 @@ def train_json(
         {'name': {'type': 'string'}}
     """
     job = Job() if job is None else job
-    folder = None if folder is None else local_folder(folder)
+    folder = None if folder is None else folder_path(folder)
     connect(job)
     records = _records(examples, "example")
     dev_records = _records(dev, "dev example")
@@ -184,7 +184,7 @@ def train_json(
     layout = with_private_values_withheld(layout, codec.labels, codec.tags)
     model = calibrated(JsonParser(parser, layout), questions, varied_dev)
     if model.calibrations and folder and holds_model(folder):  # In a cluster, some processes have no such folder.
-        write_files({folder / CALIBRATION: model.calibration_file()})
+        add_file(folder / CALIBRATION, model.calibration_file())
     return narrowed(model)
 
 
