@@ -24,7 +24,7 @@ from drnn_jax.schema.spans import numbers_by_position
 _LARGEST_MARGIN = 10.0
 _SUREST_CORRECTION = 0.8  # What looks like a slip may be a name that the list lacks, and no dev data shows how often.
 # "None of these" is one tree, while a call's probability is spread over many. So it is not enough for it to come first.
-LIKELY_NO_CALL = 0.4
+LIKELY_NO_CALL = 0.2
 
 
 @dataclass(frozen=True)
