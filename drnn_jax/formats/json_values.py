@@ -94,7 +94,11 @@ def canonical(value: object) -> str:
 
 def json_pointer(path: Iterable[str | int]) -> str:
     """Return a path into a value as RFC 6901 writes it, such as `/arguments/todo/0`."""
-    return "".join("/" + str(key).replace("~", "~0").replace("/", "~1") for key in path)
+    return "".join(map(_pointer_step, path))
+
+
+def _pointer_step(key: str | int) -> str:
+    return "/" + str(key).replace("~", "~0").replace("/", "~1")
 
 
 def scalars_of(value: object, pointer: str = "") -> dict[str, object]:
@@ -103,11 +107,11 @@ def scalars_of(value: object, pointer: str = "") -> dict[str, object]:
     >>> scalars_of({"to": ["Ada", 2]})
     {'/to/0': 'Ada', '/to/1': 2}
     """
-    if not isinstance(value, dict | list):
+    if not isinstance(value, (dict, list)):
         return {pointer: value}
     scalars: dict[str, object] = {}
     for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-        scalars |= scalars_of(inner, pointer + json_pointer([key]))
+        scalars |= scalars_of(inner, pointer + _pointer_step(key))
     return scalars
 
 

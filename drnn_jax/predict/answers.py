@@ -12,7 +12,7 @@ from drnn_jax.data.tokens import Tokens
 from drnn_jax.data.vocabulary import Vocabulary
 from drnn_jax.formats.json_values import is_too_deep, scalars_of
 from drnn_jax.predict.calibration import Calibration
-from drnn_jax.predict.candidates import Candidate, choose, distinct
+from drnn_jax.predict.candidates import NEARLY_AS_LIKELY, Candidate, choose, distinct
 from drnn_jax.predict.listed_values import with_listed_values
 from drnn_jax.predict.predictions import Prediction
 from drnn_jax.predict.value_lists import Mention
@@ -118,6 +118,9 @@ class AnswerRules:
         if no_call > LIKELY_NO_CALL or not predictions:
             reason = "the request matches nothing that the model was trained for"
             return Uncalibrated(Answer(text, abstained=True, score=math.log(no_call or 1e-30), errors=(reason,)))
+        if self.n_best == 1:  # A tree that ranks far below any that may be chosen changes nothing, so is not read.
+            lowest = predictions[0].ranking_score - NEARLY_AS_LIKELY - _LARGEST_MARGIN
+            predictions[1:] = [found for found in predictions[1:] if found.ranking_score >= lowest]
         numbers = numbers_by_position(tokens, self.layout.language)
         schemas = (self.layout.schema, *self.masks)
         prediction_of = {prediction.tree: prediction for prediction in reversed(predictions)}

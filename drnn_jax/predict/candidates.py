@@ -17,7 +17,7 @@ from drnn_jax.schema.json_schema import Schema
 from drnn_jax.schema.spans import position_of, spans_of
 
 # How far a value may rank below the best one, as a log-probability.
-_NEARLY_AS_LIKELY = math.log(4)
+NEARLY_AS_LIKELY = math.log(4)
 _PLAUSIBLE = math.log(20)
 
 _LONGEST_QUOTE = 300
@@ -83,7 +83,9 @@ def choose(candidates: Sequence[Candidate]) -> Candidate:
     plausible = [candidate for candidate in candidates if _lead(best, candidate) <= _PLAUSIBLE]
 
     def may_stand_in(candidate: Candidate) -> bool:
-        return _lead(best, candidate) <= _NEARLY_AS_LIKELY and _differ_only_in_bounds(best, candidate)
+        if candidate is best:
+            return True
+        return _lead(best, candidate) <= NEARLY_AS_LIKELY and _differ_only_in_bounds(best, candidate)
 
     chosen = next((candidate for candidate in plausible if may_stand_in(candidate) and not candidate.errors), best)
     if chosen.errors:

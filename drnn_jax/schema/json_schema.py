@@ -37,6 +37,7 @@ _MOST_ALTERNATIVES = 10_000
 _CONSTRAINING = {"type", "enum", "const", "properties", "patternProperties", "required", "additionalProperties"}
 _CONSTRAINING |= {"items", "prefixItems", "additionalItems", "minItems", "maxItems"}
 _ENFORCED = _CONSTRAINING | {"$ref", "allOf", "anyOf"}  # The branches of a `oneOf` may overlap, which breaks it.
+_BOUNDS = {"minimum", "maximum"}
 _VACUOUS = {"required", "additionalProperties", "items"}  # if their value is empty or `true`
 
 
@@ -77,16 +78,15 @@ class Schema:
             raise InputError("the schema is nested too deeply to compile. Flatten it.") from None
         check_key_patterns(self.parts.values())
         self._validator = make_validator(self._draft, self._top)
-        unenforced = self._draft.VALIDATORS.keys() - _ENFORCED
-        self._is_enforced = all(map(unenforced.isdisjoint, self.parts.values()))
+        self._needs_library = any(map(self._is_beyond_accepts, self.parts.values()))
         self.root = self.subschema([self._top])
 
     def errors(self, value: object) -> list[str]:
         """Return a description of each way in which a value breaks the schema, with the path to the fault."""
         try:
-            if self._is_enforced and self.root.accepts(value):  # This is many times faster than the library.
+            if not self._needs_library and self.root.accepts(value, with_bounds=True):  # This is many times faster.
                 return []
-            if not self._is_enforced and self._satisfies_its_branch(value):
+            if self._needs_library and self._satisfies_its_branch(value):
                 return []
             return describe_errors(self._validator, value)
         except RecursionError:
@@ -129,6 +129,13 @@ class Schema:
             if len(self._alternatives) > 10 * _MOST_ALTERNATIVES:
                 raise _too_large()
         return self._subschemas[pointers]
+
+    def _is_beyond_accepts(self, part: Keywords) -> bool:
+        """Return whether a part has a keyword that `accepts` does not check, even with the bounds."""
+        # Only a constraining part is in an alternative. In draft 4, a switch beside a bound changes its meaning.
+        has_plain_bounds = part.keys() & _CONSTRAINING and not part.keys() & {"exclusiveMinimum", "exclusiveMaximum"}
+        checked = _ENFORCED | _BOUNDS if has_plain_bounds else _ENFORCED
+        return any(keyword in self._draft.VALIDATORS for keyword in part.keys() - checked)
 
     def _satisfies_its_branch(self, value: object) -> bool:
         """If the schema is only a union, validate a value against the branch that it fits, and not against each."""
@@ -213,11 +220,14 @@ class Subschema:
             values.update(alternative.values)
         return values.pop() if len(values) == 1 else None
 
-    def accepts(self, value: object, verdicts: Verdicts | None = None) -> bool:
-        """Return whether a value satisfies the keywords that can be enforced."""
+    def accepts(self, value: object, verdicts: Verdicts | None = None, with_bounds: bool = False) -> bool:
+        """Return whether a value satisfies the keywords that can be enforced, and if asked `minimum` and `maximum`."""
         verdicts = {} if verdicts is None else verdicts
         if (self, id(value)) not in verdicts:
-            verdicts[self, id(value)] = any(alternative.accepts(value, verdicts) for alternative in self.alternatives)
+            fitting = self.alternatives
+            if isinstance(value, dict):  # A call need not be compared with every other function.
+                fitting = [alternative for alternative in fitting if alternative.tags.items() <= value.items()]
+            verdicts[self, id(value)] = any(each.accepts(value, verdicts, with_bounds) for each in fitting)
         return verdicts[self, id(value)]
 
 
@@ -276,6 +286,25 @@ class Alternative:
         return {key: value for key, value in values.items() if value is not None}
 
     @cached_property
+    def tags(self) -> dict[str, str]:
+        """The required keys whose own part has a `const` string. Unlike `constants`, this needs no `accepts`."""
+        return {
+            key: inner["const"]
+            for properties in self._each("properties")
+            for key, inner in properties.items()
+            if key in self.required and isinstance(inner, dict) and "$ref" not in inner
+            if isinstance(inner.get("const"), str)
+        }
+
+    @cached_property
+    def smallest_number(self) -> float:
+        return max(self._each("minimum"), default=-math.inf)
+
+    @cached_property
+    def largest_number(self) -> float:
+        return min(self._each("maximum"), default=math.inf)
+
+    @cached_property
     def fewest_items(self) -> int:
         return int(max(self._each("minItems"), default=0))
 
@@ -303,16 +332,20 @@ class Alternative:
             self._inner[index] = self._schema.subschema(parts)
         return self._inner[index]
 
-    def accepts(self, value: object, verdicts: Verdicts) -> bool:
-        """Return whether a value satisfies the keywords that can be enforced."""
+    def accepts(self, value: object, verdicts: Verdicts, with_bounds: bool = False) -> bool:
+        """Like `Subschema.accepts`."""
         if type_of(value) not in self.types or (self.listed is not None and canonical(value) not in self.listed):
             return False
         if isinstance(value, dict):
             has_keys = self.required.keys() <= value.keys()
-            return has_keys and all(self.at_key(key).accepts(inner, verdicts) for key, inner in value.items())
+            inner_verdicts = (self.at_key(key).accepts(inner, verdicts, with_bounds) for key, inner in value.items())
+            return has_keys and all(inner_verdicts)
         if isinstance(value, list):
             has_length = self.fewest_items <= len(value) <= self.most_items
-            return has_length and all(self.item(index).accepts(inner, verdicts) for index, inner in enumerate(value))
+            item_verdicts = (self.item(index).accepts(item, verdicts, with_bounds) for index, item in enumerate(value))
+            return has_length and all(item_verdicts)
+        if with_bounds and isinstance(value, int | float) and not isinstance(value, bool):
+            return self.smallest_number <= value <= self.largest_number
         return True
 
     def _each(self, keyword: str) -> list[Any]:

@@ -144,3 +144,19 @@ def test_a_schema_that_cannot_be_read_for_certain_is_refused(document, message):
 def test_a_value_that_breaks_a_bound_in_its_first_branch_may_satisfy_a_later_one():
     schema = read_schema({"anyOf": [{"type": "integer", "maximum": 5}, {"type": "number", "minimum": 10}]})
     assert [bool(schema.errors(value)) for value in (3, 7, 12, 3.5, "a")] == [False, True, False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("document", "valid", "invalid"),
+    [
+        (closed(level=INTEGER | {"minimum": 1, "maximum": 5}), [{"level": 1}, {"level": 5.0}], [{"level": 6}]),
+        ({"items": {"maximum": 0}}, [[0, True, "a"]], [[1]]),
+        ({"type": ["boolean", "number"], "maximum": 0.5}, [True, 0.5], [0.6, 10**400]),
+        ({"allOf": [INTEGER | {"minimum": 1}, INTEGER | {"minimum": 3}]}, [3], [2]),
+        (DRAFT_4 | INTEGER | {"maximum": 5, "exclusiveMaximum": True}, [4], [5]),
+        ({"properties": {"name": {"const": "f"}}}, [{}, {"name": "f"}], [{"name": "g"}, {"name": ["f"]}]),
+    ],
+)
+def test_the_quick_check_agrees_with_the_standard(document, valid, invalid):
+    schema = Schema(document)
+    assert not any(map(schema.errors, valid)) and all(map(schema.errors, invalid))
