@@ -301,7 +301,7 @@ class JsonParser:
         files = {**entries.files, SCHEMA: schema}
         if self.calibrations:
             files[CALIBRATION] = self.calibration_file()
-        earlier = [mask.document for mask in self.masks[:-1]] or None
+        earlier = [mask.document for mask in self.masks[:-1]] if self.masks else None
         return Description(entries | {"family": FAMILY, "layout": self.layout.to_json(), "narrowed": earlier}, files)
 
     def calibration_file(self) -> bytes:
@@ -320,6 +320,8 @@ class JsonParser:
         for earlier in description.get("narrowed") or ():
             model = model.narrowed(standard_schema(earlier))
         path = folder / SCHEMA
+        if description.get("narrowed") is not None and not path.exists():
+            raise InputError("the file is missing, and the model was narrowed to it. Restore a copy.", path)
         schema = read_json_file(path) if path.exists() else layout.schema.document
         if schema == layout.schema.document:
             return model
