@@ -37,16 +37,19 @@ def check(options: Any) -> None:
     NumPy and JAX scalars are replaced by Python's, so that they are checked, hashed and saved like any other.
     """
     for field in dataclasses.fields(options):
-        value = getattr(options, field.name)
-        if getattr(value, "ndim", None) == 0:
-            value = value.item()
-            object.__setattr__(options, field.name, value)
+        value = plain_scalar(getattr(options, field.name))
+        object.__setattr__(options, field.name, value)
         if not _is_custom_part(field.name, value):
             check_type(field.name, value, field.type)
         least, below = field.metadata["range"]
         if isinstance(value, Real) and not least <= float(value) < below:
             allowed = f"at least {least}" + (f" and below {below:,}" if below < math.inf else "")
             raise InputError(f"`{field.name}` is {value}. It must be {allowed}.")
+
+
+def plain_scalar(value: Any) -> Any:
+    """Return a NumPy or JAX scalar as Python's, and anything else as it is."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value
 
 
 def check_type(name: str, value: object, annotation: Any) -> None:

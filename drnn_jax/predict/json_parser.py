@@ -17,6 +17,7 @@ from drnn_jax.data.vocabulary import Vocabulary
 from drnn_jax.engines.interface import Params
 from drnn_jax.errors import InputError, errors_at
 from drnn_jax.formats.json_values import read_json_file
+from drnn_jax.options import check_type, plain_scalar
 from drnn_jax.predict.answers import Answer, AnswerRules, Uncalibrated
 from drnn_jax.predict.calibration import Calibration
 from drnn_jax.predict.listed_search import ListedSearch, Search
@@ -105,6 +106,8 @@ class JsonParser:
             >>> answer.offsets, 0 < answer.confidence < 1
             ({'/name': (12, 15)}, True)
         """
+        if isinstance(texts, Mapping):  # Its keys would be answered.
+            raise InputError('give a list of requests, and no dictionary. Of a record, give the "source".')
         return chain.from_iterable(self.search_windows(windows(texts), min_confidence, **options))
 
     def search_windows(
@@ -346,6 +349,8 @@ class JsonParser:
 
     def _calibration(self, beam: int, min_confidence: float | None) -> Calibration | None:
         """Return what gives the confidence under a beam of this width, after checking the threshold."""
+        if min_confidence is not None:
+            check_type("min_confidence", plain_scalar(min_confidence), float)
         if min_confidence is not None and not 0 <= min_confidence <= 1:
             raise InputError(f"`min_confidence` is {min_confidence}. It must be from 0 to 1.")
         if min_confidence is not None and not self.calibrations:
@@ -375,7 +380,9 @@ def _search_options(options: Mapping[str, Any]) -> dict[str, Any]:
         if name in options:
             raise InputError(f"`{name}` does not apply to JSON, which follows its schema. Leave it out.")
     n_best = options.get("n_best", 1)
+    check_type("n_best", plain_scalar(n_best), int)
     beam = options.get("beam", 1 if options.get("samples") else max(DEFAULT_BEAM, n_best))
+    check_type("beam", plain_scalar(beam), int)
     return {"rerank": True, **options, "beam": beam, "n_best": n_best if n_best < 1 else max(beam, n_best)}
 
 

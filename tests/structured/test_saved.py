@@ -19,3 +19,14 @@ def test_a_narrowed_model_is_not_widened_by_losing_its_schema(model, tmp_path):
     (tmp_path / "schema.json").unlink()
     with pytest.raises(InputError, match=r"schema\.json: the file is missing"):
         load(tmp_path)
+
+
+@pytest.mark.parametrize("options", [{"beam": "5"}, {"beam": None}, {"n_best": "2"}, {"min_confidence": "0.9"}])
+def test_an_option_of_the_wrong_type_is_refused_by_name(model, options):
+    with pytest.raises(InputError, match=f"`{min(options)}` is"):
+        model.predict(["ring Ada"], **options)
+
+
+def test_a_record_is_not_taken_for_a_list_of_its_keys(model):
+    with pytest.raises(InputError, match="no dictionary"):
+        model.predict({"source": "ring Ada"})
