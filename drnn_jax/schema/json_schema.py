@@ -6,8 +6,8 @@ A **part** is an object of the document that is a schema, and is named by its JS
 
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property, partial
 from itertools import chain, product
 from typing import Any, TypeAlias
 
@@ -80,6 +80,10 @@ class Schema:
         self._validator = make_validator(self._draft, self._top)
         self._needs_library = any(map(self._is_beyond_accepts, self.parts.values()))
         self.root = self.subschema([self._top])
+
+    def __reduce__(self) -> tuple[Callable[..., "Schema"], tuple[object]]:
+        """Pickle or copy only the document, because the parts are found by their `id`."""
+        return partial(Schema, was_checked=True), (self.document,)
 
     def errors(self, value: object) -> list[str]:
         """Return a description of each way in which a value breaks the schema, with the path to the fault."""

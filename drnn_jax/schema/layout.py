@@ -98,6 +98,10 @@ class Layout:
     language: Language | None = None
     _choices: dict[Subschema, Choices] = field(default_factory=dict, init=False, repr=False)
 
+    def __getstate__(self) -> dict[str, object]:
+        """Leave the places out of a pickle or a copy, whose schema makes its own."""
+        return vars(self) | {"_choices": {}}
+
     def choices(self, place: Subschema) -> Choices:
         """Return what may stand at a place."""
         if place not in self._choices:

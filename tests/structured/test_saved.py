@@ -1,5 +1,7 @@
 """What a saved JSON model does with its folder and its options. Nothing is trained."""
 
+import pickle
+
 import pytest
 
 from drnn_jax import InputError, load
@@ -30,3 +32,10 @@ def test_an_option_of_the_wrong_type_is_refused_by_name(model, options):
 def test_a_record_is_not_taken_for_a_list_of_its_keys(model):
     with pytest.raises(InputError, match="no dictionary"):
         model.predict({"source": "ring Ada"})
+
+
+def test_a_model_that_has_answered_can_be_sent_to_another_process(model):
+    texts = ["ring Ada", "text Max"]
+    model = model.with_schema(ONLY_WRITE).with_values({})
+    answers = list(model.search(texts))
+    assert list(pickle.loads(pickle.dumps(model)).search(texts)) == answers
