@@ -155,6 +155,8 @@ def predict(
         offsets: For a JSON model, say where each copied value stands in the request.
         engine: What runs the search. By default it is the native engine, on a CPU and for all that it covers.
     """
+    if [sentences, schema, values].count("-") > 1:
+        raise InputError("two files cannot both be standard input. Give a path for one of them.")
     options = given(search)
     parser = load_tree_model(model, engine)
     if writes_json(parser):

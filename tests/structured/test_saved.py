@@ -5,6 +5,7 @@ import pickle
 import pytest
 
 from drnn_jax import InputError, load
+from tests.cli.conftest import drnn  # noqa: F401
 from tests.promises.archives import saved_models
 
 ONLY_WRITE = {"properties": {"action": {"const": "write"}}}
@@ -39,3 +40,9 @@ def test_a_model_that_has_answered_can_be_sent_to_another_process(model):
     model = model.with_schema(ONLY_WRITE).with_values({})
     answers = list(model.search(texts))
     assert list(pickle.loads(pickle.dumps(model)).search(texts)) == answers
+
+
+@pytest.mark.parametrize("flag", ["--values", "--schema"])
+def test_standard_input_is_not_both_the_requests_and_another_file(drnn, flag):  # noqa: F811
+    status, _, message = drnn(f"tree predict calls {flag} -")
+    assert status == 2 and "both be standard input" in message
