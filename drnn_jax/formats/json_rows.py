@@ -124,5 +124,7 @@ def _read_document(text: str, file: str) -> Iterator[JsonRow]:
 def _not_json(error: Exception, remedy: str, file: str | None, line: int | None) -> InputError:
     if isinstance(error, InputError):
         return InputError(error.message, file, line)
-    cause = f" ({error.msg}, column {error.colno})" if isinstance(error, json.JSONDecodeError) else ""
+    cause = ""
+    if isinstance(error, json.JSONDecodeError):
+        cause = f" ({error.msg.removesuffix(' at').removesuffix(' starting')}, column {error.colno})"
     return InputError(f"this is not JSON{cause}. {remedy}", file, line)
