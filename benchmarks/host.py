@@ -1,4 +1,4 @@
-"""The host's share of a training step: the real loop, state and batches, around a step that computes nothing."""
+"""The host's share of a training step: the real loop and batches, around a step that computes nothing."""
 
 import time
 from typing import Any
@@ -31,7 +31,9 @@ def host_costs(workload: Workload, batch: int) -> dict[str, Any]:
     def no_loss(*_: Any) -> tuple[jax.Array, jax.Array]:
         return jnp.float32(0), jnp.float32(1)
 
-    drnn.fit(workload.params, no_loss, batches, idle, evaluate=note_times, average=workload.recipe.average)
+    # The arrays are as many as the model's, but of one number each. A CPU would update real ones in this thread.
+    params = jax.tree.map(lambda leaf: leaf.ravel()[:1], workload.params)
+    drnn.fit(params, no_loss, batches, idle, evaluate=note_times, average=workload.recipe.average)
     steps = batches.steps - batches.epoch_ends[0]  # The first epoch compiles.
     return {
         "main_thread_ms_per_step": 1000 * (thread_times[-1] - thread_times[0]) / steps,

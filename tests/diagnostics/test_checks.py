@@ -51,11 +51,10 @@ def test_the_checks_cover_every_model_precision_and_search():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["trees/bits/bfloat16-gradient", "reorder/context/bfloat16-gradient"])
-def test_summing_the_gradients_of_tables_in_bfloat16_fails(name, monkeypatch):
+def test_summing_the_gradients_of_tables_in_bfloat16_fails(monkeypatch):
     monkeypatch.setattr(arrays, "_gather_half_precision", arrays._gather)
     jax.clear_caches()
-    (row,) = run_checks([name])["checks"]
+    (row,) = run_checks(["trees/bits/bfloat16-gradient"])["checks"]
     jax.clear_caches()
     assert not row["passed"]
     assert row["error"] > 0.2

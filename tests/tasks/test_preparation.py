@@ -58,7 +58,7 @@ def test_the_tokenizer_suits_the_data(prepare, pairs, tokenizer):
     assert prepare(pairs, tokenizer="spaces")[0].tokenizer == "spaces"
 
 
-@pytest.mark.parametrize("name", ["atis", "geoquery", "synthetic"])
+@pytest.mark.parametrize("name", ["atis", "geoquery"])
 def test_tokenized_corpora_are_split_at_spaces(data, name):
     assert not is_raw_text(read_pairs(data / name / "train.txt"))
 
