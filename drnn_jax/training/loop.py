@@ -79,7 +79,8 @@ def fit(
             epoch, and the parameters with the highest `"score"` are the best. With no such score, the last ones are.
         callback: A function that receives each epoch's line of `metrics.jsonl` as a dictionary, in the main process.
             An exception from it ends the run.
-        patience: Stop after this many epochs without a better score. 0 never stops early.
+        patience: Stop after this many epochs without a better score. 0 never stops early. Without `evaluate` there is
+            no score, so the run warns and trains to its end.
         average: Whether to evaluate and return a running average of the parameters.
         folder: A folder for the best parameters, checkpoints and metrics, which may be in a bucket. The same call
             again resumes the run.
@@ -139,6 +140,8 @@ def fit(
         if progress.finished:
             log.info("This run has already finished. While it has its checkpoints, more `epochs` would extend it.")
             return placement.for_user(best)
+        if patience and evaluate is None and is_main:
+            log.warning("`patience` needs dev scores, so this run will not stop early. Evaluate it on dev data.")
 
         # Go to the first batch that the run has not used.
         start_step = int(state.step)

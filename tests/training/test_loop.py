@@ -69,10 +69,11 @@ def test_neither_a_tie_nor_a_nan_is_a_better_score(scores, best):
     np.testing.assert_array_equal(weights, seen[best]["weights"])
 
 
-def test_without_evaluation_the_last_parameters_win_and_patience_stops_nothing(tmp_path):
-    train(1, folder=tmp_path, evaluate=evaluate)
+def test_without_evaluation_the_last_parameters_win_and_patience_only_warns(tmp_path, caplog):
+    train(1, folder=tmp_path, evaluate=evaluate, patience=1)
     weights = train(4, folder=tmp_path, evaluate=None, patience=1)
     np.testing.assert_array_equal(weights, train(4, evaluate=None))
+    assert caplog.text.count("will not stop early") == 1
     np.testing.assert_array_equal(read_folder(tmp_path)[1]["weights"], weights)
 
 
