@@ -23,6 +23,11 @@ Second = TypeVar("Second")
 
 # Decoding turns a byte that is not UTF-8 into a lone surrogate, so the error can name its line. UTF-16 is full of NULs.
 NOT_UTF8 = re.compile("[\0\udc80-\udcff]")
+_UTF16_MARK = re.compile("\udcff\udcfe(?!\0\0)|\udcfe\udcff")  # With the two NULs, it is that of UTF-32.
+_UTF16 = (
+    "this is UTF-16 text, as Excel's \"Unicode Text\" and Windows PowerShell's > write it. Save it as UTF-8: "
+    'in Excel as "CSV UTF-8", and in PowerShell with Out-File -Encoding utf8.'
+)
 
 # `cat` and `paste` leave byte-order marks inside a file, and text from the web has zero-width spaces. Either would make
 # a different word that looks the same. Only Thai, Lao, Burmese and Khmer use such a space, to separate their words.
@@ -71,7 +76,7 @@ def read_lines(path: File) -> Iterator[Line]:
 
 
 def read_raw_lines(path: File) -> Iterator[str]:
-    """Yield the lines with their endings, without checking their characters. See `NOT_UTF8`."""
+    """Yield the lines with their endings. This refuses a UTF-16 mark, and checks no other character. See `NOT_UTF8`."""
     file = display_name(path)
     max_length = LINE.maximum
     try:
@@ -79,6 +84,8 @@ def read_raw_lines(path: File) -> Iterator[str]:
             text = io.TextIOWrapper(binary, encoding="utf-8-sig", errors="surrogateescape", newline="")
             try:
                 for number, line in enumerate(iter(lambda: text.readline(max_length + len("\r\n")), ""), 1):
+                    if number == 1 and _UTF16_MARK.match(line):
+                        raise InputError(_UTF16, file, number)
                     if len(line) > max_length:
                         LINE.check(len(line.rstrip("\r\n")), file, number)
                     yield line

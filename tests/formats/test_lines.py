@@ -7,6 +7,7 @@ import pytest
 from drnn_jax.errors import InputError
 from drnn_jax.formats.lines import read_lines, zip_records
 from drnn_jax.formats.sentences import read_sentences
+from drnn_jax.formats.vectors import read_vectors
 
 
 @pytest.mark.parametrize("text", ["a\n\né\n", "\ufeffa\r\n\r\né\r\n", "a\r\ré"])
@@ -29,6 +30,14 @@ def test_standard_input_is_utf8_and_stays_open(monkeypatch):
 def test_another_encoding_is_refused_at_its_line(save, encoding, line):
     with pytest.raises(InputError, match=rf"file\.txt:{line}: .*UTF-8"):
         list(read_lines(save("a\nb\né\n".encode(encoding))))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("read", [read_lines, lambda path: read_vectors(path, {"語"})], ids=["lines", "vectors"])
+def test_a_file_that_is_marked_as_utf16_is_called_that(save, read, encoding):
+    with pytest.raises(InputError, match=r"file\.txt:1: .*as UTF-8") as raised:
+        list(read(save("\ufeff語\t1\r\n".encode(encoding))))
+    assert ("this is UTF-16" in str(raised.value)) == encoding.startswith("utf-16")
 
 
 @pytest.mark.parametrize(
