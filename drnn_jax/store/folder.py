@@ -137,7 +137,12 @@ def read_own_weights(folder: Path, description: Mapping[str, Any]) -> Weights:
 
 def saved_entries(description: Mapping[str, Any], epochs: int) -> dict[str, Any]:
     """Return a new model's entries of `model.json`, as they will be read back. It keeps its `id` if they change."""
-    entries = json.loads(json.dumps({"format_version": FORMAT_VERSION, "epochs": epochs, **description}))
+    try:
+        text = json.dumps({"format_version": FORMAT_VERSION, "epochs": epochs, **description}, default=_plain_value)
+    except (TypeError, ValueError) as error:
+        remedy = "Write it with strings, numbers, lists and dictionaries."
+        raise InputError(f"`description` cannot be saved as JSON ({error}). {remedy}") from None
+    entries = json.loads(text)
     return entries | {"id": _fingerprint(entries)}
 
 
@@ -174,6 +179,13 @@ def digest(records: Iterable[object]) -> str:
 def shapes_of(params: object) -> str:
     """Return a fingerprint of the shapes of some nested arrays."""
     return digest(sorted(array.shape for _, array in named_arrays(params)))
+
+
+def _plain_value(value: object) -> object:
+    """Return a NumPy or JAX scalar as Python's, and an array as a list."""
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"it holds a {type(value).__name__}")
+    return value.tolist()
 
 
 def _fingerprint(entries: Mapping[str, Any]) -> str:

@@ -269,6 +269,16 @@ def test_a_users_description_may_hold_any_keys_and_any_change_is_refused(tmp_pat
             train(1, folder=tmp_path, description=other)
 
 
+def test_a_description_may_hold_numpy_values_and_nothing_else_that_json_lacks(tmp_path):
+    description = {"rate": np.float32(0.5), "size": np.int64(8), "copy": np.True_, "layers": np.arange(2)}
+    plain = {"rate": 0.5, "size": 8, "copy": True, "layers": [0, 1]}
+    weights = train(1, folder=tmp_path, description=description)
+    np.testing.assert_array_equal(train(1, folder=tmp_path, description=plain, evaluate=pytest.fail), weights)
+    with pytest.raises(InputError, match=r"`description` cannot be saved as JSON \(it holds a set\)"):
+        train(1, folder=tmp_path / "new", description={"labels": {"a"}})
+    assert not (tmp_path / "new").exists()
+
+
 def test_a_local_folder_may_have_a_colon_in_its_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("old:/run/checkpoints/5").mkdir(parents=True)
