@@ -20,6 +20,7 @@ from drnn_jax.formats.json_values import read_json_file
 from drnn_jax.options import check_type, plain_scalar
 from drnn_jax.predict.answers import Answer, AnswerRules, Uncalibrated
 from drnn_jax.predict.calibration import Calibration
+from drnn_jax.predict.engines import EngineName
 from drnn_jax.predict.listed_search import ListedSearch, Search
 from drnn_jax.predict.parser import Parser, check_can_be_saved
 from drnn_jax.predict.predictions import Prediction
@@ -313,10 +314,12 @@ class JsonParser:
         return json.dumps({"parameters": checksum(self.parser.params), "searches": searches}).encode()
 
     @classmethod
-    def from_saved(cls, description: dict[str, Any], params: Params, folder: Path) -> "JsonParser":
+    def from_saved(
+        cls, description: dict[str, Any], params: Params, folder: Path, engine: EngineName | None
+    ) -> "JsonParser":
         """Undo `describe`. A schema that the user has edited narrows the model."""
         layout = Layout.from_json(description["layout"])
-        parser = replace(Parser.from_saved(description, params, folder), grammar=compile_layout(layout))
+        parser = replace(Parser.from_saved(description, params, folder, engine), grammar=compile_layout(layout))
         layout = with_private_values_withheld(layout, parser.codec.labels, parser.codec.tags)
         layout = replace(layout, language=parser.codec.language)
         model = cls(parser, layout, _read_calibrations(folder / CALIBRATION, params))

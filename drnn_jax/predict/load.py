@@ -1,11 +1,9 @@
 """Open a saved model of either family."""
 
-from dataclasses import replace
 from importlib import import_module
 from os import PathLike
 from typing import Any, NamedTuple
 
-from drnn_jax.engines.native.engine import why_not_native
 from drnn_jax.errors import InputError
 from drnn_jax.options import check_type
 from drnn_jax.predict.engines import EngineName
@@ -53,13 +51,4 @@ def load(folder: str | PathLike[str], family: str | None = None, *, engine: Engi
             f"this model is for {found}, not {family}. On the command line, use it with `drnn {command}`.", folder
         )
     kind = getattr(import_module(f"drnn_jax.predict.{module}"), class_name)
-    model = kind.from_saved(description, params, model_files(folder_path(folder)))
-    if found == "reordering" and engine == "native":
-        raise InputError("the native engine does not cover the reordering models. Leave `engine` out.", folder)
-    if found == "reordering" or engine is None:
-        return model
-    parser = replace(model.parser if found == "json" else model, engine=engine)
-    reason = why_not_native(parser.codec.spec) if engine == "native" else None
-    if reason:
-        raise InputError(reason, folder)
-    return replace(model, parser=parser) if found == "json" else parser
+    return kind.from_saved(description, params, model_files(folder_path(folder)), engine)

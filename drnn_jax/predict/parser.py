@@ -16,6 +16,7 @@ from drnn_jax.data.numbered import NumberedSentences, NumberedTrees
 from drnn_jax.data.tree import Tree
 from drnn_jax.data.tree_config import Search, TreeConfig
 from drnn_jax.engines.interface import Params, TreeQuery
+from drnn_jax.engines.native.engine import why_not_native
 from drnn_jax.errors import InputError
 from drnn_jax.formats.prefix import PrefixFormat
 from drnn_jax.formats.sources import read_source, source_format_for
@@ -381,12 +382,19 @@ class Parser:
         return Description(entries, front_end.files if front_end else None)
 
     @classmethod
-    def from_saved(cls, description: dict[str, Any], params: Params, folder: Path) -> "Parser":
-        """Undo `describe`."""
+    def from_saved(
+        cls, description: dict[str, Any], params: Params, folder: Path, engine: EngineName | None
+    ) -> "Parser":
+        """Undo `describe`. An engine that cannot run this model is refused."""
         front_end = FrontEnd.from_saved(description.get("pretrained"), folder)
         format: Any = PrefixFormat(description["arities"]) if description.get("arities") else description["format"]
+        config = from_saved(TreeConfig, description["config"])
+        codec = TreeCodec.from_json(config, description["vocabularies"], front_end)
+        reason = why_not_native(codec.spec) if engine == "native" else None
+        if reason:
+            raise InputError(reason, folder)
         return cls(
-            TreeCodec.from_json(from_saved(TreeConfig, description["config"]), description["vocabularies"], front_end),
+            codec,
             params,
             largest_nodes=description["largest"],
             format=format,
@@ -395,6 +403,7 @@ class Parser:
             column=description.get("column"),
             grammar=Automaton.from_json(description["grammar"]) if description.get("grammar") else None,
             source_format=description.get("source_format") and source_format_for(format, description["source_format"]),
+            engine=engine,
         )
 
     def ranking(self, search: Search, has_constraint: bool, grammar: Automaton | None) -> Ranking:

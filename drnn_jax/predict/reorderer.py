@@ -20,7 +20,7 @@ from drnn_jax.engines.interface import Params
 from drnn_jax.errors import InputError
 from drnn_jax.hardware import Tuning, select_tuning
 from drnn_jax.options import check_type, from_saved
-from drnn_jax.predict.engines import OrderEngines
+from drnn_jax.predict.engines import EngineName, OrderEngines
 from drnn_jax.predict.front_end import FrontEnd
 from drnn_jax.predict.predictions import ScoredOrder
 from drnn_jax.predict.streams import check_warm_up, windows
@@ -69,8 +69,12 @@ class Reorderer:
         return self._engines.jax.module
 
     @classmethod
-    def from_saved(cls, description: Mapping[str, Any], params: Params, folder: Path) -> "Reorderer":
-        """Rebuild a model from a folder's description and parameters."""
+    def from_saved(
+        cls, description: Mapping[str, Any], params: Params, folder: Path, engine: EngineName | None
+    ) -> "Reorderer":
+        """Rebuild a model from a folder's description and parameters. Its one engine is JAX."""
+        if engine == "native":
+            raise InputError("the native engine does not cover the reordering models. Leave `engine` out.", folder)
         front_end = FrontEnd.from_saved(description.get("pretrained"), folder)
         features = Features.from_json(description["features"], front_end)
         return cls(from_saved(ReorderConfig, description["config"]), features, params)

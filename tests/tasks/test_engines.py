@@ -76,6 +76,13 @@ def test_asking_for_native_where_it_cannot_serve_says_why():
         drnn.load(SAVED / "trees", engine="fast")
 
 
+def test_a_json_model_that_its_folder_narrows_keeps_the_named_engine(tmp_path):
+    drnn.load(SAVED / "json").with_schema({"properties": {"action": {"const": "write"}}}).save(tmp_path)
+    model = drnn.load(tmp_path, engine="jax")
+    assert model.masks
+    assert model.parser.engine == model.searcher.engine == "jax"
+
+
 def test_a_parser_that_has_searched_can_be_pickled(parser):
     trees = parser.predict(["call Ada"], beam=2)
     assert pickle.loads(pickle.dumps(parser)).predict(["call Ada"], beam=2) == trees
