@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 from drnn_jax.engines.interface import OrderModelSpec, Params, TreeEngine, TreeModelSpec, TreeQuery
-from drnn_jax.engines.native.engine import NativeTreeEngine, why_not_native, why_not_query
+from drnn_jax.engines.native.engine import NativeTreeEngine, why_not_model, why_not_query
+from drnn_jax.engines.native.library import is_usable
 from drnn_jax.hardware import ACCELERATOR, has_accelerator
 from drnn_jax.runtime import jax_would_hang
 
@@ -29,7 +30,7 @@ class TreeEngines:
         """Choose the engine that answers this query for so many sentences."""
         if self.wanted:
             return self.native if self.wanted == "native" else self.jax
-        if not self._native_covers_model or why_not_query(query):
+        if not self._native_covers_model or why_not_query(query) or not is_usable():
             return self.jax
         fills_accelerator = sentences >= ACCELERATOR.search_sentences and not jax_would_hang() and has_accelerator()
         return self.jax if fills_accelerator else self.native
@@ -54,7 +55,7 @@ class TreeEngines:
 
     @cached_property
     def _native_covers_model(self) -> bool:
-        return why_not_native(self.spec) is None
+        return why_not_model(self.spec) is None
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """Leave the engines out of a pickle or a copy, because they point into this process's memory."""

@@ -1,6 +1,7 @@
 """Which engine answers, and what a process that only searches does without."""
 
 import json
+import logging
 import pickle
 import subprocess
 import sys
@@ -13,8 +14,7 @@ import drnn_jax as drnn
 from drnn_jax import InputError, hardware
 from drnn_jax.data.tree_config import Search
 from drnn_jax.engines.interface import TreeQuery
-from drnn_jax.engines.native import engine as native
-from drnn_jax.engines.native.library import NativeStatus
+from drnn_jax.engines.native import library
 from drnn_jax.predict.engines import TreeEngines
 from tests.promises.archives import saved_models
 
@@ -59,11 +59,35 @@ def test_jax_is_asked_for_an_accelerator_only_if_a_plugin_is_installed(installed
     assert hardware.has_accelerator.__wrapped__() is expected
 
 
-def test_without_the_library_jax_answers_and_asking_for_native_says_why(parser, monkeypatch):
-    monkeypatch.setattr(native, "native_status", lambda: NativeStatus("it was not built."))
+@pytest.fixture
+def unloaded_library(monkeypatch):
+    """The module that finds the library, with nothing remembered before or after the test."""
+    monkeypatch.setattr(logging.getLogger("drnn_jax"), "propagate", True)
+    remembering = [library.load_library, library.native_status, library.is_usable]
+    for function in remembering:
+        function.cache_clear()
+    yield library
+    for function in remembering:
+        function.cache_clear()
+
+
+def test_without_the_library_jax_answers_quietly_and_asking_for_native_says_why(
+    parser, unloaded_library, monkeypatch, caplog
+):
+    monkeypatch.setattr(unloaded_library, "library_path", lambda: None)
     assert chosen(parser) == "jax"
-    with pytest.raises(InputError, match="trees: it was not built"):
+    assert not caplog.records
+    with pytest.raises(InputError, match="trees: the native engine was not built"):
         drnn.load(SAVED / "trees", engine="native")
+
+
+def test_a_stale_library_gets_one_warning_once_it_would_have_searched(parser, unloaded_library, monkeypatch, caplog):
+    monkeypatch.setattr(unloaded_library, "source_checksum", lambda: 0)
+    assert chosen(parser, "jax") == chosen(parser, search=Search(samples=1)) == chosen(parser, ensemble=2) == "jax"
+    assert not caplog.records
+    assert chosen(parser) == chosen(parser) == "jax"
+    (warning,) = caplog.messages
+    assert "other sources. Install drnn-jax again" in warning
 
 
 def test_asking_for_native_where_it_cannot_serve_says_why():

@@ -28,6 +28,11 @@ _SMALL_BYTES = 1 << 28  # A search that needs no more than this does not ask how
 
 def why_not_native(spec: TreeModelSpec, query: TreeQuery | None = None) -> str | None:
     """Return why the native engine cannot run a model here, or one of its searches, or None if it can."""
+    return why_not_model(spec) or (why_not_query(query) if query else None) or native_status().problem
+
+
+def why_not_model(spec: TreeModelSpec) -> str | None:
+    """Return why the native engine cannot run a model, wherever it is built, or None if it can."""
     config = spec.config
     lacks = {
         f"the topology {config.topology}": config.topology != "bits",
@@ -35,7 +40,7 @@ def why_not_native(spec: TreeModelSpec, query: TreeQuery | None = None) -> str |
         "a cell of your own": not all(cell in ("lstm", "gru") for cell in (config.cell, config.encoder_cell)),
         "an encoder of your own": config.encoder not in ("recurrent", "tree") and not spec.pretrained,
     }
-    return _first_lack(lacks) or (why_not_query(query) if query else None) or native_status().problem
+    return _first_lack(lacks)
 
 
 def why_not_query(query: TreeQuery) -> str | None:

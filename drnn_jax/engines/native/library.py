@@ -1,6 +1,7 @@
 """Find the compiled library, and declare its C interface. `src/interface.h` describes each record and function."""
 
 import ctypes
+import logging
 from collections.abc import Callable
 from ctypes import POINTER, c_bool, c_char_p, c_double, c_float, c_int32, c_int64, c_uint32, c_void_p
 from functools import cache
@@ -10,6 +11,8 @@ from typing import NamedTuple
 
 from drnn_jax.engines.native.checksum import source_checksum
 from drnn_jax.errors import InputError
+
+log = logging.getLogger(__name__)
 
 _REMEDY = "Install a C++17 compiler, GCC or Clang, and then install drnn-jax again."
 
@@ -88,6 +91,15 @@ def native_status() -> NativeStatus:
     return NativeStatus(None, tuple(name.decode() for name in names))
 
 
+@cache
+def is_usable() -> bool:
+    """Return whether the library can run here. If one was built and cannot, warn once that JAX takes its place."""
+    problem = native_status().problem
+    if problem and library_path():
+        log.warning("Searching with JAX, which is several times slower on a CPU, because %s", problem)
+    return problem is None
+
+
 def library_path() -> str | None:
     """Return the file that the installation built, if it built one."""
     spec = find_spec("drnn_jax.engines.native._library")
@@ -106,7 +118,8 @@ def load_library() -> ctypes.CDLL:
     except (OSError, AttributeError) as error:
         raise InputError(f"the native engine cannot be loaded ({error}). {_REMEDY}") from error
     if library.drnn_checksum() != source_checksum():
-        raise InputError("the native engine was built from other sources. Install drnn-jax again.")
+        remedy = "Install drnn-jax again, or in a checkout run `python setup.py build_ext --inplace`."
+        raise InputError(f"the native engine was built from other sources. {remedy}")
     for name, (result, arguments) in _SIGNATURES.items():
         function = getattr(library, name)
         function.restype = result
