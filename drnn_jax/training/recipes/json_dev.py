@@ -55,9 +55,6 @@ def hold_out(records: Sequence[JsonRecord]) -> tuple[list[JsonRecord], list[Json
         if len(held) < wanted and copies[record.text] == 1 and left[_kind(record)] > _KEPT_FOR_EACH_FUNCTION:
             left[_kind(record)] -= 1
             held.add(index)
-    if held:
-        purpose = "to choose the epoch and to fit the confidence. Give `dev` to train on them all"
-        log.info("%d of the %d examples are held out, %s.", len(held), len(records), purpose)
     training = [record for index, record in enumerate(records) if index not in held]
     return training, [records[index] for index in sorted(held)]
 

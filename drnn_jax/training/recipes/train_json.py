@@ -1,15 +1,13 @@
 """Train a model that answers raw text with JSON values."""
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from os import PathLike
-from statistics import fmean
 from typing import Any
 
-from drnn_jax.data.raw import tokenize
 from drnn_jax.data.tokens import Tokens
-from drnn_jax.data.tree_config import TreeConfig
 from drnn_jax.errors import InputError, errors_at
 from drnn_jax.formats.json_values import JsonRecord, canonical
 from drnn_jax.options import check_type
@@ -17,29 +15,21 @@ from drnn_jax.predict.codec import TreeCodec
 from drnn_jax.predict.json_parser import CALIBRATION, JsonParser
 from drnn_jax.predict.parser import Parser
 from drnn_jax.schema.compiler import compile_layout
-from drnn_jax.schema.encoding import Encoded, encode
-from drnn_jax.schema.functions import function_names
-from drnn_jax.schema.language import Language
-from drnn_jax.schema.layout import NO_CALL, Layout
-from drnn_jax.schema.privacy import with_private_values_withheld, with_public_values
-from drnn_jax.schema.spans import has_overlap
+from drnn_jax.schema.privacy import with_private_values_withheld
 from drnn_jax.store.folder import digest, folder_path, holds_model
 from drnn_jax.training.cluster import connect
-from drnn_jax.training.config import Job, Recipe
-from drnn_jax.training.recipes.earlier_run import EarlierRun, find_earlier_run
-from drnn_jax.training.recipes.fit_parser import check_vectors, fit_codec, fit_parser, load_initial
-from drnn_jax.training.recipes.json_dev import Question, calibrated, epoch_scores, hold_out, varied_questions
+from drnn_jax.training.config import Job
+from drnn_jax.training.recipes.earlier_run import EarlierRun, find_earlier_run, has_data, has_settings
+from drnn_jax.training.recipes.fit_parser import check_vectors, fit_codec, fit_parser, load_initial, origin
+from drnn_jax.training.recipes.json_dev import Question, calibrated, epoch_scores, varied_questions
+from drnn_jax.training.recipes.json_plan import JsonPlan, JsonPlanner
 from drnn_jax.training.recipes.json_report import report
-from drnn_jax.training.recipes.languages import language_of
-from drnn_jax.training.recipes.templates import Example
 from drnn_jax.training.recipes.training_schema import GivenSchema, starting_layout
-from drnn_jax.training.recipes.tree_settings import parser_settings
 from drnn_jax.training.recipes.variation import Variation, added_counts
 from drnn_jax.training.run_folder import add_file
 
-_CONFIG = TreeConfig(tokenizer="raw", word_shapes=True, spans=True, tagging=1.0, tag_reranking=0.7, coverage=0.0)
-_MOST_OVERLAPPING = 0.05  # If a larger share of the examples copy a token twice, one tag for each token misleads.
-_MORE_EPOCHS = 1.4  # Examples that vary take longer to learn.
+log = logging.getLogger(__name__)
+
 _MOST_VARIED_EXAMPLES = 500_000  # They are all in memory at once,
 _MOST_FROZEN_VERSIONS = 4  # and so are their vectors from a frozen encoder.
 _DEV_VERSIONS = 3
@@ -96,67 +86,59 @@ def train_json(
     if not calls:
         raise InputError("there is nothing to train on. Give at least one text and its value.")
     check_type("vary", vary, bool)
+    check_type("language", language, str | None)
     check_vectors(vectors, options)
     initial = load_initial(init, JsonParser)
-
-    # Choose the layout. A run that resumes keeps the one that its parameters were trained with, which may have the
-    # schema as the user spelled it.
-    given = None if schema is None else GivenSchema.read(schema)
-    layout, masks = starting_layout(given, calls, [record for record in dev_records if record.tree], initial)
-    spellings = [layout.schema.document, given and given.document]
-    data: dict[str, object] = {"training": _digest(records), "dev": _digest(dev_records)}
-    earlier = find_earlier_run(
-        folder, data, lambda run: not job.overwrite and "layout" in run and run["layout"]["schema"] in spellings
-    )
-    # A run of an older version began with no variation, and held nothing out.
-    is_older_run = bool(earlier) and earlier["data"].get("varied") is None
-    vary = vary and not is_older_run
-    chooses = vary and len(function_names(layout)) > 1
-    if earlier:
-        layout = Layout.from_json(earlier["layout"])
-    else:
-        has_no_call = chooses or len(calls) < len(records) or bool(initial and initial.layout.has_no_call)
-        layout = replace(layout, has_no_call=has_no_call)
-    layout = replace(layout, language=_language(language, earlier, initial))
-    data |= {"varied": None if is_older_run else vary, "language": layout.language and layout.language.code}
-
-    # Turn the values into trees. A filler stands for a private value, which the layout does not learn.
-    encoded = [_encode(layout, record) for record in calls]
-    if not earlier:
-        layout = with_public_values(layout, [record.text for record in calls], encoded)
-    report(layout, records, encoded, dev_records)
-    if not dev_records and not is_older_run:
-        records, dev_records = hold_out(records)
-    pairs = [
-        Example(record.text, _encode(layout, record, fill=True).tree if record.tree else NO_CALL) for record in records
-    ]
-
-    # Choose the settings and the vocabularies from the examples as they are, in which rare words are still rare.
-    defaults = initial.parser.codec.config if initial else _CONFIG
-    if options.get("tagging") == 0 or fmean(has_overlap(tree) for _, tree in pairs) > _MOST_OVERLAPPING:
-        defaults = replace(defaults, tag_reranking=0.0)
-    config, recipe = parser_settings(pairs, "default", options, defaults)
-    if config.tokenizer != "raw" or config.unordered or not config.spans:
-        raise InputError("`tokenizer` and `unordered` do not apply to JSON. Leave them out.")
-    if vary and "epochs" not in options:
-        recipe = replace(recipe, epochs=round(_MORE_EPOCHS * recipe.epochs))
     initial_parser = initial.parser if initial else None
+
+    given = None if schema is None else GivenSchema.read(schema)
+    start, masks = starting_layout(given, calls, [record for record in dev_records if record.tree], initial)
+    planner = JsonPlanner(start, records, bool(dev_records), language, vary, initial, options)
+
+    def goes_on_with(run: EarlierRun) -> bool:
+        # An older run may have the schema as the user spelled it.
+        if "layout" not in run or run["layout"]["schema"] not in (start.schema.document, given and given.document):
+            return False
+        if not job.overwrite:  # A run with other settings is refused later, with the difference.
+            return True
+        plan = planner.plan(run)
+        has_vectors = run["data"].get("word vector") is not None
+        return (
+            has_data(run, {**plan.data, **origin(initial_parser)})
+            and has_vectors == (vectors is not None)
+            and run.get("column") == column
+            and has_settings(run, plan.config, plan.recipe, unknown={"word_size"} if has_vectors else ())
+        )
+
+    # Plan a new run, or the rest of the one in the folder.
+    fingerprints = {"training": _digest(records), "dev": _digest(dev_records)}
+    earlier = find_earlier_run(folder, fingerprints, goes_on_with)
+    plan = planner.plan(earlier)
+    layout = plan.layout
+    report(layout, records, plan.encoded, dev_records)
+    if plan.held_out:
+        purpose = "to choose the epoch and to fit the confidence. Give `dev` to train on them all"
+        log.info("%d of the %d examples are held out, %s.", len(plan.held_out), len(records), purpose)
+        dev_records = list(plan.held_out)
+
+    # Count the vocabularies in the examples as they are, in which rare words are still rare.
     searched = compile_layout(layout, numbers_anywhere=True)
-    codec = fit_codec(pairs, config, searched, initial_parser, folder, added_counts() if vary else None)
-    codec = replace(codec, language=layout.language, corrects_spelling=vary)
+    added = added_counts() if plan.varies else None
+    codec = fit_codec(plan.pairs, plan.config, searched, initial_parser, folder, added)
+    codec = replace(codec, language=layout.language, corrects_spelling=plan.varies)
     if earlier:
-        codec = TreeCodec.from_json(config, earlier["vocabularies"], codec.front_end)
+        codec = TreeCodec.from_json(plan.config, earlier["vocabularies"], codec.front_end)
 
     # Draw the examples of the later epochs, and variations of the dev examples.
     questions = list(map(Question.of, dev_records))
     versions = []
     varied_dev = []
-    if vary:
-        variation = Variation(pairs, layout.language, chooses)
-        numbers = range(1, _version_count(len(pairs), config, recipe))
-        versions = [variation.draw(pairs, f"{recipe.seed} {number}") for number in numbers]
+    if plan.varies:
+        variation = Variation(plan.pairs, layout.language, plan.makes_up_requests)
+        seed = plan.recipe.seed
+        versions = [variation.draw(plan.pairs, f"{seed} {number}") for number in range(1, _version_count(plan))]
         for number in range(_DEV_VERSIONS):
-            varied_dev += varied_questions(dev_records, layout, variation, f"{recipe.seed} dev {number}")
+            varied_dev += varied_questions(dev_records, layout, variation, f"{seed} dev {number}")
 
     def narrowed(model: JsonParser) -> JsonParser:
         return reduce(JsonParser.narrowed, masks, model)
@@ -167,11 +149,11 @@ def train_json(
     # Train a tree model on them, under the layout's grammar.
     parser = fit_parser(
         Parser(codec, None, 0, column=column, grammar=compile_layout(layout)),
-        pairs,
-        recipe,
+        plan.pairs,
+        plan.recipe,
         evaluate=evaluate if questions else None,
         describe=lambda parser: narrowed(JsonParser(parser, layout)).describe(),
-        data=data,
+        data={**fingerprints, **plan.data},
         initial=initial_parser,
         vectors=vectors,
         word_size=options.get("word_size"),
@@ -205,22 +187,10 @@ def _records(examples: Iterable[Any], role: str) -> list[JsonRecord]:
     return records
 
 
-def _language(code: str | None, earlier: EarlierRun, initial: JsonParser | None) -> Language | None:
-    """Return the language of a run. One that resumes keeps its table, whatever CLDR says by now."""
-    check_type("language", code, str | None)
-    language = language_of(code) if code is not None else initial.layout.language if initial else None
-    saved = earlier.get("vocabularies", {}).get("language")
-    return Language(**saved) if saved and language and saved["code"] == language.code else language
-
-
-def _version_count(examples: int, config: TreeConfig, recipe: Recipe) -> int:
+def _version_count(plan: JsonPlan) -> int:
     """Return how many versions of the examples a run has, with the originals. Further epochs repeat them."""
-    most = _MOST_FROZEN_VERSIONS if config.freeze_encoder else _MOST_VARIED_EXAMPLES // examples
-    return max(min(recipe.epochs, most), 2)
-
-
-def _encode(layout: Layout, record: JsonRecord, fill: bool = False) -> Encoded:
-    return encode(layout, record.target, tokenize(record.text), fill)
+    most = _MOST_FROZEN_VERSIONS if plan.config.freeze_encoder else _MOST_VARIED_EXAMPLES // len(plan.pairs)
+    return max(min(plan.recipe.epochs, most), 2)
 
 
 def _digest(records: Sequence[JsonRecord]) -> str:

@@ -1,8 +1,7 @@
 """Train a sentence-to-tree model from Python objects."""
 
-import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from os import PathLike
 from typing import Any, Literal
 
@@ -23,9 +22,9 @@ from drnn_jax.predict.parser import Parser
 from drnn_jax.schema.automaton import Automaton
 from drnn_jax.store.folder import digest, folder_path
 from drnn_jax.training.cluster import connect
-from drnn_jax.training.config import Job, Recipe
+from drnn_jax.training.config import Job
 from drnn_jax.training.recipes import tree_settings
-from drnn_jax.training.recipes.earlier_run import EarlierRun, find_earlier_run
+from drnn_jax.training.recipes.earlier_run import EarlierRun, find_earlier_run, has_settings
 from drnn_jax.training.recipes.fit_parser import check_vectors, dev_scores, fit_codec, fit_parser, load_initial, origin
 from drnn_jax.training.recipes.program_grammar import program_grammar
 
@@ -105,8 +104,9 @@ def train_parser(
 
     # Suit the model to the data. Without `overwrite`, a run with other settings is refused later, with the difference.
     data: dict[str, object] = {"training": _digest(pairs), "dev": _digest(dev)}
+    unknown = {*tree_settings.CHOSEN_FROM_DATA, "word_size"}.difference(options)  # Word vectors will set `word_size`.
     earlier = find_earlier_run(
-        folder, data | origin(initial), lambda run: not job.overwrite or _has_settings(run, config, recipe, options)
+        folder, data | origin(initial), lambda run: not job.overwrite or has_settings(run, config, recipe, unknown)
     )
     if earlier and not _PREPARATION.keys() <= earlier["data"].keys():
         pairs, config = _as_older_run(earlier, pairs, config, options)
@@ -146,17 +146,6 @@ def train_parser(
         folder=folder,
         job=job,
     )
-
-
-def _has_settings(run: EarlierRun, config: TreeConfig, recipe: Recipe, options: Mapping[str, Any]) -> bool:
-    """Return whether an earlier run has these settings, apart from those that are still to be chosen."""
-    wanted = json.loads(json.dumps(asdict(config) | vars(recipe), default=repr))
-    unknown = {*tree_settings.CHOSEN_FROM_DATA, "word_size"}.difference(options)  # Word vectors will set `word_size`.
-    if not isinstance(recipe.optimizer, str):
-        unknown.add("optimizer")
-    saved = run["config"] | run.get("recipe", {})
-    compared = (wanted.keys() & saved.keys()) - unknown - {"epochs"}  # More epochs extend a run.
-    return run["epochs"] <= recipe.epochs and all(saved[name] == wanted[name] for name in compared)
 
 
 def _as_older_run(
