@@ -41,15 +41,24 @@ REQUESTS = [
     for name in ("Ada", "Bob", "Eve", "Max", "Ida", "Noor", "Kim", "Lev", "Uma", "Tom", "Raj", "Sol", "Ben", "Pia")
     for text, action in (("Please call {}!", "dial"), ("Text {} now", "write"))
 ]
+AMOUNTS = [
+    (text.format(number), {"action": action, "amount": number})
+    for number in (2, 3, 5, 8, 10, 12, 15, 20, 25, 30, 45, 60, 90, 100)
+    for text, action in (("Warte {} Minuten.", "wait"), ("Zahle bitte {} Euro", "pay"))
+]
+# Only a model that knows German numbers reads these as 21, 1200 and 7.
+GERMAN_REQUESTS = ["Warte einundzwanzig Minuten.", "Zahle bitte 1.200 Euro", "Zahle bitte sieben Euro"]
 
 SMALL = {"state_size": 8, "word_size": 4, "label_size": 4, "learning_rate": 0.05, "dropout": 0.0, "epochs": 60}
 parser = partial(drnn.train_parser, **SMALL)
 reorderer = partial(drnn.train_reorderer, ORDERED, state_size=4, learning_rate=0.03, epochs=6)
+json_parser = partial(drnn.train_json, **SMALL | {"state_size": 16, "epochs": 30})
 FINISHED = {
     "trees": partial(parser, CALLS * 4),
     "anchors": partial(parser, CLAUSES * 10, bit_context=True),
     "context": reorderer,
-    "json": partial(drnn.train_json, REQUESTS[6:], dev=REQUESTS[:6], **SMALL | {"state_size": 16, "epochs": 30}),
+    "json": partial(json_parser, REQUESTS[6:], dev=REQUESTS[:6]),
+    "german": partial(json_parser, AMOUNTS[6:], dev=AMOUNTS[:6], language="de"),
     "pretrained": lambda folder: parser(CALLS * 4, encoder=str(write_tiny_encoder(Path("tiny"))), folder=folder),
 }
 # The tests resume the runs of every format with these calls, so change none of them.
@@ -63,7 +72,8 @@ UNFINISHED = {
 def predictions(model):
     """Each input's result, and some log-probabilities."""
     if isinstance(model, drnn.JsonParser):
-        answers = list(model.search(["Please call Zoë!", "Text Ada now", "now call"]))
+        requests = GERMAN_REQUESTS if model.layout.language else ["Please call Zoë!", "Text Ada now", "now call"]
+        answers = list(model.search(requests))
         scores = [number for answer in answers for number in (answer.score, answer.confidence)]
         return {"results": [answer.target for answer in answers], "scores": scores}
     if isinstance(model, drnn.Parser):

@@ -15,7 +15,7 @@ import drnn_jax as drnn
 from drnn_jax.nn.decoder.readout import Readout
 from drnn_jax.store.folder import FORMAT_VERSION, read_folder
 from tests.promises.archives import archive, saved_models
-from tests.promises.make_archive import UNFINISHED, predictions
+from tests.promises.make_archive import GERMAN_REQUESTS, UNFINISHED, predictions
 
 VERSIONS = range(1, FORMAT_VERSION + 1)
 
@@ -42,6 +42,11 @@ def test_a_saved_model_predicts_what_it_did_and_its_folder_stays_as_it_was(folde
     assert_predicts_as_expected(drnn.load(folder), folder)
     assert_predicts_as_expected(drnn.load(folder, engine="jax"), folder)
     assert contents(folder) == before
+
+
+def test_a_saved_model_keeps_the_numbers_of_its_language():
+    answers = drnn.load(saved_models(2) / "german").predict(GERMAN_REQUESTS)
+    assert [answer["amount"] for answer in answers] == [21, 1200, 7]
 
 
 @each_folder("unfinished")
