@@ -69,10 +69,11 @@ def test_neither_a_tie_nor_a_nan_is_a_better_score(scores, best):
     np.testing.assert_array_equal(weights, seen[best]["weights"])
 
 
-def test_without_evaluation_the_last_parameters_win_and_patience_stops_nothing(tmp_path):
-    train(1, folder=tmp_path, evaluate=evaluate)
+def test_without_evaluation_the_last_parameters_win_and_patience_only_warns(tmp_path, caplog):
+    train(1, folder=tmp_path, evaluate=evaluate, patience=1)
     weights = train(4, folder=tmp_path, evaluate=None, patience=1)
     np.testing.assert_array_equal(weights, train(4, evaluate=None))
+    assert caplog.text.count("will not stop early") == 1
     np.testing.assert_array_equal(read_folder(tmp_path)[1]["weights"], weights)
 
 
@@ -266,6 +267,16 @@ def test_a_users_description_may_hold_any_keys_and_any_change_is_refused(tmp_pat
     for other in (None, {"data": "train.txt"}, description | {"config": {"rate": 1, "l2": 1}}):
         with pytest.raises(InputError, match="description entry differs"):
             train(1, folder=tmp_path, description=other)
+
+
+def test_a_description_may_hold_numpy_values_and_nothing_else_that_json_lacks(tmp_path):
+    description = {"rate": np.float32(0.5), "size": np.int64(8), "copy": np.True_, "layers": np.arange(2)}
+    plain = {"rate": 0.5, "size": 8, "copy": True, "layers": [0, 1]}
+    weights = train(1, folder=tmp_path, description=description)
+    np.testing.assert_array_equal(train(1, folder=tmp_path, description=plain, evaluate=pytest.fail), weights)
+    with pytest.raises(InputError, match=r"`description` cannot be saved as JSON \(it holds a set\)"):
+        train(1, folder=tmp_path / "new", description={"labels": {"a"}})
+    assert not (tmp_path / "new").exists()
 
 
 def test_a_local_folder_may_have_a_colon_in_its_name(tmp_path, monkeypatch):
