@@ -22,7 +22,8 @@ lint: $(VENV)/.lint
 	$(VENV)/bin/mypy
 
 runtime: | $(VENV)/bin/pip
-	$(VENV)/bin/python tools/build_runtime.py
+	$(VENV)/bin/pip install -q lazy-loader tomli-w
+	$(VENV)/bin/python -m tools.build_runtime
 
 # MkDocs reads one folder, so this one links to the manual and to the files that the manual links to.
 docs: $(VENV)/.docs
@@ -52,6 +53,6 @@ $(VENV)/bin/pip:
 
 # A marker for each set of dependencies that is installed: the package's own, or one of its extras.
 # Installing also builds the native engine.
-$(VENV)/.%: setup.cfg setup.py $(NATIVE_SOURCES) | $(VENV)/bin/pip
+$(VENV)/.%: pyproject.toml setup.py $(NATIVE_SOURCES) | $(VENV)/bin/pip
 	$(VENV)/bin/pip install -q -e ".$(if $(filter base,$*),,[$*])"
 	touch $@

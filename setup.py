@@ -1,4 +1,4 @@
-"""Add the native engine to the package that `setup.cfg` describes. Without a compiler, the package goes without it."""
+"""Add the native engine to the package that `pyproject.toml` describes, if there is a compiler."""
 
 import runpy
 import sysconfig

@@ -91,3 +91,5 @@ from .training.recipes.train_reorderer import train_reorderer as train_reorderer
 from .training.recipes.train_reorderer import untrained_reorderer as untrained_reorderer
 from .training.recipes.tree_batches import tree_batches as tree_batches
 from .training.stream import Stream as Stream
+
+__version__: str

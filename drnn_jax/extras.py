@@ -1,4 +1,4 @@
-"""Import the libraries that only some users install."""
+"""Know what is installed, and import the libraries that only some users install."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,8 +9,31 @@ from types import ModuleType
 from drnn_jax.errors import InputError
 
 _PURPOSES = {"pretrained": "a pretrained encoder", "align": "word alignment", "pydantic": "a schema from Python types"}
-_NOT_IN_RUNTIME = {"jax", "jaxlib", "jaxtyping", "flax", "optax", "orbax"}
-_NOT_IN_RUNTIME |= {"babel", "platformdirs", "rich", "sacrebleu", "unicode_rbnf"}
+
+# The requirements that the runtime wheel leaves out, and the name under which each is imported.
+NOT_IN_RUNTIME = {
+    "babel": "babel",
+    "etils": "etils",
+    "flatbuffers": "flatbuffers",
+    "flax": "flax",
+    "jax": "jax",
+    "jaxtyping": "jaxtyping",
+    "optax": "optax",
+    "orbax-checkpoint": "orbax",
+    "platformdirs": "platformdirs",
+    "rich": "rich",
+    "sacrebleu": "sacrebleu",
+    "tensorstore": "tensorstore",
+    "unicode-rbnf": "unicode_rbnf",
+}
+
+
+def installed_version() -> str:
+    """Return the version of the full package or the runtime wheel, whichever is installed."""
+    from importlib.metadata import distributions  # It is slow to import.
+
+    packages = [*distributions(name="drnn-jax"), *distributions(name="drnn-jax-runtime")]
+    return packages[0].version if packages else "unknown"
 
 
 def import_extra(library: str, extra: str = "pretrained") -> ModuleType:
@@ -27,7 +50,7 @@ def explaining_missing_libraries() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        if error.name not in _NOT_IN_RUNTIME:
+        if error.name not in NOT_IN_RUNTIME.values():
             raise
         raise missing_library(error.name) from error
 

@@ -1,32 +1,34 @@
 """Build the wheel for deployment into `dist/runtime`. It is the same package, with only the requirements of serving."""
 
-import configparser
 import re
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import tomli_w
+
+from drnn_jax.extras import NOT_IN_RUNTIME
+
 ROOT = Path(__file__).parents[1]
 OUTPUT = ROOT / "dist" / "runtime"
 
-# `drnn_jax/extras.py` explains the absence of those that the package imports.
-LEFT_OUT = {"flatbuffers", "flax", "jax", "jaxtyping", "optax", "orbax-checkpoint", "tensorstore"}
-LEFT_OUT |= {"babel", "etils", "platformdirs", "rich", "sacrebleu", "unicode-rbnf"}
+
+def runtime_pyproject() -> str:
+    """Return `pyproject.toml` under the runtime's name, with fewer requirements and no extras."""
+    document = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
+    project = document["project"]
+    project["name"] = "drnn-jax-runtime"
+    project["dependencies"] = [line for line in project["dependencies"] if _name_of(line) not in NOT_IN_RUNTIME]
+    del project["optional-dependencies"]
+    return tomli_w.dumps(document)
 
 
-def runtime_config() -> configparser.ConfigParser:
-    """Return `setup.cfg` under the runtime's name, with fewer requirements and no extras."""
-    config = configparser.ConfigParser(interpolation=None)
-    config.read(ROOT / "setup.cfg", "utf-8")
-    config["metadata"]["name"] = "drnn-jax-runtime"
-    requirements = config["options"]["install_requires"].strip().splitlines()
-    kept = [line for line in requirements if re.split(r"[^\w-]", line)[0] not in LEFT_OUT]
-    config["options"]["install_requires"] = "\n".join(kept)
-    config.remove_section("options.extras_require")
-    return config
+def _name_of(requirement: str) -> str:
+    return re.split(r"[^\w-]", requirement)[0]
 
 
 def main() -> None:
@@ -34,10 +36,9 @@ def main() -> None:
         # A copy keeps earlier builds out of the wheel, and this build's metadata out of the checkout.
         source = Path(temporary)
         shutil.copytree(ROOT / "drnn_jax", source / "drnn_jax", ignore=shutil.ignore_patterns("__pycache__", "*.so"))
-        for name in ("setup.py", "pyproject.toml", "MANIFEST.in", "README.md"):
+        for name in ("setup.py", "README.md", "LICENSE"):
             shutil.copy(ROOT / name, source)
-        with (source / "setup.cfg").open("w", encoding="utf-8") as file:
-            runtime_config().write(file)
+        (source / "pyproject.toml").write_text(runtime_pyproject(), "utf-8")
         subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "."], cwd=source, check=True)
 
         (wheel,) = source.glob("*.whl")

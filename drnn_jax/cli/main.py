@@ -13,7 +13,7 @@ from typing import NamedTuple, NoReturn
 from drnn_jax.cli.output import ClosedOutput
 from drnn_jax.data.drawing import printable
 from drnn_jax.errors import InputError
-from drnn_jax.extras import explaining_missing_libraries
+from drnn_jax.extras import explaining_missing_libraries, installed_version
 
 
 class Command(NamedTuple):
@@ -93,10 +93,7 @@ def _run(arguments: list[str]) -> None:
 def _list_commands(arguments: list[str]) -> None:
     """Answer `--help` and `--version`, or list the commands that might have been meant."""
     if arguments == ["--version"]:
-        from importlib.metadata import distributions
-
-        package, *_ = *distributions(name="drnn-jax"), *distributions(name="drnn-jax-runtime")
-        return print(f"drnn {package.version}")
+        return print(f"drnn {installed_version()}")
     group = [name for name in COMMANDS if name.split()[:1] == arguments[:1]]
     rest = arguments[1:] if group else arguments
     listing = "\n".join(f"  {name:<18}{COMMANDS[name].summary}" for name in group or COMMANDS)
