@@ -5,6 +5,10 @@ NATIVE := drnn_jax/engines/native
 NATIVE_SOURCES := $(wildcard $(NATIVE)/src/*)
 SANITIZED := build/sanitized/library.so
 
+# Few of the installed modules are ever imported, so each is compiled at its first import, and then kept.
+export PIP_COMPILE := false
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-slow lint lint-native sanitize docs runtime
 
 demo: $(VENV)/.base

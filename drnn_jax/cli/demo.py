@@ -2,7 +2,9 @@
 
 import json
 import logging
+import os
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 from itertools import zip_longest
 from typing import Any
 
@@ -20,17 +22,28 @@ _SIZES: dict[str, Any] = {"state_size": 48, "word_size": 24, "label_size": 24}
 
 def demo() -> None:
     """Train small models on generated trees, a toy language and toy requests, and show their predictions."""
+    _compile_quickly()
     tune_process()
     # Imported here, because two threads must not import the same modules at once.
     from drnn_jax import train_json, train_parser, train_reorderer  # noqa: F401
 
-    log.info("Training three small models. The first run spends a minute or two compiling.")
+    log.info("Training three small models. This takes about half a minute, much of it to compile.")
     logging.getLogger("drnn_jax").setLevel(logging.WARNING)
     with ThreadPoolExecutor(1) as thread:
+        # These two together take about as long as the trees.
+        reordering = thread.submit(_reordering)
         calls = thread.submit(_calls)
         print(_trees(), flush=True)
-        print(_reordering(), end="\n\n", flush=True)
+        print(reordering.result(), end="\n\n", flush=True)
         print(calls.result())
+
+
+def _compile_quickly() -> None:
+    """Have XLA optimise less, since these models train for less time than they compile. JAX must not have started."""
+    flags = "--xla_backend_optimization_level=1"
+    if version("jax").startswith("0.10."):  # XLA aborts on a flag that it does not know.
+        flags += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    os.environ.setdefault("XLA_FLAGS", flags)
 
 
 def _calls() -> str:

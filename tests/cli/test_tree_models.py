@@ -136,6 +136,7 @@ def test_the_demo_draws_both_models(drnn):
     ours, source_order = (float(line.split()[-1]) for line in out.splitlines() if "BLEU" in line)
     assert ours > source_order
     assert out.count("predicted") == 3
+    assert '{"function": "remind", "arguments": {"task": "fix the café sign", "time": "5:30pm"}}' in out
 
 
 def test_a_search_too_large_to_number_is_refused(drnn, model):
