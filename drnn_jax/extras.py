@@ -50,7 +50,7 @@ def explaining_missing_libraries() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        if error.name not in NOT_IN_RUNTIME.values():
+        if error.name is None or error.name not in NOT_IN_RUNTIME.values():
             raise
         raise missing_library(error.name) from error
 
