@@ -5,6 +5,10 @@ NATIVE := drnn_jax/engines/native
 NATIVE_SOURCES := $(wildcard $(NATIVE)/src/*)
 SANITIZED := build/sanitized/library.so
 
+# Few of the installed modules are ever imported, so each is compiled at its first import, and then kept.
+export PIP_COMPILE := false
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-slow lint lint-native sanitize docs runtime
 
 demo: $(VENV)/.base
@@ -22,7 +26,8 @@ lint: $(VENV)/.lint
 	$(VENV)/bin/mypy
 
 runtime: | $(VENV)/bin/pip
-	$(VENV)/bin/python tools/build_runtime.py
+	$(VENV)/bin/pip install -q lazy-loader tomli-w
+	$(VENV)/bin/python -m tools.build_runtime
 
 # MkDocs reads one folder, so this one links to the manual and to the files that the manual links to.
 docs: $(VENV)/.docs
@@ -52,6 +57,6 @@ $(VENV)/bin/pip:
 
 # A marker for each set of dependencies that is installed: the package's own, or one of its extras.
 # Installing also builds the native engine.
-$(VENV)/.%: setup.cfg setup.py $(NATIVE_SOURCES) | $(VENV)/bin/pip
+$(VENV)/.%: pyproject.toml setup.py $(NATIVE_SOURCES) | $(VENV)/bin/pip
 	$(VENV)/bin/pip install -q -e ".$(if $(filter base,$*),,[$*])"
 	touch $@
