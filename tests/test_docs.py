@@ -51,6 +51,7 @@ def test_reinforce_raises_its_reward_and_the_decoder_learns_on_a_foreign_encoder
 
 
 def test_the_loop_example_learns_from_grain(tmp_path, monkeypatch):
+    pytest.importorskip("grain")
     monkeypatch.chdir(tmp_path)
     assert run("docs/loop.md")["slope"] == pytest.approx(3, abs=0.01)
 

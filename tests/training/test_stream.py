@@ -6,7 +6,6 @@ import logging
 import os
 import signal
 
-import grain
 import jax
 import numpy as np
 import optax
@@ -52,7 +51,11 @@ def one_buffer():
         yield buffer
 
 
-@pytest.mark.parametrize("make", [lambda: list(NUMBERS), one_buffer, lambda: grain.MapDataset.source(list(NUMBERS))])
+def data_set():
+    return pytest.importorskip("grain").MapDataset.source(list(NUMBERS))
+
+
+@pytest.mark.parametrize("make", [lambda: list(NUMBERS), one_buffer, data_set])
 def test_any_iterable_is_one_epoch(make):
     assert follow(make()) == by_hand(NUMBERS)
 
@@ -88,11 +91,12 @@ def test_each_batch_has_a_key_of_its_own():
 
 
 def shuffled_data_set():
-    options = grain.ReadOptions(num_threads=1, prefetch_buffer_size=4)
-    return grain.MapDataset.source(list(NUMBERS)).shuffle(seed=1).repeat().to_iter_dataset(options)
+    options = pytest.importorskip("grain").ReadOptions(num_threads=1, prefetch_buffer_size=4)
+    return data_set().shuffle(seed=1).repeat().to_iter_dataset(options)
 
 
 def data_loader():
+    grain = pytest.importorskip("grain")
     sampler = grain.samplers.IndexSampler(len(NUMBERS), shuffle=True, seed=1)
     options = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)
     return grain.DataLoader(data_source=list(NUMBERS), sampler=sampler, read_options=options)
