@@ -27,6 +27,7 @@ def main(
     seeds: int = 3,
     encoder: str | None = None,
     freeze_encoder: bool = False,
+    no_vary: bool = False,
     epochs: int | None = None,
 ) -> None:
     """Train models that answer requests with calls, and score them on the test splits. A second call resumes.
@@ -39,6 +40,7 @@ def main(
         seeds: Runs on each set.
         encoder: A pretrained encoder, in place of the default one.
         freeze_encoder: Do not fine-tune it.
+        no_vary: Train on the examples as they are, without variation.
         epochs: Passes over the training data, in place of the number that suits each set.
     """
     drnn.tune_process()
@@ -46,7 +48,9 @@ def main(
         sets = sets[:1]
         seeds = 1
         epochs = epochs or 2
-    options = given(encoder=encoder, freeze_encoder=freeze_encoder or None, epochs=epochs)
+    options = given(
+        encoder=encoder, freeze_encoder=freeze_encoder or None, vary=False if no_vary else None, epochs=epochs
+    )
     plan = []
     for name in sets:
         train, dev, test = (_read(data / "calls" / name / f"{split}.jsonl") for split in ("train", "dev", "test"))
