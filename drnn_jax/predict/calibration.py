@@ -13,12 +13,18 @@ _NEWTON_STEPS = 50
 
 @dataclass(frozen=True)
 class Calibration:
-    """A fitted logistic regression for whole answers, and one for their single values, which an older model lacks."""
+    """A fitted logistic regression for whole answers, and one for their single values, which an older model lacks.
+
+    No probability exceeds `ceiling`. A request unlike any dev example has features far outside of the fitted range,
+    where a weight that chance gave the wrong sign would otherwise make it look certain.
+    """
 
     weights: Sequence[float]
     bias: float
     value_weights: Sequence[float] = ()
     value_bias: float = 0.0
+    ceiling: float = 1.0
+    value_ceiling: float = 1.0
 
     @classmethod
     def fit(cls, features: Sequence[Sequence[float]], is_right: Sequence[bool]) -> "Calibration":
@@ -34,7 +40,8 @@ class Calibration:
         inputs = np.column_stack([(rows - mean) / scale, np.ones(len(rows))])
         # Platt's targets keep a small dev set from promising certainty.
         right = sum(is_right)
-        targets = np.where(is_right, (right + 1) / (right + 2), 1 / (len(rows) - right + 2))
+        ceiling = float((right + 1) / (right + 2))
+        targets = np.where(is_right, ceiling, 1 / (len(rows) - right + 2))
         penalty = np.diag([_PENALTY] * len(mean) + [1e-6])
         weights = np.zeros(inputs.shape[1])
         for _ in range(_NEWTON_STEPS):
@@ -43,14 +50,15 @@ class Calibration:
             step = np.linalg.solve(curvature, inputs.T @ (predicted - targets) + penalty @ weights)
             weights -= step / max(1, abs(step).max())  # A full step can overshoot where the classes barely overlap.
         # Fold the standardisation into the weights.
-        return cls((weights[:-1] / scale).tolist(), float(weights[-1] - weights[:-1] @ (mean / scale)))
+        bias = float(weights[-1] - weights[:-1] @ (mean / scale))
+        return cls((weights[:-1] / scale).tolist(), bias, ceiling=ceiling)
 
     def __call__(self, features: Sequence[float]) -> float:
-        return _probability(self.weights, self.bias, features)
+        return min(_probability(self.weights, self.bias, features), self.ceiling)
 
     def of_value(self, features: Sequence[float]) -> float:
         """Return the probability that one value of an answer is right."""
-        return _probability(self.value_weights, self.value_bias, features)
+        return min(_probability(self.value_weights, self.value_bias, features), self.value_ceiling)
 
 
 def _probability(weights: Sequence[float], bias: float, features: Sequence[float]) -> float:

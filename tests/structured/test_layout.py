@@ -168,3 +168,8 @@ def test_calibration_recovers_the_probabilities_that_made_the_data():
     fitted = Calibration.fit(features.tolist(), (rng.random(5000) < truth).tolist())
     np.testing.assert_allclose([fitted(row) for row in features[:50]], truth[:50], atol=0.04)
     assert 0.5 < Calibration.fit([[1.0]] * 3, [True] * 3)([1.0]) < 0.9
+
+
+def test_a_few_dev_answers_never_vouch_for_certainty_however_strange_the_request():
+    fitted = Calibration.fit([[-0.002], [-0.001], [0.0]], [True, True, False])
+    assert fitted([-50.0]) == 3 / 4
