@@ -134,7 +134,7 @@ class TreeConfig:
 
 @dataclass(frozen=True)
 class Search:
-    """How trees are found. With no options the search is greedy."""
+    """How trees are found. With no options the search is greedy, or for JSON a beam of 5."""
 
     beam: int = option(1, "The beam's width; 1 is greedy.", least=1)
     n_best: int = option(1, "Give this many of the beam's trees, best first.", least=1)

@@ -54,7 +54,8 @@ def train_json(
     Args:
         examples: Dictionaries with a `"source"` text and a `"target"` value, or `(text, value)` pairs. A request
             that should get no answer has `"abstained": True` and no target.
-        schema: A JSON Schema, or the path of one. By default it is inferred from the examples.
+        schema: A JSON Schema or a list of tools, the path of either, or a Pydantic model. By default it is inferred
+            from the examples.
         dev: Held-out examples. They choose the epoch, and calibrate the confidence. Without them, a tenth of the
             examples are held out, if there are 300 or more.
         language: The requests' language, as a BCP 47 code such as `"de"`. Numbers are then read as it writes them, in
