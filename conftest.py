@@ -1,6 +1,7 @@
 import os
 from importlib import import_module
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,9 @@ import_module("tests.shapes")  # The import hook below looks it up by name. It i
 CHECKED = ["decoder", "encoders", "encoding", "packing.forest", "packing.sentences", "precision", "pretrained"]
 CHECKED += ["recurrence", "reordering", "tree_encoder"]
 install_import_hook([f"drnn_jax.nn.{name}" for name in CHECKED], "tests.shapes.check_shapes")
+
+NEED_THOT = ["drnn_jax/training/aligner.py", "tests/reordering/test_align.py", "tests/experiments/test_preordering.py"]
+collect_ignore = [] if find_spec("thot") else NEED_THOT  # The newest Python may have no wheel of it.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -89,6 +89,7 @@ def test_the_reordering_example_learns_the_toy_language():
 
 @pytest.mark.slow
 def test_every_command_runs(tmp_path, monkeypatch, capsys):
+    pytest.importorskip("thot")
     monkeypatch.chdir(tmp_path)
     trees = "".join(f"flights to {city}\t(and (flight x) (to x {city}))\n" for city in ("Oslo", "Rome", "Lima"))
     parses = [pair for pair in drnn.synthetic_parses(60) if len(pair[0]) <= 16]
