@@ -1,4 +1,5 @@
 import os
+import sys
 from importlib import import_module
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -27,7 +28,8 @@ os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
 import_module("tests.shapes")  # The import hook below looks it up by name. It imports JAX.
 CHECKED = ["decoder", "encoders", "encoding", "packing.forest", "packing.sentences", "precision", "pretrained"]
 CHECKED += ["recurrence", "reordering", "tree_encoder"]
-install_import_hook([f"drnn_jax.nn.{name}" for name in CHECKED], "tests.shapes.check_shapes")
+if sys.version_info < (3, 15):  # There, the hook of jaxtyping 0.3.11 breaks every import.
+    install_import_hook([f"drnn_jax.nn.{name}" for name in CHECKED], "tests.shapes.check_shapes")
 
 NEED_THOT = ["drnn_jax/training/aligner.py", "tests/reordering/test_align.py", "tests/experiments/test_preordering.py"]
 collect_ignore = [] if find_spec("thot") else NEED_THOT  # The newest Python may have no wheel of it.

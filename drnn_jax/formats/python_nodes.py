@@ -10,6 +10,7 @@ fields and the first field of any other sort stand directly under the node, and 
 
 import ast
 import re
+import sys
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
@@ -25,6 +26,7 @@ ABSENT = "Absent"
 FLAGS: Mapping[str, Mapping[int, str | None]] = {
     "conversion": {-1: None, ord("s"): "!s", ord("r"): "!r", ord("a"): "!a"},
     "is_async": {0: None, 1: "async"},
+    "is_lazy": {0: None, 1: "lazy"},
     "simple": {1: None, 0: "compound"},
 }
 """The fields that hold a code number, with a label for each number but the usual one."""
@@ -51,8 +53,8 @@ _NARROWED = {
     "FormattedValue": "conversion? conversion, format? format_spec",
     "Global": "identifier+ names",
     "IfExp": "expr body",
-    "Import": "alias+ names",
-    "ImportFrom": "dotted? module, alias+ names, dot* level",
+    "Import": "alias+ names, is_lazy? is_lazy",
+    "ImportFrom": "dotted? module, alias+ names, dot* level, is_lazy? is_lazy",
     "Interpolation": "text str, conversion? conversion, format? format_spec",
     "JoinedStr": "piece* values",
     "Lambda": "expr body",
@@ -76,6 +78,10 @@ _NARROWED = {
     "comprehension": "is_async? is_async",
     "withitem": "target? optional_vars",
 }
+if sys.version_info >= (3, 15):
+    # Comprehensions may unpack. The value of `{**a for a in b}` is a gap, since an optional field would move the rest.
+    _NARROWED |= {"DictComp": "expr_or_absent value"}
+    _NARROWED |= dict.fromkeys(["GeneratorExp", "ListComp", "SetComp"], "item elt")
 _FIELD = re.compile(r"([\w/]+)([?*+]*) ([\w/]+)")
 
 

@@ -5,6 +5,7 @@ import csv
 import io
 import json
 import random
+import sys
 import sysconfig
 import tokenize
 from pathlib import Path
@@ -42,6 +43,8 @@ match a:
     case [None, True, *_] | {"b": c, **d} | E(f, g=-1) | _ if (h := lambda: 0):
         pass
 '''
+if sys.version_info >= (3, 15):
+    RARE_SYNTAX += "lazy import a\nlazy from b import c\n[*a for a in b], {**a for a in b}\n"
 TWO_LINES = 'if a:\n    b("""x  \n\ty""", 1)'
 
 
@@ -90,6 +93,7 @@ def test_real_source_survives_a_round_trip_and_follows_the_grammar(sources, gram
         ("if a < b: pass\nelse: return", "(If (Compare (Name a) Lt (Name b)) Pass (.orelse Return))"),
         ("def f(a): {**a}", "(FunctionDef f (arguments (.args (arg a))) (Expr (Dict Absent (Name a))))"),
         ("import os.path", "(Import (alias (Dotted os path)))"),
+        ("{a: b for a in c}", "(Expr (DictComp (Name a) (Name b) (comprehension (Name a) (Name c))))"),
     ],
 )
 def test_the_layout_that_saved_models_write_never_changes(code, brackets):
