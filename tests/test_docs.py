@@ -75,6 +75,7 @@ def test_the_pretrained_example_gives_a_gradient(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_a_plain_optax_loop_and_an_nnx_model_both_learn():
+    pytest.importorskip("flax.nnx", exc_type=ImportError)
     names = run("docs/encoder.md")
     assert names["error"] < 0.05
     assert all(np.any(jax.tree.leaves(own)[0]) for own in names["gradient"].values())

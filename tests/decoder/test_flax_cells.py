@@ -6,7 +6,6 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
-from flax import nnx
 
 import drnn_jax as drnn
 from drnn_jax.nn.recurrence.recurrent import Recurrent
@@ -15,7 +14,6 @@ from tests.decoder.samples import random_pairs, small
 
 LINEN = {name: getattr(nn, name) for name in dir(nn) if "Cell" in name}
 UNFIT = [LINEN.pop("ConvLSTMCell"), LINEN.pop("RNNCellBase")]
-UNFIT += [getattr(nnx, name) for name in dir(nnx) if "Cell" in name]
 
 
 def trace_training(cell):
@@ -43,3 +41,10 @@ def test_a_cell_computes_what_it_does_in_flax(name):
 def test_any_other_is_refused_by_name(cell):
     with pytest.raises(drnn.InputError, match=r"the cell (\w+Cell|RNNCellBase|Dense) "):
         trace_training(cell)
+
+
+def test_so_is_every_cell_of_nnx():
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)  # That of Flax 0.12.12 fails under JAX 0.12.2.
+    for name in (name for name in dir(nnx) if "Cell" in name):
+        with pytest.raises(drnn.InputError, match=f"the cell {name} "):
+            trace_training(getattr(nnx, name))
