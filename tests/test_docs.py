@@ -25,15 +25,21 @@ def examples(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
-def run(page):
+def run(page, chosen=slice(None)):
     names = {"__name__": __name__}
-    for example in examples(page, "python"):
+    for example in examples(page, "python")[chosen]:
         exec(compile(example, page, "exec"), names)
     return names
 
 
+@pytest.mark.slow
+def test_the_readmes_first_example_prints_what_it_says(capsys):
+    run("README.md", slice(1))
+    assert "# " + capsys.readouterr().out in examples("README.md", "python")[0]
+
+
 def test_the_readme_gives_a_loss_and_its_gradient():
-    names = run("README.md")
+    names = run("README.md", slice(1, None))
     assert 0 < names["value"] < np.inf
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(names["gradient"]))
     assert np.any(names["gradient"]["params"]["encoder"]["word_vectors"])
