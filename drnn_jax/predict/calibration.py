@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from operator import mul
 
 import numpy as np
@@ -15,16 +16,16 @@ _NEWTON_STEPS = 50
 class Calibration:
     """A fitted logistic regression for whole answers, and one for their single values, which an older model lacks.
 
-    No probability exceeds `ceiling`. A request unlike any dev example has features far outside of the fitted range,
-    where a weight that chance gave the wrong sign would otherwise make it look certain.
+    A feature adds no more to the logit than its ceiling, which is the most that it added for a dev answer. A strange
+    request lies far outside of the fitted range, where a weight that chance gave the wrong sign would make it certain.
     """
 
     weights: Sequence[float]
     bias: float
     value_weights: Sequence[float] = ()
     value_bias: float = 0.0
-    ceiling: float = 1.0
-    value_ceiling: float = 1.0
+    ceilings: Sequence[float] = ()
+    value_ceilings: Sequence[float] = ()
 
     @classmethod
     def fit(cls, features: Sequence[Sequence[float]], is_right: Sequence[bool]) -> "Calibration":
@@ -40,8 +41,7 @@ class Calibration:
         inputs = np.column_stack([(rows - mean) / scale, np.ones(len(rows))])
         # Platt's targets keep a small dev set from promising certainty.
         right = sum(is_right)
-        ceiling = float((right + 1) / (right + 2))
-        targets = np.where(is_right, ceiling, 1 / (len(rows) - right + 2))
+        targets = np.where(is_right, (right + 1) / (right + 2), 1 / (len(rows) - right + 2))
         penalty = np.diag([_PENALTY] * len(mean) + [1e-6])
         weights = np.zeros(inputs.shape[1])
         for _ in range(_NEWTON_STEPS):
@@ -50,20 +50,21 @@ class Calibration:
             step = np.linalg.solve(curvature, inputs.T @ (predicted - targets) + penalty @ weights)
             weights -= step / max(1, abs(step).max())  # A full step can overshoot where the classes barely overlap.
         # Fold the standardisation into the weights.
-        bias = float(weights[-1] - weights[:-1] @ (mean / scale))
-        return cls((weights[:-1] / scale).tolist(), bias, ceiling=ceiling)
+        folded = weights[:-1] / scale
+        return cls(folded.tolist(), float(weights[-1] - folded @ mean), ceilings=(rows * folded).max(0).tolist())
 
     def __call__(self, features: Sequence[float]) -> float:
-        return min(_probability(self.weights, self.bias, features), self.ceiling)
+        return _probability(self.weights, self.bias, self.ceilings, features)
 
     def of_value(self, features: Sequence[float]) -> float:
         """Return the probability that one value of an answer is right."""
-        return min(_probability(self.value_weights, self.value_bias, features), self.value_ceiling)
+        return _probability(self.value_weights, self.value_bias, self.value_ceilings, features)
 
 
-def _probability(weights: Sequence[float], bias: float, features: Sequence[float]) -> float:
-    # An older model has weights for only the first features, and `map` stops with them.
-    return (1 + math.tanh((sum(map(mul, weights, features)) + bias) / 2)) / 2
+def _probability(weights: Sequence[float], bias: float, ceilings: Sequence[float], features: Sequence[float]) -> float:
+    # An older model has no ceilings, and weights for only the first features. `map` stops with those.
+    terms = map(min, map(mul, weights, features), ceilings or repeat(math.inf))
+    return (1 + math.tanh((sum(terms) + bias) / 2)) / 2
 
 
 def _sigmoid(logits: np.ndarray) -> np.ndarray:

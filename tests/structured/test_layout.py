@@ -170,6 +170,7 @@ def test_calibration_recovers_the_probabilities_that_made_the_data():
     assert 0.5 < Calibration.fit([[1.0]] * 3, [True] * 3)([1.0]) < 0.9
 
 
-def test_a_few_dev_answers_never_vouch_for_certainty_however_strange_the_request():
+def test_a_feature_beyond_the_dev_answers_can_lower_the_confidence_but_not_raise_it():
     fitted = Calibration.fit([[-0.002], [-0.001], [0.0]], [True, True, False])
-    assert fitted([-50.0]) == 3 / 4
+    assert fitted([-50.0]) == pytest.approx(fitted([-0.002])) and fitted([-50.0]) < 0.8
+    assert fitted([50.0]) < 0.01

@@ -148,7 +148,7 @@ def _fit(outcomes: Sequence[_Outcome]) -> Calibration:
     if not features:
         return whole
     single = Calibration.fit(features, is_right)
-    return replace(whole, value_weights=single.weights, value_bias=single.bias, value_ceiling=single.ceiling)
+    return replace(whole, value_weights=single.weights, value_bias=single.bias, value_ceilings=single.ceilings)
 
 
 def _kind(record: JsonRecord) -> tuple[bool, str | None]:
