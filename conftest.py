@@ -16,7 +16,7 @@ from tests.text.tiny import write_tiny_encoder
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
 # The tests' models are tiny, so nearly all their time is XLA's. These flags make it compile five times faster.
 QUICK = "--xla_backend_optimization_level=0"
-if version("jax").startswith("0.10"):
+if version("jax").startswith("0.10."):
     QUICK += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 os.environ.setdefault("XLA_FLAGS", QUICK)
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # On a GPU, the test processes share one card.

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from importlib.util import find_spec
 from pathlib import Path
 
 import jax
@@ -81,10 +82,11 @@ def test_the_pretrained_example_gives_a_gradient(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_a_plain_optax_loop_and_an_nnx_model_both_learn():
-    pytest.importorskip("flax.nnx", exc_type=ImportError)
-    names = run("docs/encoder.md")
+    names = run("docs/encoder.md", slice(-1))
     assert names["error"] < 0.05
     assert all(np.any(jax.tree.leaves(own)[0]) for own in names["gradient"].values())
+    pytest.importorskip("flax.nnx", exc_type=ImportError)
+    exec(examples("docs/encoder.md", "python")[-1], names)
     assert names["codec"].unpack(names["written"]) == names["trees"]
 
 
@@ -96,7 +98,6 @@ def test_the_reordering_example_learns_the_toy_language():
 
 @pytest.mark.slow
 def test_every_command_runs(tmp_path, monkeypatch, capsys):
-    pytest.importorskip("thot")
     monkeypatch.chdir(tmp_path)
     trees = "".join(f"flights to {city}\t(and (flight x) (to x {city}))\n" for city in ("Oslo", "Rome", "Lima"))
     parses = [pair for pair in drnn.synthetic_parses(60) if len(pair[0]) <= 16]
@@ -115,6 +116,7 @@ def test_every_command_runs(tmp_path, monkeypatch, capsys):
     Path("schema.json").write_text(json.dumps(infer_schema([(one["source"], one["target"]) for one in calls])))
 
     lines = [line for page in PAGES for example in examples(page, "sh") for line in example.splitlines()]
+    lines = [line for line in lines if find_spec("thot") or not line.startswith("drnn reorder align")]
     for line in dict.fromkeys(line for line in lines if line.startswith("drnn ") and "--coordinator" not in line):
         command, _, target = line.partition(" > ")
         main(shlex.split(command, comments=True)[1:] + BRIEFLY * bool(re.match("drnn tree train (?!train.txt)", line)))
