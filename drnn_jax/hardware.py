@@ -14,6 +14,7 @@ from drnn_jax.errors import InputError
 from drnn_jax.extras import has_jax
 
 TUNING_VARIABLE = "DRNN_TUNING"
+NO_GPU = "JAX_PLATFORMS asks for a GPU, but JAX sees none. Run this on a machine that has one, or unset it."
 _MOST_SEARCH_THREADS = 8  # Each holds the tables of one batch, and more could not be fed.
 
 
@@ -120,9 +121,7 @@ def select_tuning() -> Tuning:
     """Return the tuning that `DRNN_TUNING` names or, if it is unset, the one for JAX's default back end."""
     name = os.environ.get(TUNING_VARIABLE)
     if not name:
-        import jax
-
-        return CPU if jax.default_backend() == "cpu" else ACCELERATOR
+        return CPU if _default_backend() == "cpu" else ACCELERATOR
     if name not in TUNINGS:
         raise InputError(f"{TUNING_VARIABLE} is {name!r}. Set it to cpu or accelerator, or unset it.")
     return TUNINGS[name]
@@ -134,9 +133,16 @@ def has_accelerator() -> bool:
     has_plugin = has_jax() and (find_spec("jax_plugins") or find_spec("libtpu"))
     if not has_plugin or os.environ.get("JAX_PLATFORMS") == "cpu":
         return False
+    return _default_backend() != "cpu"
+
+
+def _default_backend() -> str:
     import jax
 
-    return jax.default_backend() != "cpu"
+    try:
+        return jax.default_backend()
+    except AssertionError:  # JAX skips CUDA where it sees no card, and then asserts that some back end has started.
+        raise InputError(NO_GPU) from None
 
 
 def available_cores() -> int:

@@ -17,6 +17,7 @@ from drnn_jax.diagnostics.environment import describe_environment
 from drnn_jax.diagnostics.specimens import OrderSpecimen, Specimen, TreeSpecimen
 from drnn_jax.engines.native.library import native_status
 from drnn_jax.errors import InputError
+from drnn_jax.hardware import NO_GPU
 
 log = logging.getLogger(__name__)
 
@@ -82,8 +83,10 @@ def run_checks(only: Sequence[str] = ()) -> dict[str, Any]:
         if not any(part in name for name in checks):
             raise InputError(f"`only` names {part!r}, which matches no check. The checks are {', '.join(checks)}.")
     names = [name for name in checks if not only or any(part in name for part in only)]
-    _keep_cpu_available()
+    is_cpu_unwanted = _keep_cpu_available()
     environment = describe_environment()
+    if is_cpu_unwanted and environment.get("backend", "").startswith("cpu"):
+        raise InputError(NO_GPU)  # The checks would pass on the CPU, and say nothing about a GPU.
     rows = []
     for number, name in enumerate(names, 1):
         log.info("Check %d of %d: %s", number, len(names), name)
@@ -127,11 +130,13 @@ def _run_check(name: str, check: Callable[[], Comparison]) -> dict[str, Any]:
     return row | {"seconds": time.perf_counter() - start}
 
 
-def _keep_cpu_available() -> None:
-    """Add the CPU, for the reference, after the platforms that `JAX_PLATFORMS` names. The first stays the default."""
+def _keep_cpu_available() -> bool:
+    """Add the CPU, for the reference, after the platforms that `JAX_PLATFORMS` names. Return whether it was missing."""
     platforms = jax.config.jax_platforms  # type: ignore[attr-defined]
-    if platforms and "cpu" not in platforms.split(","):
-        jax.config.update("jax_platforms", f"{platforms},cpu")
+    if not platforms or "cpu" in platforms.split(","):
+        return False
+    jax.config.update("jax_platforms", f"{platforms},cpu")
+    return True
 
 
 @contextmanager

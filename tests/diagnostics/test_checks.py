@@ -121,6 +121,15 @@ def test_a_platform_that_cannot_start_still_gives_a_report():
     assert report["environment"]["versions"]["jax"] == jax.__version__
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="it needs a machine with no GPU")
+@pytest.mark.parametrize("command", ["check --only matrix", "tree train - --out model"])
+def test_asking_for_a_gpu_that_is_not_there_is_an_error(command, tmp_path):
+    line = [sys.executable, "-m", "drnn_jax", *command.split()]
+    environment = os.environ | {"JAX_PLATFORMS": "cuda"}
+    done = subprocess.run(line, input="a\t(f a)\n", env=environment, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 2 and "asks for a GPU, but JAX sees none" in done.stderr
+
+
 def test_the_cpu_is_added_after_the_chosen_platforms():
     before = jax.config.jax_platforms
     try:
