@@ -2,8 +2,10 @@
 
 Each line of standard input stands for what a speech recogniser heard. This trains a toy model, and talks to it:
 
-    python -c "import drnn_jax as drnn; drnn.train_json(drnn.synthetic_calls(900), folder='calls')"
+    python -c "import drnn_jax as drnn; drnn.train_json(drnn.synthetic_calls(900), language='en', folder='calls')"
     echo "call mum" | python examples/voice_assistant.py calls
+
+For a model of your own, edit `VALUES`. It needs a confidence, so train it with dev data or 300 examples.
 """
 
 import argparse
@@ -34,7 +36,8 @@ def converse(model: drnn.JsonParser, utterances: Iterator[str]) -> None:
     for utterance in utterances:
         (answer,) = model.search([utterance], min_confidence=ASK_FROM)
         if answer.abstained:
-            print(f"Sorry, {answer.errors[0]}.", flush=True)
+            print("Sorry, I cannot do that.", flush=True)
+            print(*answer.errors, file=sys.stderr)  # for the log
         elif answer.confidence >= ACT_FROM or is_confirmed(answer.target, utterances):
             act(answer.target)
         else:

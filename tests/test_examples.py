@@ -126,7 +126,7 @@ def test_the_assistant_acts_asks_and_declines(monkeypatch, capsys):
         f"Doing {corrected}",
         f"Did you mean {corrected}?",
         "Cancelled.",
-        "Sorry, the request is empty.",
+        "Sorry, I cannot do that.",
         f"Did you mean {corrected}?",
         "Cancelled.",
     ]
