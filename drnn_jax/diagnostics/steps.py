@@ -17,7 +17,7 @@ from drnn_jax.training.config import Recipe
 from drnn_jax.training.feeds import feed_batches
 from drnn_jax.training.optimizer import make_optimizer
 from drnn_jax.training.placement import Placement
-from drnn_jax.training.step import Loss, State, make_step
+from drnn_jax.training.step import Loss, Outputs, State, make_step
 
 _ENDLESS = 10**9  # The run's length in steps, so that the learning rate never decays.
 
@@ -65,16 +65,19 @@ class TrainingSteps:
         """Take a step on each batch, wait for the last, and return the number of examples."""
         done = 0
         for examples, batch in transferred:
-            self.state, _ = self._step(self.state, batch, self._seed_and_steps, self._no_signal)
+            self._take_step(batch)
             done += examples
         jax.block_until_ready(self.state)
         return done
 
     def loss_of(self, batch: StackedBatches) -> float:
         """Take one step, and return its mean loss."""
-        self.state, outputs = self._step(self.state, batch, self._seed_and_steps, self._no_signal)
-        return float(fetch(outputs.loss_and_signal)[0])
+        return float(fetch(self._take_step(batch).loss_and_signal)[0])
 
     def compiled(self, batch: StackedBatches) -> jax.stages.Compiled:
         """Return XLA's executable for a step on this batch."""
         return self._step.lower(self.state, batch, self._seed_and_steps, self._no_signal).compile()
+
+    def _take_step(self, batch: StackedBatches) -> Outputs:
+        self.state, outputs = self._step(self.state, batch, self._seed_and_steps, self._no_signal)
+        return outputs
