@@ -50,6 +50,7 @@ def prepare(monkeypatch):
         ([(f"打开{room}的{thing}", Tree.node("on")) for room in ("厨房", "卧室") for thing in "灯门"], "raw"),
         ([(f"call {name} , please .", Tree.node("call", name)) for name in NAMES], "spaces"),
         ([(f"fly to ci{n} at 5:3{n}", Tree.node("to", f"ci{n}")) for n in range(5)], "spaces"),
+        ([("l' ami d' Ada", Tree.node("friend", "Ada", "'"))] * 5, "spaces"),
         ([(["to", "New York"], Tree.node("to", "New York"))], "spaces"),
     ],
 )

@@ -104,7 +104,8 @@ def is_raw_text(pairs: Sequence[Pair]) -> bool:
         raw = tokenize(text_of(spaced))
         spaced_counts.update(spaced)
         raw_counts.update(raw)
-        labels = set(tree.labels)
+        # A translation shares hyphens and apostrophes with its source by chance, and a vocabulary has those anyway.
+        labels = {label for label in tree.labels if any(map(str.isalnum, label))}
         copies_gained += len(labels.intersection(raw)) - len(labels.intersection(spaced))
     if copies_gained > _CLEAR_SHARE * len(sample):
         return True
