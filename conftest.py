@@ -1,4 +1,6 @@
 import os
+import shutil
+import subprocess
 import sys
 from importlib import import_module
 from importlib.metadata import version
@@ -36,6 +38,16 @@ collect_ignore = [] if find_spec("thot") else NEED_THOT  # The newest Python may
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """Skip the native engine's tests where it could not have been built. With a compiler, its absence fails them."""
+    compiler = shutil.which(os.environ.get("CXX", "c++"))
+    if compiler and not subprocess.run([compiler, "--version"], capture_output=True).returncode:
+        return
+    for item in items:
+        if item.get_closest_marker("native") or item.nodeid.startswith("tests/native/"):
+            item.add_marker(pytest.mark.skip(reason="there is no C++ compiler"))
 
 
 @pytest.fixture(scope="session")

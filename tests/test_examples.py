@@ -15,7 +15,6 @@ from pathlib import Path
 import pytest
 
 import drnn_jax
-from drnn_jax.engines.native.library import native_status
 from examples import voice_assistant
 from tests.promises.archives import saved_models
 
@@ -24,8 +23,6 @@ EXAMPLES = ROOT / "examples"
 SCRIPTS = sorted(EXAMPLES.glob("*.py"))
 EXPERIMENTS = [script for script in SCRIPTS if script.stem not in ("voice_assistant", "web_service")]
 SAVED = saved_models(2)
-
-needs_native = pytest.mark.skipif(bool(native_status().problem), reason="the native engine was not built")
 
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.stem)
@@ -72,7 +69,7 @@ def send():
         server.terminate()
 
 
-@needs_native
+@pytest.mark.native
 @pytest.mark.parametrize("text", ["Please call Zoë!", "", 'Text <b>"\x1b[2J\\ now', "Text \ud800 now", "a " * 990])
 def test_the_service_answers_as_the_model_does(send, text):
     (answer,) = drnn_jax.load(SAVED / "json").search([text])
@@ -80,13 +77,13 @@ def test_the_service_answers_as_the_model_does(send, text):
     assert send(json.dumps({"source": text})) == (200, expected | {"errors": list(answer.errors)})
 
 
-@needs_native
+@pytest.mark.native
 def test_the_service_reads_a_body_in_chunks_and_with_a_byte_order_mark(send):
     status, content = send(iter([b'\xef\xbb\xbf{"source": "Please ', 'call Zoë!"}'.encode()]))
     assert (status, content["target"]) == (200, {"action": "dial", "name": "Zoë"})
 
 
-@needs_native
+@pytest.mark.native
 @pytest.mark.parametrize(
     ("method", "body", "status", "cause"),
     [
@@ -106,7 +103,7 @@ def test_the_service_says_what_is_wrong_with_a_request(send, method, body, statu
     assert cause in content["error"]
 
 
-@needs_native
+@pytest.mark.native
 def test_the_service_does_not_start_with_a_tree_model(monkeypatch):
     monkeypatch.setenv("MODEL", str(SAVED / "trees"))
     with pytest.raises(drnn_jax.InputError, match="trained on JSON"):

@@ -144,6 +144,7 @@ def test_a_search_too_large_to_number_is_refused(drnn, model):
     assert (status, "Lower --beam" in log) == (2, True)
 
 
+@pytest.mark.slow
 def test_an_untrained_model_writes_only_programs_and_keeps_its_grammar(drnn):
     Path("code.txt").write_text("set x to 1\tx = 1\nif a, call f with 'b c'\t\"if a:\\n  f('b c')\"\n" * 2)
     Path("new.txt").write_text("for (myVar) : 007, 'd e' 2.5 !\n" * 30)

@@ -81,6 +81,7 @@ def stopping(params, bias=1.5):
     ],
     ids=lambda value: getattr(value, "topology", value),
 )
+@pytest.mark.slow
 def test_other_models_give_valid_trees_scored_as_teacher_forcing_scores_them(config, names):
     pairs = random_pairs(3, 12, sided=config.topology == "left-right")
     codec, model, params = random_model(config, pairs, seed=1 + (config.topology == "sequence"), scale=0.7)
@@ -306,6 +307,7 @@ def test_a_beams_fast_paths_find_what_the_plain_equations_do():
     ("config", "labels"),
     [(small(topology="left-right", cell="gru", anchors=True, bit_context=True), 5), (small(), 400)],
 )
+@pytest.mark.slow
 def test_greedy_searchs_fast_paths_find_what_the_plain_equations_do(config, labels):
     sided = config.topology == "left-right"
     pairs = random_pairs(5, labels * 4, sided=sided, inner=[f"f{n}" for n in range(labels)])
@@ -344,6 +346,7 @@ def test_a_tree_that_keeps_half_its_nodes_waiting_is_scored_as_teacher_forcing_s
 
 
 @pytest.mark.parametrize("tuning", [CPU, ACCELERATOR], ids=lambda tuning: tuning.name)
+@pytest.mark.slow
 def test_the_model_and_its_searches_trace_with_64_bit_types(tuning):
     model, batch = MODEL.clone(tuning=tuning), CODEC.pack(PAIRS)
 

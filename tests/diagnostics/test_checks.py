@@ -15,6 +15,7 @@ from drnn_jax.diagnostics import checks, comparisons
 from drnn_jax.diagnostics.checks import run_checks
 from drnn_jax.diagnostics.comparisons import Comparison, Mismatch
 from drnn_jax.diagnostics.specimens import OrderSpecimen, TreeSpecimen
+from drnn_jax.engines.native.library import native_status
 from drnn_jax.nn import arrays
 
 
@@ -47,7 +48,7 @@ def test_the_checks_cover_every_model_precision_and_search():
     covered = {part for name in checks._list_checks() for part in name.split("/")}
     assert covered >= {"bits", "width-token", "tokens", "left-right", "sequence", "base", "fragment", "gru", "context"}
     assert covered >= {"float32-gradient", "bfloat16-gradient", "greedy", "beam", "samples", "save", "resume", "export"}
-    assert covered >= {"native-greedy", "native-beam", "native-grammar"}
+    assert native_status().problem or covered >= {"native-greedy", "native-beam", "native-grammar"}
 
 
 @pytest.mark.slow
@@ -67,6 +68,7 @@ def test_a_healthy_reorderer_passes(orders):
         assert error < 1e-4 < limit
 
 
+@pytest.mark.slow
 def test_one_wrong_order_fails(orders, monkeypatch):
     right = [order for _, order in orders.pairs]
     monkeypatch.setattr(Reorderer, "reorder", lambda *_: [right[0][::-1], *right[1:]])
@@ -110,7 +112,7 @@ def test_an_exception_or_a_nan_is_a_failed_row_and_the_status_is_1(monkeypatch, 
     assert out.endswith("1 passed, 3 failed\n")
     for part in ("ZeroDivisionError", "Traceback", f"jax={jax.__version__}", "DRNN_TUNING=accelerator", " x cpu"):
         assert part in out
-    assert "\nengine     native (" in out
+    assert ("\nengine     jax, because" if native_status().problem else "\nengine     native (") in out
     json.dumps(run_checks(), allow_nan=False)
 
 

@@ -101,6 +101,7 @@ def states_and_gradient(tuning):
 
 
 @pytest.mark.parametrize("tuning", TILES, ids=lambda tuning: tuning.name)
+@pytest.mark.slow
 def test_one_node_a_long_chain_and_a_wide_family(tuning):
     shapes = [Tree.node("a")], [deep(2_000)], [wide(2_000)]
     for trees, capacity in [(shapes[0], None), *((trees, CODEC.capacity(*shapes)) for trees in shapes[1:])]:
@@ -144,6 +145,7 @@ def test_vmap_over_parameters_and_batches():
 
 
 @pytest.mark.parametrize(("tuning", "preset"), [(CPU, "paper"), (ACCELERATOR, "default")], ids=["cpu", "accelerator"])
+@pytest.mark.slow
 def test_encode_decode_and_encode_again_in_one_jit(tuning, preset):
     encoder = encoder_of(max_nodes=12, tuning=tuning)
     decoder = DRNN(len(CODEC.labels), len(CODEC.labels), small(preset), tuning)

@@ -44,6 +44,7 @@ def test_an_export_reads_the_shapes_as_the_search_does(parser):
     np.testing.assert_allclose(found["score"][:2], expected, rtol=1e-4)
 
 
+@pytest.mark.native
 def test_the_native_engine_decodes_from_the_states_that_jax_hands_over(parser):
     sources = [parse_tree(text) for text in ("(f (g a new) B a)", "a", "(g B a)", "(f a)", "(f (g a) B)")]
     found = [best for (best,) in replace(parser, engine="native").search(sources, max_nodes=4)]

@@ -88,6 +88,7 @@ each_search = pytest.mark.parametrize("name", SEARCHES)
 
 
 @each_search
+@pytest.mark.slow
 def test_every_tree_is_valid_at_a_tight_limit_whatever_the_batch_and_the_tuning(name):
     cut = Counter()
     for seed, automaton in enumerate(automata(25, LIMIT)):

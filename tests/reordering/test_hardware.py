@@ -108,6 +108,7 @@ def test_words_are_counted_exactly_beyond_256_in_bfloat16():
 
 
 @pytest.mark.parametrize(("model", "tuning"), [("fragment", "cpu"), ("context", "accelerator")])
+@pytest.mark.slow
 def test_packing_and_the_searches_give_the_same_with_64_bit_defaults(model, tuning, monkeypatch):
     monkeypatch.setenv("DRNN_TUNING", tuning)
     reorderer = random_reorderer(model)

@@ -36,6 +36,7 @@ def test_all_orders_sum_to_one_and_a_wide_beam_ranks_them_as_teacher_forcing_doe
     np.testing.assert_allclose(found.log_probability[0], np.sort(forced)[::-1], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_padding_changes_neither_the_loss_nor_its_gradient_even_with_dropout(reorderer):
     @jax.jit
     def loss_and_gradient(batch):

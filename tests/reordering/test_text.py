@@ -51,6 +51,7 @@ def test_what_needs_a_parse_says_so(drnn, tmp_path):
     assert "parse" in drnn("apply", SAVED / "text", "--to", "conllu", stdin="a b\n", status=2).err
 
 
+@pytest.mark.slow
 def test_training_warns_if_the_model_does_not_beat_the_source_order(caplog):
     parse = Parse(*["abcd"] * 3, [-1, 0, 0, 0])
     options = {"model": "base", "state_size": 2, "epochs": 1}

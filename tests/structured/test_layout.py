@@ -74,6 +74,7 @@ def searches(params, grammar, key):
 
 @settings(max_examples=80)
 @given(SCHEMAS, st.none() | SCHEMAS, st.integers(0, 1000))
+@pytest.mark.slow
 def test_with_random_weights_and_a_tight_limit_every_answer_is_valid(document, mask, seed):
     layout = Layout(Schema(document))
     try:

@@ -80,6 +80,7 @@ def test_a_schema_that_constrains_nothing_is_refused(document):
         read_schema(document)
 
 
+@pytest.mark.slow
 def test_a_thousand_functions_with_keys_of_their_own_compile():
     arguments = [closed(**{f"{key}{index}": STRING for key in "abcd"}) for index in range(1000)]
     calls = [closed(name={"const": f"f{index}"}, arguments=keys) for index, keys in enumerate(arguments)]

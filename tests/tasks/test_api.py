@@ -93,7 +93,7 @@ def test_a_token_that_the_topology_adds_is_no_node_of_the_tree(topology, nodes):
     assert drnn.TreeCodec.fit([tree := Tree.node("f", "a")], small(topology=topology)).written_nodes(tree) == nodes
 
 
-@pytest.mark.parametrize("engine", ["native", "jax"])
+@pytest.mark.parametrize("engine", [pytest.param("native", marks=pytest.mark.native), "jax"])
 def test_after_warming_up_no_request_compiles_and_threads_get_their_own_answers(parser, compilations, engine):
     parser = replace(parser, engine=engine)
     parser.warm_up(length=40)

@@ -38,11 +38,13 @@ def run_python(program, *arguments):
     return subprocess.run(command, cwd=Path(__file__).parents[2], input="call Ada\n", capture_output=True, text=True)
 
 
+@pytest.mark.native
 def test_the_native_engine_runs_what_it_covers_and_jax_the_rest(parser):
     assert chosen(parser) == chosen(parser, search=Search(beam=3)) == "native"
     assert chosen(parser, "jax") == chosen(parser, search=Search(samples=1)) == chosen(parser, ensemble=2) == "jax"
 
 
+@pytest.mark.native
 def test_only_a_large_call_goes_to_an_accelerator_and_never_after_a_fork(parser, monkeypatch):
     monkeypatch.setattr("drnn_jax.predict.engines.has_accelerator", lambda: True)
     assert chosen(parser, sentences=4096) == "jax"
@@ -81,6 +83,7 @@ def test_without_the_library_jax_answers_quietly_and_asking_for_native_says_why(
         drnn.load(SAVED / "trees", engine="native")
 
 
+@pytest.mark.native
 def test_a_stale_library_gets_one_warning_once_it_would_have_searched(parser, unloaded_library, monkeypatch, caplog):
     monkeypatch.setattr(unloaded_library, "source_checksum", lambda: 0)
     assert chosen(parser, "jax") == chosen(parser, search=Search(samples=1)) == chosen(parser, ensemble=2) == "jax"
@@ -90,6 +93,7 @@ def test_a_stale_library_gets_one_warning_once_it_would_have_searched(parser, un
     assert "other sources. Install drnn-jax again" in warning
 
 
+@pytest.mark.native
 def test_asking_for_native_where_it_cannot_serve_says_why():
     for name in ("trees", "json"):
         with pytest.raises(InputError, match="does not cover sampling"):
@@ -130,6 +134,7 @@ print(*sys.modules)
 """
 
 
+@pytest.mark.native
 def test_predicting_imports_nothing_heavy_and_works_after_a_fork(tmp_path):
     (tmp_path / "input.txt").write_text("call Ada\n")
     done = run_python(SERVE, tmp_path / "input.txt", SAVED / "trees", SAVED / "json")

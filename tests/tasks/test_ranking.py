@@ -100,6 +100,7 @@ def flawed(parser, monkeypatch):
     monkeypatch.setattr(NativeTreeEngine, "search", lambda *_: found)
 
 
+@pytest.mark.native
 def test_predict_gives_no_tree_that_is_impossible_blocked_or_unfinished(parser, flawed):
     leaf = Tree.node("call")
     assert [len(found) for found in parser.search(["a"] * 4)] == [1, 0, 1, 1]
@@ -107,6 +108,7 @@ def test_predict_gives_no_tree_that_is_impossible_blocked_or_unfinished(parser, 
     assert parser.predict(["a"] * 4, max_nodes=1) == [leaf, None, None, leaf]
 
 
+@pytest.mark.native
 def test_the_command_writes_an_empty_record_for_each_of_those(parser, flawed, tmp_path, monkeypatch, capsys):
     (tmp_path / "input.txt").write_text("a\n" * 4)
     monkeypatch.setattr(tree_models, "load_tree_model", lambda *_: parser)
