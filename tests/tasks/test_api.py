@@ -161,7 +161,8 @@ def test_a_model_that_cannot_fit_is_refused_before_it_is_made(options, tmp_path)
 
 
 @pytest.mark.parametrize("options", [{"beam": 10**9}, {"max_nodes": 10**13}])
-def test_a_search_that_cannot_fit_is_refused(parser, options):
+def test_a_search_that_cannot_fit_is_refused(parser, options, monkeypatch):
+    monkeypatch.delattr("drnn_jax.engines.jax.tree_engine.join_batches")  # It would take gigabytes for the results.
     with pytest.raises(InputError, match=r"needs about .* GB"):
         replace(parser, engine="jax").predict([REQUEST], **options)
     with pytest.raises(InputError, match=r"Lower `(beam|max_nodes)`"):

@@ -72,6 +72,8 @@ class JaxTreeEngine:
     def search(self, sentences: NumberedSentences, query: TreeQuery) -> FoundTrees:
         """Find the best trees of some sentences."""
         refuse_forked_process()
+        # The results get their memory before any batch is checked, so refuse here what no batch could hold.
+        self._check_size(query.search, 1, _SHORTEST_LENGTH, query.node_limit(_SHORTEST_LENGTH))
         batches = self._search_batches(sentences, query)
         return join_batches(batches, sentences.lengths, query.search.n_best, self.module.tags)
 
